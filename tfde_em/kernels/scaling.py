@@ -1,0 +1,74 @@
+"""Cells to standardised units and back, in place.
+
+Both kernels take their per-column constants repeated for a few rows, one constant for each cell,
+so that their loops fill the vector lanes however few the columns are.
+"""
+
+import numpy as np
+
+from tfde_em.kernels.compiler import kernel
+
+# The square of a standardised cell, summed over a row, must stay finite.
+LIMIT = 1e140
+
+
+@kernel
+def standardise(
+    cells: np.ndarray, constants: np.ndarray, offset: np.ndarray, terms: np.ndarray
+) -> int:
+    """Standardise flat rows, write each row's log Jacobian, and count the infinite cells.
+
+    The rows of `constants` are centre, scale, fence and -log(scale). `terms` is scratch space
+    as long as one of them.
+    """
+    width = np.uint64(cells.size // offset.size)
+    size, tile = np.uint64(cells.size), np.uint64(terms.size)
+    infinite = 0
+    # Unsigned indices spare the test for negative ones, which would stop vectorisation.
+    start = row = np.uint64(0)
+    while start < size:
+        count = tile if size - start > tile else size - start
+        for i in range(count):
+            x = cells[start + i]
+            infinite += abs(x) == np.inf
+            z = (x - constants[0, i]) / constants[1, i]
+            term = constants[3, i]
+            kept = abs(z) <= constants[2, i]
+            z = LIMIT if z > LIMIT else z
+            z = -LIMIT if z < -LIMIT else z
+            cells[start + i] = z if kept else np.nan
+            terms[i] = term if kept else 0.0
+        first = np.uint64(0)
+        while first < count:
+            total = 0.0
+            for j in range(width):
+                total += terms[first + j]
+            offset[row] = total
+            row += np.uint64(1)
+            first += width
+        start += tile
+    return infinite
+
+
+@kernel
+def fill_gaps(cells: np.ndarray, observed: np.ndarray, constants: np.ndarray) -> None:
+    """Overwrite flat standardised rows with `observed`, or where that is NaN with their own value.
+
+    The rows of `constants` are centre, scale, least value, greatest value and whether to round.
+    """
+    size, tile = np.uint64(cells.size), np.uint64(constants.shape[1])
+    start = np.uint64(0)
+    while start < size:
+        for i in range(tile if size - start > tile else size - start):
+            x = cells[start + i] * constants[1, i] + constants[0, i]
+            low, high, seen = constants[2, i], constants[3, i], observed[start + i]
+            x = np.rint(x) if constants[4, i] else x
+            x = low if x <= low else x
+            x = high if x > high else x
+            cells[start + i] = seen if seen == seen else x
+        start += tile
+
+
+def tiled(constants: list[list[float]]) -> np.ndarray:
+    """Lay out one list of constants for each column as the kernels want them."""
+    return np.array(constants * max(1, 256 // len(constants)), dtype=np.float64).T.copy()

@@ -1,0 +1,69 @@
+"""A column's type, described in the same terms for every kind of table."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+NUMBERS = ("float", "integer")
+TIMES = ("date", "datetime", "duration")
+LABELS = ("boolean", "text", "category")
+FLAVOURS = ("", "object", "masked", "arrow", "large", "view", "enum")
+
+NANOSECONDS = {
+    "D": 86_400 * 10**9,
+    "h": 3_600 * 10**9,
+    "m": 60 * 10**9,
+    "s": 10**9,
+    "ms": 10**6,
+    "us": 10**3,
+    "ns": 1,
+}
+
+
+class Dtype(NamedTuple):
+    """Enough to build a column of the same type again."""
+
+    kind: str  # one of NUMBERS, TIMES or LABELS, or "null"
+    storage: str = "object"  # the NumPy dtype that holds its values
+    flavour: str = ""  # which of a backend's several types of this kind
+    zone: str | None = None
+    ordered: bool = False
+    declared: tuple[Any, ...] = ()  # a category type's levels, used or not
+
+
+FLOAT64 = Dtype("float", "float64")
+
+
+@cache
+def describe_numpy(dtype: np.dtype) -> Dtype | None:
+    """Describe a NumPy dtype other than object, or give None if it cannot be modelled."""
+    if dtype.kind == "c":
+        raise ValueError("Complex data not supported. Use two columns, real and imaginary.")
+    if dtype.kind == "f":
+        return Dtype("float", dtype.name) if dtype.itemsize < 8 else FLOAT64
+    if dtype.kind in "iub":
+        return Dtype("boolean" if dtype.kind == "b" else "integer", dtype.name)
+    if dtype.kind in "Mm":
+        unit = np.datetime_data(dtype)[0]
+        if unit not in NANOSECONDS:
+            unit = "D" if unit in "YMW" else "ns"
+        kind = "duration" if dtype.kind == "m" else "date" if unit == "D" else "datetime"
+        return Dtype(kind, np.dtype(f"{dtype.kind}8[{unit}]").name)
+    return Dtype("text") if dtype.kind in "UST" else None
+
+
+def unit_of(storage: Any) -> int:
+    """The nanoseconds in one tick of a datetime64 or timedelta64 dtype."""
+    return NANOSECONDS[np.datetime_data(storage)[0]]
+
+
+@cache
+def number_range(storage: str) -> tuple[float, float]:
+    """The least and greatest float64 that a numeric dtype can hold."""
+    if storage == "bool":
+        return 0.0, 1.0
+    if np.dtype(storage).kind == "f":
+        return float(np.finfo(storage).min), float(np.finfo(storage).max)
+    limits = np.iinfo(storage)
+    return float(limits.min), float(np.floor(np.nextafter(float(limits.max + 1), 0)))
