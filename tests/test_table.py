@@ -48,6 +48,7 @@ def mixed(backend, gaps=False, n=60):
     if backend == "pandas":
         return frame
     if backend == "objects":
+        frame["zoned"] = frame["zoned"].dt.tz_convert("UTC")
         return frame.drop(columns="stamp").astype(object)
     table = pa.Table.from_pandas(frame).replace_schema_metadata()
     table = table.set_column(5, "day", table["day"].cast(pa.date32()))

@@ -14,7 +14,9 @@ _FEW_CODES = 20
 
 def check_not_numbers(label: Any, levels: Collection[Any]) -> None:
     """Refuse numbers that were read as text. A few digit codes, such as "1" to "4+", may stay."""
-    numbers, marks, words = [], [], []
+    numbers: list[Any] = []
+    marks: list[Any] = []
+    words: list[Any] = []
     for level in levels:
         text = str(level).strip().lower()
         if _NUMBER.fullmatch(text):

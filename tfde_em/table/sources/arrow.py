@@ -54,7 +54,8 @@ class ArrowSource(Source):
         return codes.to_numpy(), column.dictionary.to_pylist()
 
     def take(self, rows: Rows) -> Any:
-        return self.table[rows] if isinstance(rows, slice) else self.table.take(rows)
+        columns = [self._column(rows, j) for j in range(self.n_columns)]
+        return pa.table(columns, names=self.names).cast(self.table.schema)
 
     def wrap(self, matrix: np.ndarray) -> Any:
         return pa.table(list(matrix.T), names=self.names)

@@ -82,7 +82,7 @@ class Source(ABC):
 
     @abstractmethod
     def numbers(self, rows: Rows, positions: list[int] | None = None) -> np.ndarray:
-        """Numeric columns (by default all) as a float64 matrix, which may share the table's memory."""
+        """Numeric columns, by default all, as float64. It may share the table's memory."""
 
     @abstractmethod
     def times(self, rows: Rows, position: int) -> np.ndarray:

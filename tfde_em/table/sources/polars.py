@@ -52,7 +52,7 @@ class PolarsSource(Source):
             return cells.factorize(column.to_list())
         if self.dtypes[position].kind == "category":
             column = column.cast(pl.String)
-        distinct = column.unique()
+        distinct = column.unique(maintain_order=True)
         codes = column.replace_strict(distinct, pl.Series(np.arange(len(distinct))))
         return codes.to_numpy(), distinct.to_list()
 
