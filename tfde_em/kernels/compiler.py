@@ -7,8 +7,9 @@ from typing import Any
 
 import numba
 
-# Full fastmath would remove the NaN tests that find missing cells.
-_FLAGS = {"nsz", "arcp", "contract", "afn", "reassoc"}
+# Full fastmath would remove the NaN tests that find missing cells, and reorder sums whose
+# order keeps far rows accurate.
+_FLAGS = {"nsz", "contract"}
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": _FLAGS, "no_cfunc_wrapper": True}
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))

@@ -1,0 +1,234 @@
+"""Full-covariance Gaussians on rows with gaps, from the missing block of the precision.
+
+Each row has its own pattern, so here the lanes are components: `Groups` holds DOUBLES at a time.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .compiler import helper, kernel
+from .edges import new_scratch
+from .elementary import LOG2_E, LOG2_ROOT_TAU, log2
+from .gaussians import NEGLIGIBLE
+from .shuffles import total
+from .vectors import (
+    DOUBLES,
+    WIDE,
+    address,
+    aligned,
+    filled,
+    fma,
+    fnma,
+    maximum,
+    scalars,
+    sqrt,
+    vectors,
+)
+
+
+class Groups(NamedTuple):
+    columns: NDArray[np.int64]  # (d,)
+    log_peaks: NDArray[np.float64]  # (group, lane)
+    means: NDArray[np.float64]  # (group, d, lane)
+    precisions: NDArray[np.float64]  # (group, d, d, lane)
+
+
+def gap_scratch(d: int) -> tuple[Any, Any]:
+    return new_scratch(2 * d * d + 3 * d + 2, DOUBLES, np.float64), np.empty(2 * d + 2, np.int64)
+
+
+@helper
+def _sort_cells(groups: Groups, x: Any, indices: Any) -> tuple[Any, int, Any, int]:
+    """The positions of a row's observed cells, their number, and the same for its gaps."""
+    d, n_seen, n_gaps = len(groups.columns), 0, 0
+    seen, gaps = address(indices), address(indices) + (d + 1)
+    for j in range(d):
+        missing = x[groups.columns[j]] != x[groups.columns[j]]
+        seen[n_seen], gaps[n_gaps] = j, j
+        n_gaps += missing
+        n_seen += 1 - missing
+    return seen, n_seen, gaps, n_gaps
+
+
+@helper
+def _carve(d: int, scratch: Any) -> Any:
+    residuals = vectors(aligned(address(scratch)), DOUBLES)
+    factor = residuals + (3 * d + 2)
+    return residuals, residuals + d, residuals + 2 * d, factor, factor + d * d
+
+
+@helper
+def _group(groups: Groups, group: int) -> tuple[Any, Any]:
+    d = len(groups.columns)
+    means = vectors(address(groups.means), DOUBLES) + group * d
+    return means, vectors(address(groups.precisions), DOUBLES) + group * d * d
+
+
+@helper
+def _dot(row: Any, values: Any, positions: Any, count: int) -> Any:
+    even = odd = filled(row[0], 0.0)
+    for a in range(0, count - 1, 2):
+        even = fma(row[positions[a]], values[positions[a]], even)
+        odd = fma(row[positions[a + 1]], values[positions[a + 1]], odd)
+    if count & 1:
+        even = fma(row[positions[count - 1]], values[positions[count - 1]], even)
+    return even + odd
+
+
+@helper
+def _substitute(factor: Any, q: int, count: int, values: Any) -> Any:
+    """Solve in place by the first `count` rows of the factor; return the squared length."""
+    squares = filled(values[0], 0.0)
+    for i in range(count):
+        value = values[i]
+        for j in range(i):
+            value = fnma(factor[i * q + j], values[j], value)
+        values[i] = value * factor[i * q + i]
+        squares = fma(values[i], values[i], squares)
+    return squares
+
+
+@helper
+def _factorise(groups: Groups, group: int, x: Any, pattern: Any, memory: Any) -> Any:
+    """Set the observed residuals, the Cholesky factor of the missing block (with its diagonal
+    inverted), and the whitened pull of the observed cells on it. Return that pull's squared length.
+    """
+    seen, n_seen, gaps, q = pattern
+    residuals, pulls, _, factor, _ = memory
+    d = len(groups.columns)
+    means, precision = _group(groups, group)
+    for a in range(n_seen):
+        residuals[seen[a]] = x[groups.columns[seen[a]]] - means[seen[a]]
+    for i in range(q):
+        row = precision + gaps[i] * d
+        pulls[i] = _dot(row, residuals, seen, n_seen)
+        for j in range(i):
+            factor[i * q + j] = row[gaps[j]]
+        pivot = row[gaps[i]] - _substitute(factor, q, i, factor + i * q)
+        factor[i * q + i] = 1.0 / sqrt(maximum(pivot, row[gaps[i]] * 1e-15))
+    return _substitute(factor, q, q, pulls)
+
+
+@helper
+def _complete(pattern: Any, memory: Any) -> None:
+    """Set the gaps' expected residuals, and the lower triangle of their covariance."""
+    _, _, gaps, q = pattern
+    residuals, pulls, _, factor, covariance = memory
+    for i in range(q - 1, -1, -1):
+        value, inverse = pulls[i], factor[i * q + i]
+        for j in range(i + 1, q):
+            value = fma(factor[j * q + i], residuals[gaps[j]], value)
+        residuals[gaps[i]] = 0.0 - value * inverse
+        for j in range(q - 1, i - 1, -1):
+            entry = inverse if j == i else filled(inverse, 0.0)
+            for s in range(i + 1, q):
+                entry = fnma(factor[s * q + i], covariance[s * q + j], entry)
+            covariance[i * q + j] = covariance[j * q + i] = entry * inverse
+
+
+@kernel
+def gap_logs(groups: Groups, block: Any, scratch: Any, indices: Any, joint: Any) -> None:
+    """Write the log2 densities of the rows with gaps into `joint`, as `gaussian_logs` does."""
+    d, k = len(groups.columns), joint.shape[1]
+    memory = _carve(d, scratch)
+    residuals, _, result, factor, _ = memory
+    for row in range(len(block)):
+        x = address(block) + row * block.shape[1]
+        pattern = _sort_cells(groups, x, indices)
+        seen, n_seen, _, q = pattern
+        for group in range(len(groups.means) if q else 0):
+            half_squares = _factorise(groups, group, x, pattern, memory) * -0.5
+            precision = _group(groups, group)[1]
+            for a in range(n_seen):
+                line, own = precision + seen[a] * d, residuals[seen[a]]
+                inner = fma(line[seen[a]] * 0.5, own, _dot(line, residuals, seen, a))
+                half_squares = fma(own, inner, half_squares)
+            peak = vectors(address(groups.log_peaks), DOUBLES)[group] + q * LOG2_ROOT_TAU
+            for i in range(0, q, 2):
+                pair = (
+                    factor[i * q + i] * factor[(i + 1) * (q + 1)]
+                    if i + 1 < q
+                    else factor[i * q + i]
+                )
+                peak += log2(pair)
+            result[0] = fnma(maximum(half_squares, 0.0), LOG2_E, peak)
+            for lane in range(DOUBLES if (group + 1) * DOUBLES < k else k - group * DOUBLES):
+                joint[row // WIDE, group * DOUBLES + lane, row % WIDE] = scalars(result)[lane]
+
+
+@kernel
+def gap_moments(
+    groups: Groups, block: Any, weights: Any, joint: Any, scratch: Any, indices: Any, moments: Any
+) -> None:
+    """Add the expected moments of the rows with gaps to (group, d + 1, d + 1, lane) `moments`."""
+    d, k = len(groups.columns), joint.shape[1]
+    memory = _carve(d, scratch)
+    residuals, _, values, _, covariance = memory
+    for row in range(len(block)):
+        x = address(block) + row * block.shape[1]
+        pattern = _sort_cells(groups, x, indices)
+        _, _, gaps, q = pattern
+        for group in range(len(groups.means) if q else 0):
+            for lane in range(DOUBLES):
+                component = group * DOUBLES + lane
+                scalars(values)[lane] = (
+                    joint[row // WIDE, component, row % WIDE] if component < k else 0
+                )
+            share = values[0]
+            if total(share) <= NEGLIGIBLE * weights[row]:
+                continue
+            _factorise(groups, group, x, pattern, memory)
+            _complete(pattern, memory)
+            means = _group(groups, group)[0]
+            out = vectors(address(moments), DOUBLES) + group * (d + 1) * (d + 1)
+            for i in range(d + 1):
+                values[i] = means[i] + residuals[i] if i < d else filled(share, 1.0)
+                weighted, line = share * values[i], out + i * (d + 1)
+                for j in range(i + 1):
+                    line[j] = fma(weighted, values[j], line[j])
+            for i in range(q):
+                line = out + gaps[i] * (d + 1)
+                for j in range(i + 1):
+                    line[gaps[j]] = fma(share, covariance[i * q + j], line[gaps[j]])
+
+
+@kernel
+def gap_cavities(
+    groups: Groups, block: Any, cell_of: Any, scratch: Any, indices: Any, table: Any
+) -> None:
+    """Each component's mean and scale for a cell, given the other cells of its row.
+
+    `table[cell_of[row, column]]` is (3, group, lane): left for the logits, means, scales.
+    """
+    d, n_groups = len(groups.columns), len(groups.means)
+    memory = _carve(d, scratch)
+    residuals, _, values, factor, covariance = memory
+    for row in range(len(block)):
+        x, wanted = address(block) + row * block.shape[1], False
+        for j in range(d):
+            wanted |= cell_of[row, groups.columns[j]] >= 0
+        pattern = _sort_cells(groups, x, indices)
+        seen, n_seen, gaps, q = pattern
+        for group in range(n_groups if wanted else 0):
+            _factorise(groups, group, x, pattern, memory)
+            _complete(pattern, memory)
+            means, precision = _group(groups, group)
+            for a in range(d):
+                j = gaps[a] if a < q else seen[a - q]
+                cell, line = cell_of[row, groups.columns[j]], precision + j * d
+                if cell < 0:
+                    continue
+                mean = means[j] + residuals[j]
+                if a < q:
+                    variance = covariance[a * q + a]
+                else:
+                    for i in range(q):
+                        values[i] = line[gaps[i]]
+                    explained = _substitute(factor, q, q, values)
+                    variance = 1.0 / maximum(line[j] - explained, line[j] * 1e-15)
+                    pull = _dot(line, residuals, seen, n_seen) + _dot(line, residuals, gaps, q)
+                    mean = fnma(pull, variance, mean)
+                out = vectors(address(table) + cell * table.shape[1], DOUBLES)
+                out[n_groups + group], out[2 * n_groups + group] = mean, sqrt(variance)

@@ -1,0 +1,71 @@
+"""Weighted k-means++ and Lloyd's iterations, skipping missing features."""
+
+from typing import Any
+
+import numpy as np
+
+from .compiler import helper, kernel
+from .vectors import WIDE, address, filled, fma, if_less, if_missing, minimum, vectors
+
+
+@helper
+def _claim(points: Any, centres: Any, first: int, stop: int, distances: Any, labels: Any) -> None:
+    """Give the centres from `first` to `stop` the rows to which they are nearer than any before."""
+    n_features = centres.shape[1]
+    nearest, owner = vectors(address(distances), WIDE), vectors(address(labels), WIDE)
+    for block in range(len(points)):
+        x = vectors(address(points), WIDE) + block * n_features
+        best = nearest[block] if first else filled(x[0], np.inf)
+        for centre in range(first, stop):
+            squares, position = filled(best, 0.0), address(centres) + centre * n_features
+            for feature in range(n_features):
+                gap = if_missing(x[feature], 0.0, x[feature] - position[feature])
+                squares = fma(gap, gap, squares)
+            owner[block] = if_less(squares, best, centre, owner[block])
+            best = minimum(squares, best)
+        nearest[block] = best
+
+
+@kernel
+def kmeans(
+    points: Any,
+    weights: Any,
+    uniforms: Any,
+    n_iterations: int,
+    centres: Any,
+    sums: Any,
+    distances: Any,
+    labels: Any,
+) -> None:
+    """Fill `labels` for float32 `points` (block of rows, feature, lane), whose features are centred.
+
+    `distances` starts as ones. `sums` is room for (2, centre, feature) values.
+    """
+    n_rows, (n_centres, n_features) = len(weights), centres.shape
+    for centre in range(n_centres):
+        mass = 0.0
+        for row in range(n_rows):
+            mass += weights[row] * distances[row]
+        seed, mass = 0, mass * uniforms[centre]
+        while seed < n_rows - 1 and mass >= weights[seed] * distances[seed]:
+            mass -= weights[seed] * distances[seed]
+            seed += 1
+        for feature in range(n_features):
+            value = points[seed // WIDE, feature, seed % WIDE]
+            centres[centre, feature] = value if value == value else 0.0
+        _claim(points, centres, centre, centre + 1, distances, labels)
+    totals, counts = address(sums), address(sums) + centres.size
+    for _ in range(n_iterations):
+        for entry in range(sums.size):
+            totals[entry] = 0.0
+        for row in range(n_rows):
+            x = address(points) + (row // WIDE * WIDE * n_features + row % WIDE)
+            first, weight = np.int64(labels[row]) * n_features, weights[row]
+            for feature in range(n_features):
+                value = x[feature * WIDE]
+                totals[first + feature] += weight * (value if value == value else 0.0)
+                counts[first + feature] += weight * (value == value)
+        for entry in range(centres.size):
+            if counts[entry] > 0:
+                address(centres)[entry] = totals[entry] / counts[entry]
+        _claim(points, centres, 0, n_centres, distances, labels)

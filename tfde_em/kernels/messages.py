@@ -1,0 +1,72 @@
+"""The forward step along a chain, in base-2 log space, for one vector of rows."""
+
+from typing import Any
+
+import numpy as np
+
+from .compiler import helper
+from .edges import EDGE, FINE, STATE, TERMS, Edges, find_levels, has_gaps, log_factor
+from .elementary import exp2, log2
+from .layout import LEVELS, SOURCES, TARGETS
+from .shuffles import gather
+from .vectors import LANES, address, aligned, filled, integers, lowest, maximum, tiniest
+
+
+@helper
+def begin(edges: Edges, messages: Any, shifts: Any) -> None:
+    shifts[0] = filled(shifts[0], 0.0)
+    for state in range(len(edges.start)):
+        messages[state] = filled(shifts[0], edges.start[state])
+
+
+@helper
+def step(
+    edges: Edges, m: int, cells: Any, messages: Any, sums: Any, shares: Any, keep: bool, spare: Any
+) -> Any:
+    """Pass the messages, log p(cells so far, state), through core `m`.
+
+    The best target is shifted to 0, and the shift returned. With `keep`, `shares[edge of the core]`
+    over `sums[its target]` is left as the probability of the edge given its target. `spare` holds
+    two vectors and one for each source.
+    """
+    cores, x = edges.cores, cells[m]
+    firsts, sources, terms = address(edges.firsts), address(edges.sources), address(edges.terms)
+    before, first_target = messages + cores[m, STATE], cores[m, STATE] + cores[m, SOURCES]
+    starts, chances = integers(spare), spare + 2
+    categorical, gaps, gathered = cores[m, LEVELS] > 0, has_gaps(x), 0
+    remainder, fine = cells[len(cores) + m], cores[m, FINE] > 0
+    if categorical:
+        find_levels(cores, m, cells, starts)
+        for source in range(cores[m, SOURCES]):
+            chances[source] = exp2(before[source])
+    best = lowest(x)
+    for state in range(first_target, first_target + cores[m, TARGETS]):
+        first = np.int64(firsts[state])
+        count, place, total = firsts[state + 1] - first, first - cores[m, EDGE], tiniest(x)
+        if categorical:
+            # A level's probability is bounded below, so this core needs no logs.
+            while gathered < place + count:
+                gather(aligned(address(edges.tables)) + gathered, starts, LANES, shares + gathered)
+                gathered += LANES
+            top = filled(x, 0.0)
+            for source in range(count):
+                value = shares[place + source] * chances[source]
+                shares[place + source] = value
+                total += value
+        else:
+            top, share = lowest(x), shares + keep * place
+            for edge in range(count):
+                factor = log_factor(terms + TERMS * (first + edge), x, remainder, fine, gaps)
+                value = before[sources[first + edge]] + factor
+                share[edge] = value
+                top = maximum(top, value)
+            for edge in range(count):
+                value = exp2(share[edge] - top)
+                share[edge] = value
+                total += value
+        sums[state] = total
+        messages[state] = top + log2(total)
+        best = maximum(best, messages[state])
+    for state in range(first_target, first_target + cores[m, TARGETS]):
+        messages[state] -= best
+    return best

@@ -1,0 +1,88 @@
+"""Draws of a chain's latent path."""
+
+from typing import Any
+
+import numpy as np
+
+from .compiler import helper, kernel
+from .elementary import LOG2_E, exp2
+from .layout import COLUMN, LEVELS, SOURCES, TARGETS, VALUES, WEIGHTED
+from .vectors import DOUBLES, address, vectors
+
+
+@helper
+def _pick(chances: Any, count: int, threshold: float) -> int:
+    """The first index at which the running sum passes `threshold`, counted without branches."""
+    index, running = 0, 0.0
+    for option in range(count - 1):
+        running += chances[option]
+        index += running <= threshold
+    return index
+
+
+@helper
+def _pick_weighted(weights: Any, logs: Any, count: int, uniform: float) -> int:
+    """Choose in proportion to `weights * 2 ** logs`, overwriting `logs`."""
+    top, mass = -1e308, 0.0
+    for option in range(count):
+        top = logs[option] if weights[option] > 0 and logs[option] > top else top
+    for option in range(count):
+        logs[option] = logs[option] - top if logs[option] < top else 0.0
+    lanes = vectors(logs, DOUBLES)
+    for group in range(-(-count // DOUBLES)):
+        lanes[group] = exp2(lanes[group])
+    for option in range(count):
+        logs[option] *= weights[option]
+        mass += logs[option]
+    return _pick(logs, count, uniform * mass)
+
+
+@kernel
+def sample_paths(layout: Any, values: Any, uniforms: Any, places: Any) -> None:
+    """Fill `places[core, row]` with the edges of unconditional paths."""
+    for row in range(places.shape[1]):
+        state = first = _pick(address(values), layout[0, SOURCES], uniforms[row, len(layout)])
+        for m in range(len(layout)):
+            n_targets = layout[m, TARGETS]
+            weights = address(values) + (layout[m, VALUES] + state * n_targets)
+            target = _pick(weights, n_targets, uniforms[row, m]) if layout[m, WEIGHTED] else first
+            places[m, row] = state * n_targets + target
+            state = target
+
+
+@kernel
+def draw_paths(
+    layout: Any, values: Any, block: Any, futures: Any, uniforms: Any, scratch: Any, places: Any
+) -> None:
+    """The same for a train, given each row's observed cells.
+
+    `futures[row, bond, 1 + state]` is log2 p(later cells given state), up to a constant.
+    """
+    logs = address(scratch)
+    for row in range(len(block)):
+        for state in range(layout[0, SOURCES]):
+            logs[state] = futures[row, 0, 1 + state]
+        state = _pick_weighted(
+            address(values), logs, layout[0, SOURCES], uniforms[row, len(layout)]
+        )
+        for m in range(len(layout)):
+            n_targets, size = layout[m, TARGETS], layout[m, SOURCES] * layout[m, TARGETS]
+            x = block[row, layout[m, COLUMN]] if layout[m, COLUMN] >= 0 else np.nan
+            grid, weights = (
+                address(values) + (layout[m, VALUES] + state * n_targets),
+                logs + (n_targets + DOUBLES),
+            )
+            for target in range(n_targets):
+                weights[target], logs[target] = grid[target], futures[row, m + 1, 1 + target]
+            if x == x and layout[m, LEVELS]:
+                for target in range(n_targets):
+                    weights[target] *= grid[(1 + np.int64(x)) * size + target]
+            elif x == x:
+                for target in range(n_targets):
+                    inverse = 1.0 / grid[2 * size + target]
+                    z = (x - grid[size + target]) * inverse
+                    weights[target] *= inverse
+                    logs[target] -= 0.5 * LOG2_E * z * z
+            target = _pick_weighted(weights, logs, n_targets, uniforms[row, m])
+            places[m, row] = state * n_targets + target
+            state = target

@@ -1,0 +1,196 @@
+"""Sums over the components of one-dimensional mixtures, a different mixture in each lane."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .compiler import helper, kernel
+from .edges import load_lanes, new_scratch, store_lanes
+from .elementary import LOG2_E, LOG2_ROOT_TAU, LOG_2, exp2, log2, tail_ratio
+from .shuffles import gather
+from .vectors import (
+    LANES,
+    address,
+    aligned,
+    filled,
+    flush_denormals,
+    fma,
+    fnma,
+    if_less,
+    integers,
+    lowest,
+    maximum,
+    restore_denormals,
+    scalars,
+    vectors,
+)
+
+_WIDTH = 2 * LANES
+
+
+class Components(NamedTuple):
+    """A cell's component c has log2 weight `log_weights[c] + table[the cell's row, slots[c]].sum()`.
+
+    If `moving` is positive, its mean and scale vary too, and stand `moving` and twice `moving`
+    slots after its first.
+    """
+
+    table: NDArray[np.float64]
+    slots: NDArray[np.int64]
+    log_weights: NDArray[np.float64]
+    moving: int
+
+
+def new_table(n_rows: int, n_slots: int) -> NDArray[np.float64]:
+    """Rows are padded, because they are read in whole vectors."""
+    return np.zeros((n_rows, -(-n_slots // 8) * 8))
+
+
+def reduction_scratch(components: Components, n_values: int = 1) -> Any:
+    return new_scratch(components.table.shape[1] + n_values + 4, _WIDTH, np.float64)
+
+
+@helper
+def _load(components: Components, rows: Any, cell: int, scratch: Any) -> tuple[Any, Any]:
+    """Gather the cells' slots into lanes. Return them and the free scratch after them."""
+    memory, n_slots = vectors(aligned(address(scratch)), _WIDTH), components.table.shape[1]
+    starts = integers(memory)
+    for lane in range(_WIDTH):
+        starts[lane] = rows[cell + lane if cell + lane < len(rows) else cell] * n_slots
+    gather(address(components.table), starts, n_slots, memory + 1)
+    return memory + 1, memory + (1 + n_slots)
+
+
+@helper
+def _log_weight(components: Components, entries: Any, c: int) -> Any:
+    slots, n_slots = address(components.slots), components.slots.shape[1]
+    value = entries[slots[c * n_slots]] + address(components.log_weights)[c]
+    return value + entries[slots[c * n_slots + 1]] if n_slots == 2 else value
+
+
+@helper
+def _top(components: Components, entries: Any) -> Any:
+    top = lowest(entries[0])
+    for c in range(len(components.slots)):
+        top = maximum(top, _log_weight(components, entries, c))
+    return top
+
+
+@helper
+def _standardise(
+    components: Components, entries: Any, c: int, means: Any, inverses: Any, x: Any
+) -> tuple[Any, Any]:
+    """A component's z-score at `x`, and the inverse of its scale."""
+    if components.moving:
+        inverse = 1.0 / entries[c + 2 * components.moving]
+        return (x - entries[c + components.moving]) * inverse, inverse
+    inverse = filled(x, address(inverses)[c])
+    return (x - address(means)[c]) * inverse, inverse
+
+
+@kernel
+def expectations(
+    components: Components, rows: Any, values: Any, scratch: Any, log_mass: Any, out: Any
+) -> None:
+    """Each cell's log total weight, and the weighted means of `values` (component, value).
+
+    Moving components bring their own single value: their mean.
+    """
+    mode, n_values = flush_denormals(), values.shape[1]
+    for cell in range(0, len(rows), _WIDTH):
+        entries, sums = _load(components, rows, cell, scratch)
+        top = _top(components, entries)
+        mass = filled(top, 0.0)
+        for value in range(n_values):
+            sums[value] = mass
+        for c in range(len(components.slots)):
+            weight = exp2(_log_weight(components, entries, c) - top)
+            mass += weight
+            if components.moving:
+                sums[0] = fma(weight, entries[c + components.moving], sums[0])
+            else:
+                for value in range(n_values):
+                    sums[value] = fma(weight, address(values)[c * n_values + value], sums[value])
+        for value in range(n_values):
+            sums[value] = sums[value] / mass
+            for lane in range(_WIDTH if cell + _WIDTH < len(rows) else len(rows) - cell):
+                out[cell + lane, value] = scalars(sums + value)[lane]
+        sums[0] = (top + log2(mass)) * LOG_2
+        store_lanes(sums, cell, log_mass)
+    restore_denormals(mode)
+
+
+@kernel
+def log_densities(
+    components: Components,
+    rows: Any,
+    means: Any,
+    inverses: Any,
+    points: Any,
+    scratch: Any,
+    log_mass: Any,
+    out: Any,
+) -> None:
+    """Each cell's log total weight, and its mixture's log density at its point."""
+    mode = flush_denormals()
+    for cell in range(0, len(rows), _WIDTH):
+        entries, result = _load(components, rows, cell, scratch)
+        load_lanes(address(points) + cell, 1, len(rows) - cell, 0.0, result)
+        x, top = result[0], _top(components, entries)
+        peak, mass, density = lowest(x), filled(x, 0.0), filled(x, 0.0)
+        for c in range(len(components.slots)):
+            z, _ = _standardise(components, entries, c, means, inverses, x)
+            peak = maximum(
+                peak, fnma(z * (0.5 * LOG2_E), z, _log_weight(components, entries, c) - top)
+            )
+        for c in range(len(components.slots)):
+            z, inverse = _standardise(components, entries, c, means, inverses, x)
+            weight = _log_weight(components, entries, c) - top
+            mass += exp2(weight)
+            density = fma(exp2(fnma(z * (0.5 * LOG2_E), z, weight) - peak), inverse, density)
+        result[0] = (peak + log2(density / mass) - LOG2_ROOT_TAU) * LOG_2
+        store_lanes(result, cell, out)
+        result[0] = (top + log2(mass)) * LOG_2
+        store_lanes(result, cell, log_mass)
+    restore_denormals(mode)
+
+
+@kernel
+def tails(
+    components: Components,
+    rows: Any,
+    means: Any,
+    inverses: Any,
+    points: Any,
+    scratch: Any,
+    log_mass: Any,
+    out: Any,
+) -> None:
+    """Each cell's log total weight; in `out`, the mass below its point, above it, and its density.
+
+    Each tail is summed on its own, so both keep their digits far out.
+    """
+    mode = flush_denormals()
+    for cell in range(0, len(rows), _WIDTH):
+        entries, result = _load(components, rows, cell, scratch)
+        load_lanes(address(points) + cell, 1, len(rows) - cell, 0.0, result)
+        x, top = result[0], _top(components, entries)
+        below = above = density = filled(x, 0.0)
+        for c in range(len(components.slots)):
+            weight = exp2(_log_weight(components, entries, c) - top)
+            z, inverse = _standardise(components, entries, c, means, inverses, x)
+            bell = weight * exp2(maximum(z * z * (-0.5 * LOG2_E), -2000.0))
+            tail = bell * tail_ratio(z)
+            below += if_less(z, 0.0, tail, weight - tail)
+            above += if_less(z, 0.0, weight - tail, tail)
+            density = fma(bell, inverse, density)
+        mass = below + above
+        result[0], result[1] = below / mass, above / mass
+        result[2] = density / mass * 2.0**-LOG2_ROOT_TAU
+        for lane in range(_WIDTH if cell + _WIDTH < len(rows) else len(rows) - cell):
+            for value in range(3):
+                out[cell + lane, value] = scalars(result + value)[lane]
+        result[0] = (top + log2(mass)) * LOG_2
+        store_lanes(result, cell, log_mass)
+    restore_denormals(mode)

@@ -1,0 +1,87 @@
+"""The M-step's loops for full covariances."""
+
+import math
+from typing import Any
+
+from .compiler import helper, kernel
+from .updates import RELATIVE_FLOOR, TRACE
+from .vectors import address
+
+
+@kernel
+def shrink(
+    moments: Any,
+    floors: Any,
+    strength: float,
+    knobs: Any,
+    pooled: Any,
+    means: Any,
+    least: Any,
+    covariances: Any,
+) -> None:
+    """Fill `means`, the `least` scales, and `covariances` drawn toward a pooled one."""
+    k, d = means.shape
+    total = TRACE
+    for i in range(d):
+        for j in range(d):
+            pooled[i, j] = TRACE * (i == j)
+    for c in range(k):
+        count = moments[c, d, d]
+        inverse = 1 / count if count > TRACE else 0.0
+        total += count
+        for i in range(d):
+            means[c, i] = moments[c, d, i] * inverse
+            least[c, i] = math.sqrt(floors[i] ** 2 + (RELATIVE_FLOOR * means[c, i]) ** 2)
+            for j in range(i + 1):
+                covariances[c, i, j] = moments[c, i, j] * inverse - means[c, i] * means[c, j]
+                pooled[i, j] += count * covariances[c, i, j]
+    for c in range(k):
+        count = moments[c, d, d]
+        pseudo = strength * knobs[0] * (1 + knobs[2] * d) + TRACE
+        share = pseudo / (count + pseudo) if count > TRACE else 1.0
+        reach = (1 + knobs[1] / (count + 1e-3)) ** 8
+        for i in range(d - 1, -1, -1):
+            for j in range(i + 1):
+                a = _trust(covariances[c, i, i], least[c, i], reach, pooled[i, i] / total)
+                b = _trust(covariances[c, j, j], least[c, j], reach, pooled[j, j] / total)
+                target = (
+                    pooled[i, j]
+                    / total
+                    * math.sqrt(a * b)
+                    * (1 if i == j else 1 - knobs[3] * share)
+                )
+                covariances[c, i, j] += share * (target - covariances[c, i, j])
+                covariances[c, j, i] = covariances[c, i, j]
+
+
+@helper
+def _trust(own: float, least: float, reach: float, pooled: float) -> float:
+    reach *= (own if own > 0 else 0.0) + least * least
+    return reach / pooled if reach < pooled else 1.0
+
+
+@kernel
+def factorise(covariances: Any, least: Any, factors: Any, clear: Any) -> None:
+    """Fill `factors` for the components that are `clear`: above their floors in every direction."""
+    for c in range(len(covariances)):
+        clear[c] = _cholesky(covariances, c, least, 1.0, factors) and _cholesky(
+            covariances, c, least, 0.0, factors
+        )
+
+
+@helper
+def _cholesky(covariances: Any, c: int, least: Any, lowered: float, factors: Any) -> bool:
+    d = least.shape[1]
+    factor = address(factors) + c * d * d
+    for i in range(d):
+        for j in range(i + 1):
+            value = covariances[c, i, j]
+            for s in range(j):
+                value -= factor[i * d + s] * factor[j * d + s]
+            if j < i:
+                factor[i * d + j] = value / factor[j * d + j]
+            elif value - lowered * least[c, i] ** 2 > 0:
+                factor[i * d + i] = math.sqrt(value - lowered * least[c, i] ** 2)
+            else:
+                return False
+    return True

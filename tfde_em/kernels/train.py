@@ -1,0 +1,168 @@
+"""Forward-backward passes over a tensor train."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .compiler import helper, kernel
+from .edges import (
+    EDGE,
+    STATE,
+    TERMS,
+    Edges,
+    Plan,
+    Tallies,
+    has_gaps,
+    load_cells,
+    load_lanes,
+    load_remainders,
+    new_scratch,
+    store_lanes,
+    tally_core,
+    tally_edge,
+)
+from .elementary import LOG_2, exp2, log2
+from .layout import LEVELS, SOURCES, TARGETS
+from .messages import begin, step
+from .shuffles import total
+from .vectors import (
+    LANES,
+    WIDE,
+    address,
+    aligned,
+    filled,
+    flush_denormals,
+    integers,
+    restore_denormals,
+    scalars,
+    vectors,
+)
+
+# Past this many bytes of shares, computing them again beats fetching them from memory.
+_KEPT_BYTES = 8 << 20
+
+
+class Export(NamedTuple):
+    """A request for messages: the shift, then one entry for each state."""
+
+    cell_of: NDArray[np.int64]  # (row, column): the row of `table` to write, or -1
+    columns: NDArray[np.int64]  # by bond: its column of `cell_of`, or -1
+    table: NDArray[np.float64]
+    side: int  # the first slot to write
+
+
+NO_EXPORT = Export(np.empty((0, 0), np.int64), np.empty(0, np.int64), np.empty((0, 0)), 0)
+
+
+def train_scratch(plan: Plan, dtype: Any, learning: bool) -> Any:
+    kept = min(plan.n_edges, _KEPT_BYTES // (4 * WIDE)) if learning else 0
+    n_shares = max(kept, plan.widest**2) + LANES
+    n_vectors = 3 * len(plan.cores) + 3 * plan.n_states + plan.widest + n_shares + 4
+    return new_scratch(n_vectors, WIDE, dtype)
+
+
+@kernel
+def train_pass(
+    edges: Edges,
+    block: Any,
+    weights: Any,
+    widest: int,
+    scratch: Any,
+    scores: Any,
+    tallies: Tallies,
+    export: Export,
+) -> None:
+    """Score the rows of `block`, and do whichever of two further jobs has room for its result.
+
+    `tallies` receives the weighted posteriors, and `export` the messages that it asks for.
+    """
+    mode = flush_denormals()
+    cores = edges.cores
+    n_cores, n_states = len(cores), len(edges.firsts) - 1
+    cells = vectors(aligned(address(scratch)), WIDE)
+    shifts = cells + 2 * n_cores
+    result = shifts + (n_cores + 1)
+    messages = result + 1
+    sums, flows, spare = messages + n_states, messages + 2 * n_states, messages + 3 * n_states
+    shares = spare + (2 + widest)
+    last = n_states - cores[n_cores - 1, TARGETS]
+    learning = len(tallies.start) > 0
+    keep = learning and edges.firsts[n_states] * WIDE * scratch.itemsize <= _KEPT_BYTES
+    for row in range(0, len(block), WIDE):
+        load_cells(cores, block, row, cells)
+        load_remainders(cores, block, row, cells)
+        begin(edges, messages, shifts)
+        for m in range(n_cores):
+            kept = shares + keep * cores[m, EDGE]
+            shifts[m + 1] = shifts[m] + step(edges, m, cells, messages, sums, kept, keep, spare)
+        mass = filled(cells[0], 0.0)
+        for state in range(last, n_states):
+            flows[state] = exp2(messages[state])
+            mass += flows[state]
+        result[0] = (shifts[n_cores] + log2(mass)) * LOG_2
+        store_lanes(result, row, scores)
+        if learning:
+            load_lanes(address(weights) + row, 1, len(block) - row, 0.0, result)
+            for state in range(last, n_states):
+                flows[state] *= result[0] / mass
+            for m in range(n_cores - 1, -1, -1):
+                kept = shares + keep * cores[m, EDGE]
+                if not keep:
+                    step(edges, m, cells, messages, sums, kept, learning, spare)
+                _step_back(edges, m, cells, sums, flows, kept, spare, tallies)
+            for state in range(len(tallies.start)):
+                tallies.start[state] += total(flows[state])
+        if len(export.table):
+            _export(cores, row, messages, shifts, export)
+    restore_denormals(mode)
+
+
+@helper
+def _step_back(
+    edges: Edges,
+    m: int,
+    cells: Any,
+    sums: Any,
+    flows: Any,
+    shares: Any,
+    spare: Any,
+    tallies: Tallies,
+) -> None:
+    """Send the posteriors of a core's targets back along its edges, as plain probabilities."""
+    cores, x = edges.cores, cells[m]
+    firsts, sources = address(edges.firsts), address(edges.sources)
+    terms, moments = address(edges.terms), address(tallies.moments)
+    back, first_target = flows + cores[m, STATE], cores[m, STATE] + cores[m, SOURCES]
+    for source in range(cores[m, SOURCES]):
+        back[source] = filled(x, 0.0)
+    share, gaps, categorical = shares + -cores[m, EDGE], has_gaps(x), cores[m, LEVELS] > 0
+    for state in range(first_target, first_target + cores[m, TARGETS]):
+        flow = flows[state] / sums[state]
+        for edge in range(np.int64(firsts[state]), np.int64(firsts[state + 1])):
+            posterior = share[edge] * flow
+            back[sources[edge]] += posterior
+            if categorical:
+                share[edge] = posterior
+            else:
+                tally_edge(terms + TERMS * edge, x, gaps, posterior, moments + 4 * edge)
+    if categorical:
+        tally_core(edges, m, cells, shares, integers(spare), tallies)
+
+
+@helper
+def _export(cores: Any, row: int, messages: Any, shifts: Any, export: Export) -> None:
+    cell_of, columns, table, side = export
+    count = WIDE if row + WIDE < len(cell_of) else len(cell_of) - row
+    first = 0
+    for bond in range(len(cores) + 1):
+        n_states = cores[bond, SOURCES] if bond < len(cores) else cores[bond - 1, TARGETS]
+        entering = scalars(messages + first)
+        first += n_states
+        for lane in range(count if columns[bond] >= 0 else 0):
+            cell = cell_of[row + lane, columns[bond]]
+            if cell >= 0:
+                out = address(table) + (cell * table.shape[1] + side)
+                out[0] = scalars(shifts + bond)[lane]
+                for state in range(n_states):
+                    out[1 + state] = entering[state * WIDE + lane]
