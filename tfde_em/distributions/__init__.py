@@ -1,0 +1,1 @@
+"""Immutable distributions over standardised blocks of rows, and the queries that they answer."""

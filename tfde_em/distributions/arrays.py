@@ -1,0 +1,38 @@
+"""Array types, and small operations on probabilities."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+NO_WEIGHTS = np.empty(0)
+
+
+def normalise_logs(logs: Floats, axis: int = -1) -> tuple[Floats, Floats]:
+    """Probabilities along an axis from their unnormalised logs, and the logs of the totals."""
+    top = logs.max(axis=axis, keepdims=True)
+    chances = np.exp(logs - top)
+    mass = chances.sum(axis=axis, keepdims=True)
+    chances /= mass
+    return chances, (top + np.log(mass)).squeeze(axis)
+
+
+def log_of(chances: Floats) -> Floats:
+    """The logarithm, with -inf for 0 and no warning."""
+    return np.log(chances, out=np.full(chances.shape, -np.inf), where=chances > 0)
+
+
+def choose(chances: Floats, rng: np.random.Generator) -> Integers:
+    """One index for each column of (option, draw) probabilities."""
+    uniforms, picks = rng.random(chances.shape[1]), np.zeros(chances.shape[1], np.int64)
+    for option in chances[:-1]:
+        uniforms -= option
+        picks += uniforms >= 0
+    return picks
+
+
+def groups_of(labels: Integers, count: int) -> list[Integers]:
+    """The positions that hold each label."""
+    order = labels.astype(np.uint16).argsort(kind="stable")
+    return np.split(order, np.bincount(labels, minlength=count).cumsum()[:-1])

@@ -1,0 +1,110 @@
+"""The primitives that every distribution offers, and those that make one trainable.
+
+A *block* is a C-contiguous float64 array of rows: numeric cells are standardised, categorical
+cells are codes, and a missing cell is NaN.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import fields
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .arrays import Floats, Integers
+from .conditional import Cells, Conditional
+
+
+class Prior(NamedTuple):
+    """What an update assumes beside the rows."""
+
+    floors: Floats  # each column's least scale
+    strength: float = 0.0  # 0 is maximum likelihood
+    dead: float = 0.0  # a train's numeric edges with fewer expected rows are cut
+
+
+class Distribution(ABC):
+    @property
+    @abstractmethod
+    def levels(self) -> Integers:
+        """Each column's number of categories; 0 if it is numeric."""
+
+    @property
+    @abstractmethod
+    def cost(self) -> float:
+        """The work of scoring one row, in Gaussian evaluations."""
+
+    @property
+    @abstractmethod
+    def n_parameters(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def cell_slots(self) -> int:
+        """How many numbers `conditionals` keeps for each cell."""
+
+    @abstractmethod
+    def least_probabilities(self) -> Floats:
+        """For each column, a bound below the probability of any level in any row."""
+
+    @abstractmethod
+    def log_density(self, block: Floats) -> Floats:
+        """The log density of each row's observed cells."""
+
+    @abstractmethod
+    def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
+        """By column: the wanted cells' mixtures, weighted by p(the other cells, component)."""
+
+    @abstractmethod
+    def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
+        """Independent rows. A column with a positive step will be rounded to it; see `lattice`."""
+
+    @abstractmethod
+    def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
+        """A copy of the block whose gaps are drawn jointly, given each row's observed cells."""
+
+    @abstractmethod
+    def restrict(self, keep: Integers, evidence: Floats) -> tuple["Distribution", float]:
+        """The columns `keep` given the observed cells of one row, and that row's log density."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Leaves out the cached arrays, which are packed for this machine's vectors.
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
+
+
+class Trainable(Distribution):
+    @property
+    @abstractmethod
+    def rank(self) -> int:
+        """The most states on any bond, or the number of components."""
+
+    @abstractmethod
+    def grown(self, rank: int, rng: np.random.Generator) -> Self:
+        """Nearly the same distribution at a higher rank, with its heaviest states split."""
+
+    @abstractmethod
+    def statistics(self, block: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """The rows' log densities, and their expected statistics: a vector that adds over rows."""
+
+    @abstractmethod
+    def maximised(self, statistics: Floats, prior: Prior) -> Self:
+        """The M-step."""
+
+    @abstractmethod
+    def free(self) -> Floats:
+        """The parameters as one unconstrained vector."""
+
+    @abstractmethod
+    def from_free(self, free: Floats, floors: Floats) -> Self:
+        """The inverse of `free`. Scales under their floors are raised, in `free` too."""
+
+    @abstractmethod
+    def gradient(self, statistics: Floats) -> Floats:
+        """The gradient of the summed log-likelihood with respect to `free`."""
+
+    @abstractmethod
+    def pseudo_statistics(self) -> Floats:
+        """The statistics of one standard normal, evenly spread pseudo-row for every leaf."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Pack the parameters for `statistics` now, so that threads do not each do it."""

@@ -1,0 +1,197 @@
+"""The parameters that chains and mixtures share: start weights and a core for each column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfde_em.kernels import gradients, updates
+from tfde_em.kernels.edges import Plan, plan_edges
+from tfde_em.kernels.layout import COLUMN, LEVELS, STATISTICS, VALUES, build_layout
+
+from .arrays import Floats, Integers
+from .base import Prior
+from .lattice import sharpened
+
+KNOBS = np.array([0.03, 0.3, 8.0, 0.0, 1.0, 1.0])
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """The shapes of some cores, which a fit keeps while their values change."""
+
+    n_start: int
+    layout: Integers
+    n_values: int
+    n_statistics: int
+
+    @classmethod
+    def of(
+        cls,
+        n_start: int,
+        columns: ArrayLike,
+        sources: ArrayLike,
+        targets: ArrayLike,
+        levels: ArrayLike,
+        weighted: ArrayLike,
+    ) -> "Structure":
+        return cls(n_start, *build_layout(n_start, columns, sources, targets, levels, weighted))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Structure, (self.n_start, self.layout, self.n_values, self.n_statistics)
+
+    @property
+    def columns(self) -> Integers:
+        return self.layout[:, COLUMN]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_edges(self.layout)
+
+    @cached_property
+    def reverse_plan(self) -> Plan:
+        return plan_edges(self.layout, reverse=True)
+
+    @cached_property
+    def core_of(self) -> dict[int, int]:
+        return {column: m for m, column in enumerate(self.columns.tolist()) if column >= 0}
+
+    @cached_property
+    def levels(self) -> Integers:
+        """By visible column, in the block's order."""
+        return self.layout[[self.core_of[column] for column in sorted(self.core_of)], LEVELS]
+
+    @cached_property
+    def n_parameters(self) -> int:
+        _, sources, targets, levels, weighted = self.layout[:, :5].T
+        leaves = sources * targets * np.where(levels > 0, levels - 1, 2)
+        return self.n_start - 1 + int((leaves + weighted * sources * (targets - 1)).sum())
+
+    def grids(self, flat: np.ndarray, field: int = VALUES) -> list[np.ndarray]:
+        """Views of each core's (slot, source, target) entries of flat values or statistics."""
+        bounds = [*self.layout[:, field].tolist(), len(flat)]
+        shapes = self.layout[:, 1:3].tolist()
+        return [
+            flat[bounds[m] : bounds[m + 1]].reshape(-1, *shape) for m, shape in enumerate(shapes)
+        ]
+
+    def statistic_grids(self, statistics: np.ndarray) -> list[np.ndarray]:
+        return self.grids(statistics, STATISTICS)
+
+    @cached_property
+    def pseudo_statistics(self) -> Floats:
+        statistics = np.ones(self.n_statistics)
+        for grid, levels in zip(
+            self.statistic_grids(statistics), self.layout[:, LEVELS], strict=True
+        ):
+            grid[slice(1, None) if levels else 2] = 1 / levels if levels else 0.0
+        return statistics
+
+    def maximised(self, statistics: Floats, prior: Prior) -> "Cores":
+        values = np.empty(self.n_values)
+        knobs = KNOBS * prior.strength
+        knobs[2] = KNOBS[2]
+        updates.maximise(
+            self.layout, self.n_start, statistics, prior.floors, knobs, prior.dead, values
+        )
+        return Cores(self, values)
+
+    def from_free(self, free: Floats, floors: Floats) -> "Cores":
+        values = np.empty(self.n_values)
+        gradients.constrain(self.layout, self.n_start, free, floors, values)
+        return Cores(self, values)
+
+
+@dataclass(frozen=True, eq=False)
+class Cores:
+    structure: Structure
+    values: Floats
+
+    @classmethod
+    def assemble(
+        cls,
+        start: Floats,
+        grids: Sequence[Floats],
+        columns: ArrayLike,
+        levels: ArrayLike,
+        weighted: ArrayLike,
+    ) -> "Cores":
+        sources, targets = ([grid.shape[axis] for grid in grids] for axis in (1, 2))
+        structure = Structure.of(len(start), columns, sources, targets, levels, weighted)
+        return cls(structure, np.concatenate([start, *(grid.ravel() for grid in grids)]))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Cores, (self.structure, self.values)
+
+    @property
+    def start(self) -> Floats:
+        return self.values[: self.structure.n_start]
+
+    @cached_property
+    def grids(self) -> list[Floats]:
+        """Each core as (slot, source, target): the weights, then the leaves."""
+        return self.structure.grids(self.values)
+
+    def leaves(self, m: int) -> Floats:
+        """A core's (2, edge) means and scales, or its (level, edge) probabilities."""
+        return self.grids[m][1:].reshape(len(self.grids[m]) - 1, -1)
+
+    @cached_property
+    def sharpness(self) -> float:
+        """By how much the cores magnify the rounding error of a cell or a probability."""
+        return float(updates.sharpness(self.structure.layout, self.values))
+
+    def least_probabilities(self, n_columns: int) -> Floats:
+        least = np.ones(n_columns)
+        for column, m in self.structure.core_of.items():
+            if self.structure.layout[m, LEVELS]:
+                least[column] = self.leaves(m).min()
+        return least
+
+    def log_leaves(self, m: int, cells: Floats) -> Floats:
+        """The (cell, edge) log densities of observed cells."""
+        leaves = self.leaves(m)
+        if self.structure.layout[m, LEVELS]:
+            return np.log(leaves)[cells.astype(np.int64)]
+        z = (cells[:, None] - leaves[0]) / leaves[1]
+        return -0.5 * z * z - np.log(np.sqrt(2 * np.pi) * leaves[1])
+
+    def fill(
+        self, block: Floats, places: Sequence[Integers], steps: Floats, rng: np.random.Generator
+    ) -> None:
+        """Draw the block's gaps in these cores' columns, from the edges `places[core][row]`."""
+        for column, m in self.structure.core_of.items():
+            missing = np.isnan(block[:, column])
+            gaps = slice(None) if missing.all() else np.flatnonzero(missing)
+            edges, leaves = places[m][gaps], self.leaves(m)
+            if self.structure.layout[m, LEVELS]:
+                # Every edge's levels sum to 1, so edge e's lie between e and e + 1 in one running sum.
+                found = leaves.T.cumsum().searchsorted(edges + rng.random(len(edges)))
+                block[gaps, column] = np.clip(found - edges * len(leaves), 0, len(leaves) - 1)
+            else:
+                scales = sharpened(leaves[0], leaves[1], steps[column])
+                block[gaps, column] = leaves[0][edges] + scales[edges] * rng.standard_normal(
+                    len(edges)
+                )
+
+    def free(self) -> Floats:
+        free = np.log(np.maximum(self.values, updates.LEAST_PROBABILITY))
+        for m, grid in enumerate(self.structure.grids(free)):
+            if not self.structure.layout[m, LEVELS]:
+                grid[1] = self.grids[m][1]
+        return free
+
+    def gradient(self, statistics: Floats) -> Floats:
+        structure, gradient = self.structure, np.zeros(len(self.values))
+        gradients.differentiate(
+            structure.layout, structure.n_start, self.values, statistics, gradient
+        )
+        return gradient
+
+
+def renumber(columns: Integers, keep: Integers) -> Integers:
+    """Each column's position in `keep`, or -1."""
+    position = {column: index for index, column in enumerate(keep.tolist())}
+    return np.array([position.get(column, -1) for column in columns.tolist()], np.int64)

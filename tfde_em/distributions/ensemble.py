@@ -1,0 +1,87 @@
+"""A weighted mixture of whole distributions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import Floats, Integers, choose, groups_of, log_of, normalise_logs
+from .base import Distribution
+from .conditional import Cells, Conditional
+
+
+def draw_from_members(
+    members: Iterable[Distribution],
+    posteriors: Floats,
+    block: Floats,
+    steps: Floats,
+    rng: np.random.Generator,
+) -> Floats:
+    """Give each row to one member, by its (member, row) posteriors, and let that draw its gaps."""
+    drawn = np.empty_like(block)
+    for member, rows in zip(
+        members, groups_of(choose(posteriors, rng), len(posteriors)), strict=True
+    ):
+        if len(rows):
+            drawn[rows] = member.draw(block[rows], steps, rng)
+    return drawn
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble(Distribution):
+    members: tuple[Distribution, ...]
+    weights: Floats
+
+    @property
+    def levels(self) -> Integers:
+        return self.members[0].levels
+
+    @property
+    def cost(self) -> float:
+        return sum(member.cost for member in self.members)
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(member.n_parameters + 1 for member in self.members) - 1
+
+    @property
+    def cell_slots(self) -> int:
+        return sum(member.cell_slots for member in self.members)
+
+    def least_probabilities(self) -> Floats:
+        return np.min([member.least_probabilities() for member in self.members], axis=0)
+
+    def _posteriors(self, block: Floats) -> tuple[Floats, Floats]:
+        logs = np.stack([member.log_density(block) for member in self.members])
+        return normalise_logs(logs + np.log(self.weights)[:, None], 0)
+
+    def log_density(self, block: Floats) -> Floats:
+        return self._posteriors(block)[1]
+
+    def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
+        found: dict[int, list[Conditional]] = {column: [] for column, _ in cells.spans()}
+        for member, log_weight in zip(self.members, np.log(self.weights), strict=True):
+            for column, parts in member.conditionals(block, cells).items():
+                found[column] += [part.shifted(log_weight) for part in parts]
+        return found
+
+    def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
+        block, count = np.empty((n_rows, len(self.levels))), len(self.members)
+        groups = groups_of(rng.choice(count, n_rows, p=self.weights), count)
+        for member, rows in zip(self.members, groups, strict=True):
+            if len(rows):
+                block[rows] = member.sample(len(rows), steps, rng)
+        return block
+
+    def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
+        return draw_from_members(self.members, self._posteriors(block)[0], block, steps, rng)
+
+    def restrict(self, keep: Integers, evidence: Floats) -> tuple["Ensemble", float]:
+        members, logs = zip(
+            *(member.restrict(keep, evidence) for member in self.members), strict=True
+        )
+        weights, log_evidence = normalise_logs(np.array(logs) + log_of(self.weights))
+        alive = np.flatnonzero(weights)
+        return Ensemble(tuple(members[index] for index in alive), weights[alive]), float(
+            log_evidence
+        )

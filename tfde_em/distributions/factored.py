@@ -1,0 +1,94 @@
+"""What trains, rings and CP mixtures share: cores, and the choice of precision."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from tfde_em.kernels.edges import Edges, Tallies, add_statistics, new_tallies
+
+from .arrays import NO_WEIGHTS, Floats, Integers
+from .base import Prior, Trainable
+from .cores import Cores
+
+_SHARPEST = 4e5  # sharper cores lose their statistics to float32, and run in float64
+FAR = -1e3  # a row that scores lower in float32 is done again in float64
+
+
+@dataclass(frozen=True, eq=False)
+class Factored(Trainable):
+    cores: Cores
+
+    @abstractmethod
+    def _pack(self, dtype: Any) -> Edges: ...
+
+    @abstractmethod
+    def _pass(self, edges: Edges, block: Floats, weights: Floats, tallies: Tallies) -> Floats:
+        """Run the family's kernel and return the scores."""
+
+    @property
+    def levels(self) -> Integers:
+        return self.cores.structure.levels
+
+    @property
+    def n_parameters(self) -> int:
+        return self.cores.structure.n_parameters
+
+    def least_probabilities(self) -> Floats:
+        return self.cores.least_probabilities(len(self.levels))
+
+    @cached_property
+    def _packed(self) -> dict[Any, Edges]:
+        return {}
+
+    def edges(self, dtype: Any) -> Edges:
+        if dtype not in self._packed:
+            self._packed[dtype] = self._pack(dtype)
+        return self._packed[dtype]
+
+    @property
+    def precision(self) -> Any:
+        return np.float32 if self.cores.sharpness < _SHARPEST else np.float64
+
+    def prepare(self) -> None:
+        self.edges(self.precision)
+
+    def _scores(self, block: Floats, dtype: Any) -> Floats:
+        edges = self.edges(dtype)
+        return self._pass(edges, block, NO_WEIGHTS, new_tallies(edges, wanted=False))
+
+    def _careful_scores(self, block: Floats) -> Floats:
+        return self._scores(block, np.float64)
+
+    def log_density(self, block: Floats) -> Floats:
+        scores = self._scores(block, self.precision)
+        if not scores.min(initial=0.0) > FAR:
+            far = ~(scores > FAR)
+            scores[far] = self._careful_scores(block[far])
+        return scores
+
+    def statistics(
+        self, block: Floats, weights: Floats, dtype: Any = None, **options: Any
+    ) -> tuple[Floats, Floats]:
+        edges = self.edges(dtype or self.precision)
+        tallies, statistics = new_tallies(edges), np.zeros(self.cores.structure.n_statistics)
+        scores = self._pass(edges, block, weights, tallies, **options)
+        add_statistics(edges, tallies, statistics)
+        return scores, statistics
+
+    def maximised(self, statistics: Floats, prior: Prior) -> Self:
+        return type(self)(self.cores.structure.maximised(statistics, prior))
+
+    def pseudo_statistics(self) -> Floats:
+        return self.cores.structure.pseudo_statistics
+
+    def free(self) -> Floats:
+        return self.cores.free()
+
+    def from_free(self, free: Floats, floors: Floats) -> Self:
+        return type(self)(self.cores.structure.from_free(free, floors))
+
+    def gradient(self, statistics: Floats) -> Floats:
+        return self.cores.gradient(statistics)

@@ -1,0 +1,264 @@
+"""The full Gaussian mixture. Categorical columns are independent given the component."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tfde_em.kernels import gaps, gaussians
+from tfde_em.kernels.edges import new_scratch
+from tfde_em.kernels.elementary import LOG2_E, LOG2_ROOT_TAU
+from tfde_em.kernels.reductions import new_table
+from tfde_em.kernels.vectors import DOUBLES, WIDE
+
+from . import covariances
+from .arrays import Floats, Integers, groups_of
+from .base import Prior, Trainable
+from .conditional import Cells, Conditional
+from .cores import renumber
+from .lattice import sharpened
+from .mixture import Mixture
+from .splitting import split_states
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianMixture(Trainable):
+    """Statistics are those of `mixture`, then each component's moments of [x, 1]."""
+
+    mixture: Mixture  # the weights and the categorical columns
+    columns: Integers  # the numeric columns
+    means: Floats  # (component, d)
+    factors: Floats  # (component, d, d): lower Cholesky factors of the covariances
+
+    @cached_property
+    def levels(self) -> Integers:
+        structure = self.mixture.cores.structure
+        levels = np.zeros(len(self.columns) + len(structure.layout), np.int64)
+        levels[np.sort(structure.columns)] = structure.levels
+        return levels
+
+    @property
+    def cost(self) -> float:
+        return self.mixture.cost + 0.15 * (len(self.means) + 1) * (len(self.columns) + 4) ** 2
+
+    @property
+    def n_parameters(self) -> int:
+        k, d = self.means.shape
+        return self.mixture.n_parameters + k * (2 * d + d * (d - 1) // 2)
+
+    @property
+    def cell_slots(self) -> int:
+        return 4 * (len(self.means) + DOUBLES)
+
+    @property
+    def covariances(self) -> Floats:
+        return self.factors @ self.factors.mT
+
+    def least_probabilities(self) -> Floats:
+        return self.mixture.cores.least_probabilities(len(self.levels))
+
+    @cached_property
+    def _whiteners(self) -> tuple[Floats, Floats]:
+        k, d = self.means.shape
+        whiteners = np.zeros((k, -(-d // gaussians.TILE) * gaussians.TILE, d + 1))
+        log_peaks = np.empty(k)
+        gaussians.whiten(self.means, self.factors, whiteners, log_peaks)
+        return whiteners, log_peaks
+
+    @property
+    def _inverse_factors(self) -> Floats:
+        return self._whiteners[0][:, : len(self.columns), :-1]
+
+    @cached_property
+    def _groups(self) -> gaps.Groups:
+        k = len(self.means)
+        padded = np.minimum(np.arange(-(-k // DOUBLES) * DOUBLES), k - 1).reshape(-1, DOUBLES)
+        arrays = self._whiteners[1], self.means, self._inverse_factors.mT @ self._inverse_factors
+        return gaps.Groups(
+            self.columns, *(np.moveaxis(array[padded], 1, -1).copy() for array in arrays)
+        )
+
+    def prepare(self) -> None:
+        self.mixture.edges(np.float64)
+        _ = self._whiteners
+
+    def _joint(self, block: Floats) -> tuple[Floats, bool]:
+        """The numeric cells' log2 densities, and whether any of those cells is missing."""
+        joint, d = self.mixture.new_joint(len(block)), len(self.columns)
+        scratch = new_scratch(d + 1, WIDE, np.float64)
+        gappy = gaussians.gaussian_logs(
+            self.columns[:, None].copy(), *self._whiteners, block, scratch, joint
+        )
+        if gappy:
+            gaps.gap_logs(self._groups, block, *gaps.gap_scratch(d), joint)
+        return joint, gappy
+
+    def log_density(self, block: Floats) -> Floats:
+        return self.mixture.join(block, self._joint(block)[0])
+
+    def statistics(self, block: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        (k, d), (joint, gappy) = self.means.shape, self._joint(block)
+        scores, counts = self.mixture.statistics(block, weights, np.float64, joint=joint)
+        side = -(-(d + 1) // 8) * 8
+        padded, picks = np.zeros((k, side, side)), np.empty(WIDE + 1, np.int64)
+        scratch = new_scratch(side + 1, WIDE, np.float64)
+        gaussians.gaussian_moments(self.columns, block, weights, joint, scratch, picks, padded)
+        moments = padded[:, : d + 1, : d + 1]
+        if gappy:
+            grouped = np.zeros((len(self._groups.means), d + 1, d + 1, DOUBLES))
+            gaps.gap_moments(self._groups, block, weights, joint, *gaps.gap_scratch(d), grouped)
+            moments += np.moveaxis(grouped, -1, 1).reshape(-1, d + 1, d + 1)[:k]
+        return scores, np.concatenate([counts, moments.ravel()])
+
+    def split(self, statistics: Floats) -> tuple[Floats, Floats]:
+        """The mixture's statistics, and the moments, of which the lower triangles count."""
+        (k, d), size = self.means.shape, self.mixture.cores.structure.n_statistics
+        return statistics[:size], statistics[size:].reshape(k, d + 1, d + 1)
+
+    def maximised(self, statistics: Floats, prior: Prior) -> "GaussianMixture":
+        counts, moments = self.split(statistics)
+        mixture = self.mixture.maximised(counts, prior._replace(strength=min(prior.strength, 1.0)))
+        return self.from_moments(mixture, self.columns, moments, prior)
+
+    @staticmethod
+    def from_moments(
+        mixture: Mixture, columns: Integers, moments: Floats, prior: Prior
+    ) -> "GaussianMixture":
+        fitted = covariances.maximise(moments, prior.floors[columns], prior.strength)
+        return GaussianMixture(mixture, columns, *fitted)
+
+    @property
+    def rank(self) -> int:
+        return len(self.means)
+
+    def grown(self, rank: int, rng: np.random.Generator) -> "GaussianMixture":
+        """Copies part along a random direction that leans toward the widest."""
+        split = split_states(self.mixture.cores.start, rank)
+        directions = self.factors.mT @ self.factors @ rng.standard_normal((*self.means.shape, 1))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
+        moves = (self.factors @ directions)[split.parents, :, 0] * (0.6 * split.sides[:, None])
+        means, factors = self.means[split.parents] + moves, self.factors[split.parents]
+        return GaussianMixture(self.mixture.grown(rank, rng), self.columns, means, factors)
+
+    def pseudo_statistics(self) -> Floats:
+        moments = np.tile(np.eye(len(self.columns) + 1).ravel(), self.rank)
+        return np.concatenate([self.mixture.pseudo_statistics(), moments])
+
+    def free(self) -> Floats:
+        factors, diagonal = self.factors.copy(), np.arange(len(self.columns))
+        factors[:, diagonal, diagonal] = np.log(factors[:, diagonal, diagonal])
+        return np.concatenate([self.mixture.free(), self.means.ravel(), factors.ravel()])
+
+    def from_free(self, free: Floats, floors: Floats) -> "GaussianMixture":
+        (k, d), size = self.means.shape, self.mixture.cores.structure.n_values
+        means, flat = (
+            free[size : size + k * d].reshape(k, d),
+            free[size + k * d :].reshape(k, d * d),
+        )
+        log_scales = flat[:, :: d + 1]
+        np.maximum(log_scales, np.log(floors[self.columns]), out=log_scales)
+        factors = flat.copy()
+        factors[:, :: d + 1] = np.exp(log_scales)
+        mixture = self.mixture.from_free(free[:size], floors)
+        return GaussianMixture(mixture, self.columns, means.copy(), factors.reshape(k, d, d))
+
+    def gradient(self, statistics: Floats) -> Floats:
+        (counts, moments), d = self.split(statistics), len(self.columns)
+        whiteners, inverses = self._whiteners[0][:, :d], self._inverse_factors
+        whitened = whiteners @ (np.tril(moments) + np.tril(moments, -1).mT)
+        excess = whitened @ whiteners.mT - moments[:, d:, d:] * np.eye(d)
+        factors = np.tril(inverses.mT @ excess) * np.where(np.eye(d), self.factors, 1.0)
+        means = inverses.mT @ whitened[:, :, d:]
+        return np.concatenate([self.mixture.gradient(counts), means.ravel(), factors.ravel()])
+
+    def _cavities(self, block: Floats, cells: Cells) -> tuple[Floats, int]:
+        """A table with each numeric cell's means and scales, and how far apart those stand."""
+        moving = len(self._groups.means) * DOUBLES
+        table = new_table(len(cells.rows), 3 * moving)
+        gaps.gap_cavities(
+            self._groups, block, cells.cell_of, *gaps.gap_scratch(len(self.columns)), table
+        )
+        return table, moving
+
+    def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
+        logits, k = self.mixture.logits(block, self._joint(block)[0]), len(self.means)
+        found, (table, moving) = (
+            self.mixture.conditionals(block, cells, logits),
+            self._cavities(block, cells),
+        )
+        table[:, :k] = logits[cells.rows, :k]
+        components, numbers = self.mixture.components(table, moving), np.arange(len(table))
+        for column, span in cells.spans():
+            if column not in found:
+                x, part = block[cells.rows[span], column], table[span]
+                if (seen := ~np.isnan(x)).any():
+                    scales = part[seen, 2 * moving : 2 * moving + k]
+                    z = (x[seen, None] - part[seen, moving : moving + k]) / scales
+                    part[seen, :k] += (
+                        np.minimum(z * z, 1e306) * (0.5 * LOG2_E) + np.log2(scales) + LOG2_ROOT_TAU
+                    )
+                found[column] = [
+                    Conditional(components, numbers[span], np.zeros(len(x)), np.empty((2, 0)))
+                ]
+        return found
+
+    def _deviations(self, picks: Integers, steps: Floats, rng: np.random.Generator) -> Floats:
+        """Draws about 0 from each row's component, less the variance that rounding will add."""
+        factors, rounding = self.factors, steps[self.columns] ** 2 / 12
+        if rounding.any():
+            factors = covariances.roots(self.covariances - np.diag(rounding))
+        deviations = rng.standard_normal((len(picks), len(self.columns)))
+        for factor, rows in zip(factors, groups_of(picks, len(factors)), strict=True):
+            deviations[rows] = deviations[rows] @ factor.T
+        return deviations
+
+    @staticmethod
+    def _top_up(means: Floats, scales: Floats, step: float, rng: np.random.Generator) -> Floats:
+        """The noise that takes a draw from `_deviations` up to its sharpened scale."""
+        lacking = sharpened(means, scales, step) ** 2 - np.maximum(scales**2 - step**2 / 12, 0)
+        return np.sqrt(np.maximum(lacking, 0)) * rng.standard_normal(len(means))
+
+    def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
+        picks = rng.choice(len(self.means), n_rows, p=self.mixture.cores.start)
+        cells = self._deviations(picks, steps, rng) + self.means[picks]
+        for j in np.flatnonzero(steps[self.columns]):
+            scales = np.linalg.norm(self.factors[:, j], axis=1)
+            cells[:, j] += self._top_up(
+                self.means[picks, j], scales[picks], steps[self.columns[j]], rng
+            )
+        block = np.full((n_rows, len(self.levels)), np.nan)
+        block[:, self.columns] = cells
+        return self.mixture.fill(block, picks, steps, rng)
+
+    def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
+        """Matheron's rule: a free draw, plus the regression of the gaps on its errors elsewhere."""
+        picks = self.mixture.pick(self.mixture.logits(block, self._joint(block)[0]), rng)
+        deviations, wanted = np.zeros_like(block), np.isnan(block) & (self.levels == 0)
+        deviations[:, self.columns] = self._deviations(picks, steps, rng)
+        cells, moved = Cells.where(wanted), block - deviations
+        if steps.any():
+            moved -= rng.standard_normal(block.shape) * steps / np.sqrt(12)
+            given, moving = self._cavities(block, cells)
+        (table, moving), drawn = self._cavities(moved, cells), block.copy()
+        for column, span in cells.spans():
+            rows, numbers = cells.rows[span], np.arange(span.start, span.stop)
+            drawn[rows, column] = table[numbers, moving + picks[rows]] + deviations[rows, column]
+            if steps[column]:
+                means, scales = (given[numbers, side * moving + picks[rows]] for side in (1, 2))
+                drawn[rows, column] += self._top_up(means, scales, steps[column], rng)
+        return self.mixture.fill(drawn, picks, steps, rng)
+
+    def restrict(self, keep: Integers, evidence: Floats) -> tuple["GaussianMixture", float]:
+        positions, cells = renumber(self.columns, keep), evidence[self.columns]
+        seen, kept = np.flatnonzero(~np.isnan(cells)), np.flatnonzero(positions >= 0)
+        kept = kept[positions[kept].argsort()]
+        # With the evidence first, the Cholesky factor's last block is the conditional's.
+        factors, n = covariances.triangular(self.factors[:, np.append(seen, kept)]), len(seen)
+        z = np.linalg.solve(factors[:, :n, :n], (cells[seen] - self.means[:, seen])[:, :, None])
+        scales = np.diagonal(factors, axis1=1, axis2=2)[:, :n]
+        logs = -(0.5 * z[:, :, 0] ** 2 + np.log(np.sqrt(2 * np.pi) * scales)).sum(axis=1)
+        mixture, log_evidence = self.mixture.restrict(keep, evidence, logs)
+        means = np.ascontiguousarray(self.means[:, kept] + (factors[:, n:, :n] @ z)[:, :, 0])
+        return GaussianMixture(
+            mixture, positions[kept], means, factors[:, n:, n:].copy()
+        ), log_evidence

@@ -1,0 +1,124 @@
+"""The tensor train: a Markov chain of states, with a leaf on every edge."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tfde_em.kernels.edges import Edges, Tallies, new_tallies
+from tfde_em.kernels.elementary import LOG_2
+from tfde_em.kernels.layout import TARGETS
+from tfde_em.kernels.paths import draw_paths
+from tfde_em.kernels.reductions import Components, new_table
+from tfde_em.kernels.train import NO_EXPORT, Export, train_pass, train_scratch
+from tfde_em.kernels.vectors import LANES
+
+from .arrays import NO_WEIGHTS, Floats, Integers, log_of, normalise_logs
+from .chain import Chain
+from .conditional import Cells, Conditional
+from .cores import Structure
+from .factored import FAR
+
+
+class Train(Chain):
+    @staticmethod
+    def structure(bonds: list[int], order: Integers, levels: Integers) -> Structure:
+        return Structure.of(bonds[0], order, bonds[:-1], bonds[1:], levels[order], 1)
+
+    @property
+    def sparse(self) -> bool:
+        return True
+
+    @property
+    def bonds(self) -> list[int]:
+        return [*super().bonds, int(self.cores.structure.layout[-1, TARGETS])]
+
+    @cached_property
+    def cost(self) -> float:
+        return float(self.edges(self.precision).firsts[-1] + 3 * self.cores.structure.plan.n_states)
+
+    @property
+    def cell_slots(self) -> int:
+        return 2 * (self.cores.structure.plan.widest + 1)
+
+    def _pass(
+        self,
+        edges: Edges,
+        block: Floats,
+        weights: Floats,
+        tallies: Tallies,
+        export: Export = NO_EXPORT,
+    ) -> Floats:
+        plan, scores = self.cores.structure.plan, np.empty(len(block))
+        scratch = train_scratch(plan, edges.start.dtype, learning=len(weights) > 0)
+        train_pass(edges, block, weights, plan.widest, scratch, scores, tallies, export)
+        return scores
+
+    def _export(self, block: Floats, forward: Export | None, backward: Export) -> None:
+        """Write messages as asked. Each export's columns are by bond, from the chain's start."""
+        backward = backward._replace(columns=backward.columns[::-1].copy())
+        rows: Any = slice(None)
+        for dtype in dict.fromkeys((self.precision, np.float64)):
+            for export, pack in ((forward, self.edges), (backward, self.reverse_edges)):
+                if export is not None:
+                    edges, export = pack(dtype), export._replace(cell_of=export.cell_of[rows])
+                    tallies = new_tallies(edges, wanted=False)
+                    scores = self._pass(edges, block[rows], NO_WEIGHTS, tallies, export)
+            rows = scores < FAR
+            if not rows.any():
+                break
+
+    def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
+        structure, side = self.cores.structure, self.cell_slots // 2
+        table = new_table(len(cells.rows), 2 * side)
+        forward = Export(cells.cell_of, np.append(structure.columns, -1), table, 0)
+        self._export(
+            block, forward, Export(cells.cell_of, np.append(-1, structure.columns), table, side)
+        )
+        offsets, numbers = (table[:, 0] + table[:, side]) * LOG_2, np.arange(len(table))
+        found = {}
+        for column, span in cells.spans():
+            slots, log_weights, leaves = self._components[structure.core_of[column]]
+            components = Components(table, slots, log_weights, 0)
+            found[column] = [Conditional(components, numbers[span], offsets[span], leaves)]
+        return found
+
+    @cached_property
+    def _components(self) -> list[tuple[Integers, Floats, Floats]]:
+        """Each core's live edges, with the slots of the two messages that weigh each."""
+        found = []
+        for m, grid in enumerate(self.cores.grids):
+            places, log_weights, leaves = self._live_edges(m)
+            ends = np.stack(np.divmod(places, grid.shape[2]), axis=1)
+            found.append((ends + [1, 1 + self.cell_slots // 2], log_weights, leaves))
+        return found
+
+    def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
+        structure, n_rows = self.cores.structure, len(block)
+        n_bonds, widest = len(structure.layout) + 1, structure.plan.widest
+        futures = np.empty((n_rows, n_bonds, widest + 1))
+        cell_of = np.arange(n_rows * n_bonds).reshape(n_rows, n_bonds)
+        self._export(
+            block, None, Export(cell_of, np.arange(n_bonds), futures.reshape(-1, widest + 1), 0)
+        )
+        places, uniforms = np.empty((n_bonds - 1, n_rows), np.int64), rng.random((n_rows, n_bonds))
+        scratch = np.zeros(2 * (widest + LANES))
+        draw_paths(structure.layout, self.cores.values, block, futures, uniforms, scratch, places)
+        drawn = block.copy()
+        self.cores.fill(drawn, list(places), steps, rng)
+        return drawn
+
+    def restrict(self, keep: Integers, evidence: Floats) -> tuple["Train", float]:
+        """Fold the evidence into the weights from the far end. Its cores stay, never observed."""
+        grids, columns = [grid.copy() for grid in self.cores.grids], self.cores.structure.columns
+        future, log_evidence = np.zeros(self.bonds[-1]), 0.0
+        for m in reversed(range(len(grids))):
+            logs = log_of(grids[m][0]) + future
+            if columns[m] >= 0 and not np.isnan(evidence[columns[m]]):
+                leaves = self.cores.log_leaves(m, evidence[columns[m], None]).reshape(logs.shape)
+                top = leaves[grids[m][0] > 0].max()
+                logs, log_evidence = logs + (leaves - top), log_evidence + top
+            grids[m][0], future = normalise_logs(logs)
+            future, log_evidence = future - future.max(), log_evidence + future.max()
+        start, log_mass = normalise_logs(log_of(self.cores.start) + future)
+        return Train(self._renumbered(keep, start, grids)), float(log_evidence + log_mass)

@@ -1,0 +1,110 @@
+"""Threads that live for one call, and the fixed chunks that they share."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Self, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Work is counted in cells: one Gaussian evaluated on one row, a fraction of a nanosecond.
+_LEAST_WORK, _MOST_WORK = 2e6, 4e7
+_MOST_VALUES = 1 << 17  # of a table in one chunk, so that the chunk stays in the cache
+
+
+def chunks(n_rows: int, cost: float, width: int, most_rows: int = 1 << 16) -> list[slice]:
+    """Split rows that cost `cost` each and hold `width` values.
+
+    The split ignores the number of threads, so sums in its order are the same for any.
+    """
+    most = max(
+        64, min(most_rows, max(_MOST_VALUES // width, 512), int(max(_MOST_WORK / cost, 512)))
+    )
+    count = 1
+    while count < 8 and n_rows * cost >= 2 * count * _LEAST_WORK and n_rows >= 1024 * count:
+        count *= 2
+    count = max(count, -(-n_rows // most))
+    size = max(64, -(-n_rows // (64 * count)) * 64)
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """None is every core; -1 is too, and -2 all but one, as in scikit-learn."""
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, (cores or 1) + 1 + (n_jobs or -1))
+
+
+class Workers:
+    """The calling thread and, once there is work to share, `n_jobs - 1` others."""
+
+    def __init__(self, n_jobs: int | None = 1, stop: threading.Event | None = None) -> None:
+        self.n_jobs = n_jobs
+        self._stop = stop or threading.Event()
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop.set()
+        if self._pool is not None:
+            self._pool.shutdown()
+
+    def serial(self) -> "Workers":
+        """Workers for use inside a task: they add no thread, and stop when these do."""
+        return Workers(1, self._stop)
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        results: list[Any] = [None] * len(items)
+        pending, lock = enumerate(items), threading.Lock()
+
+        def work() -> None:
+            while not self._stop.is_set():
+                with lock:
+                    index, item = next(pending, (-1, None))
+                if index < 0:
+                    return
+                results[index] = function(item)  # type: ignore[arg-type]
+            raise CancelledError
+
+        n_threads = count_threads(self.n_jobs) if len(items) > 1 else 1
+        others = []
+        if n_threads > 1:
+            self._pool = self._pool or ThreadPoolExecutor(n_threads - 1)
+            others = [self._pool.submit(work) for _ in range(min(n_threads, len(items)) - 1)]
+        work()
+        for other in others:
+            other.cancel() or other.result()
+        return results
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS's threads from fighting ours. The last of several callers lifts the limit."""
+    with _blas_lock:
+        _blas_limits.append(
+            None if _blas_limits else _controller().limit(limits=1, user_api="blas")
+        )
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if (limit := _blas_limits.pop()) is not None:
+                limit.restore_original_limits()
