@@ -1,0 +1,1 @@
+"""The public densities: arguments, validation, and scikit-learn's protocol."""

@@ -1,0 +1,144 @@
+"""What every density estimator shares: the steps around a fit, and its record."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tfde_em.distributions.base import Distribution
+from tfde_em.fitting.loop import History
+from tfde_em.table import Schema
+from tfde_em.workers import Workers, serial_blas
+
+from . import arguments
+from .progress import progress_bar
+from .protocol import Estimator
+from .queries import Model, Queries
+from .training import Training, prepare, with_penalties
+
+
+class Record(NamedTuple):
+    """How a model came about."""
+
+    history: History
+    converged: bool
+    n_rows: int  # that it learned from
+
+
+class Density(Estimator, Queries, ABC):
+    validation_fraction: float | None
+    categorical: Any
+    random_state: Any
+    _record: Record
+
+    @abstractmethod
+    def _check_arguments(self) -> None:
+        """Refuse a bad argument before the table is read."""
+
+    @abstractmethod
+    def _train(
+        self,
+        training: Training,
+        workers: Workers,
+        on_pass: Callable[[], object],
+        rng: np.random.Generator,
+    ) -> tuple[Distribution, History, bool]:
+        """A distribution, its history, and whether it converged."""
+
+    @property
+    @abstractmethod
+    def _searches(self) -> bool:
+        """Whether held-out rows choose a size, as well as when to stop."""
+
+    def _inherited_schema(self) -> Schema | None:
+        return None
+
+    def _count_held_out(self, n_rows: int) -> int:
+        fraction = self.validation_fraction
+        count = int(n_rows * (0.1 if fraction is None and self._searches else fraction or 0))
+        if self._searches:
+            # A handful of rows cannot tell two models apart.
+            count = max(count, min(n_rows // 4, 100))
+        return count if count > 1 else 0
+
+    def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None, X_val: Any = None) -> Self:
+        """Learn the joint density of a table.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+            It may have gaps, categories and dates, and may be memory-mapped.
+        y : ignored
+        sample_weight : array of shape (rows,), optional
+            Whole weights count rows. Others are scaled to a mean of 1.
+        X_val : array or frame, optional
+            Rows for early stopping and selection, in place of a share of `X`. They never train.
+        """
+        self._check_arguments()
+        if self.validation_fraction is not None:
+            arguments.number(
+                "validation_fraction", self.validation_fraction, below=1, also=", or None"
+            )
+        rng, name = arguments.generator(self.random_state), type(self).__name__
+        with (
+            Workers(arguments.jobs(self.n_jobs)) as workers,
+            progress_bar(self.progress, name, "passes") as advance,
+            serial_blas(),
+        ):
+            training = prepare(
+                X,
+                sample_weight,
+                X_val,
+                self.categorical,
+                self._inherited_schema(),
+                self._count_held_out,
+                name,
+                rng,
+            )
+            distribution, history, converged = self._train(training, workers, advance, rng)
+        model = Model(with_penalties(training.schema, distribution), distribution, rng)
+        # One update, so that an interrupted fit changes nothing.
+        vars(self).update(
+            _fitted=model, _record=Record(history, converged, training.n_rows), _stream=None
+        )
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "density_estimator"
+        return tags
+
+    @property
+    def history_(self) -> History:
+        """`train` and `validation`: the mean log-likelihood of each pass, before any refit."""
+        _ = self._model
+        return self._record.history
+
+    @property
+    def n_iter_(self) -> int:
+        return len(self.history_.train)
+
+    @property
+    def converged_(self) -> bool:
+        """Whether the tolerance or the held-out rows ended the fit, and not the pass limit."""
+        _ = self._model
+        return self._record.converged
+
+    @property
+    def n_parameters_(self) -> int:
+        """The number of free parameters."""
+        return int(self._model.distribution.n_parameters)
+
+    def bic(self, X: Any) -> float:
+        """The Bayesian information criterion on `X`; lower is better."""
+        scores = self.score_samples(X)
+        return float(self.n_parameters_ * math.log(len(scores)) - 2 * scores.sum())
+
+    def aic(self, X: Any) -> float:
+        """Akaike's information criterion on `X`; lower is better."""
+        return float(2 * self.n_parameters_ - 2 * self.score_samples(X).sum())

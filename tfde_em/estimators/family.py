@@ -1,0 +1,263 @@
+"""The fit that the paper's four families share."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from tfde_em.distributions.arrays import Floats
+from tfde_em.distributions.base import Distribution, Prior, Trainable
+from tfde_em.fitting.ladder import Ladder
+from tfde_em.fitting.loop import History, Run, Settings, fit, polish
+from tfde_em.fitting.recipes import Rank, Recipe
+from tfde_em.fitting.stream import Stream
+from tfde_em.table import Schema
+from tfde_em.workers import Workers, serial_blas
+
+from . import arguments
+from .arguments import is_word
+from .density import Density, Record
+from .queries import Model
+from .training import Training, floors_of, gather, widened, with_penalties
+
+PARAMETERS = """
+    Parameters
+    ----------
+    rank : int or "auto"
+        An integer gives exactly the paper's model. "auto" doubles the rank while held-out rows gain.
+    solver : "em" or "adam"
+        "adam" is the paper's mini-batch maximum likelihood, at `learning_rate`.
+    init : "kmeans", "random" or a fitted model of this class
+        "random" is the best of `n_starts` draws. A model also brings its rank, order and scaling.
+    n_init : int
+        Whole fits, of which the best is kept.
+    prior : float or "auto"
+        The strength of the priors: 1 for EM and 0 for Adam by default. 0 is maximum likelihood.
+    max_iter : int
+        The most passes over the rows.
+    tol : float or None
+        The least gain in mean log-likelihood that counts. None runs every pass and keeps the last.
+    batch_size : int, "auto" or None
+        Rows for each update. None is full-batch.
+    validation_fraction : float or None
+        The share of rows held out for early stopping and selection. They return for a last refit.
+    categorical : list of columns, optional
+        Numeric columns to treat as categories.
+    random_state : int, generator or None
+    n_jobs : int or None
+        Threads; all cores by default. The result is the same for any number.
+    progress : bool or "auto"
+"""
+
+
+class FamilyDensity(Density):
+    _stream: Stream | None
+
+    def __init__(
+        self,
+        rank: Any = "auto",
+        *,
+        solver: str = "em",
+        learning_rate: float = 3e-4,
+        init: Any = "kmeans",
+        n_starts: int = 500,
+        n_init: int = 1,
+        prior: Any = "auto",
+        max_iter: int = 200,
+        tol: float | None = 1e-3,
+        batch_size: Any = "auto",
+        validation_fraction: float | None = 0.1,
+        categorical: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        progress: Any = "auto",
+    ) -> None:
+        self.rank, self.solver, self.learning_rate, self.prior = rank, solver, learning_rate, prior
+        self.init, self.n_starts, self.n_init = init, n_starts, n_init
+        self.max_iter, self.tol, self.batch_size = max_iter, tol, batch_size
+        self.validation_fraction, self.categorical = validation_fraction, categorical
+        self.random_state, self.n_jobs, self.progress = random_state, n_jobs, progress
+
+    @abstractmethod
+    def _recipe(self, training: Training) -> Recipe: ...
+
+    def _fixed_rank(self) -> Rank:
+        return arguments.whole_number("rank", self.rank, also=" or 'auto'")
+
+    @property
+    def _trainable(self) -> Any:
+        return self._model.distribution
+
+    @property
+    def rank_(self) -> Rank:
+        """The rank that was given or chosen."""
+        return int(self._trainable.rank)
+
+    @property
+    def order_(self) -> np.ndarray:
+        """The columns in the order that the model holds them."""
+        return self._labels(range(self.n_features_in_))
+
+    def _labels(self, positions: Any) -> np.ndarray:
+        schema = self._model.schema
+        return np.fromiter(
+            (schema.labels[j] for j in positions), np.int64 if schema.names is None else object
+        )
+
+    @property
+    def _continues(self) -> bool:
+        return not isinstance(self.init, str)
+
+    @property
+    def _searches(self) -> bool:
+        return is_word(self.rank, "auto") and not self._continues
+
+    def _inherited_schema(self) -> Schema | None:
+        return self.init._model.schema if self._continues else None
+
+    def _check_arguments(self) -> None:
+        rank = None if is_word(self.rank, "auto") else self._fixed_rank()
+        if not is_word(self.init, "kmeans", "random"):
+            if type(self.init) is not type(self) or not self.init.__sklearn_is_fitted__():
+                name = type(self).__name__
+                raise ValueError(
+                    f"init must be 'kmeans', 'random' or a fitted {name}, not {self.init!r}."
+                )
+            if rank is not None and not (
+                np.ndim(rank) < 2 and set(np.ravel(rank)) == set(np.ravel(self.init.rank_))
+            ):
+                raise ValueError(f"rank is {rank}, but init has rank {self.init.rank_}.")
+        arguments.whole_number("n_starts", self.n_starts)
+        arguments.whole_number("n_init", self.n_init)
+        self._settings(np.empty(0), Workers())
+
+    def _settings(self, floors: Floats, workers: Workers) -> Settings:
+        solver, strength, size = (
+            arguments.one_of("solver", self.solver, "em", "adam"),
+            self.prior,
+            self.batch_size,
+        )
+        if is_word(strength, "auto"):
+            strength = float(solver == "em")
+        if size is not None and not is_word(size, "auto"):
+            size = arguments.whole_number("batch_size", size, also=", 'auto' or None")
+        return Settings(
+            Prior(floors, arguments.number("prior", strength, zero=True, also=" or 'auto'")),
+            solver,
+            arguments.number("learning_rate", self.learning_rate),
+            size,
+            arguments.whole_number("max_iter", self.max_iter),
+            None
+            if self.tol is None
+            else arguments.number("tol", self.tol, zero=True, also=" or None"),
+            workers,
+        )
+
+    def _train(
+        self,
+        training: Training,
+        workers: Workers,
+        on_pass: Callable[[], object],
+        rng: np.random.Generator,
+    ) -> tuple[Distribution, History, bool]:
+        settings = replace(self._settings(floors_of(training.schema), workers), on_pass=on_pass)
+        recipe = None if self._continues else self._recipe(training)
+        runs = (self._run(recipe, training, settings, rng) for _ in range(self.n_init))
+        run, settings = max(runs, key=lambda found: found[0].merit)
+        if not np.isfinite(run.merit):
+            raise ValueError(
+                "The log-likelihood is not finite. Lower learning_rate, or raise prior."
+            )
+        model, refits = run.model, self.validation_fraction is not None and self.tol is not None
+        if refits and training.n_rows > training.rows.n_rows:
+            model = polish(model, training.all_rows(), settings, rng)
+        return model, run.history, run.converged
+
+    def _run(
+        self,
+        recipe: Recipe | None,
+        training: Training,
+        settings: Settings,
+        rng: np.random.Generator,
+    ) -> tuple[Run, Settings]:
+        """One whole fit, and the settings under which it ended."""
+        _, rows, held_out, borrowed = training
+        if recipe is None:
+            model = self.init._trainable
+        elif not self._searches or held_out is None:
+            model = self._start(
+                recipe, training, settings, rng, 1 if self._searches else self._fixed_rank()
+            )
+        else:
+            # EM chooses the rank under either solver: Adam would take minutes on each rung.
+            by_em = self.solver == "em"
+            search = (
+                settings
+                if by_em
+                else Settings(
+                    settings.prior._replace(strength=1.0),
+                    workers=settings.workers,
+                    on_pass=settings.on_pass,
+                )
+            )
+            ladder = Ladder(
+                recipe,
+                rows,
+                held_out,
+                search,
+                partial(self._start, recipe, training, search, rng),
+                rng,
+            )
+            while ladder.climbing and (by_em or not ladder.rungs or ladder.best.model.rank < 32):
+                ladder.climb()
+            model, settings = ladder.best.model, ladder.settings if by_em else settings
+            if borrowed and self.validation_fraction is None:
+                rows, held_out = training.all_rows(), None
+            elif by_em:
+                return ladder.finish(), settings
+        return fit(model, rows, held_out, settings, rng), settings
+
+    def _start(
+        self,
+        recipe: Recipe,
+        training: Training,
+        settings: Settings,
+        rng: np.random.Generator,
+        rank: Rank,
+    ) -> Trainable:
+        recipe.check(rank)
+        if self.init == "kmeans":
+            return recipe.kmeans(training.rows.sample, rank, settings.prior, rng)
+        return recipe.best_random(
+            training.rows.sample, rank, settings.prior.floors, self.n_starts, settings.workers, rng
+        )
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from one more chunk of a shuffled stream.
+
+        The first chunk, or an earlier `fit`, fixes the rank, the order, the scaling and the levels.
+        Each later chunk adds one entry to `history_.train`.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X)
+        (schema, _, rng), model, record, reader = (
+            self._model,
+            self._trainable,
+            self._record,
+            self._read(X),
+        )
+        with Workers(arguments.jobs(self.n_jobs)) as workers, serial_blas():
+            settings = self._settings(floors_of(schema), workers)
+            schema = widened(schema, reader)
+            rows = gather(reader, schema.n_columns, None, lambda _: 0, rng)[0]
+            stream = self._stream or Stream.after(model, record.n_rows, settings, rng)
+            stream, model, log_likelihood = stream.learn(model, rows, settings, rng)
+        history = record.history._replace(train=np.append(record.history.train, log_likelihood))
+        record = Record(history, False, record.n_rows + rows.n_rows)
+        vars(self).update(
+            _fitted=Model(with_penalties(schema, model), model, rng), _record=record, _stream=stream
+        )
+        return self

@@ -1,0 +1,301 @@
+"""The queries on tables that fitted models, marginals and conditionals all answer."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfde_em.distributions import queries
+from tfde_em.distributions.arrays import Floats
+from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.posterior import Posterior
+from tfde_em.limits import check_result
+from tfde_em.table import Reader, Schema
+from tfde_em.workers import Workers, chunks
+
+from . import arguments
+from .progress import progress_bar
+from .protocol import not_fitted
+
+_TABLE_SLOTS = 1 << 20  # of conditionals in one chunk
+
+
+class Model(NamedTuple):
+    """A distribution, and how its columns map to a user's."""
+
+    schema: Schema
+    distribution: Distribution
+    rng: np.random.Generator  # for draws that bring no seed
+
+    @property
+    def steps(self) -> Floats:
+        """The standardised grid of each column whose draws are rounded; 0 for the others."""
+        return self.schema.step * self.schema.whole
+
+
+class Queries:
+    """Columns are names after a fit on a frame, and positions after a fit on an array.
+
+    NaN, None or null is a missing cell, which every query marginalises exactly.
+    """
+
+    n_jobs: int | None
+    progress: Any
+    _fitted: Model
+
+    @property
+    def _model(self) -> Model:
+        if "_fitted" not in vars(self):
+            raise not_fitted(self)
+        return self._fitted
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._model.schema.n_columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The columns' names, if all are strings."""
+        if not all(isinstance(label, str) for label in self.columns_):
+            raise AttributeError(
+                "feature_names_in_ needs a fit on a frame whose names are strings."
+            )
+        return np.array(self.columns_, dtype=object)
+
+    @property
+    def columns_(self) -> list[Any]:
+        """The columns' names, or their positions."""
+        return list(self._model.schema.labels)
+
+    @property
+    def categories_(self) -> dict[Any, list[Any]]:
+        """The levels of each categorical column."""
+        return self._model.schema.categories
+
+    def _read(self, X: Any) -> Reader:
+        return self._model.schema.read(X, type(self).__name__)
+
+    def _gather(
+        self,
+        n_rows: int,
+        shape: tuple[int, ...],
+        answer: Callable[[slice], Floats],
+        wanted: float = 0,
+    ) -> Floats:
+        """Answer chunks of rows on all threads. `wanted` cells of a row get their conditionals."""
+        distribution, width = self._model.distribution, self._model.schema.n_columns
+        most = int(_TABLE_SLOTS / (wanted * distribution.cell_slots)) if wanted else 1 << 16
+        parts = chunks(n_rows, distribution.cost * (4 if wanted else 1) + 20 * width, width, most)
+        if len(parts) == 1:
+            return answer(parts[0])
+        check_result(n_rows, int(np.prod(shape)))
+        result = np.empty((n_rows, *shape))
+        with (
+            Workers(arguments.jobs(self.n_jobs)) as workers,
+            progress_bar(self.progress, type(self).__name__, "chunks", len(parts)) as advance,
+        ):
+
+            def store(rows: slice) -> None:
+                result[rows] = answer(rows)
+                advance()
+
+            workers.map(store, parts)
+        return result
+
+    def _seeder(self, random_state: Any) -> Callable[[slice], np.random.Generator]:
+        """A generator for each chunk, so that draws do not depend on the threads."""
+        rng = self._model.rng if random_state is None else arguments.generator(random_state)
+        seed = int(rng.integers(2**63))
+        return lambda rows: np.random.default_rng([seed, rows.start])
+
+    def _position(self, column: Any, categorical: bool) -> int:
+        position = self._model.schema.position(column)
+        if bool(self._model.schema.levels[position]) != categorical:
+            kind, others = (
+                ("numeric", "quantile or cdf") if categorical else ("categorical", "probabilities")
+            )
+            raise ValueError(f"Column {column!r} is {kind}: use {others}.")
+        return position
+
+    def score_samples(self, X: Any) -> Floats:
+        """The log density of each row's observed cells, in the data's own units: shape (rows,)."""
+        reader, distribution = self._read(X), self._model.distribution
+
+        def answer(rows: slice) -> Floats:
+            block, offsets = reader.block(rows)
+            return queries.log_density(distribution, block) + offsets
+
+        return self._gather(reader.n_rows, (), answer)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`. `y` is ignored."""
+        return float(self.score_samples(X).mean())
+
+    def score_cells(self, X: Any) -> Any:
+        """log p(cell given the rest of its row), as a table like `X`; NaN for a missing cell."""
+        reader, (schema, distribution, _) = self._read(X), self._model
+
+        def answer(rows: slice) -> Floats:
+            scores = queries.cell_scores(distribution, reader.block(rows)[0]) - np.log(schema.scale)
+            unseen = reader.unseen(rows)
+            return scores if unseen is None else np.where(unseen, unseen, scores)
+
+        return reader.labelled(
+            self._gather(reader.n_rows, (schema.n_columns,), answer, schema.n_columns)
+        )
+
+    def surprise(self, X: Any) -> Any:
+        """-log of each cell's tail probability given the rest of its row, as a table like `X`.
+
+        Unlike `score_cells` it has no units, so the largest in a row is the cell to blame. A number's
+        tail is two-sided; a category's is the mass of the levels that are no likelier. A missing cell
+        gets NaN.
+        """
+        reader, (schema, distribution, _) = self._read(X), self._model
+
+        def answer(rows: slice) -> Floats:
+            surprises = queries.cell_surprises(distribution, reader.block(rows)[0], schema.step)
+            unseen = reader.unseen(rows)
+            return surprises if unseen is None else np.where(unseen, -unseen, surprises)
+
+        return reader.labelled(
+            self._gather(reader.n_rows, (schema.n_columns,), answer, schema.n_columns)
+        )
+
+    def sample(self, n: int = 1, random_state: Any = None) -> Any:
+        """`n` independent rows, as the kind of table that was fitted."""
+        model, n, seeder = self._model, arguments.whole_number("n", n), self._seeder(random_state)
+        check_result(n, model.schema.n_columns)
+
+        def answer(rows: slice) -> Floats:
+            return model.distribution.sample(rows.stop - rows.start, model.steps, seeder(rows))
+
+        return model.schema.decode(self._gather(n, (model.schema.n_columns,), answer))
+
+    def impute(self, X: Any, strategy: str = "mean", random_state: Any = None) -> Any:
+        """A copy of `X` with its gaps filled, given each row's observed cells.
+
+        `strategy` is "mean", "median", or "sample" for one joint draw of a row's gaps. A category
+        gets its mode unless sampled.
+        """
+        arguments.one_of("strategy", strategy, "mean", "median", "sample")
+        reader, (schema, distribution, _), steps = self._read(X), self._model, self._model.steps
+        seeder = self._seeder(random_state) if strategy == "sample" else None
+
+        def summary(posterior: Posterior, column: int) -> Floats:
+            if strategy == "mean":
+                return posterior.mean()
+            return queries.quantiles(posterior, np.array([0.5]), steps[column])[:, 0]
+
+        def answer(rows: slice) -> Floats:
+            block = reader.block(rows)[0]
+            if len(gappy := np.flatnonzero(np.isnan(block) @ np.ones(schema.n_columns, bool))):
+                part = block.take(gappy, axis=0)
+                block[gappy] = (
+                    distribution.draw(part, steps, seeder(rows))
+                    if seeder
+                    else queries.impute(distribution, part, summary)
+                )
+            return block
+
+        filled = self._gather(reader.n_rows, (schema.n_columns,), answer, schema.n_columns / 3)
+        return reader.filled(filled, means=strategy == "mean")
+
+    def quantile(self, X: Any, column: Any, q: Any) -> np.ndarray:
+        """Quantiles of a numeric column given each row's other cells: shape (rows, len(q)).
+
+        A single `q` gives shape (rows,). Dates come back as datetime64, in UTC if they have a zone.
+        """
+        position, reader, model = (
+            self._position(column, categorical=False),
+            self._read(X),
+            self._model,
+        )
+        levels = np.array(q, dtype=np.float64, ndmin=1)
+        if levels.ndim > 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"q must be one or more probabilities from 0 to 1, not {q!r}.")
+
+        def answer(rows: slice) -> Floats:
+            posterior = queries.posterior(model.distribution, reader.block(rows)[0], position)
+            return queries.quantiles(posterior, levels, model.steps[position])
+
+        found = self._gather(reader.n_rows, levels.shape, answer, 1)
+        return model.schema.decode_column(position, found if np.ndim(q) else found[:, 0])
+
+    def cdf(self, X: Any, column: Any) -> Floats:
+        """P(column <= the row's own cell) given the row's other cells: shape (rows,).
+
+        It is NaN where that cell is missing.
+        """
+        position, reader, model = (
+            self._position(column, categorical=False),
+            self._read(X),
+            self._model,
+        )
+        step, lowest = model.steps[position], model.schema.lowest[position]
+
+        def answer(rows: slice) -> Floats:
+            return queries.cdf(model.distribution, reader.block(rows)[0], position, step, lowest)
+
+        return self._gather(reader.n_rows, (), answer, 1)
+
+    def probabilities(self, X: Any, column: Any) -> Floats:
+        """A categorical column's levels given each row's other cells: shape (rows, levels).
+
+        The levels are in the order of `categories_[column]`.
+        """
+        position, reader, model = (
+            self._position(column, categorical=True),
+            self._read(X),
+            self._model,
+        )
+
+        def answer(rows: slice) -> Floats:
+            return queries.posterior(
+                model.distribution, reader.block(rows)[0], position
+            ).probabilities()
+
+        return self._gather(reader.n_rows, (model.schema.levels[position],), answer, 1)
+
+    def marginal(self, columns: Any) -> "TableDistribution":
+        """The distribution of some columns, in the order given."""
+        schema = self._model.schema
+        keep = [
+            schema.position(column)
+            for column in (columns if arguments.is_sequence(columns) else [columns])
+        ]
+        if not keep or len(set(keep)) < len(keep):
+            raise ValueError(f"marginal needs one or more different columns, not {columns!r}.")
+        return self._restricted(keep, np.full(schema.n_columns, np.nan))
+
+    def condition(self, mapping: Mapping[Any, Any]) -> "TableDistribution":
+        """The distribution of the other columns, given values for some."""
+        schema = self._model.schema
+        evidence, (positions, values) = (
+            np.full(schema.n_columns, np.nan),
+            schema.encode_row(mapping),
+        )
+        evidence[positions] = values
+        if not np.isnan(evidence).any():
+            raise ValueError("condition leaves no column: every one was given a value.")
+        return self._restricted(np.flatnonzero(np.isnan(evidence)).tolist(), evidence)
+
+    def _restricted(self, keep: list[int], evidence: Floats) -> "TableDistribution":
+        schema, distribution, rng = self._model
+        restricted = distribution.restrict(np.array(keep), evidence)[0]
+        return TableDistribution(
+            Model(schema.select(keep), restricted, rng), self.n_jobs, self.progress
+        )
+
+
+class TableDistribution(Queries):
+    """A marginal or a conditional. It takes and returns only its own columns.
+
+    After a fit on an array, those are numbered from 0 again.
+    """
+
+    def __init__(self, model: Model, n_jobs: int | None, progress: Any) -> None:
+        self._fitted, self.n_jobs, self.progress = model, n_jobs, progress
+
+    def __repr__(self) -> str:
+        return f"TableDistribution(columns={self.columns_!r})"

@@ -1,0 +1,125 @@
+"""From a user's table to the rows that a fit works on."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfde_em.distributions.arrays import Floats
+from tfde_em.distributions.base import Distribution
+from tfde_em.fitting.batch import Batch
+from tfde_em.fitting.rows import Rows, gather_rows
+from tfde_em.limits import check_table
+from tfde_em.table import Reader, Schema, count_rows, infer_schema, read_weights
+
+_LEAST_SCALE = 1e-5  # of any component, as a share of its column's
+
+
+class Training(NamedTuple):
+    schema: Schema
+    rows: Rows
+    held_out: Batch | None
+    borrowed: bool  # whether the held-out rows are training rows, which may return
+
+    @property
+    def n_rows(self) -> int:
+        return self.rows.n_rows + (len(self.held_out) if self.borrowed and self.held_out else 0)
+
+    def all_rows(self) -> Rows:
+        return self.rows.rejoined(self.held_out) if self.borrowed and self.held_out else self.rows
+
+
+def floors_of(schema: Schema) -> Floats:
+    """Each column's least scale: that of uniform noise over its resolution."""
+    return np.maximum(schema.step / math.sqrt(12), _LEAST_SCALE)
+
+
+def gather(
+    reader: Reader,
+    width: int,
+    weights: Floats | None,
+    hold: Callable[[int], int],
+    rng: np.random.Generator,
+) -> tuple[Rows, Batch | None]:
+    """Training rows and `hold(rows)` others. Rows of weight 0 are never read."""
+    alive = None if weights is None or weights.min() > 0 else np.flatnonzero(weights)
+
+    def read(rows: Any) -> Batch:
+        rows = rows if alive is None else alive[rows]
+        values, offsets = reader.block(rows, training=True)
+        return Batch(values, np.ones(len(values)) if weights is None else weights[rows], offsets)
+
+    n_rows = reader.n_rows if alive is None else len(alive)
+    return gather_rows(read, n_rows, width, hold(n_rows), rng)
+
+
+def _counts(weights: Floats | None) -> Floats | None:
+    """Whole weights count rows. Others say only how rows compare, and are scaled to a mean of 1."""
+    if weights is not None and (weights.max() > 1e9 or (weights != np.rint(weights)).any()):
+        weights /= weights.max()
+        weights *= np.count_nonzero(weights) / weights.sum()
+    return weights
+
+
+def prepare(
+    X: Any,
+    sample_weight: Any,
+    X_val: Any,
+    categorical: Any,
+    schema: Schema | None,
+    hold: Callable[[int], int],
+    owner: str,
+    rng: np.random.Generator,
+) -> Training:
+    """Learn the schema unless one is given, and hold rows out unless `X_val` is."""
+    n_rows = count_rows(X)
+    check_table(n_rows, np.shape(X)[1] if hasattr(X, "shape") else 1)
+    weights = _counts(read_weights(sample_weight, n_rows))
+    schema = schema or infer_schema(X, categorical, weights)
+    rows, held_out = gather(
+        schema.read(X, owner),
+        schema.n_columns,
+        weights,
+        hold if X_val is None else lambda _: 0,
+        rng,
+    )
+    if X_val is not None:
+        held_out = gather(schema.read(X_val, owner), schema.n_columns, None, lambda _: 0, rng)[
+            0
+        ].sample
+    return Training(schema, rows, held_out, X_val is None)
+
+
+def with_penalties(schema: Schema, distribution: Distribution) -> Schema:
+    """Make an unseen category half as likely as any known level can be, in any row."""
+    if not schema.levels.any():
+        return schema
+    penalties = np.log(distribution.least_probabilities() / 2).tolist()
+    columns = (
+        column._replace(penalty=penalty) if column.levels else column
+        for column, penalty in zip(schema.columns, penalties, strict=True)
+    )
+    return replace(schema, columns=tuple(columns))
+
+
+def widened(schema: Schema, reader: Reader) -> Schema:
+    """The schema after a later chunk, which may bring fractions or negatives but no new level."""
+    columns, size = list(schema.columns), 1 + (1 << 17) // schema.n_columns
+    for start in range(0, reader.n_rows if schema.whole.any() or schema.levels.any() else 0, size):
+        rows = slice(start, start + size)
+        if (unseen := reader.unseen(rows)) is not None:
+            row, position = np.argwhere(unseen)[0]
+            raise ValueError(
+                f"Column {schema.labels[position]!r} has a new category in row {start + row}. "
+                "partial_fit cannot add one: put every category in the first chunk, or fit again."
+            )
+        block = reader.block(rows)[0]
+        for j in np.flatnonzero(schema.whole):
+            counts = block[:, j] / schema.step[j]
+            if (np.abs(counts - np.rint(counts)) > 1e-3).any() and not columns[j].is_time:
+                columns[j] = columns[j]._replace(whole=False, floor=-math.inf)
+            elif (block[:, j] < schema.lowest[j] - schema.step[j] / 2).any():
+                columns[j] = columns[j]._replace(floor=-math.inf)
+    return schema if tuple(columns) == schema.columns else replace(schema, columns=tuple(columns))

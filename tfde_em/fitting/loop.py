@@ -1,0 +1,132 @@
+"""The one fit loop, for every family, solver and source of rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tfde_em.distributions.arrays import Floats
+from tfde_em.distributions.base import Prior, Trainable
+from tfde_em.workers import Workers
+
+from .batch import Batch
+from .rows import Rows
+from .solvers import EM, Adam, Solver
+
+_SETTLING = 0.3  # the share of a mini-batch fit over which its steps shrink
+_STALL = 5  # bold steps have stalled once a pass gains less than this many tolerances
+
+
+class History(NamedTuple):
+    """The mean log-likelihood of each pass, in the data's units."""
+
+    train: Floats  # of each batch, just before its update
+    validation: Floats  # after the pass; empty if no rows were held out
+
+
+@dataclass(frozen=True)
+class Settings:
+    prior: Prior
+    solver: str = "em"
+    learning_rate: float = 3e-4
+    batch_size: int | None | Literal["auto"] = "auto"
+    max_iter: int = 100
+    tol: float | None = 1e-3
+    workers: Workers = field(default_factory=Workers)
+    on_pass: Callable[[], object] = lambda: None
+
+    def new_solver(self) -> Solver:
+        return EM(self.prior) if self.solver == "em" else Adam(self.prior, self.learning_rate)
+
+    def count_batches(self, solver: Solver, model: Trainable, rows: Rows) -> int:
+        size = (
+            solver.batch_size(model, rows.n_rows) if self.batch_size == "auto" else self.batch_size
+        )
+        return rows.count_batches(size)
+
+
+class Run(NamedTuple):
+    model: Trainable
+    merit: float  # on the held-out rows if there are any, or else on the training rows
+    scores: Floats  # of the held-out rows
+    history: History
+    converged: bool
+    work: float  # in Gaussian evaluations
+
+
+def tempered(scores: Floats, n_columns: int) -> Floats:
+    """Held-out scores with a floor far below the usual, so that no one row decides a choice."""
+    middle = len(scores) // 2
+    return np.maximum(scores, np.partition(scores, middle)[middle] - (50 + 10 * n_columns))
+
+
+def fit(
+    model: Trainable,
+    rows: Rows,
+    held_out: Batch | None,
+    settings: Settings,
+    rng: np.random.Generator,
+    settle_from: float | None = None,
+) -> Run:
+    """Improve `model` until it stalls. Return the best on the held-out rows, or else the last.
+
+    Mini-batch EM takes bold steps until then, and ends with shrinking ones, which begin at pass
+    `settle_from` at the latest.
+    """
+    solver, tol = settings.new_solver(), settings.tol
+    n_batches = settings.count_batches(solver, model, rows)
+    settles, end = solver.settles and n_batches > 1, settings.max_iter
+    begin = (1 - _SETTLING) * end if settle_from is None else settle_from
+    if settles:
+        patience = 1 if n_batches > 20 else 2
+    else:
+        patience = 1 if solver.settles and held_out is None else solver.patience
+    train: list[float] = []
+    validation: list[float] = []
+    best, record, idle, converged, work = (-math.inf, model, np.empty(0)), -math.inf, 0, False, 0.0
+    while len(train) < end:
+        weight = log_likelihood = 0.0
+        for index, batch in enumerate(rows.batches(n_batches, solver.reshuffles, rng)):
+            found = batch.expectation(model, settings.workers)
+            weight, log_likelihood = weight + found.weight, log_likelihood + found.log_likelihood
+            settled = max(0.0, (len(train) + (index + 1) / n_batches - begin) / (end - begin))
+            model = solver.update(model, found, n_batches, settled)
+        train.append(log_likelihood / weight)
+        work += model.cost * rows.n_rows + 100 * model.n_parameters * n_batches
+        merit, scores = train[-1], np.empty(0)
+        if held_out is not None:
+            scores = held_out.scores(model, settings.workers)
+            validation.append(held_out.weights @ scores / held_out.weight)
+            merit = held_out.weights @ tempered(scores, len(model.levels)) / held_out.weight
+        settings.on_pass()
+        if not math.isfinite(merit + train[-1]):
+            converged = False
+            break
+        if merit > best[0] or held_out is None or tol is None:
+            best = merit, model, scores
+        if tol is None or converged:
+            continue
+        gained = merit > record + tol * (_STALL if settles else 1)
+        record, idle = (merit, 0) if gained else (record, idle + 1)
+        if idle >= patience:
+            converged = True
+            if not settles:
+                break
+            if len(train) < begin:
+                begin, end = len(train), min(end, math.ceil((1 + _SETTLING) * len(train)))
+    history = History(np.array(train), np.array(validation))
+    return Run(best[1], float(best[0]), best[2], history, converged, work)
+
+
+def polish(model: Trainable, rows: Rows, settings: Settings, rng: np.random.Generator) -> Trainable:
+    """A few careful passes, to take in rows that the model has not met."""
+    solver = settings.new_solver()
+    n_batches = settings.count_batches(solver, model, rows)
+    if n_batches > 20:
+        return fit(model, rows, None, replace(settings, max_iter=1, tol=None), rng).model
+    batch_size = None if solver.settles else settings.batch_size
+    return fit(
+        model, rows, None, replace(settings, max_iter=3, tol=None, batch_size=batch_size), rng
+    ).model

@@ -1,0 +1,71 @@
+"""The order of a chain's columns: dependent columns should be neighbours."""
+
+import numpy as np
+
+from tfde_em.distributions.arrays import Floats, Integers
+
+from .batch import Batch
+from .features import features
+
+_MOST_ROWS = 10_000
+_MOST_STARTS = 300
+_RIDGE = 1e-6
+
+
+def dependence(batch: Batch, levels: Integers, partial: bool = False) -> Floats:
+    """The absolute (partial) correlation of each pair of columns, on the rows that have both.
+
+    With a category it is the root sum of squared canonical correlations, less what chance gives.
+    """
+    batch = batch[:_MOST_ROWS]
+    values, firsts = features(batch, levels)
+    seen, weights = ~np.isnan(values), batch.weights
+    values = np.where(seen, values, 0.0)
+    products = (values * weights) @ values.T
+    if seen.all():
+        variances = np.diag(products)[:, None]
+    else:
+        counts, sums = (seen * weights) @ seen.T + 1e-300, (values * weights) @ seen.T
+        products -= sums * sums.T / counts
+        variances = (values * values * weights) @ seen.T - sums * sums / counts
+    # A constant column, whose variance is rounding error at most, depends on nothing.
+    scales = np.sqrt(np.where(variances > 1e-20 * batch.weight, variances, np.inf))
+    matrix = np.clip(products / (scales * scales.T), -1.0, 1.0)
+    np.fill_diagonal(matrix, 1.0)
+    if partial:
+        eigenvalues, vectors = np.linalg.eigh(matrix)
+        # Gaps can make the matrix indefinite; the negative part measures that noise.
+        matrix = (
+            vectors / (np.maximum(eigenvalues, 0) + _RIDGE - min(eigenvalues[0], 0)) @ vectors.T
+        )
+    return _between_columns(matrix, firsts, len(batch))
+
+
+def _between_columns(matrix: Floats, firsts: Integers, n_rows: int) -> Floats:
+    sizes, scales = np.diff(firsts, append=len(matrix)), np.sqrt(np.diag(matrix))
+    matrix = matrix / np.outer(scales, scales)
+    for column in np.flatnonzero(sizes > 1):
+        own = slice(firsts[column], firsts[column] + sizes[column])
+        eigenvalues, vectors = np.linalg.eigh(matrix[own, own])
+        whitener = vectors / np.sqrt(np.maximum(eigenvalues, 0) + _RIDGE)
+        matrix[own] = whitener.T @ matrix[own]
+        matrix[:, own] = matrix[:, own] @ whitener
+    squares = np.add.reduceat(np.add.reduceat(matrix**2, firsts, axis=0), firsts, axis=1)
+    freedom = np.maximum(sizes - 1, 1)
+    return np.sqrt(np.clip(squares - (np.outer(freedom, freedom) - 1) / n_rows, 0.0, 1.0))
+
+
+def greedy_order(strengths: Floats, closed: bool = False) -> Integers:
+    """The paper's Algorithm 1: walk from each column to its strongest unvisited neighbour, and
+    keep the walk with the largest sum. A `closed` walk also counts the step back to its start."""
+    n_columns = len(strengths)
+    walks = np.empty((min(n_columns, _MOST_STARTS), n_columns), np.int64)
+    index = np.arange(len(walks))
+    walks[:, 0] = index * n_columns // len(walks)
+    barred = np.zeros(walks.shape)
+    for step in range(1, n_columns):
+        barred[index, walks[:, step - 1]] = -np.inf
+        walks[:, step] = (strengths[walks[:, step - 1]] + barred).argmax(axis=1)
+    links = strengths[walks, np.roll(walks, -1, axis=1)]
+    # Rounding keeps a walk and its mirror image tied, so that the first wins on any scale.
+    return walks[links[:, : None if closed else -1].sum(axis=1).round(6).argmax()]
