@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tfde_em.distributions.base import Distribution
+from tfde_em.files import checked_count, checked_floats, require
 from tfde_em.fitting.loop import History
 from tfde_em.table import Schema
 from tfde_em.workers import Workers, serial_blas
@@ -105,8 +106,25 @@ class Density(Estimator, Queries, ABC):
         )
         return self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
+    def _state(self) -> dict[str, Any]:
+        history, converged, n_rows = self._record
+        return super()._state() | {
+            "train_history": history.train,
+            "validation_history": history.validation,
+            "converged": bool(converged),
+            "n_rows": int(n_rows),
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        train, validation = (
+            checked_floats(state[key], key, None, finite=False)
+            for key in ("train_history", "validation_history")
+        )
+        require(type(state["converged"]) is bool, "converged must be true or false")
+        n_rows = checked_count(state["n_rows"], "n_rows", 1)
+        record = Record(History(train, validation), state["converged"], n_rows)
+        vars(self).update(_record=record, _stream=None)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,8 +2,11 @@
 
 import copy
 import inspect
+import os
 import sys
 from typing import Any, Self
+
+from tfde_em import files
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -15,7 +18,15 @@ def not_fitted(estimator: object) -> Exception:
     return error(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
 
 
-class Estimator:
+class Persistent(files.Saveable):
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, for `tfde_em.load`. An earlier one is replaced whole or not at all."""
+        if not self.__sklearn_is_fitted__():
+            raise not_fitted(self)
+        files.save(self, path)
+
+
+class Estimator(Persistent):
     """Constructors only store their arguments; `fit` checks them."""
 
     @classmethod
@@ -29,6 +40,9 @@ class Estimator:
             if isinstance(value, Estimator):
                 params |= {f"{name}__{key}": inner for key, inner in value.get_params().items()}
         return params
+
+    def _arguments(self) -> dict[str, Any]:
+        return self.get_params(deep=False)
 
     def set_params(self, **params: Any) -> Self:
         """Change arguments, as `rank=8` or `density__rank=8`."""

@@ -1,7 +1,7 @@
 """The queries on tables that fitted models, marginals and conditionals all answer."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,13 +9,14 @@ from tfde_em.distributions import queries
 from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.posterior import Posterior
+from tfde_em.files import require
 from tfde_em.limits import check_result
 from tfde_em.table import Reader, Schema
 from tfde_em.workers import Workers, chunks
 
 from . import arguments
 from .progress import progress_bar
-from .protocol import not_fitted
+from .protocol import Persistent, not_fitted
 
 _TABLE_SLOTS = 1 << 20  # of conditionals in one chunk
 
@@ -33,7 +34,7 @@ class Model(NamedTuple):
         return self.schema.step * self.schema.whole
 
 
-class Queries:
+class Queries(Persistent):
     """Columns are names after a fit on a frame, and positions after a fit on an array.
 
     NaN, None or null is a missing cell, which every query marginalises exactly.
@@ -43,11 +44,30 @@ class Queries:
     progress: Any
     _fitted: Model
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
     @property
     def _model(self) -> Model:
         if "_fitted" not in vars(self):
             raise not_fitted(self)
         return self._fitted
+
+    def _state(self) -> dict[str, Any]:
+        schema, distribution, rng = self._model
+        return {"schema": schema, "distribution": distribution, "generator": rng}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        model = Model(state["schema"], state["distribution"], state["generator"])
+        require(
+            all(map(isinstance, model, (Schema, Distribution, np.random.Generator))),
+            "a model needs a schema, a distribution and a generator",
+        )
+        require(
+            np.array_equal(model.schema.levels, model.distribution.levels),
+            "the distribution's columns and levels are not the schema's",
+        )
+        self._fitted = model
 
     @property
     def n_features_in_(self) -> int:
@@ -147,9 +167,9 @@ class Queries:
     def surprise(self, X: Any) -> Any:
         """-log of each cell's tail probability given the rest of its row, as a table like `X`.
 
-        Unlike `score_cells` it has no units, so the largest in a row is the cell to blame. A number's
-        tail is two-sided; a category's is the mass of the levels that are no likelier. A missing cell
-        gets NaN.
+        Unlike `score_cells` it has no units, so the largest in a row is the cell to blame. A
+        number's tail is two-sided; a category's is the mass of the levels that are no likelier. A
+        missing cell gets NaN.
         """
         reader, (schema, distribution, _) = self._read(X), self._model
 
@@ -296,6 +316,15 @@ class TableDistribution(Queries):
 
     def __init__(self, model: Model, n_jobs: int | None, progress: Any) -> None:
         self._fitted, self.n_jobs, self.progress = model, n_jobs, progress
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"n_jobs": self.n_jobs, "progress": self.progress}
+
+    @classmethod
+    def _from_arguments(cls, arguments: dict[str, Any]) -> Self:
+        blank = cls.__new__(cls)
+        blank.n_jobs, blank.progress = arguments["n_jobs"], arguments["progress"]
+        return blank
 
     def __repr__(self) -> str:
         return f"TableDistribution(columns={self.columns_!r})"

@@ -114,10 +114,10 @@ def _load_column(data: Any) -> Column:
 
 
 def _dump_labels(labels: tuple[Any, ...]) -> list[Any]:
-    return [_dump_label(plain(label)) for label in labels]
+    return [dump_label(plain(label)) for label in labels]
 
 
-def _dump_label(label: Any) -> Any:
+def dump_label(label: Any) -> Any:
     """A name or level as itself, or as a list that starts with a tag."""
     if isinstance(label, float) and not math.isfinite(label):
         return ["float", str(label)]
@@ -140,12 +140,12 @@ def _dump_label(label: Any) -> Any:
 
 def _load_labels(data: Any) -> tuple[Any, ...]:
     _require(type(data) is list, "list of labels")
-    labels = tuple(map(_load_label, data))
+    labels = tuple(map(load_label, data))
     _require(len(set(labels)) == len(labels), "repeated labels")
     return labels
 
 
-def _load_label(data: Any) -> Any:
+def load_label(data: Any) -> Any:
     if (
         data is None
         or type(data) in (str, int, bool)
@@ -153,7 +153,7 @@ def _load_label(data: Any) -> Any:
     ):
         return data
     _require(type(data) is list, "label")
-    return _TAGS[data[0]](*map(_load_label, data[1:]))
+    return _TAGS[data[0]](*map(load_label, data[1:]))
 
 
 def _interval(left: Any, right: Any, closed: Any) -> Any:
