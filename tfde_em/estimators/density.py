@@ -10,7 +10,7 @@ import numpy as np
 from tfde_em.distributions.base import Distribution
 from tfde_em.files import checked_count, checked_floats, require
 from tfde_em.fitting.loop import History
-from tfde_em.table import Schema
+from tfde_em.table import Schema, is_dask
 from tfde_em.workers import Workers, serial_blas
 
 from . import arguments
@@ -70,7 +70,7 @@ class Density(Estimator, Queries, ABC):
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
-            It may have gaps, categories and dates, and may be memory-mapped.
+            It may have gaps, categories and dates, and may be memory-mapped or held by Dask.
         y : ignored
         sample_weight : array of shape (rows,), optional
             Whole weights count rows. Others are scaled to a mean of 1.
@@ -78,6 +78,11 @@ class Density(Estimator, Queries, ABC):
             Rows for early stopping and selection, in place of a share of `X`. They never train.
         """
         self._check_arguments()
+        if is_dask(X) and getattr(self, "solver", "em") != "em":
+            raise ValueError(
+                "Adam takes many small steps, and each would be a round on a Dask table. "
+                "Use solver='em', or fit a sample in memory."
+            )
         if self.validation_fraction is not None:
             arguments.number(
                 "validation_fraction", self.validation_fraction, below=1, also=", or None"
@@ -154,9 +159,9 @@ class Density(Estimator, Queries, ABC):
 
     def bic(self, X: Any) -> float:
         """The Bayesian information criterion on `X`; lower is better."""
-        scores = self.score_samples(X)
-        return float(self.n_parameters_ * math.log(len(scores)) - 2 * scores.sum())
+        total, count = self._total_score(X)
+        return self.n_parameters_ * math.log(count) - 2 * total
 
     def aic(self, X: Any) -> float:
         """Akaike's information criterion on `X`; lower is better."""
-        return float(2 * self.n_parameters_ - 2 * self.score_samples(X).sum())
+        return 2 * self.n_parameters_ - 2 * self._total_score(X)[0]

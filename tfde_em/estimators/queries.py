@@ -1,6 +1,8 @@
 """The queries on tables that fitted models, marginals and conditionals all answer."""
 
+import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +13,7 @@ from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.posterior import Posterior
 from tfde_em.files import require
 from tfde_em.limits import check_result
-from tfde_em.table import Reader, Schema
+from tfde_em.table import Reader, Schema, is_dask
 from tfde_em.workers import Workers, chunks
 
 from . import arguments
@@ -137,8 +139,21 @@ class Queries(Persistent):
             raise ValueError(f"Column {column!r} is {kind}: use {others}.")
         return position
 
+    def _for_tasks(self) -> Self:
+        """The model as it is now, to run quietly on one of a Dask worker's threads."""
+        _, twin = self._model, copy.copy(self)
+        twin.n_jobs, twin.progress = 1, False
+        return twin
+
     def score_samples(self, X: Any) -> Floats:
-        """The log density of each row's observed cells, in the data's own units: shape (rows,)."""
+        """The log density of each row's observed cells, in the data's own units: shape (rows,).
+
+        A Dask array gives a lazy Dask array, and a Dask frame a lazy series.
+        """
+        if is_dask(X):
+            from tfde_em.table.partitions import Partitions
+
+            return Partitions(X).map_rows(self._for_tasks().score_samples)
         reader, distribution = self._read(X), self._model.distribution
 
         def answer(rows: slice) -> Floats:
@@ -147,9 +162,22 @@ class Queries(Persistent):
 
         return self._gather(reader.n_rows, (), answer)
 
+    def _total_score(self, X: Any) -> tuple[float, int]:
+        """The sum of the rows' scores, and their number."""
+        if is_dask(X):
+            from tfde_em.table.partitions import Partitions
+
+            total, count = Partitions(X).fold(
+                self._for_tasks()._total_score, partial(np.sum, axis=0)
+            )
+            return float(total), int(count)
+        scores = self.score_samples(X)
+        return float(scores.sum()), len(scores)
+
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`. `y` is ignored."""
-        return float(self.score_samples(X).mean())
+        total, count = self._total_score(X)
+        return total / count
 
     def score_cells(self, X: Any) -> Any:
         """log p(cell given the rest of its row), as a table like `X`; NaN for a missing cell."""

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Distribution
 from tfde_em.fitting.batch import Batch
-from tfde_em.fitting.rows import Rows, gather_rows
+from tfde_em.fitting.remote import RemoteRows
+from tfde_em.fitting.rows import MemoryRows, Read, Rows, gather_rows, sample_size
 from tfde_em.limits import check_table
-from tfde_em.table import Reader, Schema, count_rows, infer_schema, read_weights
+from tfde_em.table import Reader, Schema, count_rows, infer_schema, is_dask, read_weights
+
+if TYPE_CHECKING:
+    from tfde_em.table.partitions import Partitions
 
 _LEAST_SCALE = 1e-5  # of any component, as a share of its column's
 
@@ -25,15 +30,24 @@ class Training(NamedTuple):
 
     @property
     def n_rows(self) -> int:
+        if self.rows.drawn_from:
+            return self.rows.drawn_from.n_rows
         return self.rows.n_rows + (len(self.held_out) if self.borrowed and self.held_out else 0)
 
     def all_rows(self) -> Rows:
+        if self.rows.drawn_from:
+            return self.rows.drawn_from
         return self.rows.rejoined(self.held_out) if self.borrowed and self.held_out else self.rows
 
 
 def floors_of(schema: Schema) -> Floats:
     """Each column's least scale: that of uniform noise over its resolution."""
     return np.maximum(schema.step / math.sqrt(12), _LEAST_SCALE)
+
+
+def _read(reader: Reader, weights: Floats | None, rows: Any) -> Batch:
+    values, offsets = reader.block(rows, training=True)
+    return Batch(values, np.ones(len(values)) if weights is None else weights[rows], offsets)
 
 
 def gather(
@@ -47,9 +61,7 @@ def gather(
     alive = None if weights is None or weights.min() > 0 else np.flatnonzero(weights)
 
     def read(rows: Any) -> Batch:
-        rows = rows if alive is None else alive[rows]
-        values, offsets = reader.block(rows, training=True)
-        return Batch(values, np.ones(len(values)) if weights is None else weights[rows], offsets)
+        return _read(reader, weights, rows if alive is None else alive[rows])
 
     n_rows = reader.n_rows if alive is None else len(alive)
     return gather_rows(read, n_rows, width, hold(n_rows), rng)
@@ -74,6 +86,15 @@ def prepare(
     rng: np.random.Generator,
 ) -> Training:
     """Learn the schema unless one is given, and hold rows out unless `X_val` is."""
+    if is_dask(X):
+        if sample_weight is not None:
+            raise ValueError(
+                "sample_weight is not supported with a Dask table. Repeat or resample its rows, "
+                "or call compute() first."
+            )
+        return _prepare_partitions(X, X_val, categorical, schema, hold, owner, rng)
+    if is_dask(X_val):
+        X_val = _sample_partitions(X_val, None, rng)[1]
     n_rows = count_rows(X)
     check_table(n_rows, np.shape(X)[1] if hasattr(X, "shape") else 1)
     weights = _counts(read_weights(sample_weight, n_rows))
@@ -90,6 +111,42 @@ def prepare(
             0
         ].sample
     return Training(schema, rows, held_out, X_val is None)
+
+
+def _sample_partitions(
+    X: Any, categorical: Any, rng: np.random.Generator
+) -> tuple["Partitions", Any, Any, int]:
+    """A Dask table's partitions, a fair sample, a table that gives its schema, and its length."""
+    from tfde_em.table.partitions import Partitions, with_witnesses
+
+    table = Partitions(X)
+    lengths, witnesses = table.survey(categorical)
+    sample = table.sample(lengths, sample_size(table.n_columns), rng)
+    return table, sample, with_witnesses(sample, witnesses, categorical), sum(lengths)
+
+
+def open_partition(schema: Schema, owner: str, part: Any) -> Read:
+    return partial(_read, schema.read(part, owner), None)
+
+
+def _prepare_partitions(
+    X: Any,
+    X_val: Any,
+    categorical: Any,
+    schema: Schema | None,
+    hold: Callable[[int], int],
+    owner: str,
+    rng: np.random.Generator,
+) -> Training:
+    """A sample to fit in memory. Only `all_rows` reaches the rest."""
+    table, sample, evidence, n_rows = _sample_partitions(X, categorical, rng)
+    schema = schema or infer_schema(evidence, categorical)
+    training = prepare(sample, None, X_val, categorical, schema, hold, owner, rng)
+    if n_rows == len(sample):
+        return training
+    batch = training.rows.sample
+    remote = RemoteRows(table.fold, partial(open_partition, schema, owner), n_rows, batch)
+    return training._replace(rows=MemoryRows(batch, remote))
 
 
 def with_penalties(schema: Schema, distribution: Distribution) -> Schema:

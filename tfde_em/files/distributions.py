@@ -32,8 +32,8 @@ def dump(distribution: Distribution) -> dict[str, Any]:
             return {"family": "gmm", **_dump_cores(mixture.cores), **numeric}
         case Warped(inner, warps):
             table = np.array(list(warps.values()), np.float64).reshape(-1, 4)
-            columns = list(map(int, warps))
-            return {"family": "warped", "inner": inner, "columns": columns, "warps": table}
+            warped = list(map(int, warps))
+            return {"family": "warped", "inner": inner, "columns": warped, "warps": table}
         case Ensemble(members, weights):
             return {"family": "ensemble", "members": list(members), "weights": weights}
     raise TypeError(f"A {type(distribution).__name__} cannot be saved.")

@@ -28,6 +28,8 @@ class Visit(Protocol):
 class Rows(ABC):
     n_rows: int
     sample: Batch  # shuffled, so that any head of it is fair too
+    drawn_from: "Rows | None" = None  # a table that only the last passes of a fit visit
+    polish_passes = 1
 
     def count_batches(self, size: int | None) -> int:
         return 1 if size is None else max(1, round(self.n_rows / size))
@@ -45,8 +47,8 @@ class Rows(ABC):
 
 
 class MemoryRows(Rows):
-    def __init__(self, batch: Batch) -> None:
-        self.sample, self.n_rows = batch, len(batch)
+    def __init__(self, batch: Batch, drawn_from: Rows | None = None) -> None:
+        self.sample, self.n_rows, self.drawn_from = batch, len(batch), drawn_from
 
     def batches(self, count: int, reshuffle: bool, rng: np.random.Generator) -> Iterator[Visit]:
         batch = (

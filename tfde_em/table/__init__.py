@@ -4,12 +4,14 @@ from tfde_em.table.inference import infer_schema
 from tfde_em.table.inputs import count_rows, read_labels, read_weights, take_rows
 from tfde_em.table.reader import Reader
 from tfde_em.table.schema import Schema
+from tfde_em.table.sources import is_dask
 
 __all__ = [
     "Reader",
     "Schema",
     "count_rows",
     "infer_schema",
+    "is_dask",
     "read_labels",
     "read_weights",
     "take_rows",

@@ -33,7 +33,7 @@ def infer_schema(X: Any, categorical: Any = None, weights: np.ndarray | None = N
         # The type of a column of objects depends on its cells.
         kept = np.flatnonzero(weights)
         source, weights = open_table(source.take(kept)), weights[kept]
-    named = _named_positions(source, categorical)
+    named = named_positions(source, categorical)
     scan = Scan(source, weights)
 
     columns, numeric = {}, []
@@ -56,7 +56,7 @@ def infer_schema(X: Any, categorical: Any = None, weights: np.ndarray | None = N
     return Schema(tuple(columns[j] for j in range(source.n_columns)), source.names, source.backend)
 
 
-def _named_positions(source: Source, categorical: Any) -> set[int]:
+def named_positions(source: Source, categorical: Any) -> set[int]:
     if categorical is None:
         return set()
     if isinstance(categorical, str) or not isinstance(categorical, Iterable):

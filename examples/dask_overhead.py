@@ -1,0 +1,83 @@
+"""Measure the fixed cost of one Dask round, and derive the table size at which a cluster pays.
+
+A round on n rows takes about `overhead + n / (rate * cluster cores)`. A pass on this machine takes
+`n / (rate * local cores)`. The cluster is faster past the n at which the two are equal.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import dask.array as da
+import numpy as np
+from distributed import Client, LocalCluster, wait
+
+from tfde_em import TTDensity
+from tfde_em.estimators.training import open_partition
+from tfde_em.fitting.batch import Batch
+from tfde_em.fitting.remote import Fold, RemoteRows
+from tfde_em.table.partitions import Partitions
+from tfde_em.workers import Workers, count_threads
+
+
+def median_seconds(work: Callable[[], object], repeats: int) -> float:
+    work()  # loads the kernels
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rank", type=int, default=16)
+    parser.add_argument("--columns", type=int, default=8)
+    parser.add_argument("--rows", type=int, default=200_000, help="on which a core is timed")
+    parser.add_argument("--repeats", type=int, default=9)
+    options = parser.parse_args()
+
+    X = np.random.default_rng(0).normal(size=(options.rows, options.columns))
+    schema, train, _ = TTDensity(options.rank, max_iter=2, random_state=0).fit(X[:5000])._model
+
+    no_sample = Batch(X[:0], np.empty(0), np.empty(0))
+
+    def round_seconds(fold: Fold, n_rows: int) -> float:
+        rows = RemoteRows(fold, partial(open_partition, schema, "the example"), n_rows, no_sample)
+        return median_seconds(partial(rows.expectation, train, Workers(1)), options.repeats)
+
+    rate = len(X) / round_seconds(lambda function, _: function(X), len(X))
+    print(f"Rank {options.rank}, {options.columns} columns: {rate:,.0f} rows a second on one core")
+
+    overheads, local = {}, "127.0.0.1:0"
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=local,
+            worker_dashboard_address=local,
+        ) as cluster,
+        Client(cluster),
+    ):
+        print("\nPartitions  Overhead of a round")
+        for count in (2, 8, 32, 128):
+            # With one row in each partition, all of a round's time is overhead.
+            table = da.from_array(np.resize(X, (count, X.shape[1])), chunks=(1, -1)).persist()
+            wait(table)
+            overheads[count] = round_seconds(Partitions(table).fold, count)
+            print(f"{count:10}  {1000 * overheads[count]:16.1f} ms")
+
+    here = count_threads(None)
+    print(f"\nDerived for one partition to a core, against {here} local cores, with no network:")
+    print("Cluster cores  Rows at which a round pays")
+    for cores, overhead in overheads.items():
+        if cores > here:
+            print(f"{cores:13}  {overhead * rate / (1 / here - 1 / cores):26,.0f}")
+
+
+if __name__ == "__main__":
+    main()
