@@ -53,14 +53,14 @@ class Ensemble(Distribution):
 
     def _posteriors(self, block: Floats) -> tuple[Floats, Floats]:
         logs = np.stack([member.log_density(block) for member in self.members])
-        return normalise_logs(logs + np.log(self.weights)[:, None], 0)
+        return normalise_logs(logs + log_of(self.weights)[:, None], 0)
 
     def log_density(self, block: Floats) -> Floats:
         return self._posteriors(block)[1]
 
     def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
         found: dict[int, list[Conditional]] = {column: [] for column, _ in cells.spans()}
-        for member, log_weight in zip(self.members, np.log(self.weights), strict=True):
+        for member, log_weight in zip(self.members, log_of(self.weights), strict=True):
             for column, parts in member.conditionals(block, cells).items():
                 found[column] += [part.shifted(log_weight) for part in parts]
         return found

@@ -180,9 +180,8 @@ def add_statistics(edges: Edges, tallies: Tallies, statistics: Any) -> None:
                 out[0] += moments[edge, 0]
                 out[size] += observed
                 out[2 * size] += observed * mean + shift
-                out[3 * size] += (observed * mean + 2 * shift) * mean + moments[
-                    edge, 3
-                ] * unit * unit
+                squares = moments[edge, 3] * unit * unit
+                out[3 * size] += (observed * mean + 2 * shift) * mean + squares
 
 
 def new_scratch(n_vectors: int, width: int, dtype: Any) -> NDArray[np.floating]:

@@ -86,7 +86,7 @@ def _log2_slope(excess: float) -> float:
 
 @lanewise
 def log2(builder: Any, x: Any) -> Any:
-    """The logarithm of a positive, normal number."""
+    """log2 of a positive, normal number, to 3e-7 (float32) or 2e-13 times 1 + its size."""
     single, integer, mantissa, _ = _format(x)
     root_half = np.array(math.sqrt(0.5), np.float32 if single else np.float64)
     origin = integer(int(root_half.view(np.int32 if single else np.int64)))

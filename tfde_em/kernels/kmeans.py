@@ -37,7 +37,7 @@ def kmeans(
     distances: Any,
     labels: Any,
 ) -> None:
-    """Fill `labels` for float32 `points` (block of rows, feature, lane), whose features are centred.
+    """Fill `labels` for float32 `points` (block of rows, feature, lane) of centred features.
 
     `distances` starts as ones. `sums` is room for (2, centre, feature) values.
     """

@@ -45,7 +45,7 @@ def product(
     right_column: int,
     right_step: int,
 ) -> None:
-    """out[i, j] = sum over s of left[i, s] * right[s, j], each operand read with its own strides."""
+    """out[i, j] = sum over s of left[i, s] * right[s, j], each operand with its own strides."""
     zero = filled(left[0], 0.0)
     for i in range(0, n_rows, 4):
         rows, out_rows = _four(i, n_rows, left_row), _four(i, n_rows, n_columns)

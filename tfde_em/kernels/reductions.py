@@ -30,7 +30,7 @@ _WIDTH = 2 * LANES
 
 
 class Components(NamedTuple):
-    """A cell's component c has log2 weight `log_weights[c] + table[the cell's row, slots[c]].sum()`.
+    """Component c has log2 weight `log_weights[c] + table[the cell's row, slots[c]].sum()`.
 
     If `moving` is positive, its mean and scale vary too, and stand `moving` and twice `moving`
     slots after its first.

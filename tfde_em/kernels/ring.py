@@ -92,6 +92,26 @@ def _forward(edges: Edges, block: Any, row: int, memory: Any) -> None:
             product(after, n_targets, k, n_sources, share, n_sources, 1, before, 1, k)
 
 
+@helper
+def _close(edges: Edges, memory: Any, closed: Any) -> tuple[Any, Any]:
+    """The closed paths' mass, and the last messages, which become plain probabilities.
+
+    `closed` receives the chance that a path which ends in each state also began there.
+    """
+    cells, _, messages, _, origins, shares, _ = memory
+    cores, k, last = edges.cores, len(edges.start), len(edges.cores) - 1
+    n_last, closing = cores[last, SOURCES], shares + cores[last, EDGE]
+    before, ends = origins + cores[last, STATE] * k, messages + (cores[last, STATE] + n_last)
+    mass = tiniest(cells[0])
+    for origin in range(k):
+        closed[origin] = filled(mass, 0.0)
+        for source in range(n_last):
+            closed[origin] += closing[origin * n_last + source] * before[source * k + origin]
+        ends[origin] = exp2(ends[origin])
+        mass += ends[origin] * closed[origin]
+    return mass, ends
+
+
 @kernel
 def ring_pass(
     edges: Edges, block: Any, weights: Any, widest: int, scratch: Any, scores: Any, tallies: Tallies
@@ -99,24 +119,12 @@ def ring_pass(
     """Score the rows of `block`, and add their weighted posteriors to `tallies` if it has room."""
     mode = flush_denormals()
     memory, result = _carve(edges, widest, vectors(aligned(address(scratch)), LANES))
-    cells, shifts, messages, sums, origins, shares, spare = memory
-    cores, k, last = edges.cores, len(edges.start), len(edges.cores) - 1
-    n_last, closing = cores[last, SOURCES], shares + cores[last, EDGE]
-    last_origins, ends = origins + cores[last, STATE] * k, messages + (cores[last, STATE] + n_last)
-    closed = result + 1
+    shifts, k, closed = memory[1], len(edges.start), result + 1
     for row in range(0, len(block), LANES):
         _forward(edges, block, row, memory)
-        mass = tiniest(cells[0])
-        for origin in range(k):
-            closed[origin] = filled(mass, 0.0)
-            for source in range(n_last):
-                closed[origin] += (
-                    closing[origin * n_last + source] * last_origins[source * k + origin]
-                )
-            ends[origin] = exp2(ends[origin])
-            mass += ends[origin] * closed[origin]
+        mass, ends = _close(edges, memory, closed)
         log_mass = log2(mass)
-        result[0] = if_less(log_mass, _DOUBT, np.nan, (shifts[last + 1] + log_mass) * LOG_2)
+        result[0] = if_less(log_mass, _DOUBT, np.nan, (shifts[len(edges.cores)] + log_mass) * LOG_2)
         store_lanes(result, row, scores)
         if len(tallies.start):
             load_lanes(address(weights) + row, 1, len(block) - row, 0.0, result)
@@ -159,9 +167,10 @@ def _backward(edges: Edges, memory: Any, ends: Any, room: Any, size: int, tallie
 def ring_cavities(
     edges: Edges, reverse: Edges, block: Any, widest: int, scratch: Any, cell_of: Any, table: Any
 ) -> None:
-    """For each cell with a row in `table`: a shift, then log2 p(other cells given each edge's ends).
+    """Fill each wanted cell's row of `table`: a shift, then log2 p(other cells, each edge's ends).
 
-    A doubtful cell's shift is NaN.
+    The shift is NaN if the row is doubtful, with the cell or without it: the cell's own factor can
+    single out an edge whose entry has underflowed.
     """
     mode = flush_denormals()
     left, rest = _carve(edges, widest, vectors(aligned(address(scratch)), LANES))
@@ -170,6 +179,7 @@ def ring_cavities(
     for row in range(0, len(block), LANES):
         _forward(edges, block, row, left)
         _forward(reverse, block, row, right)
+        doubt = if_less(log2(_close(edges, left, overlaps)[0]), _DOUBT, np.nan, 0.0)
         for m in range(len(cores)):
             column, n_sources, n_targets = cores[m, COLUMN], cores[m, SOURCES], cores[m, TARGETS]
             count, wanted = LANES if row + LANES < len(block) else len(block) - row, False
@@ -188,7 +198,7 @@ def ring_cavities(
                     both = left[2][sources + source] + right[2][targets + target]
                     overlaps[slot] = both + log2(overlaps[slot] + tiniest(best))
                     best = maximum(best, overlaps[slot])
-            overlaps[0] = if_less(best, _DOUBT, np.nan, left[1][m] + right[1][mirror])
+            overlaps[0] = if_less(best, _DOUBT, np.nan, left[1][m] + right[1][mirror] + doubt)
             for lane in range(count):
                 if cell_of[row + lane, column] >= 0:
                     out = address(table) + cell_of[row + lane, column] * table.shape[1]

@@ -80,7 +80,8 @@ def _tile_mover(outward: bool) -> Any:
             tile = [builder.load(builder.bitcast(source, kind), align=4) for source in sources]
             for size in (1 << bit for bit in range(side.bit_length() - 1)):
                 for row in (row for row in range(side) if not row & size):
-                    tile[row], tile[row + size] = _exchange(builder, *tile[row::size][:2], size)
+                    other = row + size
+                    tile[row], tile[other] = _exchange(builder, tile[row], tile[other], size)
             for value, target in zip(tile, targets, strict=True):
                 target = builder.bitcast(target, kind)
                 if outward:
