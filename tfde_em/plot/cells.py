@@ -1,0 +1,92 @@
+"""Which cells make a row odd."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from tfde_em.estimators import arguments
+from tfde_em.estimators.queries import Queries
+from tfde_em.table import count_rows, take_rows
+from tfde_em.table.dtypes import NUMBERS, TIMES
+from tfde_em.table.sources import Source, open_table
+from tfde_em.table.sources.base import ALL
+
+from . import style
+from .scene import density_of
+
+_RARE = -math.log(0.01)
+_LONGEST = 40.0  # a longer bar is cut, so that the others stay visible
+
+
+def blame(model: Any, X: Any, row: int = 0, *, top: int = 12, ax: Axes | None = None) -> Axes:
+    """Draw the `top` largest values of `model.surprise` in the row of `X` at position `row`.
+
+    Beside each cell stands what the density expects there, given the rest of the row: the central
+    90% of a number, or the likeliest category. Missing cells are left out.
+    """
+    fitted, top = density_of(model), arguments.whole_number("top", top)
+    n_rows = count_rows(X)
+    if arguments.whole_number("row", row, -n_rows) >= n_rows:
+        raise ValueError(f"row must be a position among the {n_rows} rows of X, not {row}.")
+    one = take_rows(X, np.array([row % n_rows]))
+    source, surprises = open_table(one), open_table(model.surprise(one)).numbers(ALL)[0]
+    order = np.argsort(-surprises, kind="stable")[: min(top, np.sum(~np.isnan(surprises)))]
+    if not len(order):
+        raise ValueError(f"Row {row} has no observed cell.")
+    by_name = source.names is not None and fitted._model.schema.names is not None
+    columns = [source.label(j) if by_name else fitted.columns_[j] for j in order]
+
+    ax, values = style.axes(ax, 1.3 + 0.32 * len(order)), surprises[order]
+    colours = [style.ACCENT if value > _RARE else style.MODEL for value in values]
+    bars = ax.barh(range(len(order)), np.minimum(values, _LONGEST), 0.7, color=colours)
+    cut = [f"{value:.3g} ▸ " if value > _LONGEST else "" for value in values]
+    ax.bar_label(bars, cut, label_type="center", color="white")
+    labels = [
+        f"{style.shorten(column)} = {_cell(source, j)}"
+        for column, j in zip(columns, order.tolist(), strict=True)
+    ]
+    ax.set_yticks(range(len(order)), labels, **style.LITERAL)
+    notes: dict[str, Any] = style.LITERAL | {"color": style.NEUTRAL, "fontsize": "small"}
+    for height, column in enumerate(columns):
+        text = f"expected {_expected(fitted, one, column)}"
+        ax.text(1.02, height, text, transform=ax.get_yaxis_transform(), va="center", **notes)
+    ax.axvline(_RARE, color=style.NEUTRAL, linestyle=":", linewidth=1)
+    ax.text(_RARE, 1.01, "1 in 100", transform=ax.get_xaxis_transform(), ha="center", **notes)
+    ax.set(
+        xlabel="surprise: −log tail probability",
+        xlim=(0, 1.05 * np.clip(values[0], _RARE, _LONGEST)),
+        ylim=(len(order) - 0.5, -0.5),
+    )
+    return ax
+
+
+def _cell(source: Source, position: int) -> str:
+    kind = source.dtypes[position].kind
+    if kind in NUMBERS:
+        return _text(source.numbers(ALL, [position])[0, 0], 7)
+    if kind in TIMES:
+        return _text(source.times(ALL, position)[0])
+    codes, labels = source.labels(ALL, position)
+    return style.shorten(labels[codes[0]])
+
+
+def _expected(fitted: Queries, row: Any, column: Any) -> str:
+    if levels := fitted.categories_.get(column):
+        return style.shorten(levels[fitted.probabilities(row, column).argmax()])
+    low, high = fitted.quantile(row, column, [0.05, 0.95])[0]
+    if low == high:
+        return _text(low, 7)
+    digits = 3
+    if isinstance(low, float):  # enough to tell the ends apart
+        digits = max(digits, 2 + int(math.log10(max(abs(low), abs(high)) / (high - low))))
+    return f"{_text(low, digits)} to {_text(high, digits)}"
+
+
+def _text(value: Any, digits: int = 3) -> str:
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
+    if isinstance(value, np.timedelta64):
+        return str(value.astype("timedelta64[us]").item())
+    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e11 else f"{value:.{digits}g}"
