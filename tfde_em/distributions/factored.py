@@ -1,5 +1,6 @@
 """What trains, rings and CP mixtures share: cores, and the choice of precision."""
 
+import platform
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,12 +9,15 @@ from typing import Any, Self
 import numpy as np
 
 from tfde_em.kernels.edges import Edges, Tallies, add_statistics, new_tallies
+from tfde_em.kernels.vectors import FEATURES
 
 from .arrays import NO_WEIGHTS, Floats, Integers
 from .base import Prior, Trainable
 from .cores import Cores
 
-_SHARPEST = 4e5  # sharper cores lose their statistics to float32, and run in float64
+# Sharper cores run in float64. Past 200, a float32 residual needs a fused multiply-add; past 4e5,
+# the statistics are lost even with one.
+_SHARPEST = 4e5 if "+fma" in FEATURES or platform.machine().lower() in ("arm64", "aarch64") else 200
 FAR = -1e3  # a row that scores lower in float32 is done again in float64
 
 

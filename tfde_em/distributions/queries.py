@@ -91,8 +91,10 @@ def _judge_cells(distribution: Distribution, block: Floats, steps: Floats | None
         out[:, rows, column] = _judge(found, x, categorical, step)
         # A mixture divides a cell's own factor out of its row, which fails if that factor is vast.
         if (far := ~(out[0, rows, column] > _FAR)).any():
-            again = posterior(distribution, block[rows[far]], column)
-            out[:, rows[far], column] = _judge(again, x[far], categorical, step)
+            rows, hidden = rows[far], posterior(distribution, block[rows[far]], column)
+            first, again = out[:, rows, column], _judge(hidden, x[far], categorical, step)
+            # A ring that cannot see the cell floors its negligible weights, so the lower one holds.
+            out[:, rows, column] = np.where(first[0] < again[0], first, again)
     return out
 
 
