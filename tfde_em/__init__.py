@@ -1,6 +1,18 @@
 """The joint density of a table: tensor-train, tensor-ring, CP and Gaussian mixtures."""
 
+import importlib
+from types import ModuleType
+
+from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.chains import TRDensity, TTDensity
 from tfde_em.estimators.mixtures import CPDensity, GMMDensity
+from tfde_em.loading import load
 
-__all__ = ["CPDensity", "GMMDensity", "TRDensity", "TTDensity"]
+__all__ = ["AutoDensity", "CPDensity", "GMMDensity", "TRDensity", "TTDensity", "load"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import `plot` and `datasets` on first use."""
+    if name in ("plot", "datasets"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,8 +15,6 @@ from .arrays import Floats, Integers
 from .base import Prior
 from .lattice import sharpened
 
-KNOBS = np.array([0.03, 0.3, 8.0, 0.0, 1.0, 1.0])
-
 
 @dataclass(frozen=True, eq=False)
 class Structure:
@@ -91,10 +89,8 @@ class Structure:
 
     def maximised(self, statistics: Floats, prior: Prior) -> "Cores":
         values = np.empty(self.n_values)
-        knobs = KNOBS * prior.strength
-        knobs[2] = KNOBS[2]
         updates.maximise(
-            self.layout, self.n_start, statistics, prior.floors, knobs, prior.dead, values
+            self.layout, self.n_start, statistics, prior.floors, prior.strength, prior.dead, values
         )
         return Cores(self, values)
 
@@ -167,7 +163,7 @@ class Cores:
             gaps = slice(None) if missing.all() else np.flatnonzero(missing)
             edges, leaves = places[m][gaps], self.leaves(m)
             if self.structure.layout[m, LEVELS]:
-                # Every edge's levels sum to 1, so edge e's lie between e and e + 1 in one running sum.
+                # Each edge's levels sum to 1, so edge e's lie from e to e + 1 in a running sum.
                 found = leaves.T.cumsum().searchsorted(edges + rng.random(len(edges)))
                 block[gaps, column] = np.clip(found - edges * len(leaves), 0, len(leaves) - 1)
             else:

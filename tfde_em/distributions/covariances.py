@@ -6,18 +6,16 @@ from tfde_em.kernels import shrinkage
 
 from .arrays import Floats
 
-KNOBS = np.array([0.3, 8.0, 0.5, 0.1])
-
 
 def maximise(moments: Floats, floors: Floats, strength: float) -> tuple[Floats, Floats]:
     """Means and Cholesky factors from each component's moments of [x, 1]."""
     k, d = len(moments), len(floors)
     means, least, covariances = np.empty((k, d)), np.empty((k, d)), np.empty((k, d, d))
     factors, clear = np.zeros((k, d, d)), np.empty(k, bool)
-    shrinkage.shrink(moments, floors, strength, KNOBS, np.empty((d, d)), means, least, covariances)
+    shrinkage.shrink(moments, floors, strength, np.empty((d + 1, d)), means, least, covariances)
     shrinkage.factorise(covariances, least, factors, clear)
     if not clear.all():
-        # In units of the floors, the likeliest covariance above them has its eigenvalues raised to 1.
+        # In units of the floors, the likeliest covariance above them has no eigenvalue under 1.
         units = least[~clear, :, None]
         values, vectors = np.linalg.eigh(covariances[~clear] / (units * units.mT))
         factors[~clear] = triangular(units * vectors * np.sqrt(np.maximum(values, 1.0))[:, None])
@@ -26,7 +24,7 @@ def maximise(moments: Floats, floors: Floats, strength: float) -> tuple[Floats, 
 
 def triangular(roots: Floats) -> Floats:
     """The Cholesky factors of `roots @ roots.mT`, without squaring their condition."""
-    lower = np.linalg.qr(roots.mT, mode="r").mT
+    lower = np.swapaxes(np.linalg.qr(roots.mT, mode="r"), 1, 2)
     return np.ascontiguousarray(
         lower * np.copysign(1.0, np.diagonal(lower, axis1=1, axis2=2))[:, None]
     )

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +27,18 @@ class Record(NamedTuple):
     history: History
     converged: bool
     n_rows: int  # that it learned from
+    member_scores: Any = None  # of an ensemble's members, on the held-out rows
+
+
+@contextmanager
+def fitting(estimator: Any) -> Iterator[tuple[Workers, Callable[[], object]]]:
+    """The threads of one fit, and the function that counts its passes."""
+    with (
+        Workers(arguments.jobs(estimator.n_jobs)) as workers,
+        progress_bar(estimator.progress, type(estimator).__name__, "passes") as on_pass,
+        serial_blas(),
+    ):
+        yield workers, on_pass
 
 
 class Density(Estimator, Queries, ABC):
@@ -34,9 +47,10 @@ class Density(Estimator, Queries, ABC):
     random_state: Any
     _record: Record
 
-    @abstractmethod
     def _check_arguments(self) -> None:
         """Refuse a bad argument before the table is read."""
+        if (fraction := self.validation_fraction) is not None:
+            arguments.number("validation_fraction", fraction, below=1, also=", or None")
 
     @abstractmethod
     def _train(
@@ -45,8 +59,7 @@ class Density(Estimator, Queries, ABC):
         workers: Workers,
         on_pass: Callable[[], object],
         rng: np.random.Generator,
-    ) -> tuple[Distribution, History, bool]:
-        """A distribution, its history, and whether it converged."""
+    ) -> tuple[Distribution, Record]: ...
 
     @property
     @abstractmethod
@@ -83,36 +96,33 @@ class Density(Estimator, Queries, ABC):
                 "Adam takes many small steps, and each would be a round on a Dask table. "
                 "Use solver='em', or fit a sample in memory."
             )
-        if self.validation_fraction is not None:
-            arguments.number(
-                "validation_fraction", self.validation_fraction, below=1, also=", or None"
-            )
         rng, name = arguments.generator(self.random_state), type(self).__name__
-        with (
-            Workers(arguments.jobs(self.n_jobs)) as workers,
-            progress_bar(self.progress, name, "passes") as advance,
-            serial_blas(),
-        ):
-            training = prepare(
-                X,
-                sample_weight,
-                X_val,
-                self.categorical,
-                self._inherited_schema(),
-                self._count_held_out,
-                name,
-                rng,
-            )
-            distribution, history, converged = self._train(training, workers, advance, rng)
+        with fitting(self) as (workers, on_pass):
+            schema, hold = self._inherited_schema(), self._count_held_out
+            training = prepare(X, sample_weight, X_val, self.categorical, schema, hold, name, rng)
+            return self._fit(training, workers, on_pass, rng)
+
+    def _fit(
+        self,
+        training: Training,
+        workers: Workers,
+        on_pass: Callable[[], object],
+        rng: np.random.Generator,
+    ) -> Self:
+        distribution, record = self._train(training, workers, on_pass, rng)
         model = Model(with_penalties(training.schema, distribution), distribution, rng)
         # One update, so that an interrupted fit changes nothing.
-        vars(self).update(
-            _fitted=model, _record=Record(history, converged, training.n_rows), _stream=None
-        )
+        vars(self).update(_fitted=model, _record=record, _stream=None)
         return self
 
+    def _labels(self, positions: Any) -> np.ndarray:
+        schema = self._model.schema
+        return np.fromiter(
+            (schema.labels[j] for j in positions), np.int64 if schema.names is None else object
+        )
+
     def _state(self) -> dict[str, Any]:
-        history, converged, n_rows = self._record
+        history, converged, n_rows, _ = self._record
         return super()._state() | {
             "train_history": history.train,
             "validation_history": history.validation,

@@ -10,8 +10,9 @@ import numpy as np
 
 from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Distribution, Prior, Trainable
+from tfde_em.fitting.batch import Batch
 from tfde_em.fitting.ladder import Ladder
-from tfde_em.fitting.loop import History, Run, Settings, fit, polish
+from tfde_em.fitting.loop import Run, Settings, fit, polish
 from tfde_em.fitting.recipes import Rank, Recipe
 from tfde_em.fitting.stream import Stream
 from tfde_em.table import Schema
@@ -23,11 +24,13 @@ from .density import Density, Record
 from .queries import Model
 from .training import Training, floors_of, gather, widened, with_penalties
 
+_MOST_ADAM_RANK = 32
+
 PARAMETERS = """
     Parameters
     ----------
     rank : int or "auto"
-        An integer gives exactly the paper's model. "auto" doubles the rank while held-out rows gain.
+        An integer is exactly the paper's model. "auto" doubles the rank while held-out rows gain.
     solver : "em" or "adam"
         "adam" is the paper's mini-batch maximum likelihood, at `learning_rate`.
     init : "kmeans", "random" or a fitted model of this class
@@ -101,12 +104,6 @@ class FamilyDensity(Density):
         """The columns in the order that the model holds them."""
         return self._labels(range(self.n_features_in_))
 
-    def _labels(self, positions: Any) -> np.ndarray:
-        schema = self._model.schema
-        return np.fromiter(
-            (schema.labels[j] for j in positions), np.int64 if schema.names is None else object
-        )
-
     @property
     def _continues(self) -> bool:
         return not isinstance(self.init, str)
@@ -119,6 +116,7 @@ class FamilyDensity(Density):
         return self.init._model.schema if self._continues else None
 
     def _check_arguments(self) -> None:
+        super()._check_arguments()
         rank = None if is_word(self.rank, "auto") else self._fixed_rank()
         if not is_word(self.init, "kmeans", "random"):
             if type(self.init) is not type(self) or not self.init.__sklearn_is_fitted__():
@@ -126,20 +124,15 @@ class FamilyDensity(Density):
                 raise ValueError(
                     f"init must be 'kmeans', 'random' or a fitted {name}, not {self.init!r}."
                 )
-            if rank is not None and not (
-                np.ndim(rank) < 2 and set(np.ravel(rank)) == set(np.ravel(self.init.rank_))
-            ):
+            if rank is not None and set(np.ravel(rank)) != set(np.ravel(self.init.rank_)):
                 raise ValueError(f"rank is {rank}, but init has rank {self.init.rank_}.")
         arguments.whole_number("n_starts", self.n_starts)
         arguments.whole_number("n_init", self.n_init)
         self._settings(np.empty(0), Workers())
 
     def _settings(self, floors: Floats, workers: Workers) -> Settings:
-        solver, strength, size = (
-            arguments.one_of("solver", self.solver, "em", "adam"),
-            self.prior,
-            self.batch_size,
-        )
+        solver = arguments.one_of("solver", self.solver, "em", "adam")
+        strength, size, tol = self.prior, self.batch_size, self.tol
         if is_word(strength, "auto"):
             strength = float(solver == "em")
         if size is not None and not is_word(size, "auto"):
@@ -150,9 +143,7 @@ class FamilyDensity(Density):
             arguments.number("learning_rate", self.learning_rate),
             size,
             arguments.whole_number("max_iter", self.max_iter),
-            None
-            if self.tol is None
-            else arguments.number("tol", self.tol, zero=True, also=" or None"),
+            None if tol is None else arguments.number("tol", tol, zero=True, also=" or None"),
             workers,
         )
 
@@ -162,7 +153,7 @@ class FamilyDensity(Density):
         workers: Workers,
         on_pass: Callable[[], object],
         rng: np.random.Generator,
-    ) -> tuple[Distribution, History, bool]:
+    ) -> tuple[Distribution, Record]:
         settings = replace(self._settings(floors_of(training.schema), workers), on_pass=on_pass)
         recipe = None if self._continues else self._recipe(training)
         runs = (self._run(recipe, training, settings, rng) for _ in range(self.n_init))
@@ -172,9 +163,9 @@ class FamilyDensity(Density):
                 "The log-likelihood is not finite. Lower learning_rate, or raise prior."
             )
         model, refits = run.model, self.validation_fraction is not None and self.tol is not None
-        if refits and training.n_rows > training.rows.n_rows:
+        if training.rows.drawn_from or (refits and training.n_rows > training.rows.n_rows):
             model = polish(model, training.all_rows(), settings, rng)
-        return model, run.history, run.converged
+        return model, Record(run.history, run.converged, training.n_rows)
 
     def _run(
         self,
@@ -186,54 +177,39 @@ class FamilyDensity(Density):
         """One whole fit, and the settings under which it ended."""
         _, rows, held_out, borrowed = training
         if recipe is None:
-            model = self.init._trainable
-        elif not self._searches or held_out is None:
-            model = self._start(
-                recipe, training, settings, rng, 1 if self._searches else self._fixed_rank()
-            )
+            return fit(self.init._trainable, rows, held_out, settings, rng), settings
+        start = partial(self._start, recipe, rows.sample, settings, rng)
+        if not self._searches or held_out is None:
+            model = start(1 if self._searches else self._fixed_rank())
+            return fit(model, rows, held_out, settings, rng), settings
+        if self.solver == "em":
+            ladder = Ladder(recipe, rows, held_out, settings, start, rng)
+            ladder.climb_all(adapts=is_word(self.prior, "auto"))
+            settings = ladder.settings
         else:
-            # EM chooses the rank under either solver: Adam would take minutes on each rung.
-            by_em = self.solver == "em"
-            search = (
-                settings
-                if by_em
-                else Settings(
-                    settings.prior._replace(strength=1.0),
-                    workers=settings.workers,
-                    on_pass=settings.on_pass,
-                )
-            )
-            ladder = Ladder(
-                recipe,
-                rows,
-                held_out,
-                search,
-                partial(self._start, recipe, training, search, rng),
-                rng,
-            )
-            while ladder.climbing and (by_em or not ladder.rungs or ladder.best.model.rank < 32):
-                ladder.climb()
-            model, settings = ladder.best.model, ladder.settings if by_em else settings
-            if borrowed and self.validation_fraction is None:
-                rows, held_out = training.all_rows(), None
-            elif by_em:
-                return ladder.finish(), settings
-        return fit(model, rows, held_out, settings, rng), settings
+            # EM chooses Adam's rank and start, since Adam would take minutes on each rung.
+            by_em = replace(settings, prior=settings.prior._replace(strength=1.0), solver="em")
+            ladder = Ladder(recipe, rows, held_out, replace(by_em, batch_size="auto"), start, rng)
+            ladder.climb_all(most=_MOST_ADAM_RANK)
+        if borrowed and self.validation_fraction is None:
+            rows, held_out = rows.rejoined(held_out), None
+        elif self.solver == "em":
+            return ladder.finish(), settings
+        return fit(ladder.best.model, rows, held_out, settings, rng), settings
 
     def _start(
         self,
         recipe: Recipe,
-        training: Training,
+        sample: Batch,
         settings: Settings,
         rng: np.random.Generator,
         rank: Rank,
     ) -> Trainable:
         recipe.check(rank)
         if self.init == "kmeans":
-            return recipe.kmeans(training.rows.sample, rank, settings.prior, rng)
-        return recipe.best_random(
-            training.rows.sample, rank, settings.prior.floors, self.n_starts, settings.workers, rng
-        )
+            return recipe.kmeans(sample, rank, settings.prior, rng)
+        floors = settings.prior.floors
+        return recipe.best_random(sample, rank, floors, self.n_starts, settings.workers, rng)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Learn from one more chunk of a shuffled stream.
@@ -243,12 +219,8 @@ class FamilyDensity(Density):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X)
-        (schema, _, rng), model, record, reader = (
-            self._model,
-            self._trainable,
-            self._record,
-            self._read(X),
-        )
+        schema, _, rng = self._model
+        model, record, reader = self._trainable, self._record, self._read(X)
         with Workers(arguments.jobs(self.n_jobs)) as workers, serial_blas():
             settings = self._settings(floors_of(schema), workers)
             schema = widened(schema, reader)

@@ -69,7 +69,9 @@ class CPDensity(MixtureDensity):
         return self._trainable.cores
 
     def _moments(self) -> tuple[Any, Any]:
-        leaves = [self._cores.leaves(j) for j in np.flatnonzero(self._model.schema.levels == 0)]
+        leaves = [
+            self._cores.leaves(j) for j in np.flatnonzero(self._model.schema.levels == 0).tolist()
+        ]
         means, scales = np.reshape(leaves, (-1, 2, len(self.weights_))).transpose(1, 2, 0)
         return means, scales
 

@@ -82,7 +82,7 @@ def expectation(
         batch = read(rows)
         scores, statistics = model.statistics(batch.values, batch.weights)
         return Expectation(
-            batch.weights.sum(), batch.weights @ (scores + batch.offsets), statistics
+            batch.weights.sum(), float(batch.weights @ (scores + batch.offsets)), statistics
         )
 
     model.prepare()

@@ -12,10 +12,16 @@ from .loop import Run, Settings, fit, tempered
 from .recipes import Recipe
 from .rows import MemoryRows, Rows
 
-_ROWS_A_STATE = 1000  # more would only slow a rung that a higher one will replace
+_ROWS_A_STATE = 2000  # more would only slow a rung that a higher one will replace
 _LEAST_ROWS = 20_000
 _LEAST_GAIN = 0.01
-_ROUGH = 4e-3  # the tolerance on a rung
+_MOST_PASSES = 40
+_ROUGH = 5e-3  # the tolerance on a rung
+
+
+def rows_for(model: Trainable, rows: Rows) -> Rows:
+    """As many of the rows as a search needs at this rank."""
+    return MemoryRows(rows.sample[: max(_LEAST_ROWS, _ROWS_A_STATE * model.rank)])
 
 
 class Ladder:
@@ -25,7 +31,7 @@ class Ladder:
         rows: Rows,
         held_out: Batch,
         settings: Settings,
-        start: Callable[[int], Trainable],
+        start: Callable[[int], Trainable] | None,
         rng: np.random.Generator,
     ) -> None:
         self.recipe, self.rows, self.held_out, self._start, self._rng = (
@@ -43,26 +49,42 @@ class Ladder:
     def best(self) -> Run:
         return self.rungs[-1]
 
-    def climb(self) -> Run:
-        """Fit the next rank. It becomes a rung only if it gains more than chance would give."""
-        if self.rungs:
-            model = self.best.model.grown(2 * self.best.model.rank, self._rng)
-        else:
-            rank = self.recipe.first_rank(self.rows.n_rows)
-            while rank > 1 and not self.recipe.searchable(rank, self.rows.n_rows):
-                rank //= 2
-            model = self._start(rank)
-        rows = MemoryRows(self.rows.sample[: max(_LEAST_ROWS, _ROWS_A_STATE * model.rank)])
-        run = fit(model, rows, self.held_out, replace(self.settings, tol=_ROUGH), self._rng)
+    def climb(self, strength: float = 1.0) -> Run:
+        """Fit the next rank, with the prior `strength` times as strong.
+
+        It becomes a rung only if it gains more than chance would give.
+        """
+        prior = self.settings.prior
+        settings = replace(self.settings, prior=prior._replace(strength=prior.strength * strength))
+        model = (
+            self.best.model.grown(2 * self.best.model.rank, self._rng)
+            if self.rungs
+            else self._first()
+        )
+        rough = replace(settings, tol=_ROUGH, max_iter=min(settings.max_iter, _MOST_PASSES))
+        run = fit(model, rows_for(model, self.rows), self.held_out, rough, self._rng)
         gain = run.merit - self.best.merit if self.rungs else np.inf
         if not self.rungs or gain > self._noise(run):
-            self.rungs = [*self.rungs[-1:], run]
-        self.climbing = (
-            self.best is run
-            and gain > _LEAST_GAIN
-            and self.recipe.searchable(2 * model.rank, self.rows.n_rows)
-        )
+            self.rungs, self.settings = [run], settings
+        self.climbing = self.best is run and gain > _LEAST_GAIN and self._may_double()
         return run
+
+    def climb_all(self, adapts: bool = False, most: float = np.inf) -> None:
+        """Climb to the top. With `adapts`, a rank that fails may try again with a stronger prior."""
+        while self.climbing and not (self.rungs and self.best.model.rank >= most):
+            if self.climb() is not self.best and adapts and self.recipe.adapts:
+                self.climb(strength=4.0)
+
+    def _may_double(self) -> bool:
+        return self.recipe.searchable(2 * self.best.model.rank, self.rows.n_rows)
+
+    def _first(self) -> Trainable:
+        rank = self.recipe.first_rank(self.rows.n_rows)
+        while rank > 1 and not self.recipe.searchable(rank, self.rows.n_rows):
+            rank //= 2
+        if self._start is None:
+            return self.recipe.kmeans(self.rows.sample, rank, self.settings.prior, self._rng)
+        return self._start(rank)
 
     def _noise(self, run: Run) -> float:
         """Half the standard error of the gain."""

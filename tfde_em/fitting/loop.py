@@ -16,6 +16,7 @@ from .rows import Rows
 from .solvers import EM, Adam, Solver
 
 _SETTLING = 0.3  # the share of a mini-batch fit over which its steps shrink
+_MANY_BATCHES = 12
 _STALL = 5  # bold steps have stalled once a pass gains less than this many tolerances
 
 
@@ -80,7 +81,7 @@ def fit(
     settles, end = solver.settles and n_batches > 1, settings.max_iter
     begin = (1 - _SETTLING) * end if settle_from is None else settle_from
     if settles:
-        patience = 1 if n_batches > 20 else 2
+        patience = 1 if n_batches > _MANY_BATCHES else 2
     else:
         patience = 1 if solver.settles and held_out is None else solver.patience
     train: list[float] = []
@@ -94,12 +95,12 @@ def fit(
             settled = max(0.0, (len(train) + (index + 1) / n_batches - begin) / (end - begin))
             model = solver.update(model, found, n_batches, settled)
         train.append(log_likelihood / weight)
-        work += model.cost * rows.n_rows + 100 * model.n_parameters * n_batches
+        work += model.cost * rows.n_rows + (100 * model.n_parameters + 1e6) * n_batches
         merit, scores = train[-1], np.empty(0)
         if held_out is not None:
             scores = held_out.scores(model, settings.workers)
-            validation.append(held_out.weights @ scores / held_out.weight)
-            merit = held_out.weights @ tempered(scores, len(model.levels)) / held_out.weight
+            validation.append(float(held_out.weights @ scores) / held_out.weight)
+            merit = float(held_out.weights @ tempered(scores, len(model.levels))) / held_out.weight
         settings.on_pass()
         if not math.isfinite(merit + train[-1]):
             converged = False
@@ -121,12 +122,10 @@ def fit(
 
 
 def polish(model: Trainable, rows: Rows, settings: Settings, rng: np.random.Generator) -> Trainable:
-    """A few careful passes, to take in rows that the model has not met."""
+    """One careful pass, to take in rows that the model has not met. More would overfit."""
     solver = settings.new_solver()
-    n_batches = settings.count_batches(solver, model, rows)
-    if n_batches > 20:
-        return fit(model, rows, None, replace(settings, max_iter=1, tol=None), rng).model
-    batch_size = None if solver.settles else settings.batch_size
+    if solver.settles and settings.count_batches(solver, model, rows) <= _MANY_BATCHES:
+        settings = replace(settings, batch_size=None)
     return fit(
-        model, rows, None, replace(settings, max_iter=3, tol=None, batch_size=batch_size), rng
+        model, rows, None, replace(settings, max_iter=rows.polish_passes, tol=None), rng
     ).model

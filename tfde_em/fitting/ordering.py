@@ -10,6 +10,7 @@ from .features import features
 _MOST_ROWS = 10_000
 _MOST_STARTS = 300
 _RIDGE = 1e-6
+_BINS = 6
 
 
 def dependence(batch: Batch, levels: Integers, partial: bool = False) -> Floats:
@@ -52,7 +53,7 @@ def _between_columns(matrix: Floats, firsts: Integers, n_rows: int) -> Floats:
         matrix[:, own] = matrix[:, own] @ whitener
     squares = np.add.reduceat(np.add.reduceat(matrix**2, firsts, axis=0), firsts, axis=1)
     freedom = np.maximum(sizes - 1, 1)
-    return np.sqrt(np.clip(squares - (np.outer(freedom, freedom) - 1) / n_rows, 0.0, 1.0))
+    return np.sqrt(np.clip(squares - (np.outer(freedom, freedom) - 1) / n_rows, 0.0, None))
 
 
 def greedy_order(strengths: Floats, closed: bool = False) -> Integers:
@@ -69,3 +70,14 @@ def greedy_order(strengths: Floats, closed: bool = False) -> Integers:
     links = strengths[walks, np.roll(walks, -1, axis=1)]
     # Rounding keeps a walk and its mirror image tied, so that the first wins on any scale.
     return walks[links[:, : None if closed else -1].sum(axis=1).round(6).argmax()]
+
+
+def binned(batch: Batch, levels: Integers) -> tuple[Batch, Integers]:
+    """Numeric columns as categories of equal size, whose dependence need not be linear."""
+    batch = batch[:_MOST_ROWS]
+    values = batch.values.copy()
+    for cells in (values[:, column] for column in np.flatnonzero(levels == 0)):
+        if (seen := ~np.isnan(cells)).any():
+            edges = np.sort(cells[seen])[np.arange(1, _BINS) * seen.sum() // _BINS]
+            cells[seen] = edges.searchsorted(cells[seen])
+    return Batch(values, batch.weights, batch.offsets), np.where(levels == 0, _BINS, levels)

@@ -35,6 +35,7 @@ class Recipe(ABC):
 
     most_searched: ClassVar[int]  # the highest rank that a search tries
     dead: ClassVar[float] = 0.0  # the count under which a search cuts an edge
+    adapts: ClassVar[bool] = False  # whether a stronger prior often rescues a rank that overfits
 
     @abstractmethod
     def n_bytes(self, rank: Rank) -> float:
@@ -58,7 +59,7 @@ class Recipe(ABC):
         what = f"Rank {rank} on {len(self.levels):,} columns"
         check_bytes(what, self.n_bytes(rank), MOST_MODEL_BYTES, "Choose a lower rank.")
 
-    def searchable(self, rank: int, n_rows: int) -> bool:
+    def searchable(self, rank: int, n_rows: float) -> bool:
         return rank <= min(self.most_searched, n_rows // 4) and self.n_bytes(rank) <= _SEARCH_BYTES
 
     def best_random(
@@ -122,7 +123,7 @@ class ChainRecipe(Recipe):
 
 
 class TrainRecipe(ChainRecipe):
-    family, most_searched, dead = Train, 128, 0.02
+    family, most_searched, dead = Train, 128, 0.1
 
 
 class RingRecipe(ChainRecipe):
@@ -164,7 +165,7 @@ class CPRecipe(_MixtureRecipe):
 
 
 class GaussianRecipe(_MixtureRecipe):
-    most_searched = 512
+    most_searched, adapts = 512, True
 
     def n_bytes(self, rank: Rank) -> float:
         side = np.count_nonzero(self.levels == 0) + 8.0
@@ -177,6 +178,12 @@ class GaussianRecipe(_MixtureRecipe):
         self, rank: Rank, summary: Floats, floors: Floats
     ) -> Callable[[np.random.Generator], GaussianMixture]:
         return lambda rng: starts.random_gaussians(self.levels, _count(rank), summary, floors, rng)
+
+
+def mixture_recipe(levels: Integers) -> Recipe:
+    """Full covariances, unless there is no numeric column or there are too many."""
+    full = GaussianRecipe(levels, np.arange(len(levels)))
+    return full if not levels.all() and full.searchable(1, np.inf) else CPRecipe(levels, full.order)
 
 
 def _count(rank: Rank) -> int:

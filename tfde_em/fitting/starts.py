@@ -35,11 +35,11 @@ def cluster_cores(batch: Batch, labels: Integers, structure: Structure, floors: 
         seen = ~np.isnan(batch.values[:, column])
         x, weights, owners = batch.values[seen, column], batch.weights[seen], labels[seen]
         if levels:
-            grid[1:].flat = np.bincount(
+            grid[1:].flat[:] = np.bincount(
                 x.astype(np.int64) * count + owners, weights, levels * count
             )
         else:
-            grid[1:].flat = np.concatenate(
+            grid[1:].flat[:] = np.concatenate(
                 [np.bincount(owners, w, count) for w in (weights, weights * x, weights * x * x)]
             )
     return structure.maximised(statistics, Prior(floors, strength=1.0))

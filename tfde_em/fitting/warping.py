@@ -52,7 +52,7 @@ def fit_warps(batch: Batch, levels: Integers, floors: Floats) -> Warps:
     batch, steps = batch[:_MOST_ROWS], np.where(floors > 2e-5, floors * np.sqrt(12), 0.0)
     usable = (levels == 0) & (np.fmax.reduce(batch.values) > np.fmin.reduce(batch.values))
     columns = np.flatnonzero(usable).tolist()
-    warps = {}
+    warps: dict[int, Warp] = {}
     for first in range(0, len(columns), _MOST_JOINT):
         group = columns[first : first + _MOST_JOINT]
         candidates = [_Candidates(batch.values[:, j], batch.weights, steps[j]) for j in group]

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from .compiler import helper, kernel
-from .updates import RELATIVE_FLOOR, TRACE
+from .updates import RELATIVE_FLOOR, TRACE, trust
 from .vectors import address
 
 
@@ -13,17 +13,19 @@ def shrink(
     moments: Any,
     floors: Any,
     strength: float,
-    knobs: Any,
     pooled: Any,
     means: Any,
     least: Any,
     covariances: Any,
 ) -> None:
-    """Fill `means`, the `least` scales, and `covariances` drawn toward a pooled one."""
+    """Fill `means`, the `least` scales, and `covariances` drawn toward a pooled one.
+
+    `pooled` is room for (d + 1, d) values. Its own correlations shrink if the rows are few.
+    """
     k, d = means.shape
-    total = TRACE
+    total, pseudo = TRACE, strength * (0.3 + 0.15 * d) + TRACE
     for i in range(d):
-        for j in range(d):
+        for j in range(i + 1):
             pooled[i, j] = TRACE * (i == j)
     for c in range(k):
         count = moments[c, d, d]
@@ -35,29 +37,17 @@ def shrink(
             for j in range(i + 1):
                 covariances[c, i, j] = moments[c, i, j] * inverse - means[c, i] * means[c, j]
                 pooled[i, j] += count * covariances[c, i, j]
+    narrowing = address(pooled) + d * d
     for c in range(k):
         count = moments[c, d, d]
-        pseudo = strength * knobs[0] * (1 + knobs[2] * d) + TRACE
         share = pseudo / (count + pseudo) if count > TRACE else 1.0
-        reach = (1 + knobs[1] / (count + 1e-3)) ** 8
-        for i in range(d - 1, -1, -1):
+        for i in range(d):
+            own, floor = covariances[c, i, i], least[c, i] ** 2
+            narrowing[i] = math.sqrt(trust(own, floor, count, pooled[i, i] / total))
             for j in range(i + 1):
-                a = _trust(covariances[c, i, i], least[c, i], reach, pooled[i, i] / total)
-                b = _trust(covariances[c, j, j], least[c, j], reach, pooled[j, j] / total)
-                target = (
-                    pooled[i, j]
-                    / total
-                    * math.sqrt(a * b)
-                    * (1 if i == j else 1 - knobs[3] * share)
-                )
+                target = pooled[i, j] * narrowing[i] * narrowing[j] / (total + pseudo * (i != j))
                 covariances[c, i, j] += share * (target - covariances[c, i, j])
                 covariances[c, j, i] = covariances[c, i, j]
-
-
-@helper
-def _trust(own: float, least: float, reach: float, pooled: float) -> float:
-    reach *= (own if own > 0 else 0.0) + least * least
-    return reach / pooled if reach < pooled else 1.0
 
 
 @kernel

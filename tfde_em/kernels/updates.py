@@ -9,6 +9,7 @@ from .vectors import address
 
 LEAST_PROBABILITY = 1e-12
 RELATIVE_FLOOR = 1e-6  # of a mean's size: sums of squares cannot resolve a smaller scale
+_WEIGHT_ROWS, _LEAF_ROWS = 0.03, 0.3  # pseudo-rows for each unit of the prior's strength
 TRACE = 1e-10  # a pseudo-count that defines an edge without rows, even with no prior
 
 
@@ -30,44 +31,48 @@ def _normalise(counts: Any, count: int, pseudo: float, dead: float, out: Any) ->
 
 @kernel
 def maximise(
-    layout: Any, n_start: int, statistics: Any, floors: Any, knobs: Any, dead: float, values: Any
+    layout: Any,
+    n_start: int,
+    statistics: Any,
+    floors: Any,
+    strength: float,
+    dead: float,
+    values: Any,
 ) -> None:
     """Fill `values`. `floors[column]` is a least scale; numeric edges under `dead` rows are cut."""
-    _normalise(address(statistics), n_start, knobs[0], 0.0, address(values))
+    pseudo = strength * _WEIGHT_ROWS
+    _normalise(address(statistics), n_start, pseudo, 0.0, address(values))
     for m in range(len(layout)):
         n_sources, n_targets, levels = layout[m, SOURCES], layout[m, TARGETS], layout[m, LEVELS]
-        counts, out = (
-            address(statistics) + layout[m, STATISTICS],
-            address(values) + layout[m, VALUES],
-        )
-        size = n_sources * n_targets
+        counts = address(statistics) + layout[m, STATISTICS]
+        out, size = address(values) + layout[m, VALUES], n_sources * n_targets
         for first in range(0, size, n_targets):
             if layout[m, WEIGHTED]:
-                _normalise(counts + first, n_targets, knobs[0], dead * (levels == 0), out + first)
+                _normalise(counts + first, n_targets, pseudo, dead * (levels == 0), out + first)
             else:
                 for target in range(n_targets):
                     out[first + target] = 1.0
         if levels:
-            _levels(counts + size, n_sources, n_targets, levels, knobs[4], out + size)
+            _levels(counts + size, n_sources, n_targets, levels, strength * _LEAF_ROWS, out + size)
         else:
             floor = floors[layout[m, COLUMN]]
-            for target in range(n_targets):
-                _gaussians(
-                    counts + (size + target), size, n_targets, floor, knobs, out + (size + target)
-                )
+            for first in range(size, size + n_targets):
+                _gaussians(counts + first, size, n_targets, floor, strength, out + first)
 
 
 @helper
-def _gaussians(moments: Any, size: int, stride: int, floor: float, knobs: Any, out: Any) -> None:
-    """Means and scales of the edges into one state, shrunk toward the state's own."""
+def _gaussians(
+    moments: Any, size: int, stride: int, floor: float, strength: float, out: Any
+) -> None:
+    """The edges into one state. Their variances shrink toward the state's, and that toward 1."""
     counts, sums, squares = moments, moments + size, moments + 2 * size
     count = total = square = 0.0
     for edge in range(0, size, stride):
         count, total, square = count + counts[edge], total + sums[edge], square + squares[edge]
-    pooled_mean, pooled = _shrunk(count, total, square, 0.0, 1.0, floor, knobs[5], knobs)
+    state = _shrunk(count, total, square, (0.0, 1.0), floor, strength)
     for edge in range(0, size, stride):
         mean, variance = _shrunk(
-            counts[edge], sums[edge], squares[edge], pooled_mean, pooled, floor, knobs[1], knobs
+            counts[edge], sums[edge], squares[edge], state, floor, strength * _LEAF_ROWS
         )
         out[edge], out[size + edge] = mean, math.sqrt(variance)
 
@@ -77,24 +82,30 @@ def _shrunk(
     count: float,
     total: float,
     square: float,
-    mean: float,
-    variance: float,
+    parent: tuple[float, float],
     floor: float,
     pseudo: float,
-    knobs: Any,
 ) -> tuple[float, float]:
-    if count < TRACE:
-        return mean, variance if variance > floor * floor else floor * floor
-    own_mean = total / count
-    least = floor * floor + (RELATIVE_FLOOR * own_mean) ** 2
-    own = square / count - own_mean * own_mean
-    own = own if own > 0 else 0.0
-    reach = 1 + knobs[2] / count
-    reach = (own + least) * reach**8 if count > 1e-3 else variance
-    trust = reach / variance if reach < variance else 1.0
-    pull = knobs[3] * trust
-    shrunk = (count * own + pseudo * trust * variance) / (count + pseudo)
-    return (total + pull * mean) / (count + pull), shrunk if shrunk > least else least
+    mean, variance = parent
+    least = floor * floor
+    if count > TRACE:
+        mean = total / count
+        least += (RELATIVE_FLOOR * mean) ** 2
+        own = square / count - mean * mean
+        target = variance * trust(own, least, count, variance)
+        variance = (count * own + pseudo * target) / (count + pseudo)
+    return mean, variance if variance > least else least
+
+
+@helper
+def trust(own: float, least: float, count: float, pooled: float) -> float:
+    """The share of a pooled variance that a component's `own` may be drawn toward.
+
+    The more rows agree on a narrow variance, the less far off its prior may lie. Otherwise one
+    wide pseudo-row would blur a spike of a thousand zeros.
+    """
+    reach = ((own if own > 0 else 0.0) + least) * (1 + 8 / (count + 1e-3)) ** 8
+    return reach / pooled if reach < pooled else 1.0
 
 
 @helper
@@ -132,7 +143,7 @@ def _levels(
 
 @kernel
 def sharpness(layout: Any, values: Any) -> float:
-    """The largest factor by which a live edge magnifies rounding errors; inf past float32's range."""
+    """The most that a live edge magnifies rounding errors; inf past float32's range."""
     worst = 1.0
     for m in range(len(layout)):
         size, grid = layout[m, SOURCES] * layout[m, TARGETS], address(values) + layout[m, VALUES]

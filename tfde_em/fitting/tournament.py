@@ -1,0 +1,191 @@
+"""The search behind AutoDensity: race a few kinds of model, breed from the useful, and blend."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tfde_em.distributions.arrays import Floats, Integers
+from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.distributions.warped import Warped, Warps
+
+from .batch import Batch
+from .blending import Blend
+from .ladder import Ladder, rows_for
+from .loop import Run, Settings, fit, polish
+from .ordering import binned, dependence, greedy_order
+from .recipes import Recipe, TrainRecipe, mixture_recipe
+from .rows import MemoryRows, Rows
+from .warping import fit_warps
+
+_BROOD = 4  # members bred at once. It is fixed, so that the threads do not change the result
+_SEARCHED_ROWS = 250_000
+_WORK, _WORK_GROWTH = 7e9, 0.62  # the budget for 10,000 cells, and its power of the table's size
+_TOLERANCE = 4e-3
+_RANK_FACTORS, _PRIOR_FACTORS = (0.7, 1, 1, 1.4, 2), (0.4, 1, 2.5)
+_ORDER_NOISE = 0.2
+_TOLL = 3e-4  # the nats that a member of median cost must add
+_MOST_MEMBERS = 24
+
+
+@dataclass(frozen=True)
+class View:
+    """The rows under some warps."""
+
+    warps: Warps
+    rows: Rows
+    held_out: Batch
+    levels: Integers
+
+    @cached_property
+    def dependences(self) -> list[Floats]:
+        """Three measures, which disagree enough to give trains different orders."""
+        sample, levels = self.rows.sample, self.levels
+        found = [dependence(sample, levels), dependence(sample, levels, partial=True)]
+        return [*found, dependence(*binned(sample, levels))]
+
+
+class Member(NamedTuple):
+    view: View
+    recipe: Recipe
+    settings: Settings
+    run: Run
+
+    @property
+    def distribution(self) -> Distribution:
+        return Warped(self.run.model, self.view.warps) if self.view.warps else self.run.model
+
+
+class Tournament:
+    """Its budget is counted in work, not in seconds, so one seed always gives one result."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        held_out: Batch,
+        levels: Integers,
+        settings: Settings,
+        effort: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._workers, self._rng, self._effort = settings.workers, rng, effort
+        self._settings = replace(settings, workers=settings.workers.serial(), tol=_TOLERANCE)
+        sample = MemoryRows(rows.sample[: int(_SEARCHED_ROWS * max(effort, 1))])
+        self._views = [View({}, sample, held_out, levels)]
+        if warps := fit_warps(rows.sample, levels, settings.prior.floors):
+            self._views.append(View(warps, sample.warped(warps), held_out.warped(warps), levels))
+        size = sample.n_rows * max(len(levels), 8) / 10_000
+        self._budget = effort * _WORK * size**_WORK_GROWTH
+        self._spent = 0.0
+        self.members: list[Member] = []
+
+    def _blend(self, members: list[Member]) -> Blend:
+        return Blend(
+            np.array([member.run.scores for member in members]), self._views[0].held_out.weights
+        )
+
+    def _ladder(self, view: View, recipe: Recipe) -> Ladder:
+        floors = self._settings.prior.floors.copy()
+        for column, warp in view.warps.items():
+            floors[column] = max(warp.step(floors[column]), floors[column])
+        # A blend smooths its members, so trains can do with a weaker prior than they would alone.
+        prior = Prior(floors, strength=0.5 if isinstance(recipe, TrainRecipe) else 1.0)
+        settings = replace(self._settings, prior=prior)
+        return Ladder(recipe, view.rows, view.held_out, settings, None, *self._rng.spawn(1))
+
+    def _entrants(self) -> Iterator[tuple[View, Ladder]]:
+        for view, measure in zip(self._views, (0, 2), strict=False):
+            order = greedy_order(view.dependences[measure])
+            yield view, self._ladder(view, TrainRecipe(view.levels, order))
+            yield view, self._ladder(view, mixture_recipe(view.levels))
+
+    def race(self) -> None:
+        """Raise each kind's rank in step, and stop those that the blend has no use for."""
+        entrants = list(self._entrants())
+        while climbers := [ladder for _, ladder in entrants if ladder.climbing]:
+            climbers.sort(key=lambda ladder: -ladder.best.work if ladder.rungs else 0)
+            self._spent += sum(run.work for run in self._workers.map(Ladder.climb, climbers))
+            self.members = [
+                Member(view, ladder.recipe, ladder.settings, ladder.best)
+                for view, ladder in entrants
+            ]
+            weights = self._blend(self.members).weights()
+            for (_, ladder), weight in zip(entrants, weights, strict=True):
+                # The next rung costs about three times the last. A kind may spend by its weight.
+                ladder.climbing &= 3 * ladder.best.work < self._budget * max(0.7 * weight, 0.02)
+
+    def breed(self) -> None:
+        """Spend what is left on variants of the members that the blend leans on."""
+        while len(self.members) < 2 * self._most:
+            works, left = (
+                np.array([member.run.work for member in self.members]),
+                self._budget - self._spent,
+            )
+            weights = self._blend(self.members).weights()
+            if left < weights @ works:
+                break
+            claims = weights / np.sqrt(works)
+            marks = (np.arange(_BROOD) + self._rng.random()) / _BROOD * claims.sum()
+            parents = sorted(
+                claims.cumsum()[:-1].searchsorted(marks).tolist(), key=lambda index: -works[index]
+            )
+            # A child costs a little more than its parent. Pairs keep two cores busy.
+            parents = parents if 1.5 * works[parents].sum() < left else parents[::2]
+            tasks = [
+                (self.members[index], left / len(parents), *self._rng.spawn(1)) for index in parents
+            ]
+            children = self._workers.map(lambda task: self._child(*task), tasks)
+            self._spent += sum(child.run.work for child in children)
+            self.members += children
+
+    @property
+    def _most(self) -> int:
+        return max(2, round(_MOST_MEMBERS * math.sqrt(self._effort)))
+
+    def _child(self, parent: Member, allowance: float, rng: np.random.Generator) -> Member:
+        view, recipe, prior = parent.view, parent.recipe, parent.settings.prior
+        factor = min(rng.choice(_RANK_FACTORS), math.sqrt(allowance / parent.run.work))
+        rank = max(1, round(parent.run.model.rank * factor))
+        if not recipe.searchable(rank, view.rows.n_rows):
+            rank = parent.run.model.rank
+        if isinstance(recipe, TrainRecipe):
+            strengths = view.dependences[rng.integers(len(view.dependences))]
+            noise = rng.normal(0, _ORDER_NOISE, strengths.shape)
+            recipe = replace(recipe, order=greedy_order(strengths * np.exp(noise + noise.T)))
+        settings = replace(
+            parent.settings,
+            prior=prior._replace(strength=prior.strength * rng.choice(_PRIOR_FACTORS)),
+        )
+        model, work = recipe.kmeans(view.rows.sample, -(-rank // 2), settings.prior, rng), 0.0
+        if rank > 1:
+            rows = MemoryRows(view.rows.sample[: 500 * rank])
+            half = fit(model, rows, None, replace(settings, max_iter=4, tol=None), rng)
+            model, work = half.model.grown(rank, rng), half.work
+        run = fit(model, rows_for(model, view.rows), view.held_out, settings, rng)
+        return Member(view, recipe, settings, run._replace(work=run.work + work))
+
+    def choose(self) -> tuple[list[Member], Floats]:
+        """The members worth their cost in every later query, heaviest first, and their weights."""
+        costs = np.array([member.distribution.cost for member in self.members])
+        tolls = _TOLL / self._effort * (1 + costs / np.median(costs)) / 2
+        chosen, weights = self._blend(self.members).choose(tolls, self._most)
+        ranking = np.argsort(-weights, kind="stable")
+        return [self.members[index] for index in chosen[ranking]], weights[ranking]
+
+    def refit(self, members: list[Member], rows: Rows) -> list[Member]:
+        """Let the members meet the rows that were held out, or that the search had no time for."""
+
+        def refitted(task: tuple[Member, np.random.Generator]) -> Member:
+            member, rng = task
+            if rows_for(member.run.model, member.view.rows).n_rows >= rows.n_rows:
+                return member
+            model = polish(member.run.model, views[bool(member.view.warps)], member.settings, rng)
+            return member._replace(run=member.run._replace(model=model))
+
+        views = [rows.warped(view.warps) for view in self._views]
+        return self._workers.map(
+            refitted, list(zip(members, self._rng.spawn(len(members)), strict=True))
+        )
