@@ -55,11 +55,14 @@ class Chain(Factored):
         return self.cores.structure.plan.widest
 
     def grown(self, rank: int, rng: np.random.Generator) -> Self:
+        """A train whose end bonds are narrower than the rest keeps them so."""
         layout, masses = self.cores.structure.layout, self.cores.start
-        splits = [split_states(masses, rank)]
-        for grid, weighted in zip(self.cores.grids, layout[:, WEIGHTED], strict=True):
+        ends = rank if len(masses) == self.rank else len(masses)
+        splits = [split_states(masses, ends)]
+        for m, grid in enumerate(self.cores.grids):
             masses = masses @ grid[0]
-            splits.append(split_states(masses, rank) if weighted else splits[0])
+            count = rank if m + 1 < len(layout) else max(ends, len(masses))
+            splits.append(split_states(masses, count) if layout[m, WEIGHTED] else splits[0])
         grids = [
             split_grid(grid, splits[m], splits[m + 1], layout[m, LEVELS], layout[m, WEIGHTED], rng)
             for m, grid in enumerate(self.cores.grids)

@@ -38,9 +38,8 @@ class Mixture(Factored):
         return 2 * self.rank
 
     def _pack(self, dtype: Any) -> Edges:
-        edges = pack_edges(self.cores.structure.plan, self.cores.start, self.cores.values, dtype)
-        np.log2(edges.tables, out=edges.tables, where=edges.tables > 0)
-        return edges
+        cores = self.cores
+        return pack_edges(cores.structure.plan, cores.start, cores.values, dtype, logs=True)
 
     def _pass(
         self, edges: Edges, block: Floats, weights: Floats, tallies: Tallies, joint: Any = None

@@ -95,7 +95,7 @@ def _judge_cells(distribution: Distribution, block: Floats, steps: Floats | None
             first, again = out[:, rows, column], _judge(hidden, x[far], categorical, step)
             # A ring that cannot see the cell floors its negligible weights, so the lower one holds.
             out[:, rows, column] = np.where(first[0] < again[0], first, again)
-    return out
+    return out + 0.0  # no negative zeros
 
 
 def _judge(found: Posterior, x: Floats, categorical: bool, step: float | None) -> Floats:

@@ -59,7 +59,7 @@ class ChainDensity(FamilyDensity):
             order = [schema.position(column) for column in self.order]
             if sorted(order) != list(range(schema.n_columns)):
                 raise ValueError(
-                    f"order must name each of the {schema.n_columns} columns once, not {self.order!r}."
+                    f"order must name all {schema.n_columns} columns once, not {self.order!r}."
                 )
             return np.array(order)
         measure = arguments.one_of("order", self.order, "correlation", "partial_correlation")

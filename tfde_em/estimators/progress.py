@@ -12,7 +12,7 @@ from .arguments import is_word
 def progress_bar(
     progress: Any, title: str, unit: str, total: int | None = None
 ) -> Iterator[Callable[[], object]]:
-    """Yield a function that counts one step. "auto" shows a bar after a second, where it is seen."""
+    """Yield a function that counts a step. "auto" shows a bar after a second, if it is seen."""
     automatic = progress is None or is_word(progress, "auto")
     if not automatic and progress not in (True, False):
         raise ValueError(f"progress must be True, False or 'auto', not {progress!r}.")

@@ -26,7 +26,7 @@ class Blend:
         return weights
 
     def choose(self, tolls: Floats, most: int) -> tuple[Integers, Floats]:
-        """At most `most` members that each add more to the mean score than their toll; their weights."""
+        """At most `most` members that each add more than their toll in nats, and their weights."""
         members = np.arange(len(tolls))
         weights = self.weights()
         while len(members) > 1:

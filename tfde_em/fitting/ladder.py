@@ -70,7 +70,7 @@ class Ladder:
         return run
 
     def climb_all(self, adapts: bool = False, most: float = np.inf) -> None:
-        """Climb to the top. With `adapts`, a rank that fails may try again with a stronger prior."""
+        """Climb to the top. With `adapts`, a failed rank may try again with a stronger prior."""
         while self.climbing and not (self.rungs and self.best.model.rank >= most):
             if self.climb() is not self.best and adapts and self.recipe.adapts:
                 self.climb(strength=4.0)

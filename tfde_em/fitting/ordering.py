@@ -24,13 +24,16 @@ def dependence(batch: Batch, levels: Integers, partial: bool = False) -> Floats:
     values = np.where(seen, values, 0.0)
     products = (values * weights) @ values.T
     if seen.all():
-        variances = np.diag(products)[:, None]
+        variances = squares = np.diag(products)[:, None]
     else:
         counts, sums = (seen * weights) @ seen.T + 1e-300, (values * weights) @ seen.T
         products -= sums * sums.T / counts
-        variances = (values * values * weights) @ seen.T - sums * sums / counts
+        squares = (values * values * weights) @ seen.T
+        variances = squares - sums * sums / counts
     # A constant column, whose variance is rounding error at most, depends on nothing.
-    scales = np.sqrt(np.where(variances > 1e-20 * batch.weight, variances, np.inf))
+    scales = np.sqrt(
+        np.where(variances > 1e-20 * batch.weight + 1e-12 * squares, variances, np.inf)
+    )
     matrix = np.clip(products / (scales * scales.T), -1.0, 1.0)
     np.fill_diagonal(matrix, 1.0)
     if partial:

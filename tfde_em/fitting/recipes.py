@@ -25,6 +25,7 @@ Rank = int | tuple[int, ...]
 
 _JUDGING_ROWS = 1024  # on which random starts are compared
 _COPIES = 24  # of the parameters, statistics and packed forms that a fit holds at once
+_END_STATES = 6
 _SEARCH_BYTES = 150 << 20
 
 
@@ -124,6 +125,18 @@ class ChainRecipe(Recipe):
 
 class TrainRecipe(ChainRecipe):
     family, most_searched, dead = Train, 128, 0.1
+
+
+class TaperedRecipe(TrainRecipe):
+    """A train with narrow end bonds. Those carry no dependence, and so need few states."""
+
+    def bonds(self, rank: Rank) -> list[int]:
+        _, *inner, _ = super().bonds(rank)
+        return (
+            [_END_STATES, *inner, _END_STATES]
+            if inner and inner[0] > _END_STATES
+            else super().bonds(rank)
+        )
 
 
 class RingRecipe(ChainRecipe):

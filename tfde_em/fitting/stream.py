@@ -40,7 +40,7 @@ class Stream:
     def learn(
         self, model: Trainable, rows: Rows, settings: Settings, rng: np.random.Generator
     ) -> tuple["Stream", Trainable, float]:
-        """The stream and the model after a chunk, and its mean log-likelihood before each update."""
+        """The stream and the model after a chunk, and the chunk's mean log-likelihood."""
         solver, seen, remembered = copy.deepcopy(self.solver), self.seen, self.remembered
         ample = solver.batch_size(model, int(100 * (seen + rows.n_rows)))
         n_batches = rows.count_batches(

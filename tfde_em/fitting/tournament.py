@@ -17,7 +17,7 @@ from .blending import Blend
 from .ladder import Ladder, rows_for
 from .loop import Run, Settings, fit, polish
 from .ordering import binned, dependence, greedy_order
-from .recipes import Recipe, TrainRecipe, mixture_recipe
+from .recipes import Recipe, TaperedRecipe, TrainRecipe, mixture_recipe
 from .rows import MemoryRows, Rows
 from .warping import fit_warps
 
@@ -99,7 +99,7 @@ class Tournament:
     def _entrants(self) -> Iterator[tuple[View, Ladder]]:
         for view, measure in zip(self._views, (0, 2), strict=False):
             order = greedy_order(view.dependences[measure])
-            yield view, self._ladder(view, TrainRecipe(view.levels, order))
+            yield view, self._ladder(view, TaperedRecipe(view.levels, order))
             yield view, self._ladder(view, mixture_recipe(view.levels))
 
     def race(self) -> None:

@@ -18,6 +18,7 @@ from .vectors import (
     filled,
     fma,
     fnma,
+    if_equal,
     if_missing,
     maximum,
     minimum,
@@ -33,6 +34,7 @@ STRIDE = 10  # between two levels in its table
 FINE = 11  # 1 if its residuals need the digits that float32 drops from cells and intercepts
 
 TERMS = 5  # for each edge: slope, intercept, log peak, log weight, the intercept's remainder
+FEW = 3  # up to this many levels, an edge's terms and moments hold them, and no table is needed
 _COARSEST = 200.0  # a larger intercept leaves a residual with an error over 2e-5
 
 _SLOPE = math.sqrt(0.5 * LOG2_E)
@@ -70,7 +72,7 @@ def plan_edges(layout: NDArray[np.int64], reverse: bool = False) -> Plan:
     edges = sources * targets
     cores[:, STATE] = np.cumsum(sources) - sources
     cores[:, STRIDE] = -(-edges // LANES) * LANES
-    sizes = np.where(levels > 0, (levels + 1) * cores[:, STRIDE], 0)
+    sizes = np.where(levels > FEW, (levels + 1) * cores[:, STRIDE], 0)
     cores[:, TABLE] = np.cumsum(sizes) - sizes
     n_states = int(sources.sum() + targets[-1:].sum())
     widest = int(cores[:, SOURCES : TARGETS + 1].max(initial=1))
@@ -85,8 +87,9 @@ def pack_edges(
     *,
     reverse: bool = False,
     sparse: bool = False,
+    logs: bool = False,
 ) -> Edges:
-    """With `sparse`, numeric cores leave out the edges of weight 0."""
+    """With `sparse`, numeric cores leave out edges of weight 0. With `logs`, levels are log2."""
     edges = Edges(
         plan.cores.copy(),
         np.empty(len(start), dtype),
@@ -96,12 +99,12 @@ def pack_edges(
         np.empty((plan.n_edges, TERMS), dtype),
         np.zeros(plan.table_size + 16, dtype),
     )
-    _pack(start, values, reverse, sparse, edges)
+    _pack(start, values, reverse, sparse, logs, edges)
     return edges
 
 
 @kernel
-def _pack(start: Any, values: Any, reverse: bool, sparse: bool, edges: Edges) -> None:
+def _pack(start: Any, values: Any, reverse: bool, sparse: bool, logs: bool, edges: Edges) -> None:
     cores, log_start, firsts, sources, places, terms, tables = edges
     for state in range(len(start)):
         log_start[state] = math.log2(start[state]) if start[state] > 0 else -1e38
@@ -117,9 +120,15 @@ def _pack(start: Any, values: Any, reverse: bool, sparse: bool, edges: Edges) ->
                 weight = grid[place]
                 if levels:
                     table = aligned(address(tables)) + (cores[m, TABLE] + edge - cores[m, EDGE])
-                    for level in range(levels):
-                        table[level * cores[m, STRIDE]] = weight * grid[(1 + level) * size + place]
-                    table[levels * cores[m, STRIDE]] = weight
+                    for slot in range(1 + (levels if levels > FEW else FEW)):
+                        value = (
+                            weight * grid[(1 + slot) * size + place] if slot < levels else weight
+                        )
+                        value = math.log(value) * LOG2_E if logs else value
+                        if levels > FEW:
+                            table[slot * cores[m, STRIDE]] = value
+                        else:
+                            terms[edge, slot] = value
                 elif sparse and weight == 0:
                     continue
                 else:
@@ -167,12 +176,16 @@ def add_statistics(edges: Edges, tallies: Tallies, statistics: Any) -> None:
         size = n_sources * n_targets
         for edge in range(cores[m, EDGE], firsts[cores[m, STATE] + n_sources + n_targets]):
             out = address(statistics) + (cores[m, STATISTICS] + places[edge])
-            if levels:
+            if levels > FEW:
                 table = aligned(address(tables)) + (cores[m, TABLE] + edge - cores[m, EDGE])
                 for level in range(levels):
                     out[0] += table[level * cores[m, STRIDE]]
                     out[(1 + level) * size] += table[level * cores[m, STRIDE]]
                 out[0] += table[levels * cores[m, STRIDE]]
+            elif levels:
+                out[0] += moments[edge, FEW]
+                for level in range(levels):
+                    out[(1 + level) * size] += moments[edge, level]
             else:
                 unit = 1.0 / terms[edge, 0]
                 mean, observed = -terms[edge, 1] * unit, moments[edge, 1]
@@ -265,6 +278,20 @@ def tally_edge(term: Any, x: Any, gaps: bool, posterior: Any, moments: Any) -> N
 
 
 @helper
+def pick_level(term: Any, x: Any) -> Any:
+    """The term of each lane's level, for a core with few levels."""
+    return if_equal(
+        x, 0.0, term[0], if_equal(x, 1.0, term[1], if_equal(x, 2.0, term[2], term[FEW]))
+    )
+
+
+@helper
+def tally_levels(x: Any, posterior: Any, moments: Any) -> None:
+    first, second = if_equal(x, 0.0, posterior, 0.0), if_equal(x, 1.0, posterior, 0.0)
+    add_totals(moments, first, second, if_equal(x, 2.0, posterior, 0.0), posterior)
+
+
+@helper
 def has_gaps(x: Any) -> bool:
     return total(if_missing(x, 1.0, 0.0)) > 0
 
@@ -276,11 +303,14 @@ def tally_core(
     """Add the posteriors of all of a dense core's edges to the tallies."""
     cores, x = edges.cores, cells[m]
     first, count = cores[m, EDGE], cores[m, SOURCES] * cores[m, TARGETS]
-    if cores[m, LEVELS]:
+    terms, moments = address(edges.terms) + TERMS * first, address(tallies.moments) + 4 * first
+    if cores[m, LEVELS] > FEW:
         find_levels(cores, m, cells, starts)
         scatter_add(aligned(address(tallies.tables)), starts, count, posteriors)
+    elif cores[m, LEVELS]:
+        for edge in range(count):
+            tally_levels(x, posteriors[edge], moments + 4 * edge)
     else:
-        terms, moments = address(edges.terms) + TERMS * first, address(tallies.moments) + 4 * first
         gaps = has_gaps(x)
         for edge in range(count):
             tally_edge(terms + TERMS * edge, x, gaps, posteriors[edge], moments + 4 * edge)

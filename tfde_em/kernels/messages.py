@@ -5,7 +5,18 @@ from typing import Any
 import numpy as np
 
 from .compiler import helper
-from .edges import EDGE, FINE, STATE, TERMS, Edges, find_levels, has_gaps, log_factor
+from .edges import (
+    EDGE,
+    FEW,
+    FINE,
+    STATE,
+    TERMS,
+    Edges,
+    find_levels,
+    has_gaps,
+    log_factor,
+    pick_level,
+)
 from .elementary import exp2, log2
 from .layout import LEVELS, SOURCES, TARGETS
 from .shuffles import gather
@@ -35,8 +46,9 @@ def step(
     starts, chances = integers(spare), spare + 2
     categorical, gaps, gathered = cores[m, LEVELS] > 0, has_gaps(x), 0
     remainder, fine = cells[len(cores) + m], cores[m, FINE] > 0
-    if categorical:
+    if cores[m, LEVELS] > FEW:
         find_levels(cores, m, cells, starts)
+    if categorical:
         for source in range(cores[m, SOURCES]):
             chances[source] = exp2(before[source])
     best = lowest(x)
@@ -45,12 +57,14 @@ def step(
         count, place, total = firsts[state + 1] - first, first - cores[m, EDGE], tiniest(x)
         if categorical:
             # A level's probability is bounded below, so this core needs no logs.
-            while gathered < place + count:
+            few = cores[m, LEVELS] <= FEW
+            while not few and gathered < place + count:
                 gather(aligned(address(edges.tables)) + gathered, starts, LANES, shares + gathered)
                 gathered += LANES
             top = filled(x, 0.0)
             for source in range(count):
-                value = shares[place + source] * chances[source]
+                term = terms + TERMS * (first + source)
+                value = (pick_level(term, x) if few else shares[place + source]) * chances[source]
                 shares[place + source] = value
                 total += value
         else:

@@ -5,6 +5,7 @@ from typing import Any
 from .compiler import kernel
 from .edges import (
     EDGE,
+    FEW,
     FINE,
     TERMS,
     Edges,
@@ -16,6 +17,7 @@ from .edges import (
     load_remainders,
     log_factor,
     new_scratch,
+    pick_level,
     store_lanes,
     tally_core,
 )
@@ -68,13 +70,16 @@ def mixture_pass(
             if len(joint):
                 logits[component] += outer[component]
         for m in range(len(cores)):
-            if cores[m, LEVELS]:
+            x, terms = cells[m], address(edges.terms) + TERMS * cores[m, EDGE]
+            if cores[m, LEVELS] > FEW:
                 find_levels(cores, m, cells, starts)
                 gather(aligned(address(edges.tables)), starts, k, shares)
                 for component in range(k):
                     logits[component] += shares[component]
+            elif cores[m, LEVELS]:
+                for component in range(k):
+                    logits[component] += pick_level(terms + TERMS * component, x)
             else:
-                x, terms = cells[m], address(edges.terms) + TERMS * cores[m, EDGE]
                 remainder, fine, gaps = cells[len(cores) + m], cores[m, FINE] > 0, has_gaps(x)
                 for component in range(k):
                     logits[component] += log_factor(

@@ -110,6 +110,7 @@ def gather(table: Any, starts: Any, count: int, out: Any) -> None:
 def scatter_add(table: Any, starts: Any, count: int, values: Any) -> None:
     """table[starts[lane] + slot] += values[slot][lane], with the overrun of `gather`."""
     side, width = _side(table), width_of(values)
-    for slot in range(0, count, side):
-        for lane in range(0, width, side):
+    # Lanes of one level add to the same place, so neighbouring tiles take different slots.
+    for lane in range(0, width, side):
+        for slot in range(0, count, side):
             _scatter_tile(table + slot, starts + lane, scalars(values + slot) + lane, width)

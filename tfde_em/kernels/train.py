@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from .compiler import helper, kernel
 from .edges import (
     EDGE,
+    FEW,
     STATE,
     TERMS,
     Edges,
@@ -21,6 +22,7 @@ from .edges import (
     store_lanes,
     tally_core,
     tally_edge,
+    tally_levels,
 )
 from .elementary import LOG_2, exp2, log2
 from .layout import LEVELS, SOURCES, TARGETS
@@ -136,17 +138,19 @@ def _step_back(
     back, first_target = flows + cores[m, STATE], cores[m, STATE] + cores[m, SOURCES]
     for source in range(cores[m, SOURCES]):
         back[source] = filled(x, 0.0)
-    share, gaps, categorical = shares + -cores[m, EDGE], has_gaps(x), cores[m, LEVELS] > 0
+    share, gaps, levels = shares + -cores[m, EDGE], has_gaps(x), cores[m, LEVELS]
     for state in range(first_target, first_target + cores[m, TARGETS]):
         flow = flows[state] / sums[state]
         for edge in range(np.int64(firsts[state]), np.int64(firsts[state + 1])):
             posterior = share[edge] * flow
             back[sources[edge]] += posterior
-            if categorical:
+            if levels > FEW:
                 share[edge] = posterior
+            elif levels:
+                tally_levels(x, posterior, moments + 4 * edge)
             else:
                 tally_edge(terms + TERMS * edge, x, gaps, posterior, moments + 4 * edge)
-    if categorical:
+    if levels > FEW:
         tally_core(edges, m, cells, shares, integers(spare), tallies)
 
 

@@ -150,6 +150,11 @@ def if_missing(builder: Any, x: Any, then: Any, otherwise: Any) -> Any:
 
 
 @lanewise
+def if_equal(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("==", a, b), then, otherwise)
+
+
+@lanewise
 def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
