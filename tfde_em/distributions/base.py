@@ -77,6 +77,11 @@ class Trainable(Distribution):
     def rank(self) -> int:
         """The most states on any bond, or the number of components."""
 
+    @property
+    def least_batch(self) -> int:
+        """The fewest rows from which an update is more signal than noise."""
+        return 10 * self.rank
+
     @abstractmethod
     def grown(self, rank: int, rng: np.random.Generator) -> Self:
         """Nearly the same distribution at a higher rank, with its heaviest states split."""

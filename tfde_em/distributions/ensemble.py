@@ -51,12 +51,12 @@ class Ensemble(Distribution):
     def least_probabilities(self) -> Floats:
         return np.min([member.least_probabilities() for member in self.members], axis=0)
 
-    def _posteriors(self, block: Floats) -> tuple[Floats, Floats]:
+    def posteriors(self, block: Floats) -> tuple[Floats, Floats]:
         logs = np.stack([member.log_density(block) for member in self.members])
         return normalise_logs(logs + log_of(self.weights)[:, None], 0)
 
     def log_density(self, block: Floats) -> Floats:
-        return self._posteriors(block)[1]
+        return self.posteriors(block)[1]
 
     def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
         found: dict[int, list[Conditional]] = {column: [] for column, _ in cells.spans()}
@@ -74,7 +74,7 @@ class Ensemble(Distribution):
         return block
 
     def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
-        return draw_from_members(self.members, self._posteriors(block)[0], block, steps, rng)
+        return draw_from_members(self.members, self.posteriors(block)[0], block, steps, rng)
 
     def restrict(self, keep: Integers, evidence: Floats) -> tuple["Ensemble", float]:
         members, logs = zip(

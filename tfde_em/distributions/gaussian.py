@@ -131,6 +131,10 @@ class GaussianMixture(Trainable):
     def rank(self) -> int:
         return len(self.means)
 
+    @property
+    def least_batch(self) -> int:
+        return max(super().least_batch, self.n_parameters // 8)
+
     def grown(self, rank: int, rng: np.random.Generator) -> "GaussianMixture":
         """Copies part along a random direction that leans toward the widest."""
         split = split_states(self.mixture.cores.start, rank)

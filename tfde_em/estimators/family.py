@@ -1,5 +1,6 @@
 """The fit that the paper's four families share."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -124,7 +125,8 @@ class FamilyDensity(Density):
                 raise ValueError(
                     f"init must be 'kmeans', 'random' or a fitted {name}, not {self.init!r}."
                 )
-            if rank is not None and set(np.ravel(rank)) != set(np.ravel(self.init.rank_)):
+            sizes = (rank,) if not isinstance(rank, tuple) or len(set(rank)) > 1 else rank
+            if rank is not None and any(size != self.init.rank_ for size in sizes):
                 raise ValueError(f"rank is {rank}, but init has rank {self.init.rank_}.")
         arguments.whole_number("n_starts", self.n_starts)
         arguments.whole_number("n_init", self.n_init)
@@ -157,13 +159,15 @@ class FamilyDensity(Density):
         settings = replace(self._settings(floors_of(training.schema), workers), on_pass=on_pass)
         recipe = None if self._continues else self._recipe(training)
         runs = (self._run(recipe, training, settings, rng) for _ in range(self.n_init))
-        run, settings = max(runs, key=lambda found: found[0].merit)
+        # Adam can overflow. The fit then stops at its best pass, or is refused below.
+        with np.errstate(all="ignore" if self.solver == "adam" else None):
+            run, settings = max(runs, key=lambda found: found[0].merit)
         if not np.isfinite(run.merit):
             raise ValueError(
                 "The log-likelihood is not finite. Lower learning_rate, or raise prior."
             )
         model, refits = run.model, self.validation_fraction is not None and self.tol is not None
-        if training.rows.drawn_from or (refits and training.n_rows > training.rows.n_rows):
+        if training.rows.drawn_from or (refits and training.borrowed and training.held_out):
             model = polish(model, training.all_rows(), settings, rng)
         return model, Record(run.history, run.converged, training.n_rows)
 
@@ -183,8 +187,8 @@ class FamilyDensity(Density):
             model = start(1 if self._searches else self._fixed_rank())
             return fit(model, rows, held_out, settings, rng), settings
         if self.solver == "em":
-            ladder = Ladder(recipe, rows, held_out, settings, start, rng)
-            ladder.climb_all(adapts=is_word(self.prior, "auto"))
+            ladder = Ladder(recipe, rows, held_out, settings, start, rng, is_word(self.prior, "auto"))
+            ladder.climb_all()
             settings = ladder.settings
         else:
             # EM chooses Adam's rank and start, since Adam would take minutes on each rung.
@@ -219,13 +223,16 @@ class FamilyDensity(Density):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X)
-        schema, _, rng = self._model
+        # A copy of the generator, so that a refused or interrupted chunk changes nothing.
+        schema, rng = self._model.schema, copy.deepcopy(self._model.rng)
         model, record, reader = self._trainable, self._record, self._read(X)
         with Workers(arguments.jobs(self.n_jobs)) as workers, serial_blas():
             settings = self._settings(floors_of(schema), workers)
             schema = widened(schema, reader)
             rows = gather(reader, schema.n_columns, None, lambda _: 0, rng)[0]
-            stream = self._stream or Stream.after(model, record.n_rows, settings, rng)
+            stream = self._stream
+            if stream is None or not stream.follows(settings):
+                stream = Stream.after(model, record.n_rows, settings, rng)
             stream, model, log_likelihood = stream.learn(model, rows, settings, rng)
         history = record.history._replace(train=np.append(record.history.train, log_likelihood))
         record = Record(history, False, record.n_rows + rows.n_rows)

@@ -16,7 +16,8 @@ _ROWS_A_STATE = 2000  # more would only slow a rung that a higher one will repla
 _LEAST_ROWS = 20_000
 _LEAST_GAIN = 0.01
 _MOST_PASSES = 40
-_ROUGH = 5e-3  # the tolerance on a rung
+_RESCUE = 4.0
+_ROUGH = 1e-2  # the tolerance on a rung
 
 
 def rows_for(model: Trainable, rows: Rows) -> Rows:
@@ -33,7 +34,9 @@ class Ladder:
         settings: Settings,
         start: Callable[[int], Trainable] | None,
         rng: np.random.Generator,
+        adapts: bool = True,
     ) -> None:
+        """With `adapts`, a rank that fails tries again under a stronger prior."""
         self.recipe, self.rows, self.held_out, self._start, self._rng = (
             recipe,
             rows,
@@ -43,37 +46,36 @@ class Ladder:
         )
         self.settings = replace(settings, prior=settings.prior._replace(dead=recipe.dead))
         self.rungs: list[Run] = []
-        self.climbing = True
+        self.climbing, self.work, self._adapts = True, 0.0, adapts
 
     @property
     def best(self) -> Run:
         return self.rungs[-1]
 
-    def climb(self, strength: float = 1.0) -> Run:
-        """Fit the next rank, with the prior `strength` times as strong.
+    def climb(self) -> None:
+        """Fit the next rank. It becomes a rung only if it gains more than chance would give."""
+        if not self.rungs:
+            self._try(self._first(), 1.0)
+        else:
+            model = self.best.model.grown(2 * self.best.model.rank, self._rng)
+            if not self._try(model, 1.0) and self._adapts:
+                self._try(model, _RESCUE)
 
-        It becomes a rung only if it gains more than chance would give.
-        """
+    def _try(self, model: Trainable, strength: float) -> bool:
         prior = self.settings.prior
         settings = replace(self.settings, prior=prior._replace(strength=prior.strength * strength))
-        model = (
-            self.best.model.grown(2 * self.best.model.rank, self._rng)
-            if self.rungs
-            else self._first()
-        )
         rough = replace(settings, tol=_ROUGH, max_iter=min(settings.max_iter, _MOST_PASSES))
         run = fit(model, rows_for(model, self.rows), self.held_out, rough, self._rng)
+        self.work += run.work
         gain = run.merit - self.best.merit if self.rungs else np.inf
-        if not self.rungs or gain > self._noise(run):
+        if gained := not self.rungs or gain > self._noise(run):
             self.rungs, self.settings = [run], settings
-        self.climbing = self.best is run and gain > _LEAST_GAIN and self._may_double()
-        return run
+        self.climbing = gained and gain > _LEAST_GAIN and self._may_double()
+        return gained
 
-    def climb_all(self, adapts: bool = False, most: float = np.inf) -> None:
-        """Climb to the top. With `adapts`, a failed rank may try again with a stronger prior."""
+    def climb_all(self, most: float = np.inf) -> None:
         while self.climbing and not (self.rungs and self.best.model.rank >= most):
-            if self.climb() is not self.best and adapts and self.recipe.adapts:
-                self.climb(strength=4.0)
+            self.climb()
 
     def _may_double(self) -> bool:
         return self.recipe.searchable(2 * self.best.model.rank, self.rows.n_rows)

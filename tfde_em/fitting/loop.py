@@ -17,7 +17,7 @@ from .solvers import EM, Adam, Solver
 
 _SETTLING = 0.3  # the share of a mini-batch fit over which its steps shrink
 _MANY_BATCHES = 12
-_STALL = 5  # bold steps have stalled once a pass gains less than this many tolerances
+_STALL = 2  # bold steps have stalled once a pass gains less than this many tolerances
 
 
 class History(NamedTuple):

@@ -36,7 +36,6 @@ class Recipe(ABC):
 
     most_searched: ClassVar[int]  # the highest rank that a search tries
     dead: ClassVar[float] = 0.0  # the count under which a search cuts an edge
-    adapts: ClassVar[bool] = False  # whether a stronger prior often rescues a rank that overfits
 
     @abstractmethod
     def n_bytes(self, rank: Rank) -> float:
@@ -178,7 +177,7 @@ class CPRecipe(_MixtureRecipe):
 
 
 class GaussianRecipe(_MixtureRecipe):
-    most_searched, adapts = 512, True
+    most_searched = 512
 
     def n_bytes(self, rank: Rank) -> float:
         side = np.count_nonzero(self.levels == 0) + 8.0

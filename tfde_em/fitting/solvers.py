@@ -42,22 +42,27 @@ class EM(Solver):
     def batch_size(self, model: Trainable, n_rows: int) -> int:
         """Enough rows to see every state, and to outweigh the fixed cost of an update."""
         ample = max(4096, 128 * model.rank, int(2e7 / model.cost))
-        return min(ample, max(n_rows // _BATCHES, 400, 10 * model.rank))
+        return min(ample, max(n_rows // _BATCHES, 400, model.least_batch))
 
     def update(
         self, model: Trainable, found: Expectation, n_batches: int, settled: float
     ) -> Trainable:
         # The step falls until the memory spans one pass.
         step = 1.0 if n_batches == 1 else _BOLD_STEP * (_BOLD_STEP * n_batches) ** -settled
-        return self.absorb(model, found, 1 - step)
+        return self.absorb(model, found, 1 - step, 1 / (step * n_batches))
 
-    def absorb(self, model: Trainable, found: Expectation, kept: float) -> Trainable:
+    def absorb(
+        self, model: Trainable, found: Expectation, kept: float, share: float = 1.0
+    ) -> Trainable:
+        """Fade the memory and add a batch. It holds a `share` of the rows, and so of the prior."""
         if self.memory is None or not kept:
             self.memory = found.statistics
         else:
             self.memory *= kept
             self.memory += found.statistics
-        return model.maximised(self.memory, self.prior)
+        return model.maximised(
+            self.memory, self.prior._replace(strength=self.prior.strength * share)
+        )
 
 
 class Adam(Solver):

@@ -14,7 +14,7 @@ from .clusters import cluster
 from .features import features
 
 _STAY = 0.7  # the share of a state's weight that starts on the edge to its own cluster
-_JITTER = 0.3
+_JITTER = 0.6
 
 
 def clustered(

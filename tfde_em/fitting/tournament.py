@@ -24,7 +24,7 @@ from .warping import fit_warps
 _BROOD = 4  # members bred at once. It is fixed, so that the threads do not change the result
 _SEARCHED_ROWS = 250_000
 _WORK, _WORK_GROWTH = 7e9, 0.62  # the budget for 10,000 cells, and its power of the table's size
-_TOLERANCE = 4e-3
+_TOLERANCE = 8e-3
 _RANK_FACTORS, _PRIOR_FACTORS = (0.7, 1, 1, 1.4, 2), (0.4, 1, 2.5)
 _ORDER_NOISE = 0.2
 _TOLL = 3e-4  # the nats that a member of median cost must add
@@ -72,7 +72,9 @@ class Tournament:
         rng: np.random.Generator,
     ) -> None:
         self._workers, self._rng, self._effort = settings.workers, rng, effort
-        self._settings = replace(settings, workers=settings.workers.serial(), tol=_TOLERANCE)
+        # A long table's passes are few, and each is worth more.
+        tol = _TOLERANCE * float(np.clip(30_000 / rows.n_rows, 0.25, 1.0))
+        self._settings = replace(settings, workers=settings.workers.serial(), tol=tol)
         sample = MemoryRows(rows.sample[: int(_SEARCHED_ROWS * max(effort, 1))])
         self._views = [View({}, sample, held_out, levels)]
         if warps := fit_warps(rows.sample, levels, settings.prior.floors):
@@ -91,9 +93,7 @@ class Tournament:
         floors = self._settings.prior.floors.copy()
         for column, warp in view.warps.items():
             floors[column] = max(warp.step(floors[column]), floors[column])
-        # A blend smooths its members, so trains can do with a weaker prior than they would alone.
-        prior = Prior(floors, strength=0.5 if isinstance(recipe, TrainRecipe) else 1.0)
-        settings = replace(self._settings, prior=prior)
+        settings = replace(self._settings, prior=Prior(floors, strength=1.0))
         return Ladder(recipe, view.rows, view.held_out, settings, None, *self._rng.spawn(1))
 
     def _entrants(self) -> Iterator[tuple[View, Ladder]]:
@@ -107,7 +107,8 @@ class Tournament:
         entrants = list(self._entrants())
         while climbers := [ladder for _, ladder in entrants if ladder.climbing]:
             climbers.sort(key=lambda ladder: -ladder.best.work if ladder.rungs else 0)
-            self._spent += sum(run.work for run in self._workers.map(Ladder.climb, climbers))
+            self._workers.map(Ladder.climb, climbers)
+            self._spent = sum(ladder.work for _, ladder in entrants)
             self.members = [
                 Member(view, ladder.recipe, ladder.settings, ladder.best)
                 for view, ladder in entrants
