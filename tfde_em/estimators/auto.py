@@ -22,7 +22,7 @@ from . import arguments
 from .density import Density, Record
 from .training import Training, floors_of
 
-_FAMILIES = {Train: "TT", Mixture: "CP", GaussianMixture: "GMM"}
+_FAMILIES: dict[type, str] = {Train: "TT", Mixture: "CP", GaussianMixture: "GMM"}
 
 
 @final

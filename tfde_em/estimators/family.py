@@ -187,7 +187,9 @@ class FamilyDensity(Density):
             model = start(1 if self._searches else self._fixed_rank())
             return fit(model, rows, held_out, settings, rng), settings
         if self.solver == "em":
-            ladder = Ladder(recipe, rows, held_out, settings, start, rng, is_word(self.prior, "auto"))
+            ladder = Ladder(
+                recipe, rows, held_out, settings, start, rng, is_word(self.prior, "auto")
+            )
             ladder.climb_all()
             settings = ladder.settings
         else:

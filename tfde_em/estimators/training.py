@@ -12,14 +12,16 @@ from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Distribution
 from tfde_em.fitting.batch import Batch
 from tfde_em.fitting.remote import RemoteRows
-from tfde_em.fitting.rows import MemoryRows, Read, Rows, gather_rows, sample_size
+from tfde_em.fitting.rows import MemoryRows, Read, Rows, StreamedRows, gather_rows, sample_size
+from tfde_em.fitting.warping import LEAST_SCALE
 from tfde_em.limits import check_table
 from tfde_em.table import Reader, Schema, count_rows, infer_schema, is_dask, read_weights
 
 if TYPE_CHECKING:
     from tfde_em.table.partitions import Partitions
 
-_LEAST_SCALE = 1e-5  # of any component, as a share of its column's
+_LEAST_ZEROS_SCALE = 1e-10
+_MOST_REPEATS = 200_000
 
 
 class Training(NamedTuple):
@@ -32,7 +34,9 @@ class Training(NamedTuple):
     def n_rows(self) -> int:
         if self.rows.drawn_from:
             return self.rows.drawn_from.n_rows
-        return self.rows.n_rows + (len(self.held_out) if self.borrowed and self.held_out else 0)
+        # Streamed rows count their held-out ones already, since those are only masked.
+        apart = self.borrowed and not isinstance(self.rows, StreamedRows)
+        return self.rows.n_rows + (len(self.held_out) if apart and self.held_out else 0)
 
     def all_rows(self) -> Rows:
         if self.rows.drawn_from:
@@ -42,7 +46,9 @@ class Training(NamedTuple):
 
 def floors_of(schema: Schema) -> Floats:
     """Each column's least scale: that of uniform noise over its resolution."""
-    return np.maximum(schema.step / math.sqrt(12), _LEAST_SCALE)
+    # Zeros that are the median stay exact in float32, and must stay zeros beside vast amounts.
+    least = np.where(schema.whole & (schema.center == 0), _LEAST_ZEROS_SCALE, LEAST_SCALE)
+    return np.maximum(schema.step / math.sqrt(12), least)
 
 
 def _read(reader: Reader, weights: Floats | None, rows: Any) -> Batch:
@@ -56,9 +62,13 @@ def gather(
     weights: Floats | None,
     hold: Callable[[int], int],
     rng: np.random.Generator,
+    discrete: bool = False,
 ) -> tuple[Rows, Batch | None]:
     """Training rows and `hold(rows)` others. Rows of weight 0 are never read."""
     alive = None if weights is None or weights.min() > 0 else np.flatnonzero(weights)
+    if discrete and weights is not None and weights.sum() <= _MOST_REPEATS and _whole(weights):
+        # A table of frequencies: holding out one of its rows would hide that outcome altogether.
+        alive, weights = np.repeat(np.arange(len(weights)), weights.astype(np.int64)), None
 
     def read(rows: Any) -> Batch:
         return _read(reader, weights, rows if alive is None else alive[rows])
@@ -67,9 +77,13 @@ def gather(
     return gather_rows(read, n_rows, width, hold(n_rows), rng)
 
 
+def _whole(weights: Floats) -> bool:
+    return bool((weights == np.rint(weights)).all())
+
+
 def _counts(weights: Floats | None) -> Floats | None:
     """Whole weights count rows. Others say only how rows compare, and are scaled to a mean of 1."""
-    if weights is not None and (weights.max() > 1e9 or (weights != np.rint(weights)).any()):
+    if weights is not None and (weights.max() > 1e9 or not _whole(weights)):
         weights /= weights.max()
         weights *= np.count_nonzero(weights) / weights.sum()
     return weights
@@ -105,6 +119,7 @@ def prepare(
         weights,
         hold if X_val is None else lambda _: 0,
         rng,
+        discrete=bool((schema.whole | (schema.levels > 0)).all()),
     )
     if X_val is not None:
         held_out = gather(schema.read(X_val, owner), schema.n_columns, None, lambda _: 0, rng)[
@@ -176,7 +191,7 @@ def widened(schema: Schema, reader: Reader) -> Schema:
         for j in np.flatnonzero(schema.whole):
             counts = block[:, j] / schema.step[j]
             if (np.abs(counts - np.rint(counts)) > 1e-3).any() and not columns[j].is_time:
-                columns[j] = columns[j]._replace(whole=False, floor=-math.inf)
+                columns[j] = columns[j].fractional()
             elif (block[:, j] < schema.lowest[j] - schema.step[j] / 2).any():
                 columns[j] = columns[j]._replace(floor=-math.inf)
     return schema if tuple(columns) == schema.columns else replace(schema, columns=tuple(columns))

@@ -81,9 +81,9 @@ def expectation(
     def expect(rows: slice) -> Expectation:
         batch = read(rows)
         scores, statistics = model.statistics(batch.values, batch.weights)
-        return Expectation(
-            batch.weights.sum(), float(batch.weights @ (scores + batch.offsets)), statistics
-        )
+        with np.errstate(over="ignore", invalid="ignore"):  # the loop checks that it is finite
+            total = float(batch.weights @ (scores + batch.offsets))
+        return Expectation(batch.weights.sum(), total, statistics)
 
     model.prepare()
     parts = chunks(n_rows, model.cost, len(model.levels)) if n_rows > 512 else [slice(0, n_rows)]

@@ -1,24 +1,48 @@
 """Learning from chunks that are each seen once."""
 
 import copy
+import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
+from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Trainable
 
-from .batch import Batch
+from .batch import Batch, Expectation
 from .loop import Settings
 from .rows import Rows
 from .solvers import EM, Solver
 
 _FORGETTING = 8  # EM remembers about the last eighth of the stream
 _RECALLED_ROWS = 20_000
+_DRAWS_A_PARAMETER = 50  # their noise then costs about 0.01 nats
+_MOST_RECALL_WORK = 1e10
+
+
+def _choices(settings: Settings) -> tuple[str, float, float]:
+    return settings.solver, settings.prior.strength, settings.learning_rate
+
+
+def _recalled(model: Trainable, settings: Settings, rng: np.random.Generator) -> Floats:
+    """The mean statistics of a row that the model draws."""
+    work = model.cost + 300 * len(model.levels)
+    wanted = min(_DRAWS_A_PARAMETER * model.n_parameters, _MOST_RECALL_WORK / work)
+    n_rounds, size = math.ceil(wanted / _RECALLED_ROWS), _RECALLED_ROWS
+
+    def expect(_: int) -> Expectation:
+        values = model.sample(size, np.zeros(len(model.levels)), rng)
+        return Batch(values, np.ones(size), np.zeros(size)).expectation(model, settings.workers)
+
+    found = reduce(Expectation.plus, map(expect, range(n_rounds)))
+    return found.statistics / found.weight
 
 
 @dataclass(frozen=True)
 class Stream:
     solver: Solver
+    choices: tuple[str, float, float]  # the settings that made the solver
     seen: float  # rows so far
     remembered: float  # rows' worth of statistics in EM's memory
 
@@ -30,12 +54,11 @@ class Stream:
         solver = settings.new_solver()
         remembered = min(seen, max(seen / _FORGETTING, _RECALLED_ROWS))
         if isinstance(solver, EM):
-            values = model.sample(_RECALLED_ROWS, np.zeros(len(model.levels)), rng)
-            drawn = Batch(
-                values, np.full(len(values), remembered / len(values)), np.zeros(len(values))
-            )
-            solver.memory = drawn.expectation(model, settings.workers).statistics
-        return cls(solver, seen, remembered)
+            solver.memory = remembered * _recalled(model, settings, rng)
+        return cls(solver, _choices(settings), seen, remembered)
+
+    def follows(self, settings: Settings) -> bool:
+        return self.choices == _choices(settings)
 
     def learn(
         self, model: Trainable, rows: Rows, settings: Settings, rng: np.random.Generator
@@ -61,4 +84,5 @@ class Stream:
                 )
             else:
                 model = solver.update(model, found, round(seen / found.weight), 0.0)
-        return Stream(solver, seen, remembered), model, log_likelihood / (seen - self.seen)
+        stream = Stream(solver, self.choices, seen, remembered)
+        return stream, model, log_likelihood / (seen - self.seen)

@@ -8,6 +8,8 @@ from tfde_em.distributions.warped import Warps
 
 from .batch import Batch
 
+LEAST_SCALE = 1e-5  # the floor of a column with no grid, as a share of its own scale
+
 _CENTERS = np.array([0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1])  # quantiles
 _WIDTHS = np.array([0.03, 0.1, 0.3, 0.6, 1, 2, 4])
 _STEPS_A_WIDTH = 8  # a narrower warp would stretch a column's grid too unevenly for one floor
@@ -49,7 +51,7 @@ class _Candidates:
 
 def fit_warps(batch: Batch, levels: Integers, floors: Floats) -> Warps:
     """The warps under which one Gaussian is likeliest: column by column, then given the rest."""
-    batch, steps = batch[:_MOST_ROWS], np.where(floors > 2e-5, floors * np.sqrt(12), 0.0)
+    batch, steps = batch[:_MOST_ROWS], np.where(floors != LEAST_SCALE, floors * np.sqrt(12), 0.0)
     usable = (levels == 0) & (np.fmax.reduce(batch.values) > np.fmin.reduce(batch.values))
     columns = np.flatnonzero(usable).tolist()
     warps: dict[int, Warp] = {}

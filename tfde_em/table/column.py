@@ -30,6 +30,13 @@ class Column(NamedTuple):
     def is_time(self) -> bool:
         return self.dtype.kind in TIMES and not self.levels
 
+    def fractional(self) -> "Column":
+        """This column of numbers, once it has held one that is not whole."""
+        dtype = self.dtype
+        if dtype.kind != "float":
+            dtype = dtype._replace(kind="float", storage="float64")
+        return self._replace(dtype=dtype, whole=False, floor=-math.inf)
+
     def count_ticks(self, times: np.ndarray) -> np.ndarray:
         """Dates or durations of any unit as ticks since the origin, with NaN for NaT."""
         unit = unit_of(times.dtype)

@@ -51,9 +51,14 @@ def measure(cells: Tally, whole: bool) -> Spread:
     values, weights, rows = cells
     cumulative = weights.cumsum()
     center = float(values[_reach(cumulative, 0.5)]) + 0.0
+    unit = 1.0 if whole or center == 0 else abs(center)
+    constant = Spread(center, unit, 1.0 if whole else _LEAST_STEP, math.inf)
     if len(values) == 1:
-        scale = 1.0 if whole or center == 0 else abs(center)
-        return Spread(center, scale, 1.0 if whole else _LEAST_STEP, math.inf)
+        return constant
+    # One wild cell in a constant column has no other deviation to dwarf, only the unit.
+    lone = len(values) == 2 and rows[values != center][0] == 1 and rows.sum() > _ENOUGH_ROWS
+    if lone and float(np.abs(values).max()) > _WILD_RATIO**2 * max(unit, abs(center)):
+        return constant._replace(fence=_WILD_RATIO)
 
     with np.errstate(over="ignore", under="ignore"):
         deviations = np.minimum(np.abs(values - center), np.finfo(np.float64).max)
