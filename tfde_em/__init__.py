@@ -3,12 +3,25 @@
 import importlib
 from types import ModuleType
 
+from tfde_em.applications.classifier import BayesClassifier
+from tfde_em.applications.detector import OutlierDetector
+from tfde_em.applications.imputer import Imputer
 from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.chains import TRDensity, TTDensity
 from tfde_em.estimators.mixtures import CPDensity, GMMDensity
 from tfde_em.loading import load
 
-__all__ = ["AutoDensity", "CPDensity", "GMMDensity", "TRDensity", "TTDensity", "load"]
+__all__ = [
+    "AutoDensity",
+    "BayesClassifier",
+    "CPDensity",
+    "GMMDensity",
+    "Imputer",
+    "OutlierDetector",
+    "TRDensity",
+    "TTDensity",
+    "load",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

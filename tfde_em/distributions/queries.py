@@ -60,7 +60,16 @@ def cdf(
     return np.where(missing, np.nan, np.where(edge < lowest, 0.0, below))
 
 
-def impute(
+def impute_means(distribution: Distribution, block: Floats) -> Floats:
+    return _impute(distribution, block, lambda found, _: found.mean())
+
+
+def impute_quantiles(distribution: Distribution, block: Floats, level: float, steps: Floats) -> Floats:
+    levels = np.array([level])
+    return _impute(distribution, block, lambda found, j: quantiles(found, levels, steps[j])[:, 0])
+
+
+def _impute(
     distribution: Distribution, block: Floats, summary: Callable[[Posterior, int], Floats]
 ) -> Floats:
     """A copy with `summary(posterior, column)` in numeric gaps and the mode in categorical ones."""

@@ -28,6 +28,10 @@ def warp_steps(warps: Warps, steps: Floats) -> Floats:
     return np.array([warps[j].step(step) if j in warps else step for j, step in enumerate(steps)])
 
 
+def warp_floors(warps: Warps, floors: Floats) -> Floats:
+    return np.maximum(warp_steps(warps, floors), floors)
+
+
 @dataclass(frozen=True, eq=False)
 class Warped(Distribution):
     inner: Distribution

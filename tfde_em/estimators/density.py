@@ -31,11 +31,11 @@ class Record(NamedTuple):
 
 
 @contextmanager
-def fitting(estimator: Any) -> Iterator[tuple[Workers, Callable[[], object]]]:
+def fitting(estimator: Any, title: str) -> Iterator[tuple[Workers, Callable[[], object]]]:
     """The threads of one fit, and the function that counts its passes."""
     with (
         Workers(arguments.jobs(estimator.n_jobs)) as workers,
-        progress_bar(estimator.progress, type(estimator).__name__, "passes") as on_pass,
+        progress_bar(estimator.progress, title, "passes") as on_pass,
         serial_blas(),
     ):
         yield workers, on_pass
@@ -97,7 +97,7 @@ class Density(Estimator, Queries, ABC):
                 "Use solver='em', or fit a sample in memory."
             )
         rng, name = arguments.generator(self.random_state), type(self).__name__
-        with fitting(self) as (workers, on_pass):
+        with fitting(self, name) as (workers, on_pass):
             schema, hold = self._inherited_schema(), self._count_held_out
             training = prepare(X, sample_weight, X_val, self.categorical, schema, hold, name, rng)
             return self._fit(training, workers, on_pass, rng)

@@ -10,7 +10,6 @@ import numpy as np
 from tfde_em.distributions import queries
 from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Distribution
-from tfde_em.distributions.posterior import Posterior
 from tfde_em.files import require
 from tfde_em.limits import check_result
 from tfde_em.table import Reader, Schema, is_dask
@@ -103,11 +102,13 @@ class Queries(Persistent):
         shape: tuple[int, ...],
         answer: Callable[[slice], Floats],
         wanted: float = 0,
+        cost: float | None = None,
     ) -> Floats:
         """Answer chunks of rows on all threads. `wanted` cells of a row get their conditionals."""
         distribution, width = self._model.distribution, self._model.schema.n_columns
         most = int(_TABLE_SLOTS / (wanted * distribution.cell_slots)) if wanted else 1 << 16
-        parts = chunks(n_rows, distribution.cost * (4 if wanted else 1) + 20 * width, width, most)
+        cost = (cost or distribution.cost) * (4 if wanted else 1) + 20 * width
+        parts = chunks(n_rows, cost, width, most)
         if len(parts) == 1:
             return answer(parts[0])
         check_result(n_rows, int(np.prod(shape)))
@@ -199,16 +200,18 @@ class Queries(Persistent):
         number's tail is two-sided; a category's is the mass of the levels that are no likelier. A
         missing cell gets NaN.
         """
-        reader, (schema, distribution, _) = self._read(X), self._model
+        reader = self._read(X)
+        return reader.labelled(self._surprises(reader))
+
+    def _surprises(self, reader: Reader) -> Floats:
+        schema, distribution, _ = self._model
 
         def answer(rows: slice) -> Floats:
             surprises = queries.cell_surprises(distribution, reader.block(rows)[0], schema.step)
             unseen = reader.unseen(rows)
             return surprises if unseen is None else np.where(unseen, -unseen, surprises)
 
-        return reader.labelled(
-            self._gather(reader.n_rows, (schema.n_columns,), answer, schema.n_columns)
-        )
+        return self._gather(reader.n_rows, (schema.n_columns,), answer, schema.n_columns)
 
     def sample(self, n: int = 1, random_state: Any = None) -> Any:
         """`n` independent rows, as the kind of table that was fitted."""
@@ -226,28 +229,33 @@ class Queries(Persistent):
         `strategy` is "mean", "median", or "sample" for one joint draw of a row's gaps. A category
         gets its mode unless sampled.
         """
-        arguments.one_of("strategy", strategy, "mean", "median", "sample")
-        reader, (schema, distribution, _), steps = self._read(X), self._model, self._model.steps
-        seeder = self._seeder(random_state) if strategy == "sample" else None
+        return self._impute(self._read(X), strategy, random_state)
 
-        def summary(posterior: Posterior, column: int) -> Floats:
-            if strategy == "mean":
-                return posterior.mean()
-            return queries.quantiles(posterior, np.array([0.5]), steps[column])[:, 0]
+    def _impute(self, reader: Reader, strategy: str, random_state: Any) -> Any:
+        if arguments.one_of("strategy", strategy, "mean", "median", "sample") == "median":
+            return self._impute_quantile(reader, 0.5)
+        distribution, steps = self._model.distribution, self._model.steps
+        if strategy == "sample":
+            seeder = self._seeder(random_state)
+            return self._fill(reader, lambda block, rows: distribution.draw(block, steps, seeder(rows)))
+        return self._fill(reader, lambda block, _: queries.impute_means(distribution, block), means=True)
+
+    def _impute_quantile(self, reader: Reader, level: float) -> Any:
+        distribution, steps = self._model.distribution, self._model.steps
+        return self._fill(reader, lambda block, _: queries.impute_quantiles(distribution, block, level, steps))
+
+    def _fill(self, reader: Reader, fill: Callable[[Floats, slice], Floats], means: bool = False) -> Any:
+        """The table with its gaps taken from `fill`, which sees each chunk's rows that have any."""
+        width = self._model.schema.n_columns
 
         def answer(rows: slice) -> Floats:
             block = reader.block(rows)[0]
-            if len(gappy := np.flatnonzero(np.isnan(block) @ np.ones(schema.n_columns, bool))):
-                part = block.take(gappy, axis=0)
-                block[gappy] = (
-                    distribution.draw(part, steps, seeder(rows))
-                    if seeder
-                    else queries.impute(distribution, part, summary)
-                )
+            # A NaN spreads to its row's sum.
+            if len(gappy := np.flatnonzero(np.isnan(np.einsum("ij->i", block)))):
+                block[gappy] = fill(block.take(gappy, axis=0), rows)
             return block
 
-        filled = self._gather(reader.n_rows, (schema.n_columns,), answer, schema.n_columns / 3)
-        return reader.filled(filled, means=strategy == "mean")
+        return reader.filled(self._gather(reader.n_rows, (width,), answer, width / 3), means)
 
     def quantile(self, X: Any, column: Any, q: Any) -> np.ndarray:
         """Quantiles of a numeric column given each row's other cells: shape (rows, len(q)).

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfde_em.distributions.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution, Prior
-from tfde_em.distributions.warped import Warped, Warps
+from tfde_em.distributions.warped import Warped, Warps, warp_floors
 
 from .batch import Batch
 from .blending import Blend
@@ -90,11 +90,9 @@ class Tournament:
         )
 
     def _ladder(self, view: View, recipe: Recipe) -> Ladder:
-        floors = self._settings.prior.floors.copy()
-        for column, warp in view.warps.items():
-            floors[column] = max(warp.step(floors[column]), floors[column])
+        floors = warp_floors(view.warps, self._settings.prior.floors)
         settings = replace(self._settings, prior=Prior(floors, strength=1.0))
-        return Ladder(recipe, view.rows, view.held_out, settings, None, *self._rng.spawn(1))
+        return Ladder(recipe, view.rows, view.held_out, settings, None, self._rng.spawn(1)[0])
 
     def _entrants(self) -> Iterator[tuple[View, Ladder]]:
         for view, measure in zip(self._views, (0, 2), strict=False):
@@ -136,7 +134,7 @@ class Tournament:
             # A child costs a little more than its parent. Pairs keep two cores busy.
             parents = parents if 1.5 * works[parents].sum() < left else parents[::2]
             tasks = [
-                (self.members[index], left / len(parents), *self._rng.spawn(1)) for index in parents
+                (self.members[index], left / len(parents), self._rng.spawn(1)[0]) for index in parents
             ]
             children = self._workers.map(lambda task: self._child(*task), tasks)
             self._spent += sum(child.run.work for child in children)

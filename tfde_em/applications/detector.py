@@ -1,0 +1,206 @@
+"""An outlier detector whose threshold holds on new rows."""
+
+from typing import Any, Self, final
+
+import numpy as np
+
+from tfde_em.distributions.arrays import Floats
+from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.estimators import arguments
+from tfde_em.estimators.density import fitting
+from tfde_em.estimators.training import Training, floors_of, prepare
+from tfde_em.files import checked_floats, require
+from tfde_em.fitting.batch import Batch
+from tfde_em.fitting.loop import Settings
+from tfde_em.fitting.panel import PANEL, ROBUST, fit_views
+from tfde_em.fitting.rows import MemoryRows
+
+from .base import PARAMETERS, Application
+from .judge import Judge, choose_probes, count_features
+
+_EFFORT = 0.05
+_HELD_SHARE, _MOST_HELD = 0.3, 6000
+_MOST_ROWS = 50_000
+_LEAST_ROWS = 4
+
+
+@final
+class OutlierDetector(Application):
+    __doc__ = f"""Flag rows that the density finds unlikely, and say which cells are to blame.
+
+    Scores have no units, and mean the same whatever cells a row lacks. Like scikit-learn's, they
+    are higher for more normal rows, and `predict` gives -1 for an outlier and 1 for the rest.
+
+    Parameters
+    ----------
+    density : an unfitted density, optional
+        Scores the rows and blames the cells. By default a panel of coarse and fine densities
+        scores, and a quick `AutoDensity` blames. The fitted copy, `density_`, is trained without
+        the rows that look like outliers.
+    contamination : float
+        The share of new rows, like the training rows, that `predict` flags: above 0, up to 0.5.
+    {PARAMETERS}
+    """
+
+    offset_: float
+    _judge: Judge
+
+    def __init__(
+        self,
+        density: Any = None,
+        *,
+        contamination: float = 0.05,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        progress: Any = "auto",
+    ) -> None:
+        self.density, self.contamination = density, contamination
+        self.random_state, self.n_jobs, self.progress = random_state, n_jobs, progress
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from most of the rows, and set the threshold on the others. `y` is ignored."""
+        self._refuse_dask(X)
+        share = arguments.number("contamination", self.contamination)
+        if share > 0.5:
+            raise ValueError(f"contamination must be at most 0.5, not {share!r}.")
+        density, name = self._new_density(_EFFORT), type(self).__name__
+        rng = arguments.generator(density.random_state)
+        with fitting(density, name) as (workers, on_pass):
+            schema, rows, held_out, _ = prepare(
+                X,
+                None,
+                None,
+                density.categorical,
+                density._inherited_schema(),
+                _count_held_out,
+                name,
+                rng,
+            )
+            assert held_out is not None
+            batch = rows.sample[:_MOST_ROWS]
+            settings = Settings(Prior(floors_of(schema)), workers=workers, on_pass=on_pass)
+            views = fit_views(
+                PANEL if self.density is None else (ROBUST,), batch, schema.levels, settings, rng
+            )
+            probes = choose_probes(views, batch, rng)
+            judge = Judge.calibrated(views, probes, held_out, share, workers, rng)
+            tame = _tame(batch, judge, share)
+            n_held = density._count_held_out(len(tame))
+            density._fit(
+                Training(
+                    schema, MemoryRows(tame[n_held:]), tame[:n_held] if n_held else None, True
+                ),
+                workers,
+                on_pass,
+                rng,
+            )
+            if self.density is not None:
+                judge = Judge.calibrated(
+                    ((density._model.distribution,),), probes, held_out, share, workers, rng
+                )
+        # With these plotting positions, a new row falls below the quantile exactly that often.
+        offset = float(np.quantile(judge.scores(held_out.values), share, method="weibull"))
+        vars(self).update(density_=density, offset_=offset, _judge=judge)
+        return self
+
+    def score_samples(self, X: Any) -> Floats:
+        """About 0 for a typical row, and lower for an odd one."""
+        reader = self._read(X)
+
+        def answer(rows: slice) -> Floats:
+            unseen = reader.unseen(rows)
+            return self._judge.scores(
+                reader.block(rows)[0], 0.0 if unseen is None else unseen.sum(axis=1)
+            )
+
+        return self._queries._gather(reader.n_rows, (), answer, cost=self._judge.cost)
+
+    def decision_function(self, X: Any) -> Floats:
+        """`score_samples` less `offset_`: negative for an outlier."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> np.ndarray:
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
+        """Rows that a model has learned from look more normal, so it may flag fewer of them."""
+        return self.fit(X).predict(X)
+
+    def surprise(self, X: Any) -> Any:
+        """-log of each cell's tail probability given the rest of its row, as a table like `X`."""
+        return self._queries.surprise(X)
+
+    def blame(self, X: Any, top: int | None = None) -> np.ndarray:
+        """The column of each row's most surprising cell, or with `top` a (rows, top) ranking.
+
+        Where a row has no more observed cells, the entry is None after a fit on a frame, else -1.
+        """
+        reader, count = self._read(X), 1 if top is None else arguments.whole_number("top", top)
+        surprises = self._queries._surprises(reader)
+        ranking = np.argsort(-surprises, axis=1, kind="stable")[:, :count]
+        ranking[np.isnan(np.take_along_axis(surprises, ranking, 1))] = -1
+        if (names := self.density_._model.schema.names) is not None:
+            ranking = np.fromiter((*names, None), object)[ranking]
+        return ranking[:, 0] if top is None else ranking
+
+    def _state(self) -> dict[str, Any]:
+        arrays = {
+            name: getattr(self._judge, name)
+            for name in ("probes", "middles", "spreads", "threshold")
+        }
+        return (
+            super()._state()
+            | arrays
+            | {"views": [list(view) for view in self._judge.views], "offset": self.offset_}
+        )
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        views, levels = tuple(map(tuple, state["views"])), self.density_._model.schema.levels
+        members = [member for view in views for member in view]
+        suited = all(
+            isinstance(member, Distribution) and np.array_equal(member.levels, levels)
+            for member in members
+        )
+        require(views and all(views) and suited, "a view does not suit the columns")
+        probes, n_features = (
+            checked_floats(state["probes"], "probes", None, len(levels)),
+            count_features(len(views), len(levels)),
+        )
+        codes = probes[:, levels > 0]
+        require(
+            len(probes) and ((codes >= 0) & (codes < levels[levels > 0])).all(),
+            "a probe is not a row",
+        )
+        middles, spreads = (
+            checked_floats(state[key], key, n_features, len(views))
+            for key in ("middles", "spreads")
+        )
+        self._judge = Judge(
+            views,
+            probes,
+            middles,
+            spreads,
+            checked_floats(state["threshold"], "threshold", n_features),
+        )
+        self.offset_ = float(state["offset"])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "outlier_detector"
+        return tags
+
+
+def _count_held_out(n_rows: int) -> int:
+    if n_rows < _LEAST_ROWS:
+        raise ValueError(
+            f"OutlierDetector needs at least {_LEAST_ROWS} rows, but n_samples={n_rows}."
+        )
+    return min(max(2, int(_HELD_SHARE * n_rows)), _MOST_HELD)
+
+
+def _tame(batch: Batch, judge: Judge, share: float) -> Batch:
+    """The rows but for the oddest `share`, and any others that lie far past the usual tail."""
+    scores = judge.scores(batch.values)
+    far = min(-2.5, np.median(scores))
+    return batch[np.flatnonzero(scores >= max(far, np.quantile(scores, share, method="lower")))]

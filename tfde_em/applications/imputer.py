@@ -1,0 +1,141 @@
+"""A transformer that fills gaps from the joint density."""
+
+import importlib
+import sys
+from typing import Any, Self, final
+
+import numpy as np
+
+from tfde_em.estimators import arguments
+from tfde_em.table.sources import open_table
+
+from .base import PARAMETERS, Application
+
+_EFFORT = 0.3
+_STRATEGIES = "mean", "median", "sample"
+
+
+@final
+class Imputer(Application):
+    __doc__ = f"""Fill each gap given the rest of its row, in columns of any kind.
+
+    Parameters
+    ----------
+    density : an unfitted density, optional
+        By default a quick `AutoDensity`. The fitted copy is `density_`.
+    strategy : "mean", "median" or "sample"
+        A category gets its mode unless sampled.
+    {PARAMETERS}
+    """
+
+    def __init__(
+        self,
+        density: Any = None,
+        *,
+        strategy: str = "mean",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        progress: Any = "auto",
+    ) -> None:
+        self.density, self.strategy = density, strategy
+        self.random_state, self.n_jobs, self.progress = random_state, n_jobs, progress
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the density of `X`, gaps and all. `y` is ignored."""
+        arguments.one_of("strategy", self.strategy, *_STRATEGIES)
+        self.density_ = self._new_density(_EFFORT).fit(X, sample_weight=sample_weight)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """A filled copy of `X`: the same kind of table, unless `set_output` asks for another."""
+        return self._output(self._queries._impute(self._read(X), self.strategy, None))
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def draws(self, X: Any, n: int = 5, random_state: Any = None) -> list[Any]:
+        """Multiple imputation: `n` copies of `X`, each with its own joint draw of the gaps."""
+        reader, n = self._read(X), arguments.whole_number("n", n)
+        rng = None if random_state is None else arguments.generator(random_state)
+        return [self._output(self._queries._impute(reader, "sample", rng)) for _ in range(n)]
+
+    def intervals(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
+        """Two copies of `X`, with the lower and the upper end of a central interval in each gap.
+
+        An observed cell is its own interval. A categorical gap gets its mode in both.
+        """
+        tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
+        reader = self._read(X)
+        low, high = (self._queries._impute_quantile(reader, level) for level in (tail, 1 - tail))
+        return self._output(low), self._output(high)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The columns' names, or "x0", "x1", ... if they are not strings."""
+        known, count = getattr(self, "feature_names_in_", None), self.n_features_in_
+        if input_features is None:
+            return (
+                np.array([f"x{j}" for j in range(count)], dtype=object) if known is None else known
+            )
+        names = np.asarray(input_features, dtype=object)
+        if known is not None and not np.array_equal(known, names):
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        if len(names) != count:
+            raise ValueError(
+                f"input_features should have length equal to the {count} columns, not {len(names)}."
+            )
+        return names
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Return "pandas" or "polars" frames whatever comes in; "default" returns what came in."""
+        if transform is not None:
+            arguments.one_of("transform", transform, "default", "pandas", "polars")
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    def _output(self, table: Any) -> Any:
+        wanted = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if wanted is None:
+            wanted = (
+                sys.modules["sklearn"].get_config()["transform_output"]
+                if "sklearn" in sys.modules
+                else "default"
+            )
+        source, names = open_table(table), self.get_feature_names_out().tolist()
+        if hasattr(self, "feature_names_in_") and source.names not in (None, tuple(names)):
+            # Later steps of a pipeline read columns by position.
+            table = table.select(names) if hasattr(table, "select") else table[names]
+        if wanted in ("default", source.backend) and (
+            source.names is not None or wanted == "default"
+        ):
+            return table
+        library = importlib.import_module(wanted)
+        if source.names is None:
+            return library.DataFrame(
+                {name: _typed(cells) for name, cells in zip(names, table.T, strict=True)}
+            )
+        if wanted == "pandas":
+            return table.to_pandas()
+        return (
+            library.from_pandas(table) if source.backend == "pandas" else library.from_arrow(table)
+        )
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {
+            "output": getattr(self, "_sklearn_output_config", {}).get("transform")
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self.set_output(transform=state["output"])
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import TransformerTags
+
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"])
+        return tags
+
+
+def _typed(cells: np.ndarray) -> Any:
+    """A column of an object array as a list, from which a frame infers the column's own type."""
+    return cells.tolist() if cells.dtype == object else cells
