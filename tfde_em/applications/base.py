@@ -25,7 +25,7 @@ class Application(Estimator):
     progress: Any
     density_: Any
 
-    def _new_density(self, effort: float) -> Density:
+    def _new_density(self, effort: float = 1.0) -> Density:
         """An unfitted copy of `density`, or else an AutoDensity of this effort."""
         if self.density is not None and not isinstance(self.density, Density):
             raise TypeError(

@@ -8,23 +8,23 @@ from typing import Any, Self, final
 import numpy as np
 
 from tfde_em.distributions.arrays import Floats, Integers, log_of, normalise_logs
+from tfde_em.distributions.base import Prior
 from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.warped import shared_warps, warp_block
 from tfde_em.estimators import arguments
-from tfde_em.estimators.density import Density, fitting
-from tfde_em.estimators.queries import Model, TableDistribution
-from tfde_em.estimators.training import Training, prepare, with_penalties
+from tfde_em.estimators.density import fitting
+from tfde_em.estimators.queries import Model, Queries, TableDistribution
+from tfde_em.estimators.training import Training, floors_of, prepare, with_penalties
 from tfde_em.files import checked_floats, require
 from tfde_em.files.checks import check_probabilities
-from tfde_em.fitting.batch import Batch
-from tfde_em.fitting.rows import MemoryRows
-from tfde_em.table import count_rows, read_labels, read_weights
+from tfde_em.fitting.classes import fit_classes, is_rare, padded
+from tfde_em.fitting.loop import Settings
+from tfde_em.fitting.rows import MemoryRows, sample_size
+from tfde_em.table import Schema, count_rows, read_labels, read_weights
 from tfde_em.table.cells import is_missing
 
 from .base import PARAMETERS, Application
 
-_EFFORT = 0.3  # for all the classes together
-_RARE = 30  # a class with fewer rows borrows the spread of the others
-_LENT_ROWS = 2000
 _MOST_CLASSES = 1000
 
 
@@ -38,7 +38,7 @@ class BayesClassifier(Application):
     Parameters
     ----------
     density : an unfitted density, optional
-        Fitted once for each class; by default a quick `AutoDensity`.
+        Fitted once for each class; by default a few smooth Gaussian mixtures on warped columns.
     priors : None, "uniform", a mapping by label, or a sequence in the order of `classes_`
         By default each class's share of the training rows. Those in use are `priors_`.
     {PARAMETERS}
@@ -66,50 +66,35 @@ class BayesClassifier(Application):
         weights = np.ones(n_rows) if weights is None else weights
         classes, codes = _encode(labels, weights > 0)
         priors = self._priors(classes, np.bincount(codes[codes >= 0], weights[codes >= 0]))
-        template = self._new_density(_EFFORT / len(classes) ** 0.75)
-        rng, name = arguments.generator(template.random_state), type(self).__name__
+        template, name = self._new_density(), type(self).__name__
+        rng = arguments.generator(template.random_state)
+
+        def rows_of(weights: Floats, schema: Schema | None, hold: Any = lambda _: 0) -> Training:
+            return prepare(X, weights, None, template.categorical, schema, hold, name, rng)
+
         with fitting(template, name) as (workers, on_pass):
             # One schema serves every class, so that their densities share units and levels.
-            whole = prepare(
-                X,
-                weights,
-                None,
-                template.categorical,
-                template._inherited_schema(),
-                lambda _: 0,
-                name,
-                rng,
-            )
-
-            def rows_of(code: int, hold: Any, rng: np.random.Generator) -> Training:
-                return prepare(
-                    X, weights * (codes == code), None, None, whole.schema, hold, name, rng
-                )
-
-            sizes = np.bincount(codes[codes >= 0], np.maximum(weights, 1)[codes >= 0])
-            rare = sizes < max(_RARE, whole.schema.n_columns)
-            if rare.any():
-                samples = (
-                    rows_of(code, lambda _: 0, rng).rows.sample for code in range(len(classes))
-                )
-                lent = _residuals(samples, len(classes), whole.schema.levels)
-
-            def learn(task: tuple[int, np.random.Generator]) -> Density:
-                code, rng = task
-                density = template.__sklearn_clone__()
-                training = rows_of(
-                    code, (lambda _: 0) if rare[code] else density._count_held_out, rng
-                )
-                if rare[code]:
-                    training = training._replace(
-                        rows=MemoryRows(_padded(training.rows.sample, lent, whole.schema.levels))
+            schema, whole, _, _ = rows_of(weights, template._inherited_schema())
+            owns = (rows_of(weights * (codes == code), schema).rows for code in range(len(classes)))
+            most = max(2000, sample_size(schema.n_columns) // len(classes))
+            samples = [rows.sample[np.arange(min(most, len(rows.sample)))] for rows in owns]
+            densities: list[Queries] = []
+            if self.density is None:
+                settings = Settings(Prior(floors_of(schema)), workers=workers, on_pass=on_pass)
+                for found in fit_classes(whole.sample, samples, schema.levels, settings, rng):
+                    model = Model(with_penalties(schema, found), found, rng)
+                    densities.append(TableDistribution(model, template.n_jobs, template.progress))
+            else:
+                for code, batch in enumerate(padded(samples, schema.levels)):
+                    density, training = (
+                        template.__sklearn_clone__(),
+                        Training(schema, MemoryRows(batch), None, True),
                     )
-                return density._fit(
-                    training, workers.serial() if by_class else workers, on_pass, rng
-                )
-
-            by_class, tasks = len(classes) > 3, list(enumerate(rng.spawn(len(classes))))
-            densities = workers.map(learn, tasks) if by_class else list(map(learn, tasks))
+                    if not is_rare(samples[code]):
+                        training = rows_of(
+                            weights * (codes == code), schema, density._count_held_out
+                        )
+                    densities.append(density._fit(training, workers, on_pass, rng))
         self._adopt(classes, priors, densities)
         return self
 
@@ -127,7 +112,7 @@ class BayesClassifier(Application):
             )
         return priors / priors.sum()
 
-    def _adopt(self, classes: np.ndarray, priors: Floats, densities: list[Density]) -> None:
+    def _adopt(self, classes: np.ndarray, priors: Floats, densities: list[Queries]) -> None:
         first = densities[0]
         mixture = Ensemble(tuple(density._model.distribution for density in densities), priors)
         model = Model(with_penalties(first._model.schema, mixture), mixture, first._model.rng)
@@ -137,10 +122,12 @@ class BayesClassifier(Application):
     def predict_log_proba(self, X: Any) -> Floats:
         """Shape (rows, classes), in the order of `classes_`."""
         reader = self._read(X)
-        members, log_priors = self.density_._model.distribution.members, log_of(self.priors_)
+        warps, members = shared_warps(self.density_._model.distribution.members)
+        log_priors = log_of(self.priors_)
 
         def answer(rows: slice) -> Floats:
-            block = reader.block(rows)[0]
+            # A Jacobian that every class shares cancels.
+            block = warp_block(warps, reader.block(rows)[0])[0]
             logs = np.stack([member.log_density(block) for member in members])
             logs = logs - logs[self.priors_ > 0].max(axis=0) + log_priors[:, None]
             return (logs - normalise_logs(logs, 0)[1]).T
@@ -166,7 +153,7 @@ class BayesClassifier(Application):
 
     classes_: np.ndarray
     priors_: Floats
-    densities_: list[Density]
+    densities_: list[Queries]
 
     def _state(self) -> dict[str, Any]:
         return {"classes": self.classes_, "priors": self.priors_, "densities": self.densities_}
@@ -178,7 +165,7 @@ class BayesClassifier(Application):
             "each class needs one density",
         )
         require(
-            all(isinstance(density, Density) for density in densities), "a class has no density"
+            all(isinstance(density, Queries) for density in densities), "a class has no density"
         )
         levels = {tuple(density._model.schema.levels) for density in densities}
         require(len(levels) == 1, "the classes' densities differ in their columns")
@@ -236,26 +223,3 @@ def _encode(labels: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, Intege
     if len(classes) > _MOST_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {_MOST_CLASSES:,}.")
     return classes, codes
-
-
-def _centre(batch: Batch, levels: Integers) -> Floats:
-    """The mean of each numeric column, and 0 for the others."""
-    seen = ~np.isnan(batch.values) & (levels == 0)
-    return batch.weights @ np.where(seen, batch.values, 0.0) / (batch.weights @ seen + 1e-300)
-
-
-def _residuals(samples: Any, n_classes: int, levels: Integers) -> Batch:
-    """Some rows of every class, with their numbers taken about their class's mean."""
-    parts = []
-    for sample in samples:
-        head = sample[: max(2 * _RARE, _LENT_ROWS // n_classes)]
-        # A class of one row shows no spread.
-        weights = head.weights * max(sample.weight - 1, 1e-9) / head.weight
-        parts.append(Batch(head.values - _centre(sample, levels), weights, head.offsets))
-    return Batch.join(*parts)
-
-
-def _padded(own: Batch, lent: Batch, levels: Integers) -> Batch:
-    """A rare class's rows, and a few rows' weight of others' residuals about its mean."""
-    weights = lent.weights * ((2 + len(levels) / 2) / lent.weight)
-    return Batch.join(own, Batch(lent.values + _centre(own, levels), weights, lent.offsets))

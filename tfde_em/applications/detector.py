@@ -16,12 +16,11 @@ from tfde_em.fitting.panel import PANEL, ROBUST, fit_views
 from tfde_em.fitting.rows import MemoryRows
 
 from .base import PARAMETERS, Application
-from .judge import Judge, choose_probes, count_features
+from .judge import Fold, Judge, count_features
 
 _EFFORT = 0.05
-_HELD_SHARE, _MOST_HELD = 0.3, 6000
+_FOLDS, _ENOUGH_HELD = 4, 2000
 _MOST_ROWS = 50_000
-_LEAST_ROWS = 4
 
 
 @final
@@ -58,7 +57,7 @@ class OutlierDetector(Application):
         self.random_state, self.n_jobs, self.progress = random_state, n_jobs, progress
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from most of the rows, and set the threshold on the others. `y` is ignored."""
+        """Learn the rows, and set the threshold on held-out scores. `y` is ignored."""
         self._refuse_dask(X)
         share = arguments.number("contamination", self.contamination)
         if share > 0.5:
@@ -66,40 +65,29 @@ class OutlierDetector(Application):
         density, name = self._new_density(_EFFORT), type(self).__name__
         rng = arguments.generator(density.random_state)
         with fitting(density, name) as (workers, on_pass):
-            schema, rows, held_out, _ = prepare(
-                X,
-                None,
-                None,
-                density.categorical,
-                density._inherited_schema(),
-                _count_held_out,
-                name,
-                rng,
-            )
-            assert held_out is not None
-            batch = rows.sample[:_MOST_ROWS]
+            schema, categorical = density._inherited_schema(), density.categorical
+            schema, rows, _, _ = prepare(X, None, None, categorical, schema, lambda _: 0, name, rng)
             settings = Settings(Prior(floors_of(schema)), workers=workers, on_pass=on_pass)
-            views = fit_views(
-                PANEL if self.density is None else (ROBUST,), batch, schema.levels, settings, rng
+            splits = _splits(rows.sample[:_MOST_ROWS], most=_FOLDS if self.density is None else 1)
+            plans = PANEL if self.density is None else (ROBUST,)
+            folds = [
+                Fold(fit_views(plans, train, schema.levels, settings, rng), held)
+                for train, held in splits
+            ]
+            judge, scores = Judge.calibrated(folds, share, workers, rng)
+            tame = _tame(
+                rows.sample[:_MOST_ROWS] if self.density is None else splits[0][0], judge, share
             )
-            probes = choose_probes(views, batch, rng)
-            judge = Judge.calibrated(views, probes, held_out, share, workers, rng)
-            tame = _tame(batch, judge, share)
             n_held = density._count_held_out(len(tame))
-            density._fit(
-                Training(
-                    schema, MemoryRows(tame[n_held:]), tame[:n_held] if n_held else None, True
-                ),
-                workers,
-                on_pass,
-                rng,
+            training = Training(
+                schema, MemoryRows(tame[n_held:]), tame[:n_held] if n_held else None, True
             )
+            density._fit(training, workers, on_pass, rng)
             if self.density is not None:
-                judge = Judge.calibrated(
-                    ((density._model.distribution,),), probes, held_out, share, workers, rng
-                )
+                own = Fold(((density._model.distribution,),), folds[0].held_out)
+                judge, scores = Judge.calibrated([own], share, workers, rng)
         # With these plotting positions, a new row falls below the quantile exactly that often.
-        offset = float(np.quantile(judge.scores(held_out.values), share, method="weibull"))
+        offset = float(np.quantile(scores, share, method="weibull"))
         vars(self).update(density_=density, offset_=offset, _judge=judge)
         return self
 
@@ -148,36 +136,33 @@ class OutlierDetector(Application):
             name: getattr(self._judge, name)
             for name in ("probes", "middles", "spreads", "threshold")
         }
-        return (
-            super()._state()
-            | arrays
-            | {"views": [list(view) for view in self._judge.views], "offset": self.offset_}
-        )
+        return super()._state() | arrays | {"panels": self._judge.panels, "offset": self.offset_}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        views, levels = tuple(map(tuple, state["views"])), self.density_._model.schema.levels
-        members = [member for view in views for member in view]
-        suited = all(
+        levels = self.density_._model.schema.levels
+        panels = tuple(tuple(map(tuple, views)) for views in state["panels"])
+        views = [view for views in panels for view in views]
+        suited = (
             isinstance(member, Distribution) and np.array_equal(member.levels, levels)
-            for member in members
+            for view in views
+            for member in view
         )
-        require(views and all(views) and suited, "a view does not suit the columns")
-        probes, n_features = (
-            checked_floats(state["probes"], "probes", None, len(levels)),
-            count_features(len(views), len(levels)),
-        )
+        require(views and all(views) and all(suited), "a view does not suit the columns")
+        require(len(set(map(len, panels))) == 1, "the panels differ in their views")
+        probes = checked_floats(state["probes"], "probes", None, len(levels))
+        n_views = len(panels[0])
+        n_features = count_features(n_views, len(levels))
         codes = probes[:, levels > 0]
         require(
             len(probes) and ((codes >= 0) & (codes < levels[levels > 0])).all(),
             "a probe is not a row",
         )
         middles, spreads = (
-            checked_floats(state[key], key, n_features, len(views))
-            for key in ("middles", "spreads")
+            checked_floats(state[key], key, n_features, n_views) for key in ("middles", "spreads")
         )
         self._judge = Judge(
-            views,
+            panels,
             probes,
             middles,
             spreads,
@@ -191,12 +176,16 @@ class OutlierDetector(Application):
         return tags
 
 
-def _count_held_out(n_rows: int) -> int:
-    if n_rows < _LEAST_ROWS:
-        raise ValueError(
-            f"OutlierDetector needs at least {_LEAST_ROWS} rows, but n_samples={n_rows}."
-        )
-    return min(max(2, int(_HELD_SHARE * n_rows)), _MOST_HELD)
+def _splits(batch: Batch, most: int) -> list[tuple[Batch, Floats]]:
+    """Training and held-out rows of as many folds as it takes to place a threshold."""
+    n_rows = len(batch)
+    if n_rows < _FOLDS:
+        raise ValueError(f"OutlierDetector needs at least {_FOLDS} rows, but n_samples={n_rows}.")
+    size = min(n_rows // _FOLDS, 3 * _ENOUGH_HELD)
+    starts = range(0, size * min(most, -(-_ENOUGH_HELD // size)), size)
+    return [
+        (Batch.join(batch[:at], batch[at + size :]), batch.values[at : at + size]) for at in starts
+    ]
 
 
 def _tame(batch: Batch, judge: Judge, share: float) -> Batch:

@@ -6,13 +6,12 @@ random gaps, and regressions on the pattern of gaps predict each view's median a
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfde_em.distributions.arrays import Floats
-from tfde_em.fitting.batch import Batch
 from tfde_em.fitting.panel import Views
 from tfde_em.workers import Workers
 
@@ -24,39 +23,35 @@ _TRIALS = 12_000
 _STEPS = 30
 
 
+class Fold(NamedTuple):
+    views: Views
+    held_out: Floats  # rows that the views have not met
+
+
 @dataclass(frozen=True, eq=False)
 class Judge:
-    views: Views
+    panels: tuple[Views, ...]  # one for each fold
     probes: Floats  # typical rows, whose scores under a pattern tell what the pattern does
     middles: Floats  # (feature, view): regression weights of the medians
     spreads: Floats  # and of their distances from the lower tails
     threshold: Floats  # (feature,): and of the combined score's quantile
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Judge, (self.views, self.probes, self.middles, self.spreads, self.threshold)
+        return Judge, (self.panels, self.probes, self.middles, self.spreads, self.threshold)
 
     @classmethod
     def calibrated(
-        cls,
-        views: Views,
-        probes: Floats,
-        held_out: Batch,
-        contamination: float,
-        workers: Workers,
-        rng: np.random.Generator,
-    ) -> "Judge":
-        n_trials = min(_TRIALS, 40 * len(held_out))
-        trials = held_out.values[np.arange(n_trials) % len(held_out)]
-        # Whole rounds of the rows stay as they are; the others lose a few cells or most.
-        shares = (
-            rng.random((n_trials, 1)) ** 1.5
-            * (np.arange(n_trials) >= max(n_trials // 4, len(held_out)))[:, None]
-        )
-        trials[rng.random(trials.shape) < 0.9 * shares] = np.nan
-        trials = trials[~np.isnan(trials).all(axis=1)]
-        parts = np.array_split(trials, 8)
-        logs = np.concatenate(workers.map(lambda part: _view_logs(views, part), parts))
-        features = _features(views, probes, np.isnan(trials))
+        cls, folds: list[Fold], contamination: float, workers: Workers, rng: np.random.Generator
+    ) -> tuple["Judge", Floats]:
+        """A judge that averages the folds' views, and each held-out row's score by its own fold."""
+        panels = tuple(fold.views for fold in folds)
+        probes, n_rows = _choose_probes(*folds[0], rng), sum(len(fold.held_out) for fold in folds)
+        rounds = int(np.clip(_TRIALS // n_rows, 2, 40))
+        blocks = [(fold.views, fold.held_out) for fold in folds]
+        blocks += [(fold.views, _with_gaps(fold.held_out, rounds - 1, rng)) for fold in folds]
+        logs = np.concatenate(workers.map(lambda task: _view_logs(*task), blocks))
+        gaps = np.isnan(np.concatenate([rows for _, rows in blocks]))
+        features = _features(folds[0].views, probes, gaps)
         regression = _QuantileRegression(features)
         middles = regression.fit(logs, 0.5)
         quartiles, tails = (middles - regression.fit(logs, level) for level in (0.25, _TAIL))
@@ -64,18 +59,20 @@ class Judge:
             np.median(features @ quartiles, axis=0) + 1e-9
         )
         spreads = np.where(ratios > _WIDEST, _WIDEST * quartiles, tails)
-        judge = cls(views, probes, middles, spreads, np.zeros(features.shape[1]))
-        level = min(max(contamination, 10 / len(held_out)), 0.5)
-        threshold = regression.fit(judge._combined(logs, features)[:, None], level)[:, 0]
-        return cls(views, probes, middles, spreads, threshold)
+        judge = cls(panels, probes, middles, spreads, np.zeros(features.shape[1]))
+        combined, level = judge._combined(logs, features), min(max(contamination, 10 / n_rows), 0.5)
+        judge = cls(
+            panels, probes, middles, spreads, regression.fit(combined[:, None], level)[:, 0]
+        )
+        return judge, judge._levelled(combined, features)[:n_rows]
 
     @property
     def cost(self) -> float:
-        return sum(member.cost for view in self.views for member in view)
+        return sum(member.cost for views in self.panels for view in views for member in view)
 
     @cached_property
     def _complete(self) -> Floats:
-        return _features(self.views, self.probes, np.zeros((1, self.probes.shape[1]), bool))
+        return _features(self.panels[0], self.probes, np.zeros((1, self.probes.shape[1]), bool))
 
     def _combined(self, logs: Floats, features: Floats) -> Floats:
         spreads = np.maximum(
@@ -85,13 +82,18 @@ class Judge:
         worst = oddness.max(axis=0)
         return -worst - np.log(np.exp(_SHARPNESS * (oddness - worst)).mean(axis=0)) / _SHARPNESS
 
+    def _levelled(self, combined: Floats, features: Floats) -> Floats:
+        """Shift scores so that every pattern's threshold is that of a complete row."""
+        return combined - (features - self._complete) @ self.threshold
+
     def scores(self, block: Floats, penalties: Any = 0.0) -> Floats:
         """Higher is more normal. `penalties` are added to every view's log density."""
-        logs, gaps = _view_logs(self.views, block) + np.reshape(penalties, (-1, 1)), np.isnan(block)
+        logs = np.mean([_view_logs(views, block) for views in self.panels], axis=0)
+        logs, gaps = logs + np.reshape(penalties, (-1, 1)), np.isnan(block)
         if not gaps.any():
             return self._combined(logs, self._complete)
-        features = _features(self.views, self.probes, gaps)
-        scores = self._combined(logs, features) - (features - self._complete) @ self.threshold
+        features = _features(self.panels[0], self.probes, gaps)
+        scores = self._levelled(self._combined(logs, features), features)
         return np.where(gaps.all(axis=1) & (penalties == 0), 0.0, scores)
 
 
@@ -99,9 +101,16 @@ def count_features(n_views: int, n_columns: int) -> int:
     return 3 + n_views + n_columns
 
 
-def choose_probes(views: Views, batch: Batch, rng: np.random.Generator) -> Floats:
+def _with_gaps(rows: Floats, copies: int, rng: np.random.Generator) -> Floats:
+    """Copies of the rows, of which some lose no cell, some a few, and some most."""
+    rows = np.tile(rows, (copies, 1))
+    rows[rng.random(rows.shape) < 0.9 * rng.random((len(rows), 1)) ** 2] = np.nan
+    return rows[~np.isnan(rows).all(axis=1)]
+
+
+def _choose_probes(views: Views, rows: Floats, rng: np.random.Generator) -> Floats:
     """A few rows that every view finds ordinary, with any gaps drawn."""
-    rows = batch.values[:200]
+    rows = rows[:200]
     rows = views[0][0].draw(rows, np.zeros(rows.shape[1]), rng) if np.isnan(rows).any() else rows
     ranks = _view_logs(views, rows).argsort(axis=0).argsort(axis=0).min(axis=1)
     return rows[ranks >= np.quantile(ranks, 0.7, method="lower")][:_N_PROBES]

@@ -16,7 +16,7 @@ from .arrays import Floats, Integers, groups_of
 from .base import Prior, Trainable
 from .conditional import Cells, Conditional
 from .cores import renumber
-from .lattice import sharpened
+from .lattice import rounding_variance, sharpened
 from .mixture import Mixture
 from .splitting import split_states
 
@@ -208,9 +208,11 @@ class GaussianMixture(Trainable):
 
     def _deviations(self, picks: Integers, steps: Floats, rng: np.random.Generator) -> Floats:
         """Draws about 0 from each row's component, less the variance that rounding will add."""
-        factors, rounding = self.factors, steps[self.columns] ** 2 / 12
+        factors, rounding = self.factors, rounding_variance(self.means, steps[self.columns])
         if rounding.any():
-            factors = covariances.roots(self.covariances - np.diag(rounding))
+            factors = covariances.roots(
+                self.covariances - rounding[:, None] * np.eye(len(self.columns))
+            )
         deviations = rng.standard_normal((len(picks), len(self.columns)))
         for factor, rows in zip(factors, groups_of(picks, len(factors)), strict=True):
             deviations[rows] = deviations[rows] @ factor.T
@@ -219,7 +221,9 @@ class GaussianMixture(Trainable):
     @staticmethod
     def _top_up(means: Floats, scales: Floats, step: float, rng: np.random.Generator) -> Floats:
         """The noise that takes a draw from `_deviations` up to its sharpened scale."""
-        lacking = sharpened(means, scales, step) ** 2 - np.maximum(scales**2 - step**2 / 12, 0)
+        lacking = sharpened(means, scales, step) ** 2 - np.maximum(
+            scales**2 - rounding_variance(means, step), 0
+        )
         return np.sqrt(np.maximum(lacking, 0)) * rng.standard_normal(len(means))
 
     def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:

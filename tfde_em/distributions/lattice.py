@@ -2,7 +2,17 @@
 
 import numpy as np
 
+from tfde_em.kernels.updates import RELATIVE_FLOOR
+
 from .arrays import Floats
+
+LEAST_SCALE = 1e-5  # the floor of a column with no grid, as a share of its own scale
+
+
+def rounding_variance(means: Floats, step: Floats | float) -> Floats:
+    """The floor under a fitted variance, for a column that is rounded to `step`; else 0."""
+    floor = np.maximum(step * step / 12, LEAST_SCALE**2) + (RELATIVE_FLOOR * means) ** 2
+    return np.where(step, floor, 0.0)
 
 
 def sharpened(means: Floats, scales: Floats, step: float) -> Floats:
@@ -16,7 +26,7 @@ def sharpened(means: Floats, scales: Floats, step: float) -> Floats:
         return scales
     from scipy.special import ndtri
 
-    sharp = np.sqrt(np.maximum(scales * scales - step * step / 12, 0.0))
+    sharp = np.sqrt(np.maximum(scales * scales - rounding_variance(means, step), 0.0))
     narrow = sharp < 0.4 * step
     position = np.broadcast_to(means, sharp.shape)[narrow] / step
     offset = np.clip(np.abs(position - np.rint(position)), 1e-100, 0.499)

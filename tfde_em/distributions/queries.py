@@ -64,7 +64,9 @@ def impute_means(distribution: Distribution, block: Floats) -> Floats:
     return _impute(distribution, block, lambda found, _: found.mean())
 
 
-def impute_quantiles(distribution: Distribution, block: Floats, level: float, steps: Floats) -> Floats:
+def impute_quantiles(
+    distribution: Distribution, block: Floats, level: float, steps: Floats
+) -> Floats:
     levels = np.array([level])
     return _impute(distribution, block, lambda found, j: quantiles(found, levels, steps[j])[:, 0])
 

@@ -1,6 +1,6 @@
 """A distribution fitted to warped columns, seen in the original units."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -88,3 +88,11 @@ class Warped(Distribution):
         inner, log_evidence = self.inner.restrict(keep, warped[0])
         warps = {new: self.warps[old] for new, old in enumerate(keep.tolist()) if old in self.warps}
         return Warped(inner, warps), log_evidence + float(log_slopes.sum())
+
+
+def shared_warps(members: Sequence[Distribution]) -> tuple[Warps, list[Distribution]]:
+    """The warps that all the members have, and the members beneath them; or else no warps."""
+    warped = [member for member in members if isinstance(member, Warped)]
+    if len(warped) == len(members) and all(member.warps == warped[0].warps for member in warped):
+        return warped[0].warps, [member.inner for member in warped]
+    return {}, list(members)

@@ -237,14 +237,22 @@ class Queries(Persistent):
         distribution, steps = self._model.distribution, self._model.steps
         if strategy == "sample":
             seeder = self._seeder(random_state)
-            return self._fill(reader, lambda block, rows: distribution.draw(block, steps, seeder(rows)))
-        return self._fill(reader, lambda block, _: queries.impute_means(distribution, block), means=True)
+            return self._fill(
+                reader, lambda block, rows: distribution.draw(block, steps, seeder(rows))
+            )
+        return self._fill(
+            reader, lambda block, _: queries.impute_means(distribution, block), means=True
+        )
 
     def _impute_quantile(self, reader: Reader, level: float) -> Any:
         distribution, steps = self._model.distribution, self._model.steps
-        return self._fill(reader, lambda block, _: queries.impute_quantiles(distribution, block, level, steps))
+        return self._fill(
+            reader, lambda block, _: queries.impute_quantiles(distribution, block, level, steps)
+        )
 
-    def _fill(self, reader: Reader, fill: Callable[[Floats, slice], Floats], means: bool = False) -> Any:
+    def _fill(
+        self, reader: Reader, fill: Callable[[Floats, slice], Floats], means: bool = False
+    ) -> Any:
         """The table with its gaps taken from `fill`, which sees each chunk's rows that have any."""
         width = self._model.schema.n_columns
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.lattice import LEAST_SCALE
 from tfde_em.fitting.batch import Batch
 from tfde_em.fitting.remote import RemoteRows
 from tfde_em.fitting.rows import MemoryRows, Read, Rows, StreamedRows, gather_rows, sample_size
-from tfde_em.fitting.warping import LEAST_SCALE
 from tfde_em.limits import check_table
 from tfde_em.table import Reader, Schema, count_rows, infer_schema, is_dask, read_weights
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfde_em.distributions.arrays import Floats, Integers
-from tfde_em.kernels.kmeans import kmeans
+from tfde_em.kernels.kmeans import move_centres, seed_centres
 from tfde_em.kernels.vectors import WIDE
 
 
@@ -15,7 +15,13 @@ def cluster(
     padded = np.zeros((n_features, -(-n_rows // WIDE) * WIDE), np.float32)
     padded[:, :n_rows] = features
     points = padded.reshape(n_features, -1, WIDE).transpose(1, 0, 2).copy()
-    centres, sums = np.empty((count, n_features), np.float32), np.empty((2, count, n_features))
+    centres, uniforms = np.empty((count, n_features), np.float32), rng.random(count)
     distances, labels = np.ones(padded.shape[1], np.float32), np.zeros(padded.shape[1], np.float32)
-    kmeans(points, weights, rng.random(count), n_iterations, centres, sums, distances, labels)
+    # Short calls let Ctrl-C through.
+    for first in range(0, count, 64):
+        seed_centres(
+            points, weights, uniforms, first, min(first + 64, count), centres, distances, labels
+        )
+    for _ in range(n_iterations):
+        move_centres(points, weights, np.zeros((2, count, n_features)), centres, distances, labels)
     return labels[:n_rows].astype(np.int64)

@@ -81,9 +81,7 @@ class Ladder:
         return self.recipe.searchable(2 * self.best.model.rank, self.rows.n_rows)
 
     def _first(self) -> Trainable:
-        rank = self.recipe.first_rank(self.rows.n_rows)
-        while rank > 1 and not self.recipe.searchable(rank, self.rows.n_rows):
-            rank //= 2
+        rank = self.recipe.afforded(self.recipe.first_rank(self.rows.n_rows), self.rows.n_rows)
         if self._start is None:
             return self.recipe.kmeans(self.rows.sample, rank, self.settings.prior, self._rng)
         return self._start(rank)

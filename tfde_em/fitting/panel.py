@@ -66,9 +66,7 @@ def fit_views(
     def fitted(task: tuple[Plan, np.random.Generator]) -> Distribution:
         (family, rank, floor, warped, trimmed), rng = task
         rows, recipe = batches[warped], recipes[family]
-        rank = max(1, min(rank, len(batch) // _ROWS_A_COMPONENT))
-        while rank > 1 and not recipe.searchable(rank, len(batch)):
-            rank //= 2
+        rank = recipe.afforded(max(1, min(rank, len(batch) // _ROWS_A_COMPONENT)), len(batch))
         prior = Prior(
             np.maximum(warp_floors(warps, floors) if warped else floors, floor), strength=3.0
         )

@@ -62,6 +62,12 @@ class Recipe(ABC):
     def searchable(self, rank: int, n_rows: float) -> bool:
         return rank <= min(self.most_searched, n_rows // 4) and self.n_bytes(rank) <= _SEARCH_BYTES
 
+    def afforded(self, rank: int, n_rows: float) -> int:
+        """`rank`, halved until a search may try it."""
+        while rank > 1 and not self.searchable(rank, n_rows):
+            rank //= 2
+        return int(rank)
+
     def best_random(
         self,
         batch: Batch,
@@ -199,5 +205,5 @@ def mixture_recipe(levels: Integers) -> Recipe:
 
 
 def _count(rank: Rank) -> int:
-    assert isinstance(rank, int)
-    return rank
+    assert not isinstance(rank, tuple)
+    return int(rank)

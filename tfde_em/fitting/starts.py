@@ -21,7 +21,7 @@ def clustered(
     batch: Batch, levels: Integers, count: int, rng: np.random.Generator
 ) -> tuple[Batch, Integers]:
     """Enough of a shuffled batch to place `count` clusters, and each of those rows' cluster."""
-    batch = batch[: max(4000, 50 * count)]
+    batch = batch[: int(np.clip(50 * count, 4000, 50_000))]
     return batch, cluster(features(batch, levels)[0], batch.weights, count, rng)
 
 

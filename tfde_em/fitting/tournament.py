@@ -134,7 +134,8 @@ class Tournament:
             # A child costs a little more than its parent. Pairs keep two cores busy.
             parents = parents if 1.5 * works[parents].sum() < left else parents[::2]
             tasks = [
-                (self.members[index], left / len(parents), self._rng.spawn(1)[0]) for index in parents
+                (self.members[index], left / len(parents), self._rng.spawn(1)[0])
+                for index in parents
             ]
             children = self._workers.map(lambda task: self._child(*task), tasks)
             self._spent += sum(child.run.work for child in children)

@@ -3,16 +3,15 @@
 import numpy as np
 
 from tfde_em.distributions.arrays import Floats, Integers
+from tfde_em.distributions.lattice import LEAST_SCALE
 from tfde_em.distributions.warp import Warp
 from tfde_em.distributions.warped import Warps
 
 from .batch import Batch
 
-LEAST_SCALE = 1e-5  # the floor of a column with no grid, as a share of its own scale
-
 _CENTERS = np.array([0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1])  # quantiles
-_WIDTHS = np.array([0.03, 0.1, 0.3, 0.6, 1, 2, 4])
-_STEPS_A_WIDTH = 8  # a narrower warp would stretch a column's grid too unevenly for one floor
+_WIDTHS = np.array([0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1, 2, 4])
+_STEPS_A_WIDTH = 4  # a narrower warp would stretch a column's grid too unevenly for one floor
 _MOST_ROWS = 2000
 _MOST_JOINT = 60  # columns
 

@@ -27,22 +27,22 @@ def _claim(points: Any, centres: Any, first: int, stop: int, distances: Any, lab
 
 
 @kernel
-def kmeans(
+def seed_centres(
     points: Any,
     weights: Any,
     uniforms: Any,
-    n_iterations: int,
+    first: int,
+    stop: int,
     centres: Any,
-    sums: Any,
     distances: Any,
     labels: Any,
 ) -> None:
-    """Fill `labels` for float32 `points` (block of rows, feature, lane) of centred features.
+    """Place some centres among float32 `points` (block of rows, feature, lane), which are centred.
 
-    `distances` starts as ones. `sums` is room for (2, centre, feature) values.
+    `distances` starts as ones.
     """
-    n_rows, (n_centres, n_features) = len(weights), centres.shape
-    for centre in range(n_centres):
+    n_rows, n_features = len(weights), centres.shape[1]
+    for centre in range(first, stop):
         mass = 0.0
         for row in range(n_rows):
             mass += weights[row] * distances[row]
@@ -54,18 +54,23 @@ def kmeans(
             value = points[seed // WIDE, feature, seed % WIDE]
             centres[centre, feature] = value if value == value else 0.0
         _claim(points, centres, centre, centre + 1, distances, labels)
+
+
+@kernel
+def move_centres(
+    points: Any, weights: Any, sums: Any, centres: Any, distances: Any, labels: Any
+) -> None:
+    """One of Lloyd's iterations. `sums` is (2, centre, feature) zeros."""
+    n_rows, (n_centres, n_features) = len(weights), centres.shape
     totals, counts = address(sums), address(sums) + centres.size
-    for _ in range(n_iterations):
-        for entry in range(sums.size):
-            totals[entry] = 0.0
-        for row in range(n_rows):
-            x = address(points) + (row // WIDE * WIDE * n_features + row % WIDE)
-            first, weight = np.int64(labels[row]) * n_features, weights[row]
-            for feature in range(n_features):
-                value = x[feature * WIDE]
-                totals[first + feature] += weight * (value if value == value else 0.0)
-                counts[first + feature] += weight * (value == value)
-        for entry in range(centres.size):
-            if counts[entry] > 0:
-                address(centres)[entry] = totals[entry] / counts[entry]
-        _claim(points, centres, 0, n_centres, distances, labels)
+    for row in range(n_rows):
+        x = address(points) + (row // WIDE * WIDE * n_features + row % WIDE)
+        first, weight = np.int64(labels[row]) * n_features, weights[row]
+        for feature in range(n_features):
+            value = x[feature * WIDE]
+            totals[first + feature] += weight * (value if value == value else 0.0)
+            counts[first + feature] += weight * (value == value)
+    for entry in range(centres.size):
+        if counts[entry] > 0:
+            address(centres)[entry] = totals[entry] / counts[entry]
+    _claim(points, centres, 0, n_centres, distances, labels)
