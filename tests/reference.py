@@ -241,7 +241,7 @@ def log_density(distribution, block):
         return logsumexp(logs, axis=0, b=distribution.weights[:, None])
     if isinstance(distribution, Warped):
         warped, jacobian = block.copy(), 0.0
-        for j, (center, width, shift, spread) in distribution.warps.items():
+        for j, (center, width, shift, spread, *_) in distribution.warps.items():
             warped[:, j] = (np.arcsinh((block[:, j] - center) / width) - shift) / spread
             jacobian -= np.nan_to_num(np.log(spread * np.hypot(width, block[:, j] - center)))
         return log_density(distribution.inner, warped) + jacobian

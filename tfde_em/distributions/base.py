@@ -66,6 +66,10 @@ class Distribution(ABC):
     def restrict(self, keep: Integers, evidence: Floats) -> tuple["Distribution", float]:
         """The columns `keep` given the observed cells of one row, and that row's log density."""
 
+    def parts(self) -> list[tuple["Distribution", float]]:
+        """This as a sum of distributions, with their log weights."""
+        return [(self, 0.0)]
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Leaves out the cached arrays, which are packed for this machine's vectors.
         return type(self), tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]

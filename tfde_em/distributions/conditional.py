@@ -1,7 +1,6 @@
 """One column's mixture in each of many rows, as one distribution sees it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,16 +22,17 @@ class Cells(NamedTuple):
     rows: Integers  # by cell
     bounds: Integers  # by column: its first cell; then the number of cells
     cell_of: Integers  # (row, column): the cell's number, or -1
+    cutoff: float  # components this many bits lighter than a row's best may be left out
 
     @classmethod
-    def where(cls, wanted: NDArray[np.bool_]) -> "Cells":
+    def where(cls, wanted: NDArray[np.bool_], cutoff: float = np.inf) -> "Cells":
         n_rows, n_columns = wanted.shape
         flat = np.flatnonzero(wanted.T)
         columns = flat // n_rows
         rows = flat - columns * n_rows
         cell_of = np.full(wanted.shape, -1)
         cell_of.reshape(-1)[rows * n_columns + columns] = np.arange(len(flat))
-        return cls(rows, columns.searchsorted(np.arange(n_columns + 1)), cell_of)
+        return cls(rows, columns.searchsorted(np.arange(n_columns + 1)), cell_of, cutoff)
 
     def spans(self) -> Iterator[tuple[int, slice]]:
         """Each column that has cells, with their numbers."""
@@ -41,8 +41,7 @@ class Cells(NamedTuple):
             yield column, slice(bounds[column], bounds[column + 1])
 
 
-@dataclass(frozen=True)
-class Conditional:
+class Conditional(NamedTuple):
     """Every method also returns each cell's log p(other cells), to weigh this against others."""
 
     components: Components
@@ -52,10 +51,10 @@ class Conditional:
     warp: Warp | None = None
 
     def shifted(self, offsets: Floats | float) -> "Conditional":
-        return replace(self, offsets=self.offsets + offsets)
+        return self._replace(offsets=self.offsets + offsets)
 
     def subset(self, cells: Any) -> "Conditional":
-        return replace(self, rows=self.rows[cells], offsets=self.offsets[cells])
+        return self._replace(rows=self.rows[cells], offsets=self.offsets[cells])
 
     def _gaussians(self) -> tuple[Floats, Floats]:
         table, slots, _, moving = self.components
@@ -68,11 +67,11 @@ class Conditional:
     def _with_gaussians(self, means: Floats, scales: Floats) -> "Conditional":
         table, slots, _, moving = self.components
         if not moving:
-            return replace(self, leaves=np.stack([means, scales]))
+            return self._replace(leaves=np.stack([means, scales]))
         table = table[self.rows]
         table[:, moving:][:, : len(slots)], table[:, 2 * moving :][:, : len(slots)] = means, scales
         components = self.components._replace(table=table)
-        return replace(self, components=components, rows=np.arange(len(table)))
+        return self._replace(components=components, rows=np.arange(len(table)))
 
     def sharpened(self, step: float) -> "Conditional":
         means, scales = self._gaussians()
@@ -104,14 +103,17 @@ class Conditional:
         return *self._reduce(kernel, shape, means, inverses, points), log_slopes
 
     def probabilities(self) -> tuple[Floats, Floats]:
-        return self._reduce(reductions.expectations, (len(self.leaves),), self.leaves.T.copy())
+        return self._reduce(
+            reductions.expectations, (len(self.leaves),), self.leaves.T.copy(), _EMPTY
+        )
 
     def mean(self) -> tuple[Floats, Floats]:
-        part = self
-        if self.warp:
-            means, scales = self._gaussians()
-            part = self._with_gaussians(self.warp.means(means, scales), scales)
-        return part._reduce(reductions.expectations, (1,), part.leaves[:1].T.copy())
+        means, warp = self.leaves[0], _EMPTY
+        if self.warp and self.components.moving:
+            warp = np.array(self.warp, np.float64)
+        elif self.warp:
+            means = self.warp.means(self.leaves)
+        return self._reduce(reductions.expectations, (1,), means[:, None].copy(), warp)
 
     def log_density(self, points: Floats) -> tuple[Floats, Floats]:
         log_mass, logs, log_slopes = self._at(reductions.log_densities, (), points)

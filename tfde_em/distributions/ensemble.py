@@ -48,6 +48,9 @@ class Ensemble(Distribution):
     def cell_slots(self) -> int:
         return sum(member.cell_slots for member in self.members)
 
+    def parts(self) -> list[tuple[Distribution, float]]:
+        return list(zip(self.members, log_of(self.weights).tolist(), strict=True))
+
     def least_probabilities(self) -> Floats:
         return np.min([member.least_probabilities() for member in self.members], axis=0)
 

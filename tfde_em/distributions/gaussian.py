@@ -7,7 +7,6 @@ import numpy as np
 
 from tfde_em.kernels import gaps, gaussians
 from tfde_em.kernels.edges import new_scratch
-from tfde_em.kernels.elementary import LOG2_E, LOG2_ROOT_TAU
 from tfde_em.kernels.reductions import new_table
 from tfde_em.kernels.vectors import DOUBLES, WIDE
 
@@ -175,35 +174,25 @@ class GaussianMixture(Trainable):
         means = inverses.mT @ whitened[:, :, d:]
         return np.concatenate([self.mixture.gradient(counts), means.ravel(), factors.ravel()])
 
-    def _cavities(self, block: Floats, cells: Cells) -> tuple[Floats, int]:
-        """A table with each numeric cell's means and scales, and how far apart those stand."""
-        moving = len(self._groups.means) * DOUBLES
+    def _logits(self, block: Floats) -> Floats:
+        return self.mixture.logits(block, self._joint(block)[0])
+
+    def _cavities(self, block: Floats, logits: Floats, cells: Cells) -> tuple[Floats, int]:
+        """A table of each numeric cell's logits, means and scales, and how far apart those stand."""
+        moving, scratch = len(self._groups.means) * DOUBLES, gaps.gap_scratch(len(self.columns))
         table = new_table(len(cells.rows), 3 * moving)
-        gaps.gap_cavities(
-            self._groups, block, cells.cell_of, *gaps.gap_scratch(len(self.columns)), table
-        )
+        gaps.gap_cavities(self._groups, block, logits, cells.cutoff, cells.cell_of, *scratch, table)
         return table, moving
 
     def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
-        logits, k = self.mixture.logits(block, self._joint(block)[0]), len(self.means)
-        found, (table, moving) = (
-            self.mixture.conditionals(block, cells, logits),
-            self._cavities(block, cells),
-        )
-        table[:, :k] = logits[cells.rows, :k]
-        components, numbers = self.mixture.components(table, moving), np.arange(len(table))
+        logits, count = self._logits(block), len(cells.rows)
+        found = self.mixture.conditionals(block, cells, logits)
+        components = self.mixture.components(*self._cavities(block, logits, cells))
+        numbers, offsets, leaves = np.arange(count), np.zeros(count), np.empty((2, 0))
         for column, span in cells.spans():
-            if column not in found:
-                x, part = block[cells.rows[span], column], table[span]
-                if (seen := ~np.isnan(x)).any():
-                    scales = part[seen, 2 * moving : 2 * moving + k]
-                    z = (x[seen, None] - part[seen, moving : moving + k]) / scales
-                    part[seen, :k] += (
-                        np.minimum(z * z, 1e306) * (0.5 * LOG2_E) + np.log2(scales) + LOG2_ROOT_TAU
-                    )
-                found[column] = [
-                    Conditional(components, numbers[span], np.zeros(len(x)), np.empty((2, 0)))
-                ]
+            found.setdefault(
+                column, [Conditional(components, numbers[span], offsets[span], leaves)]
+            )
         return found
 
     def _deviations(self, picks: Integers, steps: Floats, rng: np.random.Generator) -> Floats:
@@ -240,14 +229,16 @@ class GaussianMixture(Trainable):
 
     def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
         """Matheron's rule: a free draw, plus the regression of the gaps on its errors elsewhere."""
-        picks = self.mixture.pick(self.mixture.logits(block, self._joint(block)[0]), rng)
+        picks = self.mixture.pick(logits := self._logits(block), rng)
+        # Only the chosen component is needed.
+        logits[np.arange(len(block)), picks] = 1e300
         deviations, wanted = np.zeros_like(block), np.isnan(block) & (self.levels == 0)
         deviations[:, self.columns] = self._deviations(picks, steps, rng)
-        cells, moved = Cells.where(wanted), block - deviations
+        cells, moved = Cells.where(wanted, cutoff=1.0), block - deviations
         if steps.any():
             moved -= rng.standard_normal(block.shape) * steps / np.sqrt(12)
-            given, moving = self._cavities(block, cells)
-        (table, moving), drawn = self._cavities(moved, cells), block.copy()
+            given, moving = self._cavities(block, logits, cells)
+        (table, moving), drawn = self._cavities(moved, logits, cells), block.copy()
         for column, span in cells.spans():
             rows, numbers = cells.rows[span], np.arange(span.start, span.stop)
             drawn[rows, column] = table[numbers, moving + picks[rows]] + deviations[rows, column]

@@ -82,6 +82,7 @@ class Mixture(Factored):
         joint = self.new_joint(len(block)) if joint is None else joint
         self.join(block, joint)
         table = new_table(len(joint) * WIDE, self.rank)
+        table[:, self.rank :] = -1e307
         table.reshape(len(joint), WIDE, -1)[:, :, : self.rank] = joint.transpose(0, 2, 1)
         return table[: len(block)]
 

@@ -11,7 +11,8 @@ _TOLERANCE = 1e-8  # of a quantile, in normal deviates
 _MOST_STEPS = 200
 
 
-def _mix(answers: list[tuple[Floats, Floats]]) -> Floats:
+def mix(answers: list[tuple[Floats, Floats]]) -> Floats:
+    """Average the parts' (cell, value) answers by their log masses."""
     if len(answers) == 1:
         return answers[0][1]
     log_masses, values = map(np.stack, zip(*answers, strict=True))
@@ -25,14 +26,14 @@ class Posterior:
     parts: list[Conditional]
 
     def probabilities(self) -> Floats:
-        return _mix([part.probabilities() for part in self.parts])
+        return mix([part.probabilities() for part in self.parts])
 
     def mean(self) -> Floats:
-        return _mix([part.mean() for part in self.parts])[:, 0]
+        return mix([part.mean() for part in self.parts])[:, 0]
 
     def tails(self, points: Floats) -> Floats:
         """(cell, 3): the mass below each point, the mass above it, and the density there."""
-        return _mix([part.tails(points) for part in self.parts])
+        return mix([part.tails(points) for part in self.parts])
 
     def log_density(self, points: Floats) -> Floats:
         answers = [part.log_density(points) for part in self.parts]

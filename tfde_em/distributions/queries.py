@@ -1,6 +1,6 @@
 """Every query on a block of rows, written once over the primitives of a distribution."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from .arrays import Floats, Integers
 from .base import Distribution
 from .conditional import Cells
-from .posterior import Posterior
+from .posterior import Posterior, mix
 
+_CUTOFF = 40.0  # bits: lighter components cannot move a mean or a median
 _FAR = -1e7
 
 
@@ -22,10 +23,10 @@ def log_density(distribution: Distribution, block: Floats) -> Floats:
 
 
 def _posteriors(
-    distribution: Distribution, block: Floats, wanted: NDArray[np.bool_]
+    distribution: Distribution, block: Floats, wanted: NDArray[np.bool_], cutoff: float = np.inf
 ) -> Iterator[tuple[int, Integers, Posterior]]:
     """Each column's wanted rows and their posterior, from one pass in each direction."""
-    cells = Cells.where(wanted)
+    cells = Cells.where(wanted, cutoff)
     if len(cells.rows):
         found = distribution.conditionals(block, cells)
         for column, span in cells.spans():
@@ -61,26 +62,32 @@ def cdf(
 
 
 def impute_means(distribution: Distribution, block: Floats) -> Floats:
-    return _impute(distribution, block, lambda found, _: found.mean())
+    """A copy with the mean in numeric gaps and the mode in categorical ones.
+
+    Both are linear in the parts, so only one part's tables are held at a time.
+    """
+    filled, cells, levels = block.copy(), Cells.where(np.isnan(block), _CUTOFF), distribution.levels
+    answers: dict[int, list[tuple[Floats, Floats]]] = {column: [] for column, _ in cells.spans()}
+    for member, log_weight in distribution.parts():
+        for column, parts in member.conditionals(block, cells).items():
+            found = (part.probabilities() if levels[column] else part.mean() for part in parts)
+            answers[column] += [(log_mass + log_weight, values) for log_mass, values in found]
+    for column, span in cells.spans():
+        mixed = mix(answers[column])
+        filled[cells.rows[span], column] = mixed.argmax(axis=1) if levels[column] else mixed[:, 0]
+    return filled
 
 
 def impute_quantiles(
     distribution: Distribution, block: Floats, level: float, steps: Floats
 ) -> Floats:
-    levels = np.array([level])
-    return _impute(distribution, block, lambda found, j: quantiles(found, levels, steps[j])[:, 0])
-
-
-def _impute(
-    distribution: Distribution, block: Floats, summary: Callable[[Posterior, int], Floats]
-) -> Floats:
-    """A copy with `summary(posterior, column)` in numeric gaps and the mode in categorical ones."""
+    """A copy with a quantile in numeric gaps and the mode in categorical ones."""
     filled = block.copy()
-    for column, rows, found in _posteriors(distribution, block, np.isnan(block)):
-        categorical = distribution.levels[column]
-        filled[rows, column] = (
-            found.probabilities().argmax(axis=1) if categorical else summary(found, column)
-        )
+    for column, rows, found in _posteriors(distribution, block, np.isnan(block), _CUTOFF):
+        if distribution.levels[column]:
+            filled[rows, column] = found.probabilities().argmax(axis=1)
+        else:
+            filled[rows, column] = quantiles(found, np.array([level]), steps[column])[:, 0]
     return filled
 
 

@@ -1,27 +1,14 @@
 """A distribution fitted to warped columns, seen in the original units."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from .arrays import Floats, Integers
 from .base import Distribution
 from .conditional import Cells, Conditional
-from .warp import Warp
-
-Warps = Mapping[int, Warp]
-
-
-def warp_block(warps: Warps, block: Floats) -> tuple[Floats, Floats]:
-    """The warped block, and each cell's log Jacobian: 0 for a gap or a column with no warp."""
-    warped, log_slopes = block.copy(), np.zeros(block.shape[::-1])
-    if warps:
-        columns = list(warps)
-        stacked = Warp(*np.array(list(warps.values())).T[:, :, None])
-        cells, slopes = stacked.forward(block.T[columns])
-        warped.T[columns], log_slopes[columns] = cells, np.where(np.isnan(slopes), 0.0, slopes)
-    return warped, log_slopes.T
+from .warp import Warps, warp_block
 
 
 def warp_steps(warps: Warps, steps: Floats) -> Floats:
@@ -43,7 +30,7 @@ class Warped(Distribution):
 
     @property
     def cost(self) -> float:
-        return self.inner.cost + 100 * len(self.warps)
+        return self.inner.cost + 25 * len(self.warps)
 
     @property
     def n_parameters(self) -> int:
@@ -58,15 +45,18 @@ class Warped(Distribution):
 
     def log_density(self, block: Floats) -> Floats:
         warped, log_slopes = warp_block(self.warps, block)
-        return self.inner.log_density(warped) + log_slopes.sum(axis=1)
+        return self.inner.log_density(warped) + log_slopes
 
     def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
-        warped, log_slopes = warp_block(self.warps, block)
-        found, totals = self.inner.conditionals(warped, cells), log_slopes.sum(axis=1)
+        log_slopes = np.zeros(block.shape)
+        warped, totals = warp_block(self.warps, block, log_slopes)
+        found = self.inner.conditionals(warped, cells)
         for column, span in cells.spans():
             others = totals[cells.rows[span]] - log_slopes[cells.rows[span], column]
             warp = self.warps.get(column)
-            found[column] = [replace(part.shifted(others), warp=warp) for part in found[column]]
+            found[column] = [
+                part._replace(offsets=part.offsets + others, warp=warp) for part in found[column]
+            ]
         return found
 
     def _unwarp(self, block: Floats) -> Floats:

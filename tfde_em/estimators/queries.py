@@ -19,7 +19,7 @@ from . import arguments
 from .progress import progress_bar
 from .protocol import Persistent, not_fitted
 
-_TABLE_SLOTS = 1 << 20  # of conditionals in one chunk
+_TABLE_SLOTS = 1 << 21  # of conditionals in one chunk
 
 
 class Model(NamedTuple):
@@ -254,7 +254,8 @@ class Queries(Persistent):
         self, reader: Reader, fill: Callable[[Floats, slice], Floats], means: bool = False
     ) -> Any:
         """The table with its gaps taken from `fill`, which sees each chunk's rows that have any."""
-        width = self._model.schema.n_columns
+        width, distribution = self._model.schema.n_columns, self._model.distribution
+        wanted = width / 3 / (len(distribution.parts()) if means else 1)
 
         def answer(rows: slice) -> Floats:
             block = reader.block(rows)[0]
@@ -263,7 +264,7 @@ class Queries(Persistent):
                 block[gappy] = fill(block.take(gappy, axis=0), rows)
             return block
 
-        return reader.filled(self._gather(reader.n_rows, (width,), answer, width / 3), means)
+        return reader.filled(self._gather(reader.n_rows, (width,), answer, wanted), means)
 
     def quantile(self, X: Any, column: Any, q: Any) -> np.ndarray:
         """Quantiles of a numeric column given each row's other cells: shape (rows, len(q)).

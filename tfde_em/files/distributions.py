@@ -31,7 +31,7 @@ def dump(distribution: Distribution) -> dict[str, Any]:
             numeric = {"columns": columns.tolist(), "means": means, "factors": factors}
             return {"family": "gmm", **_dump_cores(mixture.cores), **numeric}
         case Warped(inner, warps):
-            table = np.array(list(warps.values()), np.float64).reshape(-1, 4)
+            table = np.array(list(warps.values()), np.float64).reshape(-1, len(Warp._fields))
             warped = list(map(int, warps))
             return {"family": "warped", "inner": inner, "columns": warped, "warps": table}
         case Ensemble(members, weights):
@@ -134,7 +134,7 @@ def _warped(data: dict[str, Any]) -> Distribution:
         len(set(columns).intersection(numeric)) == len(columns),
         "warps must be on different numeric columns",
     )
-    table = checked_floats(data["warps"], "the warps", len(columns), 4)
+    table = checked_floats(data["warps"], "the warps", len(columns), len(Warp._fields))
     warps = [Warp(*row) for row in table.tolist()]
     require(
         all(warp.width > 0 and 0 < warp.width * warp.spread < math.inf for warp in warps),

@@ -54,15 +54,8 @@ class Batch:
     def warped(self, warps: Warps) -> "Batch":
         if not warps:
             return self
-        values, offsets, size = (
-            np.empty_like(self.values),
-            self.offsets.copy(),
-            1 + (1 << 15) // len(warps),
-        )
-        for rows in (slice(start, start + size) for start in range(0, len(self), size)):
-            values[rows], log_slopes = warp_block(warps, self.values[rows])
-            offsets[rows] += log_slopes.sum(axis=1)
-        return Batch(values, self.weights, offsets)
+        values, log_slopes = warp_block(warps, self.values)
+        return Batch(values, self.weights, self.offsets + log_slopes)
 
     def scores(self, model: Distribution, workers: Workers) -> Floats:
         parts = chunks(len(self), model.cost, self.values.shape[1])

@@ -15,9 +15,9 @@ from .rows import MemoryRows, Rows
 _ROWS_A_STATE = 2000  # more would only slow a rung that a higher one will replace
 _LEAST_ROWS = 20_000
 _LEAST_GAIN = 0.01
-_MOST_PASSES = 40
-_RESCUE = 4.0
-_ROUGH = 1e-2  # the tolerance on a rung
+_ROUGH, _MOST_PASSES = 1e-2, 40  # how far a rung is fitted
+_RESCUE = 4.0  # how much stronger the prior of a second try is
+_PLATEAU = 32  # some shapes show nothing to fewer states than this, so a tie is no reason to stop
 
 
 def rows_for(model: Trainable, rows: Rows) -> Rows:
@@ -26,6 +26,10 @@ def rows_for(model: Trainable, rows: Rows) -> Rows:
 
 
 class Ladder:
+    """`best` is the highest rung that gained more than chance would give; `settings` are its."""
+
+    best: Run
+
     def __init__(
         self,
         recipe: Recipe,
@@ -37,48 +41,44 @@ class Ladder:
         adapts: bool = True,
     ) -> None:
         """With `adapts`, a rank that fails tries again under a stronger prior."""
-        self.recipe, self.rows, self.held_out, self._start, self._rng = (
-            recipe,
-            rows,
-            held_out,
-            start,
-            rng,
-        )
+        self.recipe, self.rows, self.held_out = recipe, rows, held_out
         self.settings = replace(settings, prior=settings.prior._replace(dead=recipe.dead))
-        self.rungs: list[Run] = []
-        self.climbing, self.work, self._adapts = True, 0.0, adapts
-
-    @property
-    def best(self) -> Run:
-        return self.rungs[-1]
+        self._start, self._rng, self._adapts = start, rng, adapts
+        self.last: Run | None = None
+        self.climbing, self.work = True, 0.0
 
     def climb(self) -> None:
-        """Fit the next rank. It becomes a rung only if it gains more than chance would give."""
-        if not self.rungs:
-            self._try(self._first(), 1.0)
+        """Fit the next rank."""
+        if self.last is None:
+            self.best = self.last = self._fit(self._first(), self.settings)
+            going = True
         else:
-            model = self.best.model.grown(2 * self.best.model.rank, self._rng)
-            if not self._try(model, 1.0) and self._adapts:
-                self._try(model, _RESCUE)
-
-    def _try(self, model: Trainable, strength: float) -> bool:
-        prior = self.settings.prior
-        settings = replace(self.settings, prior=prior._replace(strength=prior.strength * strength))
-        rough = replace(settings, tol=_ROUGH, max_iter=min(settings.max_iter, _MOST_PASSES))
-        run = fit(model, rows_for(model, self.rows), self.held_out, rough, self._rng)
-        self.work += run.work
-        gain = run.merit - self.best.merit if self.rungs else np.inf
-        if gained := not self.rungs or gain > self._noise(run):
-            self.rungs, self.settings = [run], settings
-        self.climbing = gained and gain > _LEAST_GAIN and self._may_double()
-        return gained
+            model, prior = (
+                self.last.model.grown(2 * self.last.model.rank, self._rng),
+                self.settings.prior,
+            )
+            stronger = replace(
+                self.settings, prior=prior._replace(strength=_RESCUE * prior.strength)
+            )
+            for settings in (self.settings, stronger)[: 1 + self._adapts]:
+                self.last = self._fit(model, settings)
+                gain, error = self.last.merit - self.best.merit, self._error(self.last)
+                tied = model.rank < _PLATEAU and gain > -3 * error
+                if gain > error / 2:
+                    self.best, self.settings = self.last, settings
+                if self.best is self.last or tied:
+                    break
+            going = tied or (self.best is self.last and gain > _LEAST_GAIN)
+        self.climbing = going and self.recipe.searchable(2 * self.last.model.rank, self.rows.n_rows)
 
     def climb_all(self, most: float = np.inf) -> None:
-        while self.climbing and not (self.rungs and self.best.model.rank >= most):
+        while self.climbing and (self.last is None or self.last.model.rank < most):
             self.climb()
 
-    def _may_double(self) -> bool:
-        return self.recipe.searchable(2 * self.best.model.rank, self.rows.n_rows)
+    def finish(self) -> Run:
+        """Go on from the best rung, on all the rows and to the caller's tolerance."""
+        run = fit(self.best.model, self.rows, self.held_out, self.settings, self._rng)
+        return run if run.merit > self.best.merit or self.settings.tol is None else self.best
 
     def _first(self) -> Trainable:
         rank = self.recipe.afforded(self.recipe.first_rank(self.rows.n_rows), self.rows.n_rows)
@@ -86,13 +86,14 @@ class Ladder:
             return self.recipe.kmeans(self.rows.sample, rank, self.settings.prior, self._rng)
         return self._start(rank)
 
-    def _noise(self, run: Run) -> float:
-        """Half the standard error of the gain."""
+    def _fit(self, model: Trainable, settings: Settings) -> Run:
+        rough = replace(settings, tol=_ROUGH, max_iter=min(settings.max_iter, _MOST_PASSES))
+        run = fit(model, rows_for(model, self.rows), self.held_out, rough, self._rng)
+        self.work += run.work
+        return run
+
+    def _error(self, run: Run) -> float:
+        """The standard error of a run's gain over the best."""
         width, shares = len(self.recipe.levels), self.held_out.weights / self.held_out.weight
         gains = tempered(run.scores, width) - tempered(self.best.scores, width)
-        return 0.5 * float(np.linalg.norm(shares * (gains - shares @ gains)))
-
-    def finish(self) -> Run:
-        """Go on from the best rung, on all the rows and to the caller's tolerance."""
-        run = fit(self.best.model, self.rows, self.held_out, self.settings, self._rng)
-        return run if run.merit > self.best.merit or self.settings.tol is None else self.best
+        return float(np.linalg.norm(shares * (gains - shares @ gains)))

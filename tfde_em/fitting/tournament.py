@@ -104,7 +104,7 @@ class Tournament:
         """Raise each kind's rank in step, and stop those that the blend has no use for."""
         entrants = list(self._entrants())
         while climbers := [ladder for _, ladder in entrants if ladder.climbing]:
-            climbers.sort(key=lambda ladder: -ladder.best.work if ladder.rungs else 0)
+            climbers.sort(key=lambda ladder: -ladder.work)
             self._workers.map(Ladder.climb, climbers)
             self._spent = sum(ladder.work for _, ladder in entrants)
             self.members = [

@@ -50,6 +50,7 @@ class _Candidates:
 
 def fit_warps(batch: Batch, levels: Integers, floors: Floats) -> Warps:
     """The warps under which one Gaussian is likeliest: column by column, then given the rest."""
+    lows, highs = np.fmin.reduce(batch.values).tolist(), np.fmax.reduce(batch.values).tolist()
     batch, steps = batch[:_MOST_ROWS], np.where(floors != LEAST_SCALE, floors * np.sqrt(12), 0.0)
     usable = (levels == 0) & (np.fmax.reduce(batch.values) > np.fmin.reduce(batch.values))
     columns = np.flatnonzero(usable).tolist()
@@ -59,7 +60,7 @@ def fit_warps(batch: Batch, levels: Integers, floors: Floats) -> Warps:
         candidates = [_Candidates(batch.values[:, j], batch.weights, steps[j]) for j in group]
         picks = _pick_jointly(candidates, sweeps=2 if len(batch) > 5 * len(group) else 0)
         warps |= {
-            j: found.warp(pick)
+            j: found.warp(pick)._replace(low=lows[j], high=highs[j])
             for j, found, pick in zip(group, candidates, picks, strict=True)
             if pick
         }

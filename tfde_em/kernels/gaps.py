@@ -21,7 +21,9 @@ from .vectors import (
     filled,
     fma,
     fnma,
+    if_less,
     maximum,
+    minimum,
     scalars,
     sqrt,
     vectors,
@@ -196,11 +198,19 @@ def gap_moments(
 
 @kernel
 def gap_cavities(
-    groups: Groups, block: Any, cell_of: Any, scratch: Any, indices: Any, table: Any
+    groups: Groups,
+    block: Any,
+    logits: Any,
+    cutoff: float,
+    cell_of: Any,
+    scratch: Any,
+    indices: Any,
+    table: Any,
 ) -> None:
-    """Each component's mean and scale for a cell, given the other cells of its row.
+    """Each component's log2 weight, mean and scale for a cell, given the other cells of its row.
 
-    `table[cell_of[row, column]]` is (3, group, lane): left for the logits, means, scales.
+    `logits` is log2 p(row, component), and `table[cell_of[row, column]]` is (3, group, lane). A
+    group that lies `cutoff` below its row's best keeps its logits and a stand-in leaf.
     """
     d, n_groups = len(groups.columns), len(groups.means)
     memory = _carve(d, scratch)
@@ -209,26 +219,39 @@ def gap_cavities(
         x, wanted = address(block) + row * block.shape[1], False
         for j in range(d):
             wanted |= cell_of[row, groups.columns[j]] >= 0
+        if not wanted:
+            continue
         pattern = _sort_cells(groups, x, indices)
         seen, n_seen, gaps, q = pattern
-        for group in range(n_groups if wanted else 0):
-            _factorise(groups, group, x, pattern, memory)
-            _complete(pattern, memory)
+        own = vectors(address(logits) + row * logits.shape[1], DOUBLES)
+        values[0] = own[0]
+        for group in range(n_groups):
+            values[0] = maximum(values[0], own[group])
+        top = scalars(values)[0]
+        for lane in range(DOUBLES):
+            top = scalars(values)[lane] if scalars(values)[lane] > top else top
+        for group in range(n_groups):
+            matters = total(if_less(own[group], top - cutoff, 0.0, 1.0)) > 0
+            if matters:
+                _factorise(groups, group, x, pattern, memory)
+                _complete(pattern, memory)
             means, precision = _group(groups, group)
             for a in range(d):
                 j = gaps[a] if a < q else seen[a - q]
                 cell, line = cell_of[row, groups.columns[j]], precision + j * d
                 if cell < 0:
                     continue
-                mean = means[j] + residuals[j]
-                if a < q:
-                    variance = covariance[a * q + a]
-                else:
+                logit, mean, variance = own[group], means[j], filled(own[0], 1.0)
+                if matters and a < q:
+                    mean, variance = mean + residuals[j], covariance[a * q + a]
+                elif matters:
                     for i in range(q):
                         values[i] = line[gaps[i]]
                     explained = _substitute(factor, q, q, values)
                     variance = 1.0 / maximum(line[j] - explained, line[j] * 1e-15)
                     pull = _dot(line, residuals, seen, n_seen) + _dot(line, residuals, gaps, q)
-                    mean = fnma(pull, variance, mean)
-                out = vectors(address(table) + cell * table.shape[1], DOUBLES)
-                out[n_groups + group], out[2 * n_groups + group] = mean, sqrt(variance)
+                    mean = fnma(pull, variance, mean + residuals[j])
+                    squares = minimum(pull * variance * pull, 1e306)
+                    logit += (squares * LOG2_E + log2(variance)) * 0.5 + LOG2_ROOT_TAU
+                out = vectors(address(table) + cell * table.shape[1], DOUBLES) + group
+                out[0], out[n_groups], out[2 * n_groups] = logit, mean, sqrt(variance)

@@ -25,6 +25,7 @@ from .vectors import (
     scalars,
     vectors,
 )
+from .warps import warped_mean
 
 _WIDTH = 2 * LANES
 
@@ -44,7 +45,7 @@ class Components(NamedTuple):
 
 def new_table(n_rows: int, n_slots: int) -> NDArray[np.float64]:
     """Rows are padded, because they are read in whole vectors."""
-    return np.zeros((n_rows, -(-n_slots // 8) * 8))
+    return np.empty((n_rows, -(-n_slots // 8) * 8))
 
 
 def reduction_scratch(components: Components, n_values: int = 1) -> Any:
@@ -91,11 +92,11 @@ def _standardise(
 
 @kernel
 def expectations(
-    components: Components, rows: Any, values: Any, scratch: Any, log_mass: Any, out: Any
+    components: Components, rows: Any, values: Any, warp: Any, scratch: Any, log_mass: Any, out: Any
 ) -> None:
     """Each cell's log total weight, and the weighted means of `values` (component, value).
 
-    Moving components bring their own single value: their mean.
+    Moving components bring their own single value: their mean, beneath `warp` unless that is empty.
     """
     mode, n_values = flush_denormals(), values.shape[1]
     for cell in range(0, len(rows), _WIDTH):
@@ -108,7 +109,10 @@ def expectations(
             weight = exp2(_log_weight(components, entries, c) - top)
             mass += weight
             if components.moving:
-                sums[0] = fma(weight, entries[c + components.moving], sums[0])
+                mean = entries[c + components.moving]
+                if len(warp):
+                    mean = warped_mean(address(warp), mean, entries[c + 2 * components.moving])
+                sums[0] = fma(weight, mean, sums[0])
             else:
                 for value in range(n_values):
                     sums[value] = fma(weight, address(values)[c * n_values + value], sums[value])

@@ -10,6 +10,7 @@ from .vectors import address
 LEAST_PROBABILITY = 1e-12
 RELATIVE_FLOOR = 1e-6  # of a mean's size: sums of squares cannot resolve a smaller scale
 _WEIGHT_ROWS, _LEAF_ROWS = 0.03, 0.3  # pseudo-rows for each unit of the prior's strength
+_LOCAL_ROWS = 1.0
 TRACE = 1e-10  # a pseudo-count that defines an edge without rows, even with no prior
 
 
@@ -66,15 +67,20 @@ def _gaussians(
 ) -> None:
     """The edges into one state. Their variances shrink toward the state's, and that toward 1."""
     counts, sums, squares = moments, moments + size, moments + 2 * size
-    count = total = square = 0.0
+    count = total = square = between = 0.0
     for edge in range(0, size, stride):
         count, total, square = count + counts[edge], total + sums[edge], square + squares[edge]
-    state = _shrunk(count, total, square, (0.0, 1.0), floor, strength)
+        between += sums[edge] * sums[edge] / (counts[edge] + TRACE)
+    mean, whole = _shrunk(count, total, square, 0.0, 1.0, floor, strength)
+    within = (square - between) / (count + TRACE)
+    within = 0.0 if within < 0 else within if within < whole else whole
     for edge in range(0, size, stride):
-        mean, variance = _shrunk(
-            counts[edge], sums[edge], squares[edge], state, floor, strength * _LEAF_ROWS
+        # An edge without rows stands in for its whole state; one with many is like its siblings.
+        target = within + (whole - within) / (1 + counts[edge] / _LOCAL_ROWS)
+        out[edge], variance = _shrunk(
+            counts[edge], sums[edge], squares[edge], mean, target, floor, strength * _LEAF_ROWS
         )
-        out[edge], out[size + edge] = mean, math.sqrt(variance)
+        out[size + edge] = math.sqrt(variance)
 
 
 @helper
@@ -82,11 +88,12 @@ def _shrunk(
     count: float,
     total: float,
     square: float,
-    parent: tuple[float, float],
+    mean: float,
+    variance: float,
     floor: float,
     pseudo: float,
 ) -> tuple[float, float]:
-    mean, variance = parent
+    """A mean and a variance from moments, with those given standing in for missing rows."""
     least = floor * floor
     if count > TRACE:
         mean = total / count
