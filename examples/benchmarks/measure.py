@@ -1,0 +1,87 @@
+"""Timing, made-up tables and printed rows for the benchmarks."""
+
+import sys
+import time
+import warnings
+
+import numpy as np
+
+
+def best_time(function, seconds=0.4, least=2):
+    """The shortest of several runs, after one that compiles and warms the caches."""
+    began = time.perf_counter()
+    function()
+    first = time.perf_counter() - began
+    times = []
+    while len(times) < (least if first < 2 else 1) or sum(times) < seconds:
+        began = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def once(function):
+    """A function's result and its time."""
+    began = time.perf_counter()
+    return function(), time.perf_counter() - began
+
+
+def pass_time(make, X, passes=6):
+    """One more pass through `fit`: the difference between a long fit and a short one."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # scikit-learn warns that it stopped early
+        short, long = (best_time(lambda n=n: make(n).fit(X), 0.2) for n in (1, 1 + passes))
+    return (long - short) / passes
+
+
+def exp_time():
+    """Seconds for one float32 `np.exp`, on values that stay in the cache."""
+    values = np.random.default_rng(0).uniform(-20, 0, 8192).astype(np.float32)
+    out = np.empty_like(values)
+    return best_time(lambda: [np.exp(values, out=out) for _ in range(200)]) / (200 * len(values))
+
+
+def clustered(n_rows, n_columns, seed=0, n_clusters=12):
+    """Overlapping clusters of correlated, skewed columns."""
+    rng = np.random.default_rng(seed)
+    hidden = rng.normal(size=(n_clusters, 3))[rng.integers(n_clusters, size=n_rows)] * 2
+    hidden += rng.normal(size=(n_rows, 3)) * 0.7
+    X = hidden @ rng.normal(size=(3, n_columns))
+    for column in X.T:
+        column += rng.gamma(3, 0.4, n_rows)
+    return X
+
+
+def with_gaps(X, share=0.2, seed=1):
+    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
+
+
+def as_levels(X, count):
+    """Each column cut into `count` categories of equal size."""
+    return np.floor(X.argsort(axis=0).argsort(axis=0) * count / len(X))
+
+
+def seconds(value):
+    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)):
+        if value >= size or unit == "ns":
+            return f"{value / size:.3g} {unit}"
+
+
+def row(*cells):
+    """One line of a Markdown table."""
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def run_sections(sections, names):
+    """Run the sections that are named, or all of them."""
+    known = {section.__name__: section for section in sections}
+    if unknown := set(names) - set(known):
+        sys.exit(f"Unknown section {unknown.pop()!r}. Choose from {', '.join(known)}.")
+    for name in names or known:
+        known[name]()
