@@ -156,10 +156,17 @@ def test_any_public_estimator_can_hold_plain_values_and_models(path, monkeypatch
 @pytest.mark.parametrize("file", sorted(SAVED.glob("*/*.tfde")), ids=lambda file: file.stem)
 def test_files_of_earlier_releases(file):
     rows = pd.read_csv(file.with_name("rows.csv"), parse_dates=["day"])
-    expected = json.loads(file.with_name("scores.json").read_text())[file.stem]
+    expected = {}
+    for results in file.parent.glob("*.json"):
+        expected |= json.loads(results.read_text())
     model = load(file)
     assert type(model).__name__ == file.stem
-    assert model.score_samples(rows) == pytest.approx(expected, abs=1e-4)
+    answer = {
+        "Imputer": lambda: model.transform(rows)["length"].to_numpy(),
+        "OutlierDetector": lambda: model.decision_function(rows),
+        "BayesClassifier": lambda: model.predict_proba(rows),
+    }.get(file.stem, lambda: model.score_samples(rows))
+    assert answer() == pytest.approx(np.array(expected[file.stem]), abs=1e-4)
 
 
 def test_one_ordinary_file_at_the_path_given(path):

@@ -1,4 +1,4 @@
-"""Add a model of each family in the current file format. Files that exist are never rewritten."""
+"""Add a model of each class in the current file format. Files that exist are never rewritten."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfde_em import CPDensity, GMMDensity, TRDensity, TTDensity
+import tfde_em
 from tfde_em.files.archive import VERSION
 
 rng = np.random.default_rng(0)
@@ -20,11 +20,27 @@ table = pd.DataFrame(
     }
 )
 folder = Path(__file__).parent / f"version{VERSION}"
-folder.mkdir()
-rows, scores = table.head(12), {}
-for family in (TTDensity, TRDensity, CPDensity, GMMDensity):
-    model = family(2, random_state=0).fit(table)
-    model.save(folder / f"{family.__name__}.tfde")
-    scores[family.__name__] = model.score_samples(rows).tolist()
-rows.to_csv(folder / "rows.csv", index=False)
-(folder / "scores.json").write_text(json.dumps(scores, indent=1) + "\n")
+folder.mkdir(exist_ok=True)
+rows = table.head(12)
+if not (folder / "rows.csv").exists():
+    rows.to_csv(folder / "rows.csv", index=False)
+
+families = tfde_em.TTDensity, tfde_em.TRDensity, tfde_em.CPDensity, tfde_em.GMMDensity
+for model in (
+    *(family(2) for family in families),
+    tfde_em.AutoDensity(0.05),
+    tfde_em.Imputer(tfde_em.GMMDensity(2)),
+    tfde_em.OutlierDetector(tfde_em.GMMDensity(2)),
+    tfde_em.BayesClassifier(),
+):
+    name = type(model).__name__
+    if (file := folder / f"{name}.tfde").exists():
+        continue
+    model.set_params(random_state=0).fit(table, np.where(x > 0, "high", "low")).save(file)
+    if name == "Imputer":
+        expected = model.transform(rows)["length"]
+    else:
+        method = {"OutlierDetector": "decision_function", "BayesClassifier": "predict_proba"}
+        expected = getattr(model, method.get(name, "score_samples"))(rows)
+    text = json.dumps({name: expected.tolist()}, indent=1)
+    file.with_suffix(".json").write_text(text + "\n")

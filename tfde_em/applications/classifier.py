@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Self, final
 
 import numpy as np
@@ -21,7 +21,7 @@ from tfde_em.fitting.classes import fit_classes, is_rare, padded
 from tfde_em.fitting.loop import Settings
 from tfde_em.fitting.rows import MemoryRows, sample_size
 from tfde_em.table import Schema, count_rows, read_labels, read_weights
-from tfde_em.table.cells import is_missing
+from tfde_em.table.cells import is_missing, plain
 
 from .base import PARAMETERS, Application
 
@@ -62,10 +62,9 @@ class BayesClassifier(Application):
         n_rows, labels = count_rows(X), _read_classes(y)
         if len(labels) != n_rows:
             raise ValueError(f"X has {n_rows} rows, but y has {len(labels)} labels.")
-        weights = read_weights(sample_weight, n_rows)
-        weights = np.ones(n_rows) if weights is None else weights
+        weights = _read_weights(sample_weight, n_rows)
         classes, codes = _encode(labels, weights > 0)
-        priors = self._priors(classes, np.bincount(codes[codes >= 0], weights[codes >= 0]))
+        priors = self._priors(classes, np.bincount(codes + 1, weights / weights.max())[1:])
         template, name = self._new_density(), type(self).__name__
         rng = arguments.generator(template.random_state)
 
@@ -86,10 +85,8 @@ class BayesClassifier(Application):
                     densities.append(TableDistribution(model, template.n_jobs, template.progress))
             else:
                 for code, batch in enumerate(padded(samples, schema.levels)):
-                    density, training = (
-                        template.__sklearn_clone__(),
-                        Training(schema, MemoryRows(batch), None, True),
-                    )
+                    density = template.__sklearn_clone__()
+                    training = Training(schema, MemoryRows(batch), None, True)
                     if not is_rare(samples[code]):
                         training = rows_of(
                             weights * (codes == code), schema, density._count_held_out
@@ -98,17 +95,24 @@ class BayesClassifier(Application):
         self._adopt(classes, priors, densities)
         return self
 
-    def _priors(self, classes: np.ndarray, counts: Floats) -> Floats:
+    def _priors(self, classes: np.ndarray, counts: np.ndarray) -> Floats:
         priors = self.priors
         if priors is None or arguments.is_word(priors, "uniform"):
             priors = counts if priors is None else np.ones(len(counts))
-        elif isinstance(priors, Mapping):
-            priors = [priors.get(label, np.nan) for label in classes.tolist()]
-        priors = np.array(np.nan if isinstance(priors, str) else priors, dtype=np.float64)
+        elif hasattr(priors, "items"):  # a mapping, or a pandas series
+            # A date does not hash as its datetime64 does, so keys are matched by equality.
+            priors = [
+                next((value for key, value in priors.items() if _same(key, label)), np.nan)
+                for label in classes
+            ]
+        try:
+            priors = np.array(priors, dtype=np.float64)
+        except (TypeError, ValueError):
+            priors = np.array(np.nan)
         if priors.shape != counts.shape or not (priors >= 0).all() or not 0 < priors.sum() < np.inf:
             raise ValueError(
                 "priors must be None, 'uniform', or a probability for each of "
-                f"{classes.tolist()}, not {self.priors!r}."
+                f"{classes}, not {self.priors!r}."
             )
         return priors / priors.sum()
 
@@ -144,16 +148,20 @@ class BayesClassifier(Application):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
-        predicted, labels = self.predict(X), read_labels(y)
+        predicted, labels = self.predict(X), _read_labels(y)
         if len(labels) != len(predicted):
             raise ValueError(f"X has {len(predicted)} rows, but y has {len(labels)} labels.")
-        return float(
-            np.average(predicted == labels, weights=read_weights(sample_weight, len(labels)))
-        )
+        weights = _read_weights(sample_weight, len(labels))
+        return float(np.average(predicted == labels, weights=weights / weights.max()))
 
     classes_: np.ndarray
     priors_: Floats
     densities_: list[Queries]
+
+    def _arguments(self) -> dict[str, Any]:
+        # A series would be saved as a list, without its labels.
+        priors = dict(self.priors.items()) if hasattr(self.priors, "items") else self.priors
+        return super()._arguments() | {"priors": priors}
 
     def _state(self) -> dict[str, Any]:
         return {"classes": self.classes_, "priors": self.priors_, "densities": self.densities_}
@@ -177,16 +185,32 @@ class BayesClassifier(Application):
         from sklearn.utils import ClassifierTags
 
         tags = super().__sklearn_tags__()
-        tags.estimator_type, tags.classifier_tags, tags.target_tags.required = (
-            "classifier",
-            ClassifierTags(),
-            True,
-        )
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        tags.target_tags.required = True
         return tags
 
 
-def _read_classes(y: Any) -> np.ndarray:
+def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
+    weights = read_weights(sample_weight, n_rows)
+    return np.ones(n_rows) if weights is None else weights
+
+
+def _same(key: Any, label: Any) -> bool:
+    return bool(key == label) or (isinstance(label, np.generic) and key == label.item())
+
+
+def _read_labels(y: Any) -> np.ndarray:
     labels = read_labels(y)
+    if labels.dtype.kind in "US" and isinstance(y, list | tuple):
+        # NumPy turns the numbers and NaNs of a list into text, if any text is beside them.
+        cells = read_labels(np.array(y, dtype=object))
+        if not all(isinstance(cell, str | bytes) for cell in cells):
+            return cells
+    return labels
+
+
+def _read_classes(y: Any) -> np.ndarray:
+    labels = _read_labels(y)
     if np.asarray(y).ndim == 2:
         category = getattr(
             sys.modules.get("sklearn.exceptions"), "DataConversionWarning", UserWarning
@@ -207,16 +231,19 @@ def _read_classes(y: Any) -> np.ndarray:
     return labels
 
 
+def _sorting_key(label: Any) -> tuple[str, Any]:
+    """Labels of different types do not compare, so each sorts among its own; numbers come first."""
+    label = plain(label)
+    return "" if isinstance(label, Real) else type(label).__name__, label
+
+
 def _encode(labels: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, Integers]:
     """The sorted classes of the rows that are present, and each row's class; -1 for the others."""
     codes = np.full(len(labels), -1)
     if labels.dtype == object:
-        # Text and numbers do not compare, so each sorts among its own.
-        known = sorted(set(labels[present]), key=lambda label: (isinstance(label, str), label))
-        classes, code_of = (
-            np.fromiter(known, object),
-            {label: code for code, label in enumerate(known)},
-        )
+        known = sorted(set(labels[present]), key=_sorting_key)
+        classes = np.fromiter(known, object)
+        code_of = {label: code for code, label in enumerate(known)}
         codes[present] = [code_of[label] for label in labels[present]]
     else:
         classes, codes[present] = np.unique(labels[present], return_inverse=True)

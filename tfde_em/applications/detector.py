@@ -7,7 +7,7 @@ import numpy as np
 from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.estimators import arguments
-from tfde_em.estimators.density import fitting
+from tfde_em.estimators.density import Density, fitting
 from tfde_em.estimators.training import Training, floors_of, prepare
 from tfde_em.files import checked_floats, require
 from tfde_em.fitting.batch import Batch
@@ -62,30 +62,37 @@ class OutlierDetector(Application):
         share = arguments.number("contamination", self.contamination)
         if share > 0.5:
             raise ValueError(f"contamination must be at most 0.5, not {share!r}.")
-        density, name = self._new_density(_EFFORT), type(self).__name__
-        rng = arguments.generator(density.random_state)
-        with fitting(density, name) as (workers, on_pass):
-            schema, categorical = density._inherited_schema(), density.categorical
+        template, name = self._new_density(_EFFORT), type(self).__name__
+        rng = arguments.generator(template.random_state)
+        with fitting(template, name) as (workers, on_pass):
+            schema, categorical = template._inherited_schema(), template.categorical
             schema, rows, _, _ = prepare(X, None, None, categorical, schema, lambda _: 0, name, rng)
             settings = Settings(Prior(floors_of(schema)), workers=workers, on_pass=on_pass)
-            splits = _splits(rows.sample[:_MOST_ROWS], most=_FOLDS if self.density is None else 1)
-            plans = PANEL if self.density is None else (ROBUST,)
+            batch = rows.sample[:_MOST_ROWS]
+            splits, plans = _splits(batch), PANEL if self.density is None else (ROBUST,)
             folds = [
                 Fold(fit_views(plans, train, schema.levels, settings, rng), held)
                 for train, held in splits
             ]
-            judge, scores = Judge.calibrated(folds, share, workers, rng)
-            tame = _tame(
-                rows.sample[:_MOST_ROWS] if self.density is None else splits[0][0], judge, share
-            )
-            n_held = density._count_held_out(len(tame))
-            training = Training(
-                schema, MemoryRows(tame[n_held:]), tame[:n_held] if n_held else None, True
-            )
-            density._fit(training, workers, on_pass, rng)
+            screen, scores = Judge.calibrated(folds, share, workers, rng)
+
+            def learn(train: Batch) -> Density:
+                tame = _tame(train, screen, share)
+                n_held = template._count_held_out(len(tame))
+                held = tame[:n_held] if n_held else None
+                training = Training(schema, MemoryRows(tame[n_held:]), held, True)
+                return template.__sklearn_clone__()._fit(training, workers, on_pass, rng)
+
+            judge, copies = screen, []
             if self.density is not None:
-                own = Fold(((density._model.distribution,),), folds[0].held_out)
-                judge, scores = Judge.calibrated([own], share, workers, rng)
+                copies = [learn(train) for train, _ in splits]
+                folds = [
+                    Fold(((copy._model.distribution,),), held)
+                    for copy, (_, held) in zip(copies, splits, strict=True)
+                ]
+                judge, scores = Judge.calibrated(folds, share, workers, rng)
+            # A table that needs only one fold has rows to spare.
+            density = copies[0] if len(copies) == 1 else learn(batch)
         # With these plotting positions, a new row falls below the quantile exactly that often.
         offset = float(np.quantile(scores, share, method="weibull"))
         vars(self).update(density_=density, offset_=offset, _judge=judge)
@@ -176,13 +183,13 @@ class OutlierDetector(Application):
         return tags
 
 
-def _splits(batch: Batch, most: int) -> list[tuple[Batch, Floats]]:
+def _splits(batch: Batch) -> list[tuple[Batch, Floats]]:
     """Training and held-out rows of as many folds as it takes to place a threshold."""
     n_rows = len(batch)
     if n_rows < _FOLDS:
         raise ValueError(f"OutlierDetector needs at least {_FOLDS} rows, but n_samples={n_rows}.")
     size = min(n_rows // _FOLDS, 3 * _ENOUGH_HELD)
-    starts = range(0, size * min(most, -(-_ENOUGH_HELD // size)), size)
+    starts = range(0, size * min(_FOLDS, -(-_ENOUGH_HELD // size)), size)
     return [
         (Batch.join(batch[:at], batch[at + size :]), batch.values[at : at + size]) for at in starts
     ]

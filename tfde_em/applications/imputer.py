@@ -4,6 +4,7 @@ import importlib
 import sys
 from typing import Any, Self, final
 
+import narwhals as nw
 import numpy as np
 
 from tfde_em.estimators import arguments
@@ -101,23 +102,26 @@ class Imputer(Application):
                 else "default"
             )
         source, names = open_table(table), self.get_feature_names_out().tolist()
-        if hasattr(self, "feature_names_in_") and source.names not in (None, tuple(names)):
+        fitted = self._queries._model.schema.names
+        if fitted is not None and source.names not in (None, fitted):
             # Later steps of a pipeline read columns by position.
-            table = table.select(names) if hasattr(table, "select") else table[names]
-        if wanted in ("default", source.backend) and (
-            source.names is not None or wanted == "default"
-        ):
+            order = list(fitted)
+            table = table.loc[:, order] if source.backend == "pandas" else table.select(order)
+        elif fitted is None and source.names is not None:
+            # Names that the fit never saw give way to those of `get_feature_names_out`.
+            renaming = dict(zip(source.names, names, strict=True))
+            table = nw.from_native(table).rename(renaming).to_native()
+        if wanted == "default":
             return table
         library = importlib.import_module(wanted)
         if source.names is None:
             return library.DataFrame(
                 {name: _typed(cells) for name, cells in zip(names, table.T, strict=True)}
             )
-        if wanted == "pandas":
-            return table.to_pandas()
-        return (
-            library.from_pandas(table) if source.backend == "pandas" else library.from_arrow(table)
-        )
+        if source.backend == "pandas":
+            table = table.set_axis(names, axis=1)
+            return table if wanted == "pandas" else library.from_pandas(table)
+        return table.to_pandas() if wanted == "pandas" else library.DataFrame(table)
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {

@@ -6,6 +6,8 @@ errors there swamp the differences. A few smooth mixtures on shared warps classi
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,9 +24,20 @@ from .warping import fit_warps
 
 _RARE = 30  # a class with fewer rows borrows the spread of the others
 _LENT_ROWS = 2000
-_SMOOTH, _SHARP = 0.07, 0.002  # least scales
-_MEMBERS, _PASSES, _STRENGTH, _MOST_RANK = 3, 8, 3.0, 96
-_ENOUGH_ROWS = 200  # to choose warps and the least scale
+_MEMBERS, _PASSES, _MOST_RANK = 3, 8, 96
+_ENOUGH_ROWS = 200  # to choose warps, and to try sharp mixtures
+_LEAST_ROWS = 20  # to compare styles at all
+
+
+class _Style(NamedTuple):
+    floor: float  # the least scale
+    strength: float
+    linear: bool = False  # one Gaussian on unwarped columns
+
+
+_SMOOTH, _SHARP = _Style(0.07, 3.0), _Style(0.002, 3.0)
+# Floors, priors and warps all blur a signal that lies in a narrow direction.
+_LINEAR = _Style(0.0, 1e-6, linear=True)
 
 
 def is_rare(batch: Batch) -> bool:
@@ -67,48 +80,53 @@ def fit_classes(
     """One density for each class's rows. `whole` is a sample of all of them."""
     ample, recipe = len(whole) >= _ENOUGH_ROWS, mixture_recipe(levels)
     warps = fit_warps(whole, levels, settings.prior.floors) if ample else {}
-    floors = warp_floors(warps, settings.prior.floors)
-    classes = [batch.warped(warps) for batch in classes]
     serial = replace(settings, max_iter=_PASSES, tol=None, workers=settings.workers.serial())
 
-    def fitted(task: tuple[Batch, int, float, np.random.Generator]) -> Distribution:
-        batch, rank, floor, rng = task
-        prior = Prior(np.maximum(floors, floor), _STRENGTH)
-        start = recipe.kmeans(batch, recipe.afforded(rank, len(batch)), prior, rng)
-        return fit(start, MemoryRows(batch), None, replace(serial, prior=prior), rng).model
+    def fit_each(batches: Sequence[Batch], style: _Style, copies: int = 1) -> list[Distribution]:
+        own = {} if style.linear else warps
+        floors = np.maximum(warp_floors(own, settings.prior.floors), style.floor)
+        prior = Prior(floors, style.strength)
 
-    def fit_each(batches: Sequence[Batch], floor: float) -> list[Distribution]:
-        ranks = [_rank(batch, levels) for batch in batches]
-        tasks = zip(
-            padded(batches, levels), ranks, [floor] * len(ranks), rng.spawn(len(ranks)), strict=True
-        )
-        return settings.workers.map(fitted, list(tasks))
+        def fitted(task: tuple[Batch, int, np.random.Generator]) -> Distribution:
+            batch, rank, rng = task
+            start = recipe.kmeans(batch, recipe.afforded(rank, len(batch)), prior, rng)
+            return fit(start, MemoryRows(batch), None, replace(serial, prior=prior), rng).model
 
-    floor = _SMOOTH
-    if ample and not levels.all():
-        # Sharp densities must win clearly, on a quarter of the rows.
-        heads = [batch[: min(len(batch) // 4, 1 + 4000 // len(classes))] for batch in classes]
+        ranks = [1 if style.linear else _rank(batch, levels) for batch in batches]
+        counts = [copies if rank > 1 else 1 for rank in ranks]
+        rows = padded([batch.warped(own) for batch in batches], levels)
+        tasks = [
+            (batch, rank, child)
+            for batch, rank, count in zip(rows, ranks, counts, strict=True)
+            for child in rng.spawn(count)
+        ]
+        models = iter(settings.workers.map(fitted, tasks))
+        mixtures = [
+            Ensemble(tuple(islice(models, count)), np.full(count, 1 / count))
+            if count > 1
+            else next(models)
+            for count in counts
+        ]
+        return [Warped(mixture, own) if own else mixture for mixture in mixtures]
+
+    best = _SMOOTH
+    heads = [batch[: min(len(batch) // 4, 1 + 4000 // len(classes))] for batch in classes]
+    if len(whole) >= _LEAST_ROWS and any(map(len, heads)) and not levels.all():
+        # Another style must win clearly, on a quarter of the rows.
         rests = [
             batch[len(head) : 8 * len(head) + 4] for batch, head in zip(classes, heads, strict=True)
         ]
         log_priors = np.log([batch.weight for batch in classes])
-        smooth, sharp = (
-            _hits(fit_each(rests, least), heads, log_priors) for least in (_SMOOTH, _SHARP)
-        )
-        if (sharp - smooth).sum() > 2 * np.linalg.norm(sharp - smooth):
-            floor = _SHARP
-    rounds = [fit_each(classes, floor) for _ in range(_MEMBERS)]
-    mixtures = [
-        Ensemble(members, np.full(_MEMBERS, 1 / _MEMBERS))
-        if _rank(batch, levels) > 1
-        else members[0]
-        for batch, members in zip(classes, zip(*rounds, strict=True), strict=True)
-    ]
-    return [Warped(mixture, warps) if warps else mixture for mixture in mixtures]
+        most = _hits(fit_each(rests, best), heads, log_priors)
+        for style in (_SHARP, _LINEAR) if ample else (_LINEAR,):
+            hits = _hits(fit_each(rests, style), heads, log_priors)
+            if (hits - most).sum() > 2 * np.linalg.norm(hits - most):
+                best, most = style, hits
+    return fit_each(classes, best, _MEMBERS)
 
 
 def _rank(batch: Batch, levels: Integers) -> int:
-    most = min(_MOST_RANK, 1 + len(batch) // (3 * np.count_nonzero(levels == 0) + 1))
+    most = min(_MOST_RANK, 1 + len(batch) // (3 * int(np.count_nonzero(levels == 0)) + 1))
     return 1 if is_rare(batch) else max(1, min(round(0.5 * len(batch) ** 0.5), most))
 
 
