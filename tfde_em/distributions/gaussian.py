@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tfde_em.kernels import gaps, gaussians
-from tfde_em.kernels.edges import new_scratch
+from tfde_em.kernels.lanes import new_scratch
 from tfde_em.kernels.reductions import new_table
 from tfde_em.kernels.vectors import DOUBLES, WIDE
 

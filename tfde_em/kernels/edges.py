@@ -1,4 +1,4 @@
-"""Cores packed as lists of edges, and the arithmetic on one edge that every family shares."""
+"""Cores packed as lists of edges, and the sums that the kernels keep for each edge."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,24 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import helper, kernel
+from .compiler import kernel
 from .elementary import LOG2_E, LOG2_ROOT_TAU
-from .layout import COLUMN, LEVELS, SOURCES, STATISTICS, TARGETS, VALUES
-from .shuffles import add_totals, scatter_add, total
+from .layout import LEVELS, SOURCES, STATISTICS, TARGETS, VALUES
 from .vectors import (
     LANES,
     address,
     aligned,
-    farthest,
-    filled,
-    fma,
-    fnma,
-    if_equal,
-    if_missing,
-    maximum,
-    minimum,
-    scalars,
-    width_of,
 )
 
 # A packed core keeps a layout's fields and adds these.
@@ -195,122 +184,3 @@ def add_statistics(edges: Edges, tallies: Tallies, statistics: Any) -> None:
                 out[2 * size] += observed * mean + shift
                 squares = moments[edge, 3] * unit * unit
                 out[3 * size] += (observed * mean + 2 * shift) * mean + squares
-
-
-def new_scratch(n_vectors: int, width: int, dtype: Any) -> NDArray[np.floating]:
-    """Working memory for a kernel, with room to align it."""
-    return np.empty(n_vectors * width + 16, dtype)
-
-
-@helper
-def load_lanes(source: Any, stride: int, count: int, padding: float, out: Any) -> None:
-    """Fill the vector at `out` with `count` strided values, then with `padding`."""
-    out[0] = filled(out[0], padding)
-    lanes = scalars(out)
-    for lane in range(count if count < width_of(out) else width_of(out)):
-        lanes[lane] = source[lane * stride]
-
-
-@helper
-def load_cells(cores: Any, block: Any, row: int, cells: Any) -> None:
-    """One vector of cells for each core, from the rows at `row`. Spare lanes are missing."""
-    n_rows, n_columns = block.shape
-    for m in range(len(cores)):
-        column = cores[m, COLUMN]
-        count = n_rows - row if column >= 0 else 0
-        load_lanes(address(block) + (row * n_columns + column), n_columns, count, np.nan, cells + m)
-    for m in range(len(cores)):
-        limit = farthest(cells[m])
-        cells[m] = maximum(0.0 - limit, minimum(limit, cells[m]))
-
-
-@helper
-def load_remainders(cores: Any, block: Any, row: int, cells: Any) -> None:
-    """After the cells, for each fine core, what they lost in rounding."""
-    n_rows, n_columns = block.shape
-    for m in range(len(cores)):
-        cells[len(cores) + m] = filled(cells[m], 0.0)
-        if cores[m, FINE] and cores[m, COLUMN] >= 0:
-            source = address(block) + (row * n_columns + cores[m, COLUMN])
-            rounded, out = scalars(cells + m), scalars(cells + (len(cores) + m))
-            for lane in range(width_of(cells) if row + width_of(cells) < n_rows else n_rows - row):
-                remainder = source[lane * n_columns] - rounded[lane]
-                out[lane] = remainder if abs(remainder) < 1 else 0.0
-
-
-@helper
-def store_lanes(source: Any, row: int, out: Any) -> None:
-    lanes = scalars(source)
-    for lane in range(len(out) - row if len(out) - row < width_of(source) else width_of(source)):
-        address(out)[row + lane] = lanes[lane]
-
-
-@helper
-def find_levels(cores: Any, m: int, cells: Any, starts: Any) -> None:
-    """Where each lane's level begins in the tables. A missing cell takes a last, extra level."""
-    codes, missing = scalars(cells + m), cores[m, LEVELS]
-    table, stride = cores[m, TABLE], cores[m, STRIDE]
-    for lane in range(width_of(cells)):
-        code = codes[lane]
-        starts[lane] = table + stride * np.int64(code if code == code else missing)
-
-
-@helper
-def log_factor(term: Any, x: Any, remainder: Any, fine: bool, gaps: bool) -> Any:
-    """An edge's log weight plus its log density at `x`. A missing cell contributes log 1."""
-    residual = fma(x, term[0], term[1])
-    if fine:
-        residual += fma(remainder, term[0], term[4])
-    factor = fnma(residual, residual, term[2])
-    return if_missing(x, term[3], factor) if gaps else factor
-
-
-@helper
-def tally_edge(term: Any, x: Any, gaps: bool, posterior: Any, moments: Any) -> None:
-    residual = fma(x, term[0], term[1])
-    if gaps:
-        residual = if_missing(x, 0.0, residual)
-        weighted = posterior * residual
-        add_totals(moments, posterior, if_missing(x, 0.0, posterior), weighted, weighted * residual)
-    else:
-        weighted = posterior * residual
-        add_totals(moments, posterior, posterior, weighted, weighted * residual)
-
-
-@helper
-def pick_level(term: Any, x: Any) -> Any:
-    """The term of each lane's level, for a core with few levels."""
-    return if_equal(
-        x, 0.0, term[0], if_equal(x, 1.0, term[1], if_equal(x, 2.0, term[2], term[FEW]))
-    )
-
-
-@helper
-def tally_levels(x: Any, posterior: Any, moments: Any) -> None:
-    first, second = if_equal(x, 0.0, posterior, 0.0), if_equal(x, 1.0, posterior, 0.0)
-    add_totals(moments, first, second, if_equal(x, 2.0, posterior, 0.0), posterior)
-
-
-@helper
-def has_gaps(x: Any) -> bool:
-    return total(if_missing(x, 1.0, 0.0)) > 0
-
-
-@helper
-def tally_core(
-    edges: Edges, m: int, cells: Any, posteriors: Any, starts: Any, tallies: Tallies
-) -> None:
-    """Add the posteriors of all of a dense core's edges to the tallies."""
-    cores, x = edges.cores, cells[m]
-    first, count = cores[m, EDGE], cores[m, SOURCES] * cores[m, TARGETS]
-    terms, moments = address(edges.terms) + TERMS * first, address(tallies.moments) + 4 * first
-    if cores[m, LEVELS] > FEW:
-        find_levels(cores, m, cells, starts)
-        scatter_add(aligned(address(tallies.tables)), starts, count, posteriors)
-    elif cores[m, LEVELS]:
-        for edge in range(count):
-            tally_levels(x, posteriors[edge], moments + 4 * edge)
-    else:
-        gaps = has_gaps(x)
-        for edge in range(count):
-            tally_edge(terms + TERMS * edge, x, gaps, posteriors[edge], moments + 4 * edge)

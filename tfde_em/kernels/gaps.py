@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .compiler import helper, kernel
-from .edges import new_scratch
 from .elementary import LOG2_E, LOG2_ROOT_TAU, log2
 from .gaussians import NEGLIGIBLE
+from .lanes import load_lanes, new_scratch
 from .shuffles import total
 from .vectors import (
     DOUBLES,
@@ -22,12 +22,15 @@ from .vectors import (
     fma,
     fnma,
     if_less,
+    if_missing,
     maximum,
     minimum,
     scalars,
     sqrt,
     vectors,
 )
+
+_BUNDLE = 4
 
 
 class Groups(NamedTuple):
@@ -38,7 +41,9 @@ class Groups(NamedTuple):
 
 
 def gap_scratch(d: int) -> tuple[Any, Any]:
-    return new_scratch(2 * d * d + 3 * d + 2, DOUBLES, np.float64), np.empty(2 * d + 2, np.int64)
+    return new_scratch(2 * d * d + 3 * d + 2 + _BUNDLE * (d + 1), DOUBLES, np.float64), np.empty(
+        2 * d + 2, np.int64
+    )
 
 
 @helper
@@ -69,14 +74,30 @@ def _group(groups: Groups, group: int) -> tuple[Any, Any]:
 
 
 @helper
-def _dot(row: Any, values: Any, positions: Any, count: int) -> Any:
+def _dot(row: Any, values: Any, count: int) -> Any:
+    """Gaps hold zeros and are not skipped: loops of one length cost no mispredicted branches."""
     even = odd = filled(row[0], 0.0)
-    for a in range(0, count - 1, 2):
-        even = fma(row[positions[a]], values[positions[a]], even)
-        odd = fma(row[positions[a + 1]], values[positions[a + 1]], odd)
-    if count & 1:
-        even = fma(row[positions[count - 1]], values[positions[count - 1]], even)
-    return even + odd
+    for j in range(0, count - 1, 2):
+        even, odd = fma(row[j], values[j], even), fma(row[j + 1], values[j + 1], odd)
+    return fma(row[count - 1], values[count - 1], even) + odd if count & 1 else even + odd
+
+
+@helper
+def _half_squares(precision: Any, residuals: Any, d: int) -> Any:
+    """r' P r / 2, from two rows of the lower triangle at a time."""
+    half = filled(residuals[0], 0.0)
+    for i in range(d & 1, d, 2):
+        upper, lower, a, b = (
+            precision + i * d,
+            precision + (i + 1) * d,
+            residuals[i],
+            residuals[i + 1],
+        )
+        first, second = upper[i] * a * 0.5, fma(lower[i], a, lower[i + 1] * b * 0.5)
+        for j in range(i):
+            first, second = fma(upper[j], residuals[j], first), fma(lower[j], residuals[j], second)
+        half += fma(a, first, b * second)
+    return fma(precision[0] * 0.5, residuals[0] * residuals[0], half) if d & 1 else half
 
 
 @helper
@@ -97,15 +118,16 @@ def _factorise(groups: Groups, group: int, x: Any, pattern: Any, memory: Any) ->
     """Set the observed residuals, the Cholesky factor of the missing block (with its diagonal
     inverted), and the whitened pull of the observed cells on it. Return that pull's squared length.
     """
-    seen, n_seen, gaps, q = pattern
+    _, _, gaps, q = pattern
     residuals, pulls, _, factor, _ = memory
     d = len(groups.columns)
     means, precision = _group(groups, group)
-    for a in range(n_seen):
-        residuals[seen[a]] = x[groups.columns[seen[a]]] - means[seen[a]]
+    for j in range(d):
+        residual = x[groups.columns[j]] - means[j]
+        residuals[j] = if_missing(residual, 0.0, residual)
     for i in range(q):
         row = precision + gaps[i] * d
-        pulls[i] = _dot(row, residuals, seen, n_seen)
+        pulls[i] = _dot(row, residuals, d)
         for j in range(i):
             factor[i * q + j] = row[gaps[j]]
         pivot = row[gaps[i]] - _substitute(factor, q, i, factor + i * q)
@@ -139,14 +161,10 @@ def gap_logs(groups: Groups, block: Any, scratch: Any, indices: Any, joint: Any)
     for row in range(len(block)):
         x = address(block) + row * block.shape[1]
         pattern = _sort_cells(groups, x, indices)
-        seen, n_seen, _, q = pattern
+        q = pattern[3]
         for group in range(len(groups.means) if q else 0):
             half_squares = _factorise(groups, group, x, pattern, memory) * -0.5
-            precision = _group(groups, group)[1]
-            for a in range(n_seen):
-                line, own = precision + seen[a] * d, residuals[seen[a]]
-                inner = fma(line[seen[a]] * 0.5, own, _dot(line, residuals, seen, a))
-                half_squares = fma(own, inner, half_squares)
+            half_squares += _half_squares(_group(groups, group)[1], residuals, d)
             peak = vectors(address(groups.log_peaks), DOUBLES)[group] + q * LOG2_ROOT_TAU
             for i in range(0, q, 2):
                 pair = (
@@ -168,32 +186,52 @@ def gap_moments(
     d, k = len(groups.columns), joint.shape[1]
     memory = _carve(d, scratch)
     residuals, _, values, _, covariance = memory
-    for row in range(len(block)):
-        x = address(block) + row * block.shape[1]
-        pattern = _sort_cells(groups, x, indices)
-        _, _, gaps, q = pattern
-        for group in range(len(groups.means) if q else 0):
-            for lane in range(DOUBLES):
-                component = group * DOUBLES + lane
-                scalars(values)[lane] = (
-                    joint[row // WIDE, component, row % WIDE] if component < k else 0
-                )
-            share = values[0]
-            if total(share) <= NEGLIGIBLE * weights[row]:
-                continue
-            _factorise(groups, group, x, pattern, memory)
-            _complete(pattern, memory)
-            means = _group(groups, group)[0]
-            out = vectors(address(moments), DOUBLES) + group * (d + 1) * (d + 1)
-            for i in range(d + 1):
-                values[i] = means[i] + residuals[i] if i < d else filled(share, 1.0)
-                weighted, line = share * values[i], out + i * (d + 1)
-                for j in range(i + 1):
-                    line[j] = fma(weighted, values[j], line[j])
-            for i in range(q):
-                line = out + gaps[i] * (d + 1)
-                for j in range(i + 1):
-                    line[gaps[j]] = fma(share, covariance[i * q + j], line[gaps[j]])
+    waiting = covariance + d * d
+    for group in range(len(groups.means)):
+        means, out = (
+            _group(groups, group)[0],
+            vectors(address(moments), DOUBLES) + group * (d + 1) ** 2,
+        )
+        n_waiting = 0
+        for row in range(len(block)):
+            x = address(block) + row * block.shape[1]
+            pattern = _sort_cells(groups, x, indices)
+            _, _, gaps, q = pattern
+            share = filled(values[0], 0.0)
+            if q:
+                count = DOUBLES if (group + 1) * DOUBLES < k else k - group * DOUBLES
+                first = (row // WIDE * k + group * DOUBLES) * WIDE + row % WIDE
+                load_lanes(address(joint) + first, WIDE, count, 0.0, values)
+                share = values[0]
+            if total(share) > NEGLIGIBLE * weights[row]:
+                _factorise(groups, group, x, pattern, memory)
+                _complete(pattern, memory)
+                for i in range(q):
+                    line = out + gaps[i] * (d + 1)
+                    for j in range(i + 1):
+                        line[gaps[j]] = fma(share, covariance[i * q + j], line[gaps[j]])
+                root = sqrt(share)
+                for i in range(d):
+                    waiting[i * _BUNDLE + n_waiting] = (means[i] + residuals[i]) * root
+                waiting[d * _BUNDLE + n_waiting] = root
+                n_waiting += 1
+            if n_waiting == _BUNDLE or (n_waiting and row == len(block) - 1):
+                _add_products(waiting, n_waiting, d + 1, out)
+                n_waiting = 0
+
+
+@helper
+def _add_products(rows: Any, count: int, side: int, out: Any) -> None:
+    """Add the outer products of up to a bundle of rows, so that each sum is stored once for all."""
+    for i in range(side):
+        left = rows + i * _BUNDLE
+        for spare in range(count, _BUNDLE):
+            left[spare] = filled(left[0], 0.0)
+        a, b, c, d = left[0], left[1], left[2], left[3]
+        for j in range(i + 1):
+            right = rows + j * _BUNDLE
+            early = fma(a, right[0], fma(b, right[1], out[i * side + j]))
+            out[i * side + j] = fma(c, right[2], fma(d, right[3], early))
 
 
 @kernel
@@ -222,7 +260,7 @@ def gap_cavities(
         if not wanted:
             continue
         pattern = _sort_cells(groups, x, indices)
-        seen, n_seen, gaps, q = pattern
+        seen, _, gaps, q = pattern
         own = vectors(address(logits) + row * logits.shape[1], DOUBLES)
         values[0] = own[0]
         for group in range(n_groups):
@@ -249,7 +287,7 @@ def gap_cavities(
                         values[i] = line[gaps[i]]
                     explained = _substitute(factor, q, q, values)
                     variance = 1.0 / maximum(line[j] - explained, line[j] * 1e-15)
-                    pull = _dot(line, residuals, seen, n_seen) + _dot(line, residuals, gaps, q)
+                    pull = _dot(line, residuals, d)
                     mean = fnma(pull, variance, mean + residuals[j])
                     squares = minimum(pull * variance * pull, 1e306)
                     logit += (squares * LOG2_E + log2(variance)) * 0.5 + LOG2_ROOT_TAU

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .compiler import helper, kernel
-from .edges import load_cells
 from .elementary import LOG2_E, LOG2_ROOT_TAU
+from .lanes import load_cells
 from .products import add_scaled
 from .shuffles import total
 from .vectors import (

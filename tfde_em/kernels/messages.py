@@ -5,20 +5,10 @@ from typing import Any
 import numpy as np
 
 from .compiler import helper
-from .edges import (
-    EDGE,
-    FEW,
-    FINE,
-    STATE,
-    TERMS,
-    Edges,
-    find_levels,
-    has_gaps,
-    log_factor,
-    pick_level,
-)
+from .edges import EDGE, FEW, FINE, STATE, TERMS, Edges
 from .elementary import exp2, log2
 from .layout import LEVELS, SOURCES, TARGETS
+from .leaves import find_levels, has_gaps, log_factor, pick_level
 from .shuffles import gather
 from .vectors import LANES, address, aligned, filled, integers, lowest, maximum, tiniest
 
@@ -31,14 +21,28 @@ def begin(edges: Edges, messages: Any, shifts: Any) -> None:
 
 
 @helper
+def log_terms(
+    run: Any, before: Any, x: Any, remainder: Any, fine: bool, gaps: bool, out: Any
+) -> Any:
+    """Each edge's message plus its log factor, and the largest. Constant flags cost nothing."""
+    sources, terms, count = run
+    top = lowest(x)
+    for edge in range(count):
+        value = before[sources[edge]] + log_factor(terms + TERMS * edge, x, remainder, fine, gaps)
+        out[edge] = value
+        top = maximum(top, value)
+    return top
+
+
+@helper
 def step(
     edges: Edges, m: int, cells: Any, messages: Any, sums: Any, shares: Any, keep: bool, spare: Any
 ) -> Any:
     """Pass the messages, log p(cells so far, state), through core `m`.
 
     The best target is shifted to 0, and the shift returned. With `keep`, `shares[edge of the core]`
-    over `sums[its target]` is left as the probability of the edge given its target. `spare` holds
-    two vectors and one for each source.
+    over `sums[2 * its target]` is left as the probability of the edge given its target; the next
+    entry of `sums` is the log of the shares' unit. `spare` holds two vectors and one for each source.
     """
     cores, x = edges.cores, cells[m]
     firsts, sources, terms = address(edges.firsts), address(edges.sources), address(edges.terms)
@@ -68,17 +72,18 @@ def step(
                 shares[place + source] = value
                 total += value
         else:
-            top, share = lowest(x), shares + keep * place
-            for edge in range(count):
-                factor = log_factor(terms + TERMS * (first + edge), x, remainder, fine, gaps)
-                value = before[sources[first + edge]] + factor
-                share[edge] = value
-                top = maximum(top, value)
-            for edge in range(count):
+            share, run = shares + keep * place, (sources + first, terms + TERMS * first, count)
+            if fine or gaps:
+                top = log_terms(run, before, x, remainder, fine, gaps, share)
+            else:
+                top = log_terms(run, before, x, x, False, False, share)
+            for edge in range(count if keep else 0):
                 value = exp2(share[edge] - top)
                 share[edge] = value
                 total += value
-        sums[state] = total
+            for edge in range(0 if keep else count):
+                total += exp2(share[edge] - top)
+        sums[2 * state], sums[2 * state + 1] = total, top
         messages[state] = top + log2(total)
         best = maximum(best, messages[state])
     for state in range(first_target, first_target + cores[m, TARGETS]):

@@ -2,33 +2,19 @@
 
 from typing import Any
 
-from .compiler import kernel
-from .edges import (
-    EDGE,
-    FEW,
-    FINE,
-    TERMS,
-    Edges,
-    Tallies,
-    find_levels,
-    has_gaps,
-    load_cells,
-    load_lanes,
-    load_remainders,
-    log_factor,
-    new_scratch,
-    pick_level,
-    store_lanes,
-    tally_core,
-)
+from .compiler import helper, kernel
+from .edges import EDGE, FEW, FINE, TERMS, Edges, Tallies
 from .elementary import LOG_2, exp2, log2
+from .lanes import load_cells, load_lanes, load_remainders, new_scratch, store_lanes
 from .layout import LEVELS
+from .leaves import find_levels, has_gaps, log_factor, pick_level, tally_components, tally_core
 from .shuffles import gather, total
 from .vectors import (
     LANES,
     WIDE,
     address,
     aligned,
+    doubles,
     filled,
     flush_denormals,
     integers,
@@ -61,6 +47,7 @@ def mixture_pass(
     starts, cells = integers(result + 1), result + 3
     logits = cells + 2 * len(cores)
     shares = logits + (k + LANES)
+    counts = doubles(shares)  # by then, the shares that it overwrites have been used
     for row in range(0, len(block), WIDE):
         load_cells(cores, block, row, cells)
         load_remainders(cores, block, row, cells)
@@ -69,22 +56,9 @@ def mixture_pass(
             logits[component] = filled(result[0], edges.start[component])
             if len(joint):
                 logits[component] += outer[component]
-        for m in range(len(cores)):
-            x, terms = cells[m], address(edges.terms) + TERMS * cores[m, EDGE]
-            if cores[m, LEVELS] > FEW:
-                find_levels(cores, m, cells, starts)
-                gather(aligned(address(edges.tables)), starts, k, shares)
-                for component in range(k):
-                    logits[component] += shares[component]
-            elif cores[m, LEVELS]:
-                for component in range(k):
-                    logits[component] += pick_level(terms + TERMS * component, x)
-            else:
-                remainder, fine, gaps = cells[len(cores) + m], cores[m, FINE] > 0, has_gaps(x)
-                for component in range(k):
-                    logits[component] += log_factor(
-                        terms + TERMS * component, x, remainder, fine, gaps
-                    )
+        m = 0
+        while m < len(cores):
+            m += _add_factors(edges, m, cells, logits, starts, shares)
         top, mass = lowest(result[0]), filled(result[0], 0.0)
         for component in range(k):
             top = maximum(top, logits[component])
@@ -98,9 +72,46 @@ def mixture_pass(
             scale = result[0] / mass
             for component in range(k):
                 logits[component] = shares[component] * scale
-                tallies.start[component] += total(logits[component])
+                counts[component] = total(logits[component])
+                tallies.start[component] += counts[component]
             for m in range(len(cores)):
-                tally_core(edges, m, cells, logits, starts, tallies)
+                if cores[m, LEVELS] or has_gaps(cells[m]):
+                    tally_core(edges, m, cells, logits, starts, tallies)
+                else:
+                    terms = address(edges.terms) + TERMS * cores[m, EDGE]
+                    moments = address(tallies.moments) + 4 * cores[m, EDGE]
+                    tally_components(terms, k, cells[m], logits, counts, moments)
         for component in range(k if len(joint) else 0):
             outer[component] = logits[component]
     restore_denormals(mode)
+
+
+@helper
+def _is_plain(cores: Any, m: int, cells: Any) -> bool:
+    return m < len(cores) and not (cores[m, LEVELS] or cores[m, FINE] or has_gaps(cells[m]))
+
+
+@helper
+def _add_factors(edges: Edges, m: int, cells: Any, logits: Any, starts: Any, spare: Any) -> int:
+    """Add one core's log factors to the logits, or two where that saves stores. Return how many."""
+    cores, k, x = edges.cores, len(edges.start), cells[m]
+    terms = address(edges.terms) + TERMS * cores[m, EDGE]
+    if _is_plain(cores, m, cells) and _is_plain(cores, m + 1, cells):
+        y = cells[m + 1]
+        for c in range(k):
+            logit = logits[c] + log_factor(terms + TERMS * c, x, x, False, False)
+            logits[c] = logit + log_factor(terms + TERMS * (k + c), y, y, False, False)
+        return 2
+    if cores[m, LEVELS] > FEW:
+        find_levels(cores, m, cells, starts)
+        gather(aligned(address(edges.tables)), starts, k, spare)
+        for c in range(k):
+            logits[c] += spare[c]
+    elif cores[m, LEVELS]:
+        for c in range(k):
+            logits[c] += pick_level(terms + TERMS * c, x)
+    else:
+        remainder, fine = cells[len(cores) + m], cores[m, FINE] > 0
+        for c in range(k):
+            logits[c] += log_factor(terms + TERMS * c, x, remainder, fine, True)
+    return 1

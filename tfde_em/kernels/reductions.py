@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .compiler import helper, kernel
-from .edges import load_lanes, new_scratch, store_lanes
 from .elementary import LOG2_E, LOG2_ROOT_TAU, LOG_2, exp2, log2, tail_ratio
+from .lanes import load_lanes, new_scratch, store_lanes
 from .shuffles import gather
 from .vectors import (
     LANES,

@@ -11,21 +11,11 @@ from typing import Any
 import numpy as np
 
 from .compiler import helper, kernel
-from .edges import (
-    EDGE,
-    STATE,
-    Edges,
-    Plan,
-    Tallies,
-    load_cells,
-    load_lanes,
-    load_remainders,
-    new_scratch,
-    store_lanes,
-    tally_core,
-)
+from .edges import EDGE, STATE, Edges, Plan, Tallies
 from .elementary import LOG_2, exp2, log2
+from .lanes import load_cells, load_lanes, load_remainders, new_scratch, store_lanes
 from .layout import COLUMN, SOURCES, TARGETS
+from .leaves import tally_core
 from .messages import begin, step
 from .products import product
 from .shuffles import total
@@ -50,7 +40,7 @@ _DOUBT = -60.0  # log2 of the share of mass below which a row is doubtful
 
 def ring_scratch(plan: Plan, dtype: Any) -> Any:
     """Room for two passes, one in each direction."""
-    n_vectors = 3 * len(plan.cores) + (2 + plan.widest) * plan.n_states + plan.n_edges
+    n_vectors = 3 * len(plan.cores) + (3 + plan.widest) * plan.n_states + plan.n_edges
     return new_scratch(2 * (n_vectors + 3 * plan.widest**2 + plan.widest + 2 * LANES), LANES, dtype)
 
 
@@ -60,7 +50,7 @@ def _carve(edges: Edges, widest: int, cells: Any) -> Any:
     n_cores, n_states, n_origins = len(edges.cores), len(edges.firsts) - 1, len(edges.start)
     shifts = cells + 2 * n_cores
     messages = shifts + (n_cores + 1)
-    sums, origins = messages + n_states, messages + 2 * n_states
+    sums, origins = messages + n_states, messages + 3 * n_states
     shares = origins + n_states * n_origins
     spare = shares + (len(edges.sources) + LANES)
     for entry in range(n_origins * n_origins):
@@ -80,7 +70,7 @@ def _forward(edges: Edges, block: Any, row: int, memory: Any) -> None:
         n_sources, n_targets, share = cores[m, SOURCES], cores[m, TARGETS], shares + cores[m, EDGE]
         shifts[m + 1] = shifts[m] + step(edges, m, cells, messages, sums, share, k > 0, spare)
         for target in range(n_targets):
-            inverse = 1.0 / sums[cores[m, STATE] + n_sources + target]
+            inverse = 1.0 / sums[2 * (cores[m, STATE] + n_sources + target)]
             for edge in range(target * n_sources, (target + 1) * n_sources):
                 share[edge] *= inverse
         before = origins + cores[m, STATE] * k

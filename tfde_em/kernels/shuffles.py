@@ -7,7 +7,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from .compiler import helper
-from .vectors import LANES, scalars, shuffle, width_of
+from .vectors import INT32, LANES, scalars, shuffle, width_of
+
+_FOUR = ir.VectorType(ir.DoubleType(), 4)
 
 
 def _halve(builder: Any, value: Any, width: int) -> Any:
@@ -35,23 +37,58 @@ def total(context: Any, vector: Any) -> Any:
     return vector.dtype(vector), lower
 
 
+def _totals(builder: Any, values: Any) -> Any:
+    """The sums of four vectors' lanes as four float64, sharing the shuffles."""
+    first, second, third, fourth = (_halve(builder, value, LANES) for value in values)
+    low = builder.fadd(*_exchange(builder, first, second, 1))
+    high = builder.fadd(*_exchange(builder, third, fourth, 1))
+    totals = _halve(builder, builder.fadd(*_exchange(builder, low, high, 2)), 4)
+    return totals if totals.type == _FOUR else builder.fpext(totals, _FOUR)
+
+
+def _add_four(builder: Any, sums: Any, index: int, values: Any) -> None:
+    target = builder.gep(builder.bitcast(sums, _FOUR.as_pointer()), [INT32(index)])
+    builder.store(builder.fadd(builder.load(target, align=8), values), target, align=8)
+
+
 @intrinsic
 def add_totals(context: Any, sums: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """Add the sums of four vectors' lanes to the four float64 at `sums`, sharing the shuffles."""
+    """Add the sums of four vectors' lanes to the four float64 at `sums`."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first, second, third, fourth = (_halve(builder, value, LANES) for value in arguments[1:])
-        low = builder.fadd(*_exchange(builder, first, second, 1))
-        high = builder.fadd(*_exchange(builder, third, fourth, 1))
-        totals = _halve(builder, builder.fadd(*_exchange(builder, low, high, 2)), 4)
-        doubles = ir.VectorType(ir.DoubleType(), 4)
-        if totals.type != doubles:
-            totals = builder.fpext(totals, doubles)
-        target = builder.bitcast(arguments[0], doubles.as_pointer())
-        builder.store(builder.fadd(builder.load(target, align=8), totals), target, align=8)
+        _add_four(builder, arguments[0], 0, _totals(builder, arguments[1:]))
         return context.get_dummy_value()
 
     return types.none(sums, a, b, c, d), lower
+
+
+@intrinsic
+def add_paired_totals(context: Any, sums: Any, known: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Add known[0] twice and the totals of a and b to `sums`; then known[1] twice, c's and d's."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        known = builder.load(builder.bitcast(arguments[1], _FOUR.as_pointer()), align=4)
+        totals = _totals(builder, arguments[2:])
+        for index, lanes in enumerate(([0, 0, 4, 5], [1, 1, 6, 7])):
+            _add_four(builder, arguments[0], index, shuffle(builder, known, totals, lanes))
+        return context.get_dummy_value()
+
+    return types.none(sums, known, a, b, c, d), lower
+
+
+@intrinsic
+def strided(context: Any, source: Any, stride: Any, like: Any) -> Any:
+    """A vector of the type at `like`, from float64 that lie `stride` apart."""
+    vector = like.vector
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, pointer = ir.VectorType(ir.DoubleType(), vector.width)(ir.Undefined), arguments[0]
+        for lane in range(vector.width):
+            value = builder.insert_element(value, builder.load(pointer), INT32(lane))
+            pointer = builder.gep(pointer, [arguments[1]])
+        return value if value.type == vector.llvm else builder.fptrunc(value, vector.llvm)
+
+    return vector(source, types.int64, like), lower
 
 
 def _tile_side(pointer: Any) -> int:

@@ -6,26 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .compiler import helper, kernel
-from .edges import (
-    EDGE,
-    FEW,
-    STATE,
-    TERMS,
-    Edges,
-    Plan,
-    Tallies,
-    has_gaps,
-    load_cells,
-    load_lanes,
-    load_remainders,
-    new_scratch,
-    store_lanes,
-    tally_core,
-    tally_edge,
-    tally_levels,
-)
+from .edges import EDGE, FEW, FINE, STATE, TERMS, Edges, Plan, Tallies
 from .elementary import LOG_2, exp2, log2
+from .lanes import load_cells, load_lanes, load_remainders, new_scratch, store_lanes
 from .layout import LEVELS, SOURCES, TARGETS
+from .leaves import has_gaps, log_factor, tally_core, tally_edge, tally_levels
 from .messages import begin, step
 from .shuffles import total
 from .vectors import (
@@ -60,7 +45,7 @@ NO_EXPORT = Export(np.empty((0, 0), np.int64), np.empty(0, np.int64), np.empty((
 def train_scratch(plan: Plan, dtype: Any, learning: bool) -> Any:
     kept = min(plan.n_edges, _KEPT_BYTES // (4 * WIDE)) if learning else 0
     n_shares = max(kept, plan.widest**2) + LANES
-    n_vectors = 3 * len(plan.cores) + 3 * plan.n_states + plan.widest + n_shares + 4
+    n_vectors = 3 * len(plan.cores) + 4 * plan.n_states + plan.widest + n_shares + 4
     return new_scratch(n_vectors, WIDE, dtype)
 
 
@@ -86,7 +71,7 @@ def train_pass(
     shifts = cells + 2 * n_cores
     result = shifts + (n_cores + 1)
     messages = result + 1
-    sums, flows, spare = messages + n_states, messages + 2 * n_states, messages + 3 * n_states
+    sums, flows, spare = messages + n_states, messages + 3 * n_states, messages + 4 * n_states
     shares = spare + (2 + widest)
     last = n_states - cores[n_cores - 1, TARGETS]
     learning = len(tallies.start) > 0
@@ -110,9 +95,9 @@ def train_pass(
                 flows[state] *= result[0] / mass
             for m in range(n_cores - 1, -1, -1):
                 kept = shares + keep * cores[m, EDGE]
-                if not keep:
+                if not keep and cores[m, LEVELS]:
                     step(edges, m, cells, messages, sums, kept, learning, spare)
-                _step_back(edges, m, cells, sums, flows, kept, spare, tallies)
+                _step_back(edges, m, cells, messages, sums, flows, kept, keep, spare, tallies)
             for state in range(len(tallies.start)):
                 tallies.start[state] += total(flows[state])
         if len(export.table):
@@ -125,9 +110,11 @@ def _step_back(
     edges: Edges,
     m: int,
     cells: Any,
+    messages: Any,
     sums: Any,
     flows: Any,
     shares: Any,
+    kept: bool,
     spare: Any,
     tallies: Tallies,
 ) -> None:
@@ -139,19 +126,56 @@ def _step_back(
     for source in range(cores[m, SOURCES]):
         back[source] = filled(x, 0.0)
     share, gaps, levels = shares + -cores[m, EDGE], has_gaps(x), cores[m, LEVELS]
+    before, remainder, fine = messages + cores[m, STATE], cells[len(cores) + m], cores[m, FINE] > 0
     for state in range(first_target, first_target + cores[m, TARGETS]):
-        flow = flows[state] / sums[state]
-        for edge in range(np.int64(firsts[state]), np.int64(firsts[state + 1])):
-            posterior = share[edge] * flow
-            back[sources[edge]] += posterior
-            if levels > FEW:
-                share[edge] = posterior
-            elif levels:
-                tally_levels(x, posterior, moments + 4 * edge)
-            else:
-                tally_edge(terms + TERMS * edge, x, gaps, posterior, moments + 4 * edge)
+        flow, first, stop = (
+            flows[state] / sums[2 * state],
+            np.int64(firsts[state]),
+            np.int64(firsts[state + 1]),
+        )
+        if not kept and not levels:
+            # This repeats the forward pass bit for bit, so even the farthest row keeps its count.
+            share, top = shares + -first, sums[2 * state + 1]
+            for edge in range(first, stop):
+                factor = log_factor(terms + TERMS * edge, x, remainder, fine, gaps)
+                share[edge] = exp2(before[sources[edge]] + factor - top)
+        run = (
+            share + first,
+            sources + first,
+            terms + TERMS * first,
+            moments + 4 * first,
+            stop - first,
+        )
+        if levels:
+            _return_levels(run, x, levels <= FEW, flow, back)
+        elif gaps:
+            _return_numbers(run, x, True, flow, back)
+        else:
+            _return_numbers(run, x, False, flow, back)
     if levels > FEW:
         tally_core(edges, m, cells, shares, integers(spare), tallies)
+
+
+@helper
+def _return_numbers(run: Any, x: Any, gaps: bool, flow: Any, back: Any) -> None:
+    shares, sources, terms, moments, count = run
+    for edge in range(count):
+        posterior = shares[edge] * flow
+        back[sources[edge]] += posterior
+        tally_edge(terms + TERMS * edge, x, gaps, posterior, moments + 4 * edge)
+
+
+@helper
+def _return_levels(run: Any, x: Any, few: bool, flow: Any, back: Any) -> None:
+    """With many levels, the posteriors replace the shares, to be tallied together."""
+    shares, _, _, moments, count = run
+    for edge in range(count):
+        posterior = shares[edge] * flow
+        back[edge] += posterior
+        if few:
+            tally_levels(x, posterior, moments + 4 * edge)
+        else:
+            shares[edge] = posterior
 
 
 @helper

@@ -256,6 +256,12 @@ def integers(context: Any, pointer: Any) -> Any:
 
 
 @intrinsic
+def doubles(context: Any, pointer: Any) -> Any:
+    """Borrow scratch as float64."""
+    return types.CPointer(types.float64)(pointer), _reinterpret
+
+
+@intrinsic
 def aligned(context: Any, pointer: Any) -> Any:
     """Round a pointer up to a cache line."""
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from .compiler import helper, kernel
-from .edges import load_lanes
 from .elementary import LOG2_E, LOG_2, exp2, log2
+from .lanes import load_lanes
 from .vectors import (
     DOUBLES,
     LANES,
