@@ -4,7 +4,6 @@ import importlib
 import sys
 from typing import Any, Self, final
 
-import narwhals as nw
 import numpy as np
 
 from tfde_em.estimators import arguments
@@ -108,6 +107,8 @@ class Imputer(Application):
             order = list(fitted)
             table = table.loc[:, order] if source.backend == "pandas" else table.select(order)
         elif fitted is None and source.names is not None:
+            import narwhals as nw
+
             # Names that the fit never saw give way to those of `get_feature_names_out`.
             renaming = dict(zip(source.names, names, strict=True))
             table = nw.from_native(table).rename(renaming).to_native()

@@ -13,7 +13,7 @@ from tfde_em.distributions.base import Distribution, Trainable
 from tfde_em.distributions.warped import Warps, warp_block
 from tfde_em.workers import Workers, chunks
 
-_WAVE_BYTES = 32 << 20  # of chunks' statistics that may wait to be added
+_WAVE_BYTES = 16 << 20  # of chunks' statistics that may wait to be added
 
 
 class Expectation(NamedTuple):

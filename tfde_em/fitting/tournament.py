@@ -1,5 +1,6 @@
 """The search behind AutoDensity: race a few kinds of model, breed from the useful, and blend."""
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -165,11 +166,13 @@ class Tournament:
             half = fit(model, rows, None, replace(settings, max_iter=4, tol=None), rng)
             model, work = half.model.grown(rank, rng), half.work
         run = fit(model, rows_for(model, view.rows), view.held_out, settings, rng)
-        return Member(view, recipe, settings, run._replace(work=run.work + work))
+        # A copy leaves its packed edges behind, which dozens of members could not all keep.
+        run = run._replace(model=copy.copy(run.model), work=run.work + work)
+        return Member(view, recipe, settings, run)
 
     def choose(self) -> tuple[list[Member], Floats]:
         """The members worth their cost in every later query, heaviest first, and their weights."""
-        costs = np.array([member.distribution.cost for member in self.members])
+        costs = np.array([copy.copy(member.run.model).cost for member in self.members])
         tolls = _TOLL / self._effort * (1 + costs / np.median(costs)) / 2
         chosen, weights = self._blend(self.members).choose(tolls, self._most)
         ranking = np.argsort(-weights, kind="stable")
