@@ -64,7 +64,7 @@ def slowest(times):
 
 
 def mixtures():
-    """CP and GMM against GaussianMixture of the same size, through the slowest of the three kinds."""
+    """CP and GMM against GaussianMixture of the same size, through the slowest kind of table."""
     results = []
     for n_rows, n_columns, rank in (
         (100, 2, 2),

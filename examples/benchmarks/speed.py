@@ -174,7 +174,8 @@ def race():
 
 def startup():
     heading("A new process: import, fit 500 × 3, score", "Time", "Over `GaussianMixture`")
-    job = "import numpy; {}; X = numpy.random.default_rng(0).normal(size=(500, 3)) ** 2; {}.fit(X).score(X)"
+    job = "import numpy; {}; X = numpy.random.default_rng(0).normal(size=(500, 3)) ** 2; "
+    job += "{}.fit(X).score(X)"
 
     def run(imports, model, **environment):
         subprocess.run(

@@ -178,7 +178,7 @@ class GaussianMixture(Trainable):
         return self.mixture.logits(block, self._joint(block)[0])
 
     def _cavities(self, block: Floats, logits: Floats, cells: Cells) -> tuple[Floats, int]:
-        """A table of each numeric cell's logits, means and scales, and how far apart those stand."""
+        """A table of each numeric cell's logits, means and scales, and how far apart they are."""
         moving, scratch = len(self._groups.means) * DOUBLES, gaps.gap_scratch(len(self.columns))
         table = new_table(len(cells.rows), 3 * moving)
         gaps.gap_cavities(self._groups, block, logits, cells.cutoff, cells.cell_of, *scratch, table)

@@ -42,7 +42,7 @@ def step(
 
     The best target is shifted to 0, and the shift returned. With `keep`, `shares[edge of the core]`
     over `sums[2 * its target]` is left as the probability of the edge given its target; the next
-    entry of `sums` is the log of the shares' unit. `spare` holds two vectors and one for each source.
+    entry of `sums` is the log of the shares' unit. `spare` holds two vectors and one a source.
     """
     cores, x = edges.cores, cells[m]
     firsts, sources, terms = address(edges.firsts), address(edges.sources), address(edges.terms)

@@ -31,8 +31,8 @@ def warp_columns(
 ) -> None:
     """Warp `columns` in place, and add each row's log Jacobian to `totals`.
 
-    `warps` is (column, field), with the fields of a `Warp`. `log_slopes` is empty, or like `block` to
-    receive each cell's share of the Jacobian.
+    `warps` is (column, field), with the fields of a `Warp`. `log_slopes` is empty, or like `block`
+    to receive each cell's share of the Jacobian.
     """
     n_rows, stride = block.shape
     lanes = vectors(aligned(address(scratch)), _WIDTH)
