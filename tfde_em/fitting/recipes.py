@@ -136,8 +136,8 @@ class TaperedRecipe(TrainRecipe):
     """A train with narrow end bonds. Those carry no dependence, and so need few states."""
 
     def searchable(self, rank: int, n_rows: float) -> bool:
-        """For a blend, in which several small trains do more than one with more edges than rows."""
-        small = rank * rank <= 1.2 * n_rows and self.n_bytes(rank) <= _SEARCH_BYTES / 2
+        """For a blend, in which several small trains do more than one with a row for each edge."""
+        small = 2 * rank * rank <= n_rows and self.n_bytes(rank) <= _SEARCH_BYTES / 2
         return small and super().searchable(rank, n_rows)
 
     def bonds(self, rank: Rank) -> list[int]:

@@ -10,7 +10,8 @@ from .vectors import address
 LEAST_PROBABILITY = 1e-12
 RELATIVE_FLOOR = 1e-6  # of a mean's size: sums of squares cannot resolve a smaller scale
 _WEIGHT_ROWS, _LEAF_ROWS = 0.03, 0.3  # pseudo-rows for each unit of the prior's strength
-_LOCAL_ROWS = 1.0
+# The rows at which an edge's prior lies halfway from its state's variance to its siblings'.
+_MIXTURE_ROWS, _CHAIN_ROWS = 1.0, 30.0
 TRACE = 1e-10  # a pseudo-count that defines an edge without rows, even with no prior
 
 
@@ -74,9 +75,10 @@ def _gaussians(
     mean, whole = _shrunk(count, total, square, 0.0, 1.0, floor, strength)
     within = (square - between) / (count + TRACE)
     within = 0.0 if within < 0 else within if within < whole else whole
+    halfway = _MIXTURE_ROWS if stride == 1 else _CHAIN_ROWS
     for edge in range(0, size, stride):
         # An edge without rows stands in for its whole state; one with many is like its siblings.
-        target = within + (whole - within) / (1 + counts[edge] / _LOCAL_ROWS)
+        target = within + (whole - within) / (1 + counts[edge] / halfway)
         out[edge], variance = _shrunk(
             counts[edge], sums[edge], squares[edge], mean, target, floor, strength * _LEAF_ROWS
         )
