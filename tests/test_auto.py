@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import tfde_em
-from tfde_em import AutoDensity, plot
+from tfde_em import AutoDensity, GMMDensity, plot
 from tfde_em.fitting import rows
 
 
@@ -119,3 +119,14 @@ def test_any_number_of_validation_rows(n_validation):
 
 def test_it_has_no_partial_fit():
     assert not hasattr(auto(), "partial_fit")
+
+
+def test_a_gaussian_table_gets_about_one_gaussian():
+    rng = np.random.default_rng(0)
+    *tables, new = rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], (6, 4000))
+    losses = [
+        GMMDensity(1).fit(X).score(new) - AutoDensity(0.3, random_state=0).fit(X).score(new)
+        for X in tables
+    ]
+    assert np.mean(losses) < 0.004
+    assert np.median([GMMDensity(random_state=0).fit(X).rank_ for X in tables]) == 1

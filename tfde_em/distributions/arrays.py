@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tfde_em.kernels.paths import pick_many
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
@@ -29,6 +31,13 @@ def choose(chances: Floats, rng: np.random.Generator) -> Integers:
     for option in chances[:-1]:
         uniforms -= option
         picks += uniforms >= 0
+    return picks
+
+
+def choose_many(chances: Floats, count: int, rng: np.random.Generator) -> Integers:
+    """`count` indices, all by the same probabilities."""
+    picks = np.empty(count, np.int64)
+    pick_many(chances.cumsum(), rng.random(count), picks)
     return picks
 
 

@@ -9,7 +9,7 @@ from tfde_em.kernels.elementary import LOG2_E
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS, WEIGHTED
 from tfde_em.kernels.paths import sample_paths
 
-from .arrays import Floats, Integers
+from .arrays import Floats, Integers, choose_many, log_of, normalise_logs
 from .cores import Cores, renumber
 from .factored import Factored
 from .splitting import split_grid, split_states
@@ -82,10 +82,28 @@ class Chain(Factored):
         columns = renumber(self.cores.structure.columns, keep)
         return Cores.assemble(start, grids, columns, layout[:, LEVELS], layout[:, WEIGHTED])
 
+    def _folded(self, evidence: Floats, future: Floats) -> tuple[list[Floats], Floats, Floats]:
+        """Fold evidence into the weights from the far end, once for each row of last messages.
+
+        Return the grids, the first bond's log messages and their shifts, each by such row.
+        """
+        grids, log_evidence, columns = [], np.zeros(len(future)), self.cores.structure.columns
+        for m, grid in reversed(list(enumerate(self.cores.grids))):
+            logs = log_of(grid[0])
+            if columns[m] >= 0 and not np.isnan(evidence[columns[m]]):
+                leaves = self.cores.log_leaves(m, evidence[columns[m], None]).reshape(logs.shape)
+                top = leaves[grid[0] > 0].max()
+                logs, log_evidence = logs + (leaves - top), log_evidence + top
+            grids.append(grid[None].repeat(len(future), axis=0))
+            grids[-1][:, 0], future = normalise_logs(logs + future[:, None])
+            shifts = future.max(axis=1)
+            future, log_evidence = future - shifts[:, None], log_evidence + shifts
+        return grids[::-1], future, log_evidence
+
     def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
         layout = self.cores.structure.layout
-        places = np.empty((len(layout), n_rows), np.int64)
-        sample_paths(layout, self.cores.values, rng.random((n_rows, len(layout) + 1)), places)
-        block = np.full((n_rows, len(self.levels)), np.nan)
-        self.cores.fill(block, list(places), steps, rng)
-        return block
+        places = np.empty((len(layout) + 1, n_rows), np.int64)
+        places[0] = firsts = choose_many(self.cores.start, n_rows, rng)
+        uniforms = rng.random((len(layout), n_rows))
+        sample_paths(layout, self.cores.sums(steps), firsts, uniforms, places)
+        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), places, steps, rng)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from tfde_em.kernels import gradients, updates
 from tfde_em.kernels.edges import Plan, plan_edges
 from tfde_em.kernels.layout import COLUMN, LEVELS, STATISTICS, VALUES, build_layout
+from tfde_em.kernels.paths import draw_leaves
 
 from .arrays import Floats, Integers
 from .base import Prior
@@ -154,23 +155,32 @@ class Cores:
         z = (cells[:, None] - leaves[0]) / leaves[1]
         return -0.5 * z * z - np.log(np.sqrt(2 * np.pi) * leaves[1])
 
+    @cached_property
+    def _sums_by_steps(self) -> dict[bytes, Floats]:
+        return {}
+
+    def sums(self, steps: Floats) -> Floats:
+        """The values as draws need them: running sums of probabilities, and sharpened scales."""
+        if (sums := self._sums_by_steps.get(steps.tobytes())) is None:
+            sums = self.values.copy()
+            for grid, core in zip(self.structure.grids(sums), self.structure.layout, strict=True):
+                grid[0] = grid[0].cumsum(axis=1)
+                if core[LEVELS]:
+                    grid[1:] = grid[1:].cumsum(axis=0)
+                elif core[COLUMN] >= 0:
+                    grid[2] = sharpened(grid[1], grid[2], steps[core[COLUMN]])
+            self._sums_by_steps[steps.tobytes()] = sums
+        return sums
+
     def fill(
-        self, block: Floats, places: Sequence[Integers], steps: Floats, rng: np.random.Generator
-    ) -> None:
-        """Draw the block's gaps in these cores' columns, from the edges `places[core][row]`."""
-        for column, m in self.structure.core_of.items():
-            missing = np.isnan(block[:, column])
-            gaps = slice(None) if missing.all() else np.flatnonzero(missing)
-            edges, leaves = places[m][gaps], self.leaves(m)
-            if self.structure.layout[m, LEVELS]:
-                # Each edge's levels sum to 1, so edge e's lie from e to e + 1 in a running sum.
-                found = leaves.T.cumsum().searchsorted(edges + rng.random(len(edges)))
-                block[gaps, column] = np.clip(found - edges * len(leaves), 0, len(leaves) - 1)
-            else:
-                scales = sharpened(leaves[0], leaves[1], steps[column])
-                block[gaps, column] = leaves[0][edges] + scales[edges] * rng.standard_normal(
-                    len(edges)
-                )
+        self, block: Floats, places: Integers, steps: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """Draw the block's gaps in these cores' columns, from the edges `places[core, row]`."""
+        n_gaps, levels = np.count_nonzero(np.isnan(block)), self.structure.levels
+        normals = rng.standard_normal(0 if levels.all() else n_gaps)
+        uniforms = rng.random(n_gaps if levels.any() else 0)
+        draw_leaves(self.structure.layout, self.sums(steps), places, normals, uniforms, block)
+        return block
 
     def free(self) -> Floats:
         free = np.log(np.maximum(self.values, updates.LEAST_PROBABILITY))

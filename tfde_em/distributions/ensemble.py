@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Floats, Integers, choose, groups_of, log_of, normalise_logs
+from .arrays import Floats, Integers, choose, choose_many, groups_of, log_of, normalise_logs
 from .base import Distribution
 from .conditional import Cells, Conditional
 
@@ -70,7 +70,7 @@ class Ensemble(Distribution):
 
     def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
         block, count = np.empty((n_rows, len(self.levels))), len(self.members)
-        groups = groups_of(rng.choice(count, n_rows, p=self.weights), count)
+        groups = groups_of(choose_many(self.weights, n_rows, rng), count)
         for member, rows in zip(self.members, groups, strict=True):
             if len(rows):
                 block[rows] = member.sample(len(rows), steps, rng)

@@ -11,7 +11,7 @@ from tfde_em.kernels.reductions import new_table
 from tfde_em.kernels.vectors import DOUBLES, WIDE
 
 from . import covariances
-from .arrays import Floats, Integers, groups_of
+from .arrays import Floats, Integers, choose_many
 from .base import Prior, Trainable
 from .conditional import Cells, Conditional
 from .cores import renumber
@@ -197,15 +197,21 @@ class GaussianMixture(Trainable):
 
     def _deviations(self, picks: Integers, steps: Floats, rng: np.random.Generator) -> Floats:
         """Draws about 0 from each row's component, less the variance that rounding will add."""
-        factors, rounding = self.factors, rounding_variance(self.means, steps[self.columns])
-        if rounding.any():
+        factors = self.factors
+        if steps[self.columns].any():
+            rounding = rounding_variance(self.means, steps[self.columns])
             factors = covariances.roots(
                 self.covariances - rounding[:, None] * np.eye(len(self.columns))
             )
-        deviations = rng.standard_normal((len(picks), len(self.columns)))
-        for factor, rows in zip(factors, groups_of(picks, len(factors)), strict=True):
-            deviations[rows] = deviations[rows] @ factor.T
-        return deviations
+        # Drawn in order of component, so that each takes one matrix product.
+        normals = rng.standard_normal((len(picks), len(self.columns)))
+        grouped, first = np.empty_like(normals), 0
+        for factor, last in zip(factors, np.bincount(picks).cumsum().tolist(), strict=False):
+            np.dot(normals[first:last], factor.T, out=grouped[first:last])
+            first = last
+        places = np.empty_like(picks)
+        places[picks.astype(np.uint16).argsort(kind="stable")] = np.arange(len(picks))
+        return grouped.take(places, axis=0)
 
     @staticmethod
     def _top_up(means: Floats, scales: Floats, step: float, rng: np.random.Generator) -> Floats:
@@ -216,16 +222,19 @@ class GaussianMixture(Trainable):
         return np.sqrt(np.maximum(lacking, 0)) * rng.standard_normal(len(means))
 
     def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
-        picks = rng.choice(len(self.means), n_rows, p=self.mixture.cores.start)
-        cells = self._deviations(picks, steps, rng) + self.means[picks]
+        picks = choose_many(self.mixture.cores.start, n_rows, rng)
+        cells = self._deviations(picks, steps, rng)
+        cells += self.means.take(picks, axis=0)
         for j in np.flatnonzero(steps[self.columns]):
             scales = np.linalg.norm(self.factors[:, j], axis=1)
             cells[:, j] += self._top_up(
                 self.means[picks, j], scales[picks], steps[self.columns[j]], rng
             )
+        if len(self.columns) == len(self.levels):
+            return cells
         block = np.full((n_rows, len(self.levels)), np.nan)
         block[:, self.columns] = cells
-        return self.mixture.fill(block, picks, steps, rng)
+        return self.mixture.cores.fill(block, picks[None], steps, rng)
 
     def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
         """Matheron's rule: a free draw, plus the regression of the gaps on its errors elsewhere."""
@@ -245,7 +254,7 @@ class GaussianMixture(Trainable):
             if steps[column]:
                 means, scales = (given[numbers, side * moving + picks[rows]] for side in (1, 2))
                 drawn[rows, column] += self._top_up(means, scales, steps[column], rng)
-        return self.mixture.fill(drawn, picks, steps, rng)
+        return self.mixture.cores.fill(drawn, picks[None], steps, rng)
 
     def restrict(self, keep: Integers, evidence: Floats) -> tuple["GaussianMixture", float]:
         positions, cells = renumber(self.columns, keep), evidence[self.columns]

@@ -11,7 +11,7 @@ from tfde_em.kernels.mixture import mixture_pass, mixture_scratch
 from tfde_em.kernels.reductions import Components, new_table
 from tfde_em.kernels.vectors import WIDE
 
-from .arrays import NO_WEIGHTS, Floats, Integers, choose, log_of, normalise_logs
+from .arrays import NO_WEIGHTS, Floats, Integers, choose, choose_many, log_of, normalise_logs
 from .conditional import Cells, Conditional
 from .cores import Cores, Structure, renumber
 from .factored import Factored
@@ -110,18 +110,12 @@ class Mixture(Factored):
         """Draw each row's component."""
         return choose(normalise_logs(logits[:, : self.rank].T / LOG2_E, 0)[0], rng)
 
-    def fill(
-        self, block: Floats, picks: Integers, steps: Floats, rng: np.random.Generator
-    ) -> Floats:
-        self.cores.fill(block, [picks] * len(self.cores.grids), steps, rng)
-        return block
-
     def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
-        picks = rng.choice(self.rank, n_rows, p=self.cores.start)
-        return self.fill(np.full((n_rows, len(self.levels)), np.nan), picks, steps, rng)
+        picks = choose_many(self.cores.start, n_rows, rng)
+        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), picks[None], steps, rng)
 
     def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
-        return self.fill(block.copy(), self.pick(self.logits(block), rng), steps, rng)
+        return self.cores.fill(block.copy(), self.pick(self.logits(block), rng)[None], steps, rng)
 
     def restrict(
         self, keep: Integers, evidence: Floats, logs: Any = 0.0

@@ -1,6 +1,6 @@
 """The tensor ring: a train whose last step returns to its first state."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from .arrays import Floats, Integers, log_of, normalise_logs
 from .base import Distribution
 from .chain import Chain
 from .conditional import Cells, Conditional
-from .cores import Cores, Structure
+from .cores import Cores, Structure, renumber
 from .ensemble import Ensemble, draw_from_members
 from .factored import FAR
 from .train import Train
@@ -57,13 +57,21 @@ class Ring(Chain):
         grids = [grids[0][:, origin : origin + 1], *grids[1:]]
         return [*grids[:-1], grids[-1][:, :, origin : origin + 1]]
 
+    def _opened_trains(
+        self, columns: Integers, grids_of: Iterable[tuple[int, list[Floats]]]
+    ) -> Iterator[Train]:
+        """A train for each first state and its grids."""
+        sizes, levels = [1, *self.bonds[1:], 1], self.cores.structure.layout[:, LEVELS]
+        structure = Structure.of(1, columns, sizes[:-1], sizes[1:], levels, 1)
+        for origin, grids in grids_of:
+            values = np.concatenate([[1.0], *self._opened(grids, origin)], axis=None)
+            yield Train(Cores(structure, values))
+
     def _trains(self) -> Iterator[Train]:
-        structure = self.cores.structure
-        for origin in range(structure.n_start):
-            grids = self._opened(self.cores.grids, origin)
-            yield Train(
-                Cores.assemble(np.ones(1), grids, structure.columns, structure.layout[:, LEVELS], 1)
-            )
+        origins = range(len(self.cores.start))
+        return self._opened_trains(
+            self.cores.structure.columns, ((origin, self.cores.grids) for origin in origins)
+        )
 
     def _origins(self, block: Floats) -> tuple[Floats, Floats]:
         """The (first state, row) posteriors, and the rows' log densities."""
@@ -131,4 +139,11 @@ class Ring(Chain):
     def restrict(self, keep: Integers, evidence: Floats) -> tuple[Distribution, float]:
         if np.isnan(evidence).all():
             return Ring(self._renumbered(keep, self.cores.start, self.cores.grids)), 0.0
-        return Ensemble(tuple(self._trains()), self.cores.start).restrict(keep, evidence)
+        grids, future, logs = self._folded(evidence, log_of(np.eye(len(self.cores.start))))
+        weights, log_evidence = normalise_logs(logs + future.diagonal() + log_of(self.cores.start))
+        alive = np.flatnonzero(weights)
+        trains = self._opened_trains(
+            renumber(self.cores.structure.columns, keep),
+            ((origin, [grid[origin] for grid in grids]) for origin in alive.tolist()),
+        )
+        return Ensemble(tuple(trains), weights[alive]), float(log_evidence)

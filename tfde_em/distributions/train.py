@@ -104,21 +104,11 @@ class Train(Chain):
         places, uniforms = np.empty((n_bonds - 1, n_rows), np.int64), rng.random((n_rows, n_bonds))
         scratch = np.zeros(2 * (widest + LANES))
         draw_paths(structure.layout, self.cores.values, block, futures, uniforms, scratch, places)
-        drawn = block.copy()
-        self.cores.fill(drawn, list(places), steps, rng)
-        return drawn
+        return self.cores.fill(block.copy(), places, steps, rng)
 
     def restrict(self, keep: Integers, evidence: Floats) -> tuple["Train", float]:
-        """Fold the evidence into the weights from the far end. Its cores stay, never observed."""
-        grids, columns = [grid.copy() for grid in self.cores.grids], self.cores.structure.columns
-        future, log_evidence = np.zeros(self.bonds[-1]), 0.0
-        for m in reversed(range(len(grids))):
-            logs = log_of(grids[m][0]) + future
-            if columns[m] >= 0 and not np.isnan(evidence[columns[m]]):
-                leaves = self.cores.log_leaves(m, evidence[columns[m], None]).reshape(logs.shape)
-                top = leaves[grids[m][0] > 0].max()
-                logs, log_evidence = logs + (leaves - top), log_evidence + top
-            grids[m][0], future = normalise_logs(logs)
-            future, log_evidence = future - future.max(), log_evidence + future.max()
-        start, log_mass = normalise_logs(log_of(self.cores.start) + future)
-        return Train(self._renumbered(keep, start, grids)), float(log_evidence + log_mass)
+        """The evidence's cores stay, never observed."""
+        grids, future, log_evidence = self._folded(evidence, np.zeros((1, self.bonds[-1])))
+        start, log_mass = normalise_logs(log_of(self.cores.start) + future[0])
+        cores = self._renumbered(keep, start, [grid[0] for grid in grids])
+        return Train(cores), float(log_evidence[0] + log_mass)

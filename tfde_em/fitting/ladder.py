@@ -50,7 +50,13 @@ class Ladder:
     def climb(self) -> None:
         """Fit the next rank."""
         if self.last is None:
-            self.best = self.last = self._fit(self._first(), self.settings)
+            # The first rung must beat rank 1, which is right for a plain table.
+            first = self.recipe.afforded(self.recipe.first_rank(self.rows.n_rows), self.rows.n_rows)
+            self.best = self.last = self._fit(self._started(1), self.settings)
+            if first > 1:
+                self.last = self._fit(self._started(first), self.settings)
+                if self.last.merit - self.best.merit > self._error(self.last) / 2:
+                    self.best = self.last
             going = True
         else:
             model, prior = (
@@ -80,8 +86,7 @@ class Ladder:
         run = fit(self.best.model, self.rows, self.held_out, self.settings, self._rng)
         return run if run.merit > self.best.merit or self.settings.tol is None else self.best
 
-    def _first(self) -> Trainable:
-        rank = self.recipe.afforded(self.recipe.first_rank(self.rows.n_rows), self.rows.n_rows)
+    def _started(self, rank: int) -> Trainable:
         if self._start is None:
             return self.recipe.kmeans(self.rows.sample, rank, self.settings.prior, self._rng)
         return self._start(rank)

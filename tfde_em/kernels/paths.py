@@ -1,4 +1,7 @@
-"""Draws of a chain's latent path."""
+"""Draws of latent paths, and of the leaves along them.
+
+`sums` are cores' values with running sums in place of weights and of level probabilities.
+"""
 
 from typing import Any
 
@@ -21,6 +24,17 @@ def _pick(chances: Any, count: int, threshold: float) -> int:
 
 
 @helper
+def _search(sums: Any, stride: int, count: int, threshold: float) -> int:
+    """The same from running sums, by bisection without branches."""
+    index = 0
+    while count > 1:
+        half = count >> 1
+        index += half * (sums[(index + half - 1) * stride] <= threshold)
+        count -= half
+    return index
+
+
+@helper
 def _pick_weighted(weights: Any, logs: Any, count: int, uniform: float) -> int:
     """Choose in proportion to `weights * 2 ** logs`, overwriting `logs`."""
     top, mass = -1e308, 0.0
@@ -38,23 +52,50 @@ def _pick_weighted(weights: Any, logs: Any, count: int, uniform: float) -> int:
 
 
 @kernel
-def sample_paths(layout: Any, values: Any, uniforms: Any, places: Any) -> None:
-    """Fill `places[core, row]` with the edges of unconditional paths."""
-    for row in range(places.shape[1]):
-        state = first = _pick(address(values), layout[0, SOURCES], uniforms[row, len(layout)])
+def pick_many(sums: Any, uniforms: Any, picks: Any) -> None:
+    for row in range(len(picks)):
+        picks[row] = _search(address(sums), 1, len(sums), uniforms[row])
+
+
+@kernel
+def sample_paths(layout: Any, sums: Any, firsts: Any, uniforms: Any, places: Any) -> None:
+    """Turn `places[bond, row]` into the edges of unconditional paths. It begins as `firsts`."""
+    for m in range(len(layout)):
+        n_targets, grid = layout[m, TARGETS], address(sums) + layout[m, VALUES]
+        for row in range(len(firsts)):
+            edge, target = places[m, row] * n_targets, firsts[row]
+            if layout[m, WEIGHTED]:
+                target = _search(grid + edge, 1, n_targets, uniforms[m, row])
+            places[m, row], places[m + 1, row] = edge + target, target
+
+
+@kernel
+def draw_leaves(
+    layout: Any, sums: Any, places: Any, normals: Any, uniforms: Any, block: Any
+) -> None:
+    """Draw the block's gaps from the edges `places[core, row]`; a mixture's cores share one row."""
+    gap = 0
+    # A few rows at a time, so that each column's visit finds them in the cache.
+    for first in range(0, len(block), 64):
         for m in range(len(layout)):
-            n_targets = layout[m, TARGETS]
-            weights = address(values) + (layout[m, VALUES] + state * n_targets)
-            target = _pick(weights, n_targets, uniforms[row, m]) if layout[m, WEIGHTED] else first
-            places[m, row] = state * n_targets + target
-            state = target
+            column, levels = layout[m, COLUMN], layout[m, LEVELS]
+            size, edges = layout[m, SOURCES] * layout[m, TARGETS], m * (len(places) > 1)
+            leaves, last = address(sums) + (layout[m, VALUES] + size), first + 64
+            for row in range(first, (last if last < len(block) else len(block)) * (column >= 0)):
+                if block[row, column] != block[row, column]:
+                    leaf = leaves + places[edges, row]
+                    if levels:
+                        block[row, column] = _search(leaf, size, levels, uniforms[gap])
+                    else:
+                        block[row, column] = leaf[0] + leaf[size] * normals[gap]
+                    gap += 1
 
 
 @kernel
 def draw_paths(
     layout: Any, values: Any, block: Any, futures: Any, uniforms: Any, scratch: Any, places: Any
 ) -> None:
-    """The same for a train, given each row's observed cells.
+    """Fill `places[core, row]` with the edges of a train's paths, given each row's observed cells.
 
     `futures[row, bond, 1 + state]` is log2 p(later cells given state), up to a constant.
     """

@@ -55,13 +55,15 @@ def fill_gaps(cells: np.ndarray, observed: np.ndarray, constants: np.ndarray) ->
     """Overwrite flat standardised rows with `observed`, or where that is NaN with their own value.
 
     The rows of `constants` are centre, scale, least value, greatest value and whether to round.
+    `observed` may be empty, for rows that are all gaps.
     """
     size, tile = np.uint64(cells.size), np.uint64(constants.shape[1])
     start = np.uint64(0)
     while start < size:
         for i in range(tile if size - start > tile else size - start):
             x = cells[start + i] * constants[1, i] + constants[0, i]
-            low, high, seen = constants[2, i], constants[3, i], observed[start + i]
+            low, high = constants[2, i], constants[3, i]
+            seen = observed[start + i] if observed.size else np.nan
             x = np.rint(x) if constants[4, i] else x
             x = low if x <= low else x
             x = high if x > high else x

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfde_em.kernels.scaling import fill_gaps, standardise, tiled
+from tfde_em.kernels.scaling import fill_gaps, standardise
 from tfde_em.table.cells import is_missing
 from tfde_em.table.column import Column, infinite_cell
 from tfde_em.table.dtypes import FLOAT64, NUMBERS, TIMES, Dtype
@@ -137,9 +137,7 @@ class Reader:
             return source.patched(self._patches(values, means))
 
         values = np.require(values, np.float64, ["C", "W", "A"])
-        constants = tiled(
-            [[c.center, c.scale, *c.bounds(FLOAT64), c.rounds(FLOAT64, means)] for c in columns]
-        )
+        constants = self._schema.decoding_constants[means]
         size = max(_CHUNK_CELLS // len(columns), 256)
         for start in range(0, self.n_rows, size):
             rows = slice(start, start + size)

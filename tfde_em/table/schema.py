@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfde_em.kernels.scaling import LIMIT, tiled
+from tfde_em.kernels.scaling import LIMIT, fill_gaps, tiled
 from tfde_em.table import cells, storage
 from tfde_em.table.column import Column
 from tfde_em.table.dtypes import FLOAT64, NUMBERS, Dtype
@@ -85,6 +85,15 @@ class Schema:
         unfenced[2] = np.inf
         return unfenced, fenced
 
+    @cached_property
+    def decoding_constants(self) -> list[np.ndarray]:
+        """What the kernel needs to write float64 numbers: for draws, and for means."""
+        limits = [(c, c.center, c.scale, *c.bounds(FLOAT64)) for c in self.columns]
+        return [
+            tiled([[*numbers, c.rounds(FLOAT64, means)] for c, *numbers in limits])
+            for means in (False, True)
+        ]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.columns, self.names, self.backend)  # without the cached properties
 
@@ -132,14 +141,19 @@ class Schema:
         return (number - column.center) / column.scale
 
     def decode(self, values: np.ndarray) -> Any:
-        """A standardised (n, M) block as a table of the kind, names and types seen at fit."""
-        dtypes = [self._output_dtype(column.dtype) for column in self.columns]
+        """Use up a standardised block for a table of the kind, names and types seen at fit."""
+        dtypes = self._output_dtypes
+        if set(dtypes) == {FLOAT64} and not self.levels.any():
+            values = np.require(values, np.float64, ["C", "W", "A"])
+            fill_gaps(values.reshape(-1), np.empty(0), self.decoding_constants[False])
+            return source_class(self.backend).build_floats(self.labels, values)
         decoded = list(map(Column.decode, self.columns, values.T, dtypes))
         return source_class(self.backend).build(self.labels, decoded, dtypes)
 
-    def _output_dtype(self, dtype: Dtype) -> Dtype:
-        widen = self.backend == "numpy" and dtype.kind == "float"
-        return dtype._replace(storage="float64") if widen else dtype
+    @cached_property
+    def _output_dtypes(self) -> list[Dtype]:
+        dtypes, widen = (column.dtype for column in self.columns), self.backend == "numpy"
+        return [d._replace(storage="float64") if widen and d.kind == "float" else d for d in dtypes]
 
     def decode_column(self, position: int, values: np.ndarray) -> np.ndarray:
         """Standardised values of any shape as float64, datetime64 (UTC), timedelta64 or labels."""

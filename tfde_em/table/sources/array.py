@@ -93,6 +93,10 @@ class ArraySource(Source):
         table = np.stack(columns, axis=1)
         return table.astype(np.float64, copy=False) if table.dtype.kind == "f" else table
 
+    @classmethod
+    def build_floats(cls, names: Sequence[Any], matrix: np.ndarray) -> Any:
+        return matrix
+
 
 def _as_array(X: Any) -> np.ndarray:
     if hasattr(X, "nnz"):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfde_em.table.cells import is_missing
-from tfde_em.table.dtypes import NUMBERS, TIMES, Dtype
+from tfde_em.table.dtypes import FLOAT64, NUMBERS, TIMES, Dtype
 
 Rows = slice | np.ndarray
 # A column's position, where its gaps are, the values for them and the type of those.
@@ -108,3 +108,8 @@ class Source(ABC):
     @abstractmethod
     def build(names: Sequence[Any], columns: list[np.ndarray], dtypes: list[Dtype]) -> Any:
         """A new table of this kind."""
+
+    @classmethod
+    def build_floats(cls, names: Sequence[Any], matrix: np.ndarray) -> Any:
+        """A new table of this kind, which may keep the float64 matrix."""
+        return cls.build(names, list(matrix.T), [FLOAT64] * len(names))

@@ -107,6 +107,10 @@ class PandasSource(Source):
         frame.columns = pd.Index(list(names))
         return frame
 
+    @classmethod
+    def build_floats(cls, names: Sequence[Any], matrix: np.ndarray) -> Any:
+        return pd.DataFrame(matrix, columns=pd.Index(list(names)), copy=False)
+
 
 def _to_numbers(array: Any) -> np.ndarray:
     if not isinstance(array, np.ndarray):
