@@ -64,6 +64,7 @@ def _models():
             yield from (ref.train(bonds, levels, scale), ref.ring(bonds[1:], levels, scale))
             yield from (ref.cp(k, levels, scale), ref.gmm(k, levels))
     yield ref.train([130] * 4, [0, 0, 3])
+    yield ref.train([9, 17, 5, 8], [33, 0, 2], cut=0.7)
 
 
 def main():

@@ -30,7 +30,7 @@ def _grid(rng, shape, levels, weighted, scale, cut=0.0):
     weights = np.ones(shape)
     if weighted:
         weights = rng.dirichlet(np.full(shape[1], 2.0), shape[0])
-        if not levels:
+        if cut or not levels:
             dead = rng.random(shape) < cut
             weights[dead & (weights < weights.max(axis=1, keepdims=True))] = 0.0
             weights /= weights.sum(axis=1, keepdims=True)
@@ -53,10 +53,10 @@ def train(bonds, levels, scale=0.6, cut=0.0, seed=0):
     return Train(_cores(rng, bonds[0], shapes, order, levels, weighted, scale, cut))
 
 
-def ring(bonds, levels, scale=0.6, seed=0):
+def ring(bonds, levels, scale=0.6, seed=0, cut=0.0):
     rng, shapes = np.random.default_rng(seed), list(itertools.pairwise([*bonds, bonds[0]]))
     order, weighted = rng.permutation(len(levels)), [1] * (len(levels) - 1) + [0]
-    return Ring(_cores(rng, bonds[0], shapes, order, levels, weighted, scale))
+    return Ring(_cores(rng, bonds[0], shapes, order, levels, weighted, scale, cut))
 
 
 def cp(k, levels, scale=0.6, seed=0, columns=None):

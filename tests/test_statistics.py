@@ -17,6 +17,8 @@ SMALL_CHAINS = {
     "train of rank one": lambda: ref.train([1, 1, 1, 1], [0, 2, 0]),
     "train with cut edges": lambda: ref.train([2, 4, 5, 3, 2], [0, 0, 3, 0], cut=0.7),
     "train with many levels": lambda: ref.train([2, 5, 7, 3], [19, 0, 40]),
+    "train with cut levels": lambda: ref.train([3, 7, 9, 6, 4], [19, 2, 0, 40], cut=0.7),
+    "ring with cut levels": lambda: ref.ring([3, 5, 4, 2], [19, 2, 0, 6], cut=0.5),
     "ring of one column": lambda: ref.ring([3], [0]),
     "ring of one category": lambda: ref.ring([5], [4]),
     "ring of two columns": lambda: ref.ring([2, 5], [0, 3]),

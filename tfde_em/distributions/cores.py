@@ -137,7 +137,7 @@ class Cores:
 
     @cached_property
     def sharpness(self) -> float:
-        """By how much the cores magnify the rounding error of a cell or a probability."""
+        """By how much the cores magnify the rounding error of a cell."""
         return float(updates.sharpness(self.structure.layout, self.values))
 
     def least_probabilities(self, n_columns: int) -> Floats:

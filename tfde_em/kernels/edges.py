@@ -21,6 +21,7 @@ EDGE = 8
 TABLE = 9
 STRIDE = 10  # between two levels in its table
 FINE = 11  # 1 if its residuals need the digits that float32 drops from cells and intercepts
+LOGS = 12  # 1 if its levels are held as logs
 
 TERMS = 5  # for each edge: slope, intercept, log peak, log weight, the intercept's remainder
 FEW = 3  # up to this many levels, an edge's terms and moments hold them, and no table is needed
@@ -28,6 +29,7 @@ _COARSEST = 200.0  # a larger intercept leaves a residual with an error over 2e-
 
 _SLOPE = math.sqrt(0.5 * LOG2_E)
 _LEAST_WEIGHT = 1e-300
+_FAINT = 1e-13  # a weight that, times a rare level's probability, float32 could lose
 
 
 class Edges(NamedTuple):
@@ -53,7 +55,7 @@ class Plan(NamedTuple):
 
 
 def plan_edges(layout: NDArray[np.int64], reverse: bool = False) -> Plan:
-    cores = np.zeros((len(layout), 12), np.int64)
+    cores = np.zeros((len(layout), 13), np.int64)
     cores[:, :7] = layout[::-1] if reverse else layout
     if reverse:
         cores[:, [SOURCES, TARGETS]] = cores[:, [TARGETS, SOURCES]]
@@ -78,7 +80,7 @@ def pack_edges(
     sparse: bool = False,
     logs: bool = False,
 ) -> Edges:
-    """With `sparse`, numeric cores leave out edges of weight 0. With `logs`, levels are log2."""
+    """`sparse` leaves out edges of weight 0. Levels are log2 with `logs`, or by a faint edge."""
     edges = Edges(
         plan.cores.copy(),
         np.empty(len(start), dtype),
@@ -101,28 +103,31 @@ def _pack(start: Any, values: Any, reverse: bool, sparse: bool, logs: bool, edge
     for m in range(len(cores)):
         n_sources, n_targets, levels = cores[m, SOURCES], cores[m, TARGETS], cores[m, LEVELS]
         grid, size = address(values) + cores[m, VALUES], n_sources * n_targets
-        cores[m, EDGE] = edge
+        cores[m, EDGE], cores[m, LOGS] = edge, logs
+        for place in range(size if levels else 0):
+            cores[m, LOGS] |= grid[place] < _FAINT
         for target in range(n_targets):
             firsts[cores[m, STATE] + n_sources + target] = edge
             for source in range(n_sources):
                 place = target * n_sources + source if reverse else source * n_targets + target
                 weight = grid[place]
+                if sparse and weight == 0:
+                    continue
+                weight = weight if weight > _LEAST_WEIGHT else _LEAST_WEIGHT
                 if levels:
                     table = aligned(address(tables)) + (cores[m, TABLE] + edge - cores[m, EDGE])
                     for slot in range(1 + (levels if levels > FEW else FEW)):
                         value = (
                             weight * grid[(1 + slot) * size + place] if slot < levels else weight
                         )
-                        value = math.log(value) * LOG2_E if logs else value
+                        if cores[m, LOGS]:
+                            value = math.log(value + 1e-320) * LOG2_E
                         if levels > FEW:
                             table[slot * cores[m, STRIDE]] = value
                         else:
                             terms[edge, slot] = value
-                elif sparse and weight == 0:
-                    continue
                 else:
                     scale = grid[2 * size + place]
-                    weight = weight if weight > _LEAST_WEIGHT else _LEAST_WEIGHT
                     terms[edge, 0] = _SLOPE / scale
                     intercept = -grid[size + place] * terms[edge, 0]
                     terms[edge, 1] = intercept

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .compiler import helper
-from .edges import EDGE, FEW, STRIDE, TABLE, TERMS, Edges, Tallies
+from .edges import EDGE, FEW, STATE, STRIDE, TABLE, TERMS, Edges, Tallies
 from .layout import LEVELS, SOURCES, TARGETS
 from .shuffles import add_paired_totals, add_totals, scatter_add, total
 from .vectors import (
@@ -75,9 +75,10 @@ def has_gaps(x: Any) -> bool:
 def tally_core(
     edges: Edges, m: int, cells: Any, posteriors: Any, starts: Any, tallies: Tallies
 ) -> None:
-    """Add the posteriors of all of a dense core's edges to the tallies."""
+    """Add the posteriors of all of a core's edges to the tallies."""
     cores, x = edges.cores, cells[m]
-    first, count = cores[m, EDGE], cores[m, SOURCES] * cores[m, TARGETS]
+    first = cores[m, EDGE]
+    count = edges.firsts[cores[m, STATE] + cores[m, SOURCES] + cores[m, TARGETS]] - first
     terms, moments = address(edges.terms) + TERMS * first, address(tallies.moments) + 4 * first
     if cores[m, LEVELS] > FEW:
         find_levels(cores, m, cells, starts)

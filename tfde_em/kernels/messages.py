@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .compiler import helper
-from .edges import EDGE, FEW, FINE, STATE, TERMS, Edges
+from .edges import EDGE, FEW, FINE, LOGS, STATE, TERMS, Edges
 from .elementary import exp2, log2
 from .layout import LEVELS, SOURCES, TARGETS
 from .leaves import find_levels, has_gaps, log_factor, pick_level
@@ -35,6 +35,18 @@ def log_terms(
 
 
 @helper
+def _level_terms(run: Any, before: Any, x: Any, few: bool, out: Any) -> Any:
+    """The same for levels. If they are many, `out` already holds their log factors."""
+    sources, terms, count = run
+    top = lowest(x)
+    for edge in range(count):
+        value = before[sources[edge]] + (pick_level(terms + TERMS * edge, x) if few else out[edge])
+        out[edge] = value
+        top = maximum(top, value)
+    return top
+
+
+@helper
 def step(
     edges: Edges, m: int, cells: Any, messages: Any, sums: Any, shares: Any, keep: bool, spare: Any
 ) -> Any:
@@ -52,19 +64,19 @@ def step(
     remainder, fine = cells[len(cores) + m], cores[m, FINE] > 0
     if cores[m, LEVELS] > FEW:
         find_levels(cores, m, cells, starts)
-    if categorical:
+    # With no faint edge, a level's probability is bounded below, so the core needs no logs.
+    plain, few = categorical and not cores[m, LOGS], cores[m, LEVELS] <= FEW
+    if plain:
         for source in range(cores[m, SOURCES]):
             chances[source] = exp2(before[source])
     best = lowest(x)
     for state in range(first_target, first_target + cores[m, TARGETS]):
         first = np.int64(firsts[state])
         count, place, total = firsts[state + 1] - first, first - cores[m, EDGE], tiniest(x)
-        if categorical:
-            # A level's probability is bounded below, so this core needs no logs.
-            few = cores[m, LEVELS] <= FEW
-            while not few and gathered < place + count:
-                gather(aligned(address(edges.tables)) + gathered, starts, LANES, shares + gathered)
-                gathered += LANES
+        while not few and gathered < place + count:
+            gather(aligned(address(edges.tables)) + gathered, starts, LANES, shares + gathered)
+            gathered += LANES
+        if plain:
             top = filled(x, 0.0)
             for source in range(count):
                 term = terms + TERMS * (first + source)
@@ -72,8 +84,11 @@ def step(
                 shares[place + source] = value
                 total += value
         else:
-            share, run = shares + keep * place, (sources + first, terms + TERMS * first, count)
-            if fine or gaps:
+            share = shares + (keep or categorical) * place
+            run = sources + first, terms + TERMS * first, count
+            if categorical:
+                top = _level_terms(run, before, x, few, share)
+            elif fine or gaps:
                 top = log_terms(run, before, x, remainder, fine, gaps, share)
             else:
                 top = log_terms(run, before, x, x, False, False, share)

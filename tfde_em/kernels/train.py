@@ -168,10 +168,10 @@ def _return_numbers(run: Any, x: Any, gaps: bool, flow: Any, back: Any) -> None:
 @helper
 def _return_levels(run: Any, x: Any, few: bool, flow: Any, back: Any) -> None:
     """With many levels, the posteriors replace the shares, to be tallied together."""
-    shares, _, _, moments, count = run
+    shares, sources, _, moments, count = run
     for edge in range(count):
         posterior = shares[edge] * flow
-        back[edge] += posterior
+        back[sources[edge]] += posterior
         if few:
             tally_levels(x, posterior, moments + 4 * edge)
         else:

@@ -12,6 +12,7 @@ RELATIVE_FLOOR = 1e-6  # of a mean's size: sums of squares cannot resolve a smal
 _WEIGHT_ROWS, _LEAF_ROWS = 0.03, 0.3  # pseudo-rows for each unit of the prior's strength
 # The rows at which an edge's prior lies halfway from its state's variance to its siblings'.
 _MIXTURE_ROWS, _CHAIN_ROWS = 1.0, 30.0
+_SPARSE_SHARE = 0.5
 TRACE = 1e-10  # a pseudo-count that defines an edge without rows, even with no prior
 
 
@@ -41,16 +42,21 @@ def maximise(
     dead: float,
     values: Any,
 ) -> None:
-    """Fill `values`. `floors[column]` is a least scale; numeric edges under `dead` rows are cut."""
+    """Fill `values`. `floors[column]` is a least scale; edges under `dead` rows are cut."""
     pseudo = strength * _WEIGHT_ROWS
     _normalise(address(statistics), n_start, pseudo, 0.0, address(values))
     for m in range(len(layout)):
         n_sources, n_targets, levels = layout[m, SOURCES], layout[m, TARGETS], layout[m, LEVELS]
         counts = address(statistics) + layout[m, STATISTICS]
         out, size = address(values) + layout[m, VALUES], n_sources * n_targets
+        # A categorical core with every edge needs no logs, so a cut must take most of them to pay.
+        living = 0
+        for edge in range(size if levels else 0):
+            living += counts[edge] >= dead
+        cut = dead if living < _SPARSE_SHARE * size else 0.0
         for first in range(0, size, n_targets):
             if layout[m, WEIGHTED]:
-                _normalise(counts + first, n_targets, pseudo, dead * (levels == 0), out + first)
+                _normalise(counts + first, n_targets, pseudo, cut, out + first)
             else:
                 for target in range(n_targets):
                     out[first + target] = 1.0
@@ -156,10 +162,8 @@ def sharpness(layout: Any, values: Any) -> float:
     worst = 1.0
     for m in range(len(layout)):
         size, grid = layout[m, SOURCES] * layout[m, TARGETS], address(values) + layout[m, VALUES]
-        for edge in range(size):
-            if layout[m, LEVELS]:
-                worst = worst if grid[edge] > 0.1 * LEAST_PROBABILITY else math.inf
-            elif grid[edge] > 0 and layout[m, COLUMN] >= 0:
+        for edge in range(0 if layout[m, LEVELS] else size):
+            if grid[edge] > 0 and layout[m, COLUMN] >= 0:
                 reach, scale = abs(grid[size + edge]), grid[2 * size + edge]
                 if reach + scale > 1e6:
                     worst = math.inf
