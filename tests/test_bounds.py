@@ -12,4 +12,6 @@ def test_kernels_stay_inside_their_arrays_and_ignore_stale_scratch():
     command = [sys.executable, Path(__file__).with_name("fenced.py")]
     called = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
     passes = {"train_pass", "ring_pass", "mixture_pass", "gaussian_moments", "gap_moments"}
-    assert passes | {"ring_cavities", "gap_cavities", "draw_paths", "tails"} <= set(called)
+    assert passes | {"ring_cavities", "gap_cavities", "draw_paths", "draw_leaves", "tails"} <= set(
+        called
+    )

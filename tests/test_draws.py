@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import reference as ref
-from scipy.stats import chi2
+from scipy.stats import chi2, kstest
 
+from tfde_em.distributions.arrays import normals
 from tfde_em.distributions.cores import Cores
 from tfde_em.distributions.mixture import Mixture
 
@@ -98,3 +99,12 @@ def test_a_component_at_the_floor_draws_only_its_own_value():
     table = ref.as_table(model, whole=[0])
     assert np.mean(table.sample(N_DRAWS, 0) == 0) == pytest.approx(0.9, abs=0.006)
     np.testing.assert_allclose(table.cdf([[-1], [0], [0.7], [1]], 0), [0, 0.9, 0.9, 0.9], atol=1e-6)
+
+
+def test_the_kernels_normals_are_independent_standard_normals():
+    draws = normals(400_001, np.random.default_rng(0))
+    assert kstest(draws, "norm").pvalue > 0.01
+    assert 10 < np.count_nonzero(np.abs(draws) > 4) < 45  # 25 are expected
+    for lag in range(1, 17):
+        assert abs(np.corrcoef(draws[lag:], draws[:-lag])[0, 1]) < 0.006
+        assert abs(np.corrcoef(draws[lag:] ** 2, draws[:-lag] ** 2)[0, 1]) < 0.006

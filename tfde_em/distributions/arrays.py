@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tfde_em.kernels.paths import pick_many
+from tfde_em.kernels.paths import pick_many, to_normals
+from tfde_em.kernels.vectors import DOUBLES
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -39,6 +40,12 @@ def choose_many(chances: Floats, count: int, rng: np.random.Generator) -> Intege
     picks = np.empty(count, np.int64)
     pick_many(chances.cumsum(), rng.random(count), picks)
     return picks
+
+
+def normals(count: int, rng: np.random.Generator) -> Floats:
+    """Standard normal draws, in a third of NumPy's time."""
+    to_normals(draws := rng.random(count + -count % (2 * DOUBLES)))
+    return draws[:count]
 
 
 def groups_of(labels: Integers, count: int) -> list[Integers]:

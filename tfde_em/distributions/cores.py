@@ -12,7 +12,7 @@ from tfde_em.kernels.edges import Plan, plan_edges
 from tfde_em.kernels.layout import COLUMN, LEVELS, STATISTICS, VALUES, build_layout
 from tfde_em.kernels.paths import draw_leaves
 
-from .arrays import Floats, Integers
+from .arrays import Floats, Integers, normals
 from .base import Prior
 from .lattice import sharpened
 
@@ -177,9 +177,9 @@ class Cores:
     ) -> Floats:
         """Draw the block's gaps in these cores' columns, from the edges `places[core, row]`."""
         n_gaps, levels = np.count_nonzero(np.isnan(block)), self.structure.levels
-        normals = rng.standard_normal(0 if levels.all() else n_gaps)
+        noise = normals(0 if levels.all() else n_gaps, rng)
         uniforms = rng.random(n_gaps if levels.any() else 0)
-        draw_leaves(self.structure.layout, self.sums(steps), places, normals, uniforms, block)
+        draw_leaves(self.structure.layout, self.sums(steps), places, noise, uniforms, block)
         return block
 
     def free(self) -> Floats:

@@ -11,7 +11,7 @@ from tfde_em.kernels.reductions import new_table
 from tfde_em.kernels.vectors import DOUBLES, WIDE
 
 from . import covariances
-from .arrays import Floats, Integers, choose_many
+from .arrays import Floats, Integers, choose_many, normals
 from .base import Prior, Trainable
 from .conditional import Cells, Conditional
 from .cores import renumber
@@ -204,10 +204,10 @@ class GaussianMixture(Trainable):
                 self.covariances - rounding[:, None] * np.eye(len(self.columns))
             )
         # Drawn in order of component, so that each takes one matrix product.
-        normals = rng.standard_normal((len(picks), len(self.columns)))
-        grouped, first = np.empty_like(normals), 0
+        noise = normals(len(picks) * len(self.columns), rng).reshape(len(picks), len(self.columns))
+        grouped, first = np.empty_like(noise), 0
         for factor, last in zip(factors, np.bincount(picks).cumsum().tolist(), strict=False):
-            np.dot(normals[first:last], factor.T, out=grouped[first:last])
+            np.dot(noise[first:last], factor.T, out=grouped[first:last])
             first = last
         places = np.empty_like(picks)
         places[picks.astype(np.uint16).argsort(kind="stable")] = np.arange(len(picks))

@@ -7,6 +7,7 @@ from tfde_em.distributions.base import Prior
 from tfde_em.distributions.cores import Cores, Structure
 from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.mixture import Mixture
+from tfde_em.kernels.kmeans import tally_clusters
 from tfde_em.kernels.layout import LEVELS, WEIGHTED
 
 from .batch import Batch
@@ -27,21 +28,8 @@ def clustered(
 
 def cluster_cores(batch: Batch, labels: Integers, structure: Structure, floors: Floats) -> Cores:
     """A mixture's cores from each cluster's observed cells."""
-    count, statistics = structure.n_start, np.zeros(structure.n_statistics)
-    statistics[:count] = np.bincount(labels, batch.weights, count)
-    for (column, *_, levels), grid in zip(
-        structure.layout[:, : LEVELS + 1], structure.statistic_grids(statistics), strict=True
-    ):
-        seen = ~np.isnan(batch.values[:, column])
-        x, weights, owners = batch.values[seen, column], batch.weights[seen], labels[seen]
-        if levels:
-            grid[1:].flat[:] = np.bincount(
-                x.astype(np.int64) * count + owners, weights, levels * count
-            )
-        else:
-            grid[1:].flat[:] = np.concatenate(
-                [np.bincount(owners, w, count) for w in (weights, weights * x, weights * x * x)]
-            )
+    statistics = np.zeros(structure.n_statistics)
+    tally_clusters(structure.layout, batch.values, batch.weights, labels, statistics)
     return structure.maximised(statistics, Prior(floors, strength=1.0))
 
 

@@ -1,4 +1,4 @@
-"""Vector exp2, log2 and normal tail, as short polynomials. Numba's own do not vectorise."""
+"""Vector exp2, log2, sine and normal tail, as short polynomials. Numba's own do not vectorise."""
 
 import math
 from collections.abc import Callable
@@ -96,6 +96,17 @@ def log2(builder: Any, x: Any) -> Any:
     excess = builder.fsub(near_one, x.type(1.0))
     slope = _horner(builder, excess, _interpolate(_log2_slope, -0.3, 0.42, 7 if single else 15))
     return call_lanewise(builder, "fmuladd", slope, excess, builder.sitofp(exponent, x.type))
+
+
+def _sine_slope(square: float) -> float:
+    return math.sin(math.pi * math.sqrt(square)) / math.sqrt(square)
+
+
+@lanewise
+def sin_pi(builder: Any, x: Any) -> Any:
+    """sin(pi * x) for x from -0.5 to 0.5, to 1e-13."""
+    slope = _horner(builder, builder.fmul(x, x), _interpolate(_sine_slope, 0.0, 0.25, 7))
+    return builder.fmul(x, slope)
 
 
 def _scaled_tail(u: float) -> float:

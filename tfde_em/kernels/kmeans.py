@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .compiler import helper, kernel
+from .layout import COLUMN, LEVELS, SOURCES, STATISTICS
 from .vectors import WIDE, address, filled, fma, if_less, if_missing, minimum, vectors
 
 
@@ -74,3 +75,20 @@ def move_centres(
         if counts[entry] > 0:
             address(centres)[entry] = totals[entry] / counts[entry]
     _claim(points, centres, 0, n_centres, distances, labels)
+
+
+@kernel
+def tally_clusters(layout: Any, block: Any, weights: Any, labels: Any, statistics: Any) -> None:
+    """Add a mixture's statistics, for rows that each belong wholly to one component."""
+    for row in range(len(block)):
+        weight = weights[row]
+        statistics[labels[row]] += weight
+        for m in range(len(layout)):
+            x, count = block[row, layout[m, COLUMN]], layout[m, SOURCES]
+            out = address(statistics) + (layout[m, STATISTICS] + count + labels[row])
+            if x == x and layout[m, LEVELS]:
+                out[np.int64(x) * count] += weight
+            elif x == x:
+                out[0] += weight
+                out[count] += weight * x
+                out[2 * count] += weight * x * x

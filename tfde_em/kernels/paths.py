@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .compiler import helper, kernel
-from .elementary import LOG2_E, exp2
+from .elementary import LOG2_E, LOG_2, exp2, log2, sin_pi
 from .layout import COLUMN, LEVELS, SOURCES, TARGETS, VALUES, WEIGHTED
-from .vectors import DOUBLES, address, vectors
+from .vectors import DOUBLES, address, either, maximum, sqrt, vectors
 
 
 @helper
@@ -29,7 +29,7 @@ def _search(sums: Any, stride: int, count: int, threshold: float) -> int:
     index = 0
     while count > 1:
         half = count >> 1
-        index += half * (sums[(index + half - 1) * stride] <= threshold)
+        index = either(sums[(index + half - 1) * stride] <= threshold, index + half, index)
         count -= half
     return index
 
@@ -49,6 +49,18 @@ def _pick_weighted(weights: Any, logs: Any, count: int, uniform: float) -> int:
         logs[option] *= weights[option]
         mass += logs[option]
     return _pick(logs, count, uniform * mass)
+
+
+@kernel
+def to_normals(uniforms: Any) -> None:
+    """Box and Muller's transform, in place, on an even number of whole vectors."""
+    lanes = vectors(address(uniforms), DOUBLES)
+    for pair in range(0, len(uniforms) // DOUBLES, 2):
+        radius = sqrt(log2(1.0 - lanes[pair]) * (-2 * LOG_2))
+        sine = sin_pi(lanes[pair + 1] - 0.5)  # of half the angle
+        cosine = sqrt(maximum(1.0 - sine * sine, 0.0))
+        lanes[pair] = radius * (cosine * cosine - sine * sine)
+        lanes[pair + 1] = radius * sine * cosine * 2.0
 
 
 @kernel

@@ -23,11 +23,14 @@ def standardise(
     """
     width = np.uint64(cells.size // offset.size)
     size, tile = np.uint64(cells.size), np.uint64(terms.size)
-    infinite = 0
+    infinite, complete = 0, 0.0
+    for j in range(width):
+        complete += constants[3, j]
     # Unsigned indices spare the test for negative ones, which would stop vectorisation.
     start = row = np.uint64(0)
     while start < size:
         count = tile if size - start > tile else size - start
+        gaps = 0
         for i in range(count):
             x = cells[start + i]
             infinite += abs(x) == np.inf
@@ -38,10 +41,11 @@ def standardise(
             z = -LIMIT if z < -LIMIT else z
             cells[start + i] = z if kept else np.nan
             terms[i] = term if kept else 0.0
+            gaps += not kept
         first = np.uint64(0)
         while first < count:
-            total = 0.0
-            for j in range(width):
+            total = 0.0 if gaps else complete
+            for j in range(width if gaps else np.uint64(0)):
                 total += terms[first + j]
             offset[row] = total
             row += np.uint64(1)

@@ -309,3 +309,15 @@ def _control_word(builder: Any, instruction: str, value: Any) -> Any:
     name = f"llvm.x86.sse.{instruction}"
     builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [slot])
     return builder.load(slot)
+
+
+@intrinsic
+def either(context: Any, condition: Any, first: Any, second: Any) -> Any:
+    """`first if condition else second` for integers, marked so that it never becomes a branch."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), lower

@@ -151,8 +151,9 @@ def _series(values: np.ndarray, dtype: Dtype) -> pd.Series:
 
         return pd.Series(pd.arrays.ArrowExtensionArray(to_arrow(values, dtype)))
     if dtype.kind == "category":
-        levels = cells.with_levels(dtype.declared, values)
-        return pd.Series(pd.Categorical(values.tolist(), levels, ordered=dtype.ordered))
+        codes, distinct = pd.factorize(values)
+        levels = cells.with_levels(dtype.declared, distinct)
+        return pd.Series(pd.Categorical(distinct.tolist(), levels, ordered=dtype.ordered)[codes])
     if dtype.kind == "text":
         return pd.Series(values, dtype="string" if dtype.flavour == "masked" else "str")
     if dtype.flavour == "masked" and dtype.kind in (*NUMBERS, "boolean"):
