@@ -19,17 +19,26 @@ def read(options):
         from plotnine.data import diamonds
 
         return diamonds
-    table = pd.read_csv(
-        options.csv, sep=options.sep, decimal=options.decimal, na_values=options.na, index_col=False
-    )
-    return table.drop(columns=options.drop).dropna(how="all")
+    separator = options.sep.replace(r"\t", "\t")
+    layout = {"sep": separator, "decimal": options.decimal, "skiprows": options.skip}
+    # pandas would only warn as it dropped the cells past the header's last.
+    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+        table = pd.read_csv(
+            options.csv, **layout, na_values=options.na, index_col=False, skipinitialspace=True
+        )
+    table = table.drop(columns=options.drop).dropna(how="all")
+    unnamed = table.filter(regex=r"^Unnamed: \d+$")
+    if held := list(unnamed.dropna(axis=1, how="all")):
+        raise ValueError(f"{held} have no header. Pass --skip for a title, or --drop for an index.")
+    return table.drop(columns=list(unnamed))
 
 
-def comparable_splits(numbers):
+def comparable_splits(numbers, most_rows):
     """Standardised train, validation and test rows. Noise of one step keeps ties from counting."""
     rng = np.random.default_rng(0)
     X = rng.permutation(numbers.to_numpy(float))
     X += rng.uniform(-0.5, 0.5, X.shape) * [np.diff(np.unique(x)).min() for x in X.T]
+    X = X[:most_rows]
     parts = np.split(X, [7 * len(X) // 10, 8 * len(X) // 10])
     return [(part - parts[0].mean(axis=0)) / parts[0].std(axis=0) for part in parts]
 
@@ -41,14 +50,14 @@ def best_gaussian_mixture(train, val):
     return max(models, key=lambda model: model.score(val))
 
 
-def compare(table):
+def compare(table, most_rows):
     """On the cells that scikit-learn can take: numeric columns, and rows without gaps."""
     numbers = table.select_dtypes("number").dropna()
     numbers = numbers.loc[:, numbers.nunique() > 1]
     if numbers.empty or len(numbers) < LEAST_ROWS:
         print(f"\nA comparison with scikit-learn needs {LEAST_ROWS} complete rows of numbers.")
         return
-    train, val, test = comparable_splits(numbers)
+    train, val, test = comparable_splits(numbers, max(most_rows, LEAST_ROWS))
     AutoDensity(0.01, progress=False).fit(val[:200])  # compiles the other kernels before timing
     fits = {
         "TTDensity": lambda: TTDensity(random_state=0).fit(train, X_val=val),
@@ -68,20 +77,25 @@ def compare(table):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", nargs="?", help="your own table; by default, 53,940 diamonds")
+    parser.add_argument("--rows", type=int, default=20_000, help="the most rows to compare on")
     parser.add_argument("--drop", nargs="+", default=[], help="columns to leave out")
     parser.add_argument("--na", nargs="+", help="further markers of a gap, such as ?")
-    parser.add_argument("--sep", default=",")
-    parser.add_argument("--decimal", default=".")
+    parser.add_argument("--sep", default=",", help=r"the separator, such as ; or \t")
+    parser.add_argument("--decimal", default=".", help="the decimal mark")
+    parser.add_argument("--skip", type=int, default=0, help="lines above the header")
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace")
     try:
         table = read(options)
-        print(f"{len(table):,} rows × {table.shape[1]} columns. A first run compiles the kernels.")
+        print(f"{len(table):,} rows, {table.shape[1]} columns. A first run compiles the kernels.")
         model = TTDensity(random_state=0).fit(table)
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        sys.exit(f"{options.csv}: {error}\nSee --help for ways to read the file.")
+    except (OSError, KeyError, TypeError, ValueError, pd.errors.ParserWarning) as error:
+        sys.exit(
+            f"{options.csv}: {error}\nSee --sep, --skip, --decimal, --na and --drop in --help."
+        )
     print(f"\nThree rows drawn from a tensor train of rank {model.rank_}:")
     print(model.sample(3).round(2).to_string(index=False))
-    compare(table)
+    compare(table, options.rows)
 
 
 if __name__ == "__main__":

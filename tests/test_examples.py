@@ -14,7 +14,7 @@ SMALL = ["--scale", "0.002"]
 RUNS = [
     (["auto.py"], "Median price"),
     (["classify.py"], "75% of cells missing"),
-    (["dask_overhead.py", "--rows", "2000", "--repeats", "1"], "overhead"),
+    (["dask_overhead.py", "--rows", "2000", "--repeats", "1"], "Overhead of a round"),
     (["find_outliers.py"], "body_mass_g"),
     (["impute.py"], "intervals cover"),
     (["mixed_table.py"], "after loading"),
@@ -55,7 +55,7 @@ def scores(result):
 
 
 def test_the_quickstart_beats_scikit_learn_on_its_own_table(tmp_path):
-    found = scores(run(tmp_path, "quickstart.py"))
+    found = scores(run(tmp_path, "quickstart.py", "--rows", "3000"))
     assert len(found) == 3
     assert found["AutoDensity"] > found["scikit-learn GaussianMixture"]
 
@@ -72,3 +72,12 @@ def test_the_quickstart_reads_a_users_file_or_says_why_not(tmp_path):
     found = scores(run(tmp_path, "quickstart.py", "rows.csv", "--na", "?"))
     two_standard_normals = -np.log(2 * np.pi * np.e)
     assert list(found.values()) == pytest.approx([two_standard_normals] * 3, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("top", "cause"), [("Survey,,\n", "--skip for a title"), ("sep=,\n", "Length of header")]
+)
+def test_the_quickstart_refuses_a_line_above_the_header(top, cause, tmp_path):
+    (tmp_path / "rows.csv").write_text(top + "a,b,c\n" + "1,2,3\n" * 5)
+    assert cause in run(tmp_path, "quickstart.py", "rows.csv").stderr
+    assert "5 rows, 3 columns" in run(tmp_path, "quickstart.py", "rows.csv", "--skip", "1").stdout

@@ -187,7 +187,7 @@ def startup():
     peer = best_time(
         lambda: run("from sklearn.mixture import GaussianMixture", "GaussianMixture(4)"), 3
     )
-    for name in ("TTDensity", "GMMDensity", "AutoDensity"):
+    for name in ("TTDensity", "GMMDensity", "AutoDensity")[: max(1, round(3 * options.scale))]:
         with tempfile.TemporaryDirectory() as cache:
 
             def ours(name=name, cache=cache):

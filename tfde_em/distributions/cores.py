@@ -176,7 +176,7 @@ class Cores:
         self, block: Floats, places: Integers, steps: Floats, rng: np.random.Generator
     ) -> Floats:
         """Draw the block's gaps in these cores' columns, from the edges `places[core, row]`."""
-        n_gaps, levels = np.count_nonzero(np.isnan(block)), self.structure.levels
+        n_gaps, levels = int(np.count_nonzero(np.isnan(block))), self.structure.levels
         noise = normals(0 if levels.all() else n_gaps, rng)
         uniforms = rng.random(n_gaps if levels.any() else 0)
         draw_leaves(self.structure.layout, self.sums(steps), places, noise, uniforms, block)

@@ -1,6 +1,7 @@
 """Signs that a text column is not the set of categories it seems to be."""
 
 import re
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Collection
@@ -72,11 +73,11 @@ def warn_of_near_duplicates(label: Any, levels: Collection[Any]) -> None:
     spellings = defaultdict(list)
     for level in levels:
         if isinstance(level, str):
-            spellings[level.strip().casefold()].append(level)
+            spellings[unicodedata.normalize("NFKC", level).strip().casefold()].append(level)
     groups = [group for group in spellings.values() if len(group) > 1]
     if groups:
         warnings.warn(
-            f"Column {label!r} has labels that differ only by case or outer spaces: "
+            f"Column {label!r} has labels that differ only by case, outer spaces or Unicode form: "
             f"{', '.join(map(str, groups[:5]))}. They are treated as different categories.",
             stacklevel=2,
         )
