@@ -74,7 +74,8 @@ def density():
     )
     totals = np.zeros(3)
     for name, data in tables("density").items():
-        train, val, test = data["train"], data["val"], data["test"]
+        # GaussianMixture's covariances can fail in float32.
+        train, val, test = (data[part].astype(float) for part in ("train", "val", "test"))
         fits = [once(lambda train=train, val=val: searched_mixture(train, val))]
         for family in (TTDensity, AutoDensity):
             fits.append(

@@ -136,7 +136,8 @@ class BayesClassifier(Application):
             logs = logs - logs[self.priors_ > 0].max(axis=0) + log_priors[:, None]
             return (logs - normalise_logs(logs, 0)[1]).T
 
-        return self._queries._gather(reader.n_rows, (len(members),), answer)
+        asked = [part for member in members for part, _ in member.parts()]
+        return self._queries._gather(reader.n_rows, (len(members),), answer, members=asked)
 
     def predict_proba(self, X: Any) -> Floats:
         """Shape (rows, classes), in the order of `classes_`."""

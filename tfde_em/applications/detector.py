@@ -108,7 +108,7 @@ class OutlierDetector(Application):
                 reader.block(rows)[0], 0.0 if unseen is None else unseen.sum(axis=1)
             )
 
-        return self._queries._gather(reader.n_rows, (), answer, cost=self._judge.cost)
+        return self._queries._gather(reader.n_rows, (), answer, members=self._judge.members)
 
     def decision_function(self, X: Any) -> Floats:
         """`score_samples` less `offset_`: negative for an outlier."""

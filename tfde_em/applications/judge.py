@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfde_em.distributions.arrays import Floats
+from tfde_em.distributions.base import Distribution
 from tfde_em.fitting.panel import Views
 from tfde_em.workers import Workers
 
@@ -67,8 +68,8 @@ class Judge:
         return judge, judge._levelled(combined, features)[:n_rows]
 
     @property
-    def cost(self) -> float:
-        return sum(member.cost for views in self.panels for view in views for member in view)
+    def members(self) -> list[Distribution]:
+        return [member for views in self.panels for view in views for member in view]
 
     @cached_property
     def _complete(self) -> Floats:

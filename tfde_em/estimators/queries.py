@@ -1,7 +1,7 @@
 """The queries on tables that fitted models, marginals and conditionals all answer."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +20,7 @@ from .progress import progress_bar
 from .protocol import Persistent, not_fitted
 
 _TABLE_SLOTS = 1 << 21  # of conditionals in one chunk
+_CALLS_A_CHUNK = 4
 
 
 class Model(NamedTuple):
@@ -102,13 +103,18 @@ class Queries(Persistent):
         shape: tuple[int, ...],
         answer: Callable[[slice], Floats],
         wanted: float = 0,
-        cost: float | None = None,
+        members: Sequence[Distribution] = (),
     ) -> Floats:
-        """Answer chunks of rows on all threads. `wanted` cells of a row get their conditionals."""
+        """Answer chunks of rows on all threads. `wanted` cells of a row get their conditionals.
+
+        `members` are the distributions that `answer` asks, if they are not the model's own.
+        """
         distribution, width = self._model.distribution, self._model.schema.n_columns
         most = int(_TABLE_SLOTS / (wanted * distribution.cell_slots)) if wanted else 1 << 16
-        cost = (cost or distribution.cost) * (4 if wanted else 1) + 20 * width
-        parts = chunks(n_rows, cost, width, most)
+        members = members or [member for member, _ in distribution.parts()]
+        cost = sum(member.cost for member in members) * (4 if wanted else 1) + 20 * width
+        # Threads queue for the GIL between kernels, so many members need longer chunks.
+        parts = chunks(n_rows, cost / max(1, len(members) / _CALLS_A_CHUNK), width, most)
         if len(parts) == 1:
             return answer(parts[0])
         check_result(n_rows, int(np.prod(shape)))
