@@ -3,6 +3,7 @@
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 
@@ -26,12 +27,16 @@ def once(function):
     return function(), time.perf_counter() - began
 
 
-def pass_time(make, X, passes=6):
-    """One more pass through `fit`: the difference between a long fit and a short one."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # scikit-learn warns that it stopped early
-        short, long = (best_time(lambda n=n: make(n).fit(X), 0.2) for n in (1, 1 + passes))
-    return (long - short) / passes
+def pass_times(*jobs):
+    """One more pass through `fit` for each (make, X, passes): a long fit less a short one.
+
+    The jobs take turns, so that a busy moment on the machine favours none of them.
+    """
+    fits = [(make, X, n) for make, X, passes in jobs for n in (1, 1 + passes)]
+    with warnings.catch_warnings(action="ignore"):  # scikit-learn warns that it stopped early
+        rounds = [[once(partial(make(n).fit, X))[1] for make, X, n in fits] for _ in range(5)]
+    short, long = np.min(rounds, axis=0).reshape(-1, 2).T
+    return (long - short) / [passes for _, _, passes in jobs]
 
 
 def exp_time():

@@ -17,7 +17,7 @@ from measure import (
     exp_time,
     heading,
     once,
-    pass_time,
+    pass_times,
     row,
     run_sections,
     seconds,
@@ -60,7 +60,7 @@ def trains():
         X, make = table(n_rows, n_columns), plain(TTDensity, rank)
         cells, model = X.size * rank**2, make(10).fit(X)
         passing, scoring = (
-            pass_time(make, X) / cells,
+            pass_times((make, X, 6))[0] / cells,
             best_time(lambda model=model, X=X: model.score_samples(X)) / cells,
         )
         row(
@@ -87,10 +87,11 @@ def mixtures():
         X = table(n_rows, n_columns)
 
         def peer(n, kind=kind, rank=rank):
-            return GaussianMixture(rank, covariance_type=kind, max_iter=n, tol=0, random_state=0)
+            start = {"init_params": "k-means++", "random_state": 0}
+            return GaussianMixture(rank, covariance_type=kind, max_iter=n, tol=0, **start)
 
         with threadpool_limits(1):
-            ours, theirs = pass_time(plain(FAMILIES[name], rank), X, 20), pass_time(peer, X)
+            ours, theirs = pass_times((plain(FAMILIES[name], rank), X, 20), (peer, X, 6))
         row(
             name,
             rank,
@@ -105,23 +106,20 @@ def variants():
     heading("Work", "Against", "Ratio of times")
     for n_columns in (6, 14, 43):
         X = table(300_000 // n_columns, n_columns)
-        ring, train = (pass_time(plain(family, 16), X) for family in (TRDensity, TTDensity))
+        ring, train = pass_times((plain(TRDensity, 16), X, 6), (plain(TTDensity, 16), X, 12))
         row(f"TR at rank 16, {n_columns} columns", "TT", f"{ring / train:.2f}")
     X = table(200_000, 8)
     for size in (None, "auto"):
-        one, two = (
-            pass_time(plain(TTDensity, 24, n_jobs=n, batch_size=size), X, 4) for n in (1, 2)
-        )
+        makers = (plain(TTDensity, 24, n_jobs=n, batch_size=size) for n in (1, 2))
+        one, two = pass_times(*((make, X, 4) for make in makers))
         row(
             f"TT at rank 24 on one thread, `batch_size={size!r}`", "two threads", f"{one / two:.2f}"
         )
     X = table(7000, 6)
-    adam = pass_time(plain(TTDensity, 12, solver="adam", batch_size=64), X, 20)
-    row(
-        "TT at rank 12, an Adam epoch at batch 64",
-        "an EM pass",
-        f"{adam / pass_time(plain(TTDensity, 12), X, 100):.1f}",
+    adam, em = pass_times(
+        (plain(TTDensity, 12, solver="adam", batch_size=64), X, 20), (plain(TTDensity, 12), X, 100)
     )
+    row("TT at rank 12, an Adam epoch at batch 64", "an EM pass", f"{adam / em:.1f}")
 
 
 def tables():
@@ -131,12 +129,10 @@ def tables():
     for name, family in FAMILIES.items():
         passes = 20 if name in ("CP", "GMM") else 4
         make = plain(family, 16)
-        unit, model = pass_time(make, X, passes), make(10).fit(X)
-        gaps = pass_time(make, gappy, passes)
-        levels = [
-            pass_time(plain(family, 16, categorical=range(14)), as_levels(X, count), passes) / unit
-            for count in (2, 8, 50)
-        ]
+        by_level = plain(family, 16, categorical=range(14))
+        jobs = [(make, X), (make, gappy), *((by_level, as_levels(X, n)) for n in (2, 8, 50))]
+        unit, gaps, *levels = pass_times(*((*job, passes) for job in jobs))
+        model, levels = make(10).fit(X), [time / unit for time in levels]
         imputing = best_time(lambda model=model: model.impute(gappy))
         row(name, *(f"{ratio:.2f}" for ratio in (gaps / unit, *levels, imputing / gaps)))
     print("\nEach is a pass over a complete, numeric pass; `impute` is over a pass with gaps.")

@@ -33,7 +33,7 @@ TABLE_RANKS = {
     "TT": (2, 4, 8, 16, 32),
     "TR": (2, 4, 8, 16, 32),
 }
-# CP needs many narrow components, which the default prior widens.
+# Sharp shapes need narrow components, which the default prior widens.
 PRIORS = (1.0, 0.03)
 
 

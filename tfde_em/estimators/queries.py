@@ -13,7 +13,7 @@ from tfde_em.distributions.base import Distribution
 from tfde_em.files import require
 from tfde_em.limits import check_result
 from tfde_em.table import Reader, Schema, is_dask
-from tfde_em.workers import Workers, chunks
+from tfde_em.workers import Workers, chunks, serial_blas
 
 from . import arguments
 from .progress import progress_bar
@@ -122,6 +122,7 @@ class Queries(Persistent):
         with (
             Workers(arguments.jobs(self.n_jobs)) as workers,
             progress_bar(self.progress, type(self).__name__, "chunks", len(parts)) as advance,
+            serial_blas(),
         ):
 
             def store(rows: slice) -> None:
