@@ -101,10 +101,14 @@ def test_a_component_at_the_floor_draws_only_its_own_value():
     np.testing.assert_allclose(table.cdf([[-1], [0], [0.7], [1]], 0), [0, 0.9, 0.9, 0.9], atol=1e-6)
 
 
-def test_the_kernels_normals_are_independent_standard_normals():
+def test_the_kernels_normals_follow_box_and_muller():
+    u, v = np.random.default_rng(0).random((2, 504))
+    pairs = np.sqrt(-2 * np.log1p(-u)) * np.exp(2j * np.pi * (v - 0.5))
+    expected = np.append(pairs.real, pairs.imag)[:1001]
+    np.testing.assert_allclose(normals(1001, np.random.default_rng(0)), expected, atol=1e-8)
+
+
+def test_the_kernels_normals_are_standard():
     draws = normals(400_001, np.random.default_rng(0))
     assert kstest(draws, "norm").pvalue > 0.01
     assert 10 < np.count_nonzero(np.abs(draws) > 4) < 45  # 25 are expected
-    for lag in range(1, 17):
-        assert abs(np.corrcoef(draws[lag:], draws[:-lag])[0, 1]) < 0.006
-        assert abs(np.corrcoef(draws[lag:] ** 2, draws[:-lag] ** 2)[0, 1]) < 0.006

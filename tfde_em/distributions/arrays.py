@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfde_em.kernels.paths import pick_many, to_normals
-from tfde_em.kernels.vectors import DOUBLES
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -43,8 +42,9 @@ def choose_many(chances: Floats, count: int, rng: np.random.Generator) -> Intege
 
 
 def normals(count: int, rng: np.random.Generator) -> Floats:
-    """Standard normal draws, in a third of NumPy's time."""
-    to_normals(draws := rng.random(count + -count % (2 * DOUBLES)))
+    """Standard normal draws, faster than NumPy's."""
+    # Padding for the widest vectors, so that a seed gives the same draws on any CPU.
+    to_normals(draws := rng.random(count + -count % 16))
     return draws[:count]
 
 

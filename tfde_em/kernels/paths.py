@@ -53,14 +53,16 @@ def _pick_weighted(weights: Any, logs: Any, count: int, uniform: float) -> int:
 
 @kernel
 def to_normals(uniforms: Any) -> None:
-    """Box and Muller's transform, in place, on an even number of whole vectors."""
-    lanes = vectors(address(uniforms), DOUBLES)
-    for pair in range(0, len(uniforms) // DOUBLES, 2):
-        radius = sqrt(log2(1.0 - lanes[pair]) * (-2 * LOG_2))
-        sine = sin_pi(lanes[pair + 1] - 0.5)  # of half the angle
+    """Box and Muller's transform, in place. It pairs the two halves, which are whole vectors."""
+    count = len(uniforms) // (2 * DOUBLES)
+    first = vectors(address(uniforms), DOUBLES)
+    second = first + count
+    for pair in range(count):
+        radius = sqrt(log2(1.0 - first[pair]) * (-2 * LOG_2))
+        sine = sin_pi(second[pair] - 0.5)  # of half the angle
         cosine = sqrt(maximum(1.0 - sine * sine, 0.0))
-        lanes[pair] = radius * (cosine * cosine - sine * sine)
-        lanes[pair + 1] = radius * sine * cosine * 2.0
+        first[pair] = radius * (cosine * cosine - sine * sine)
+        second[pair] = radius * sine * cosine * 2.0
 
 
 @kernel
