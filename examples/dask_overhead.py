@@ -15,10 +15,10 @@ import numpy as np
 from distributed import Client, LocalCluster, wait
 
 from tfde_em import TTDensity
+from tfde_em.data.batch import Batch
+from tfde_em.data.remote import Fold, RemoteRows
 from tfde_em.estimators.training import open_partition
-from tfde_em.fitting.batch import Batch
-from tfde_em.fitting.remote import Fold, RemoteRows
-from tfde_em.table.partitions import Partitions
+from tfde_em.tables.partitions import Partitions
 from tfde_em.workers import Workers, count_threads
 
 

@@ -9,17 +9,17 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 from tfde_em.distributions.cores import Cores
+from tfde_em.distributions.cp import CP
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.mixture import Mixture
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
-from tfde_em.distributions.warp import Warp
 from tfde_em.distributions.warped import Warped
+from tfde_em.encodings.warp import Warp
 from tfde_em.estimators.queries import Model, TableDistribution
-from tfde_em.table import Schema
-from tfde_em.table.column import Column
-from tfde_em.table.dtypes import FLOAT64
+from tfde_em.tables import Schema
+from tfde_em.tables.column import Column
+from tfde_em.tables.dtypes import FLOAT64
 
 MIXED = [0, 3, 0, 2, 0]
 FAMILIES = ["train", "ring", "cp", "gmm"]
@@ -62,7 +62,7 @@ def ring(bonds, levels, scale=0.6, seed=0, cut=0.0):
 def cp(k, levels, scale=0.6, seed=0, columns=None):
     columns = np.arange(len(levels)) if columns is None else columns
     rng, count = np.random.default_rng(seed), len(columns)
-    return Mixture(_cores(rng, k, [(k, 1)] * count, columns, levels, [0] * count, scale))
+    return CP(_cores(rng, k, [(k, 1)] * count, columns, levels, [0] * count, scale))
 
 
 def gmm(k, levels, scale=0.6, condition=9.0, seed=0):

@@ -8,21 +8,21 @@ from zipfile import BadZipFile
 import numpy as np
 
 import tfde_em
+from tfde_em.distributions.cp import CP
 from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.mixture import Mixture
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
 from tfde_em.estimators.chains import TRDensity, TTDensity
 from tfde_em.estimators.family import FamilyDensity
 from tfde_em.estimators.mixtures import CPDensity, GMMDensity
 from tfde_em.estimators.queries import TableDistribution
-from tfde_em.files import Saveable, archive, require
-from tfde_em.files.values import Decoder
+from tfde_em.io import Saveable, archive, require
+from tfde_em.io.values import Decoder
 
 _FAMILIES: dict[type, type] = {
     TTDensity: Train,
     TRDensity: Ring,
-    CPDensity: Mixture,
+    CPDensity: CP,
     GMMDensity: GaussianMixture,
 }
 
@@ -84,5 +84,5 @@ def _check_family(model: FamilyDensity) -> None:
     full = isinstance(distribution, GaussianMixture)
     columns = distribution.columns if full else distribution.cores.structure.columns
     require((columns >= 0).all(), f"every core of a {name} must have a column")
-    if full or isinstance(distribution, Mixture):
+    if full or isinstance(distribution, CP):
         require((np.diff(columns) > 0).all(), f"the columns of a {name} must be in order")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import tfde_em
-from tfde_em.files.archive import VERSION
+from tfde_em.io.archive import VERSION
 
 rng = np.random.default_rng(0)
 x = rng.normal(size=200).round(3)

@@ -9,8 +9,8 @@ from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.density import Density
 from tfde_em.estimators.protocol import Estimator, not_fitted
 from tfde_em.estimators.queries import Queries
-from tfde_em.files import require
-from tfde_em.table import Reader, is_dask
+from tfde_em.io import require
+from tfde_em.tables import Reader, is_dask
 
 PARAMETERS = """random_state : int, generator or None
     n_jobs : int or None

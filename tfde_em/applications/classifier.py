@@ -7,23 +7,23 @@ from typing import Any, Self, final
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats, Integers, log_of, normalise_logs
+from tfde_em.applications.base import PARAMETERS, Application
+from tfde_em.applications.class_models import fit_classes, is_rare, padded
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.rows import MemoryRows, sample_size
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.probabilities import log_of, normalise_logs
 from tfde_em.distributions.warped import shared_warps, warp_block
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import fitting
 from tfde_em.estimators.queries import Model, Queries, TableDistribution
 from tfde_em.estimators.training import Training, floors_of, prepare, with_penalties
-from tfde_em.files import checked_floats, require
-from tfde_em.files.checks import check_probabilities
-from tfde_em.fitting.classes import fit_classes, is_rare, padded
 from tfde_em.fitting.loop import Settings
-from tfde_em.fitting.rows import MemoryRows, sample_size
-from tfde_em.table import Schema, count_rows, read_labels, read_weights
-from tfde_em.table.cells import is_missing, plain
-
-from .base import PARAMETERS, Application
+from tfde_em.io import checked_floats, require
+from tfde_em.io.checks import check_probabilities
+from tfde_em.tables import Schema, count_rows, read_labels, read_weights
+from tfde_em.tables.cells import is_missing, plain
 
 _MOST_CLASSES = 1000
 

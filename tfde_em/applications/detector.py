@@ -4,19 +4,18 @@ from typing import Any, Self, final
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats
+from tfde_em.applications.base import PARAMETERS, Application
+from tfde_em.applications.detector_models import PANEL, ROBUST, fit_views
+from tfde_em.applications.detector_scores import Fold, Judge, count_features
+from tfde_em.arrays import Floats
+from tfde_em.data.batch import Batch
+from tfde_em.data.rows import MemoryRows
 from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, fitting
 from tfde_em.estimators.training import Training, floors_of, prepare
-from tfde_em.files import checked_floats, require
-from tfde_em.fitting.batch import Batch
 from tfde_em.fitting.loop import Settings
-from tfde_em.fitting.panel import PANEL, ROBUST, fit_views
-from tfde_em.fitting.rows import MemoryRows
-
-from .base import PARAMETERS, Application
-from .judge import Fold, Judge, count_features
+from tfde_em.io import checked_floats, require
 
 _EFFORT = 0.05
 _FOLDS, _ENOUGH_HELD = 4, 2000

@@ -6,10 +6,9 @@ from typing import Any, Self, final
 
 import numpy as np
 
+from tfde_em.applications.base import PARAMETERS, Application
 from tfde_em.estimators import arguments
-from tfde_em.table.sources import open_table
-
-from .base import PARAMETERS, Application
+from tfde_em.tables.sources import open_table
 
 _EFFORT = 0.3
 _STRATEGIES = "mean", "median", "sample"

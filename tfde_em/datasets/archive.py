@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from .extra import require
+from tfde_em.datasets.extra import require
 
 URL = "https://zenodo.org/record/1161203/files/data.tar.gz"
 ARCHIVE = "data.tar.gz"

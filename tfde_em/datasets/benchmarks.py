@@ -6,9 +6,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from . import archive, preprocessing
-from .extra import require
-from .splits import PathName, Splits, load_splits
+from tfde_em.datasets import archive, preprocessing
+from tfde_em.datasets.extra import require
+from tfde_em.datasets.splits import PathName, Splits, load_splits
 
 _RECIPES: dict[str, tuple[Callable[..., Splits], list[str]]] = {
     "power": (preprocessing.power, ["power/data.npy"]),

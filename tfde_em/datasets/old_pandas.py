@@ -4,7 +4,7 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from .extra import require
+from tfde_em.datasets.extra import require
 
 
 class _Unpickler(pickle.Unpickler):

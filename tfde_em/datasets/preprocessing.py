@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .old_pandas import read_frame
-from .splits import Splits, Table, standardise
+from tfde_em.datasets.old_pandas import read_frame
+from tfde_em.datasets.splits import Splits, Table, standardise
 
 
 def power(path: Path) -> Splits:

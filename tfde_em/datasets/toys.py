@@ -4,7 +4,7 @@ from numbers import Integral
 
 import numpy as np
 
-from .splits import Splits, Table, standardise
+from tfde_em.datasets.splits import Splits, Table, standardise
 
 Seed = int | np.random.Generator | None
 

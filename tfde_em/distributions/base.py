@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .arrays import Floats, Integers
-from .conditional import Cells, Conditional
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.conditional import Cells, Conditional
 
 
 class Prior(NamedTuple):

@@ -4,15 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.cores import Cores, renumber
+from tfde_em.distributions.factored import Factored
+from tfde_em.distributions.probabilities import choose_many, log_of, normalise_logs
+from tfde_em.distributions.splitting import split_grid, split_states
 from tfde_em.kernels.edges import Edges, pack_edges
-from tfde_em.kernels.elementary import LOG2_E
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS, WEIGHTED
 from tfde_em.kernels.paths import sample_paths
-
-from .arrays import Floats, Integers, choose_many, log_of, normalise_logs
-from .cores import Cores, renumber
-from .factored import Factored
-from .splitting import split_grid, split_states
+from tfde_em.kernels.simd.elementary import LOG2_E
 
 
 class Chain(Factored):

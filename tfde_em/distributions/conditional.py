@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.lattice import sharpened
+from tfde_em.encodings.warp import Warp
 from tfde_em.kernels import reductions
 from tfde_em.kernels.reductions import Components
-
-from .arrays import Floats, Integers
-from .lattice import sharpened
-from .warp import Warp
 
 _EMPTY = np.empty(0)
 

@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.base import Prior
+from tfde_em.distributions.lattice import sharpened
+from tfde_em.distributions.probabilities import normals
 from tfde_em.kernels import gradients, updates
 from tfde_em.kernels.edges import Plan, plan_edges
 from tfde_em.kernels.layout import COLUMN, LEVELS, STATISTICS, VALUES, build_layout
 from tfde_em.kernels.paths import draw_leaves
-
-from .arrays import Floats, Integers, normals
-from .base import Prior
-from .lattice import sharpened
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from tfde_em.arrays import Floats
 from tfde_em.kernels import shrinkage
-
-from .arrays import Floats
 
 
 def maximise(moments: Floats, floors: Floats, strength: float) -> tuple[Floats, Floats]:

@@ -5,9 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Floats, Integers, choose, choose_many, groups_of, log_of, normalise_logs
-from .base import Distribution
-from .conditional import Cells, Conditional
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.conditional import Cells, Conditional
+from tfde_em.distributions.probabilities import (
+    choose,
+    choose_many,
+    groups_of,
+    log_of,
+    normalise_logs,
+)
 
 
 def draw_from_members(

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.base import Prior, Trainable
+from tfde_em.distributions.cores import Cores
+from tfde_em.distributions.probabilities import NO_WEIGHTS
 from tfde_em.kernels.edges import Edges, Tallies, add_statistics, new_tallies
-from tfde_em.kernels.vectors import FEATURES
-
-from .arrays import NO_WEIGHTS, Floats, Integers
-from .base import Prior, Trainable
-from .cores import Cores
+from tfde_em.kernels.simd.vectors import FEATURES
 
 # Sharper cores run in float64. Past 200, a float32 residual needs a fused multiply-add; past 4e5,
 # the statistics are lost even with one.

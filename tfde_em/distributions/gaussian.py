@@ -5,26 +5,26 @@ from functools import cached_property
 
 import numpy as np
 
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions import covariances
+from tfde_em.distributions.base import Prior, Trainable
+from tfde_em.distributions.conditional import Cells, Conditional
+from tfde_em.distributions.cores import renumber
+from tfde_em.distributions.cp import CP
+from tfde_em.distributions.lattice import rounding_variance, sharpened
+from tfde_em.distributions.probabilities import choose_many, normals
+from tfde_em.distributions.splitting import split_states
 from tfde_em.kernels import gaps, gaussians
 from tfde_em.kernels.lanes import new_scratch
 from tfde_em.kernels.reductions import new_table
-from tfde_em.kernels.vectors import DOUBLES, WIDE
-
-from . import covariances
-from .arrays import Floats, Integers, choose_many, normals
-from .base import Prior, Trainable
-from .conditional import Cells, Conditional
-from .cores import renumber
-from .lattice import rounding_variance, sharpened
-from .mixture import Mixture
-from .splitting import split_states
+from tfde_em.kernels.simd.vectors import DOUBLES, WIDE
 
 
 @dataclass(frozen=True, eq=False)
 class GaussianMixture(Trainable):
     """Statistics are those of `mixture`, then each component's moments of [x, 1]."""
 
-    mixture: Mixture  # the weights and the categorical columns
+    mixture: CP  # the weights and the categorical columns
     columns: Integers  # the numeric columns
     means: Floats  # (component, d)
     factors: Floats  # (component, d, d): lower Cholesky factors of the covariances
@@ -121,7 +121,7 @@ class GaussianMixture(Trainable):
 
     @staticmethod
     def from_moments(
-        mixture: Mixture, columns: Integers, moments: Floats, prior: Prior
+        mixture: CP, columns: Integers, moments: Floats, prior: Prior
     ) -> "GaussianMixture":
         fitted = covariances.maximise(moments, prior.floors[columns], prior.strength)
         return GaussianMixture(mixture, columns, *fitted)
@@ -177,17 +177,19 @@ class GaussianMixture(Trainable):
     def _logits(self, block: Floats) -> Floats:
         return self.mixture.logits(block, self._joint(block)[0])
 
-    def _cavities(self, block: Floats, logits: Floats, cells: Cells) -> tuple[Floats, int]:
+    def _conditional_table(self, block: Floats, logits: Floats, cells: Cells) -> tuple[Floats, int]:
         """A table of each numeric cell's logits, means and scales, and how far apart they are."""
         moving, scratch = len(self._groups.means) * DOUBLES, gaps.gap_scratch(len(self.columns))
         table = new_table(len(cells.rows), 3 * moving)
-        gaps.gap_cavities(self._groups, block, logits, cells.cutoff, cells.cell_of, *scratch, table)
+        gaps.gap_conditionals(
+            self._groups, block, logits, cells.cutoff, cells.cell_of, *scratch, table
+        )
         return table, moving
 
     def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
         logits, count = self._logits(block), len(cells.rows)
         found = self.mixture.conditionals(block, cells, logits)
-        components = self.mixture.components(*self._cavities(block, logits, cells))
+        components = self.mixture.components(*self._conditional_table(block, logits, cells))
         numbers, offsets, leaves = np.arange(count), np.zeros(count), np.empty((2, 0))
         for column, span in cells.spans():
             found.setdefault(
@@ -246,8 +248,8 @@ class GaussianMixture(Trainable):
         cells, moved = Cells.where(wanted, cutoff=1.0), block - deviations
         if steps.any():
             moved -= rng.standard_normal(block.shape) * steps / np.sqrt(12)
-            given, moving = self._cavities(block, logits, cells)
-        (table, moving), drawn = self._cavities(moved, logits, cells), block.copy()
+            given, moving = self._conditional_table(block, logits, cells)
+        (table, moving), drawn = self._conditional_table(moved, logits, cells), block.copy()
         for column, span in cells.spans():
             rows, numbers = cells.rows[span], np.arange(span.start, span.stop)
             drawn[rows, column] = table[numbers, moving + picks[rows]] + deviations[rows, column]

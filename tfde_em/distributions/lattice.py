@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from tfde_em.arrays import Floats
 from tfde_em.kernels.updates import RELATIVE_FLOOR
-
-from .arrays import Floats
 
 LEAST_SCALE = 1e-5  # the floor of a column with no grid, as a share of its own scale
 

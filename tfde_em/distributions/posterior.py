@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Floats, normalise_logs
-from .conditional import Conditional
+from tfde_em.arrays import Floats
+from tfde_em.distributions.conditional import Conditional
+from tfde_em.distributions.probabilities import normalise_logs
 
 _TOLERANCE = 1e-8  # of a quantile, in normal deviates
 _MOST_STEPS = 200

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Floats, Integers
-from .base import Distribution
-from .conditional import Cells
-from .posterior import Posterior, mix
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.conditional import Cells
+from tfde_em.distributions.posterior import Posterior, mix
 
 _CUTOFF = 40.0  # bits: lighter components cannot move a mean or a median
 _FAR = -1e7

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.chain import Chain
+from tfde_em.distributions.conditional import Cells, Conditional
+from tfde_em.distributions.cores import Cores, Structure, renumber
+from tfde_em.distributions.ensemble import Ensemble, draw_from_members
+from tfde_em.distributions.factored import FAR
+from tfde_em.distributions.probabilities import log_of, normalise_logs
+from tfde_em.distributions.train import Train
 from tfde_em.kernels.edges import Edges, Tallies
-from tfde_em.kernels.elementary import LOG2_E, LOG_2
 from tfde_em.kernels.layout import LEVELS
 from tfde_em.kernels.reductions import Components, new_table
-from tfde_em.kernels.ring import ring_cavities, ring_pass, ring_scratch
-
-from .arrays import Floats, Integers, log_of, normalise_logs
-from .base import Distribution
-from .chain import Chain
-from .conditional import Cells, Conditional
-from .cores import Cores, Structure, renumber
-from .ensemble import Ensemble, draw_from_members
-from .factored import FAR
-from .train import Train
+from tfde_em.kernels.ring import ring_conditionals, ring_pass, ring_scratch
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG_2
 
 
 class Ring(Chain):
@@ -103,11 +103,11 @@ class Ring(Chain):
             ring_scratch(structure.plan, dtype),
         )
         forward, backward = self.edges(dtype), self.reverse_edges(dtype)
-        ring_cavities(
+        ring_conditionals(
             forward, backward, block, structure.plan.widest, scratch, cells.cell_of, table
         )
         if (doubtful := ~(table[:, 0] > FAR * LOG2_E)).any():
-            self._careful_cavities(block, cells, doubtful, table)
+            self._careful_conditionals(block, cells, doubtful, table)
         offsets, numbers, found = table[:, 0] * LOG_2, np.arange(len(table)), {}
         for column, span in cells.spans():
             places, log_weights, leaves = self._live_edges(structure.core_of[column])
@@ -115,7 +115,9 @@ class Ring(Chain):
             found[column] = [Conditional(components, numbers[span], offsets[span], leaves)]
         return found
 
-    def _careful_cavities(self, block: Floats, cells: Cells, doubtful: Any, table: Floats) -> None:
+    def _careful_conditionals(
+        self, block: Floats, cells: Cells, doubtful: Any, table: Floats
+    ) -> None:
         """Write the doubtful cells' rows of the table again, as sums over the trains."""
         rows = np.unique(cells.rows[doubtful])
         cell_of = cells.cell_of[rows]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Floats, Integers
+from tfde_em.arrays import Floats, Integers
 
 _NUDGE = 0.5  # in scales, or in logits
 _PAIRING = 2.0

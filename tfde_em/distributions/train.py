@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.chain import Chain
+from tfde_em.distributions.conditional import Cells, Conditional
+from tfde_em.distributions.cores import Structure
+from tfde_em.distributions.factored import FAR
+from tfde_em.distributions.probabilities import NO_WEIGHTS, log_of, normalise_logs
 from tfde_em.kernels.edges import Edges, Tallies, new_tallies
-from tfde_em.kernels.elementary import LOG_2
 from tfde_em.kernels.layout import TARGETS
 from tfde_em.kernels.paths import draw_paths
 from tfde_em.kernels.reductions import Components, new_table
+from tfde_em.kernels.simd.elementary import LOG_2
+from tfde_em.kernels.simd.vectors import LANES
 from tfde_em.kernels.train import NO_EXPORT, Export, train_pass, train_scratch
-from tfde_em.kernels.vectors import LANES
-
-from .arrays import NO_WEIGHTS, Floats, Integers, log_of, normalise_logs
-from .chain import Chain
-from .conditional import Cells, Conditional
-from .cores import Structure
-from .factored import FAR
 
 
 class Train(Chain):

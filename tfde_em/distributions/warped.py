@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Floats, Integers
-from .base import Distribution
-from .conditional import Cells, Conditional
-from .warp import Warps, warp_block
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.conditional import Cells, Conditional
+from tfde_em.encodings.warp import Warps, warp_block
 
 
 def warp_steps(warps: Warps, steps: Floats) -> Floats:

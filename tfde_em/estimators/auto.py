@@ -5,24 +5,23 @@ from typing import Any, final
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats
+from tfde_em.arrays import Floats
 from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.distributions.cp import CP
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.mixture import Mixture
 from tfde_em.distributions.train import Train
 from tfde_em.distributions.warped import Warped
-from tfde_em.files import checked_floats, require
+from tfde_em.estimators import arguments
+from tfde_em.estimators.density import Density, Record
+from tfde_em.estimators.training import Training, floors_of
+from tfde_em.fitting.families import mixture_family
 from tfde_em.fitting.loop import Settings, fit
-from tfde_em.fitting.recipes import mixture_recipe
-from tfde_em.fitting.tournament import Tournament
+from tfde_em.io import checked_floats, require
+from tfde_em.selection.ensemble_search import EnsembleSearch
 from tfde_em.workers import Workers
 
-from . import arguments
-from .density import Density, Record
-from .training import Training, floors_of
-
-_FAMILIES: dict[type, str] = {Train: "TT", Mixture: "CP", GaussianMixture: "GMM"}
+_FAMILIES: dict[type, str] = {Train: "TT", CP: "CP", GaussianMixture: "GMM"}
 
 
 @final
@@ -78,16 +77,16 @@ class AutoDensity(Density):
         schema, rows, held_out, _ = training
         settings = Settings(Prior(floors_of(schema), 1.0), workers=workers, on_pass=on_pass)
         if held_out is None:
-            start = mixture_recipe(schema.levels).kmeans(rows.sample, 1, settings.prior, rng)
+            start = mixture_family(schema.levels).kmeans(rows.sample, 1, settings.prior, rng)
             run = fit(start, rows, None, settings, rng)
             record = Record(run.history, run.converged, training.n_rows, np.full(1, np.nan))
             return Ensemble((run.model,), np.ones(1)), record
-        tournament = Tournament(rows, held_out, schema.levels, settings, self.effort, rng)
-        tournament.race()
-        tournament.breed()
-        members, weights = tournament.choose()
+        search = EnsembleSearch(rows, held_out, schema.levels, settings, self.effort, rng)
+        search.race()
+        search.breed()
+        members, weights = search.choose()
         merits, run = np.array([member.run.merit for member in members]), members[0].run
-        members = tournament.refit(members, training.all_rows())
+        members = search.refit(members, training.all_rows())
         ensemble = Ensemble(tuple(member.distribution for member in members), weights)
         return ensemble, Record(run.history, run.converged, training.n_rows, merits)
 

@@ -4,13 +4,12 @@ from typing import Any, ClassVar, final
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats, Integers
+from tfde_em.arrays import Floats, Integers
+from tfde_em.estimators import arguments
+from tfde_em.estimators.family import PARAMETERS, FamilyDensity
+from tfde_em.estimators.training import Training
+from tfde_em.fitting.families import ChainFamily, Rank, RingFamily, TrainFamily
 from tfde_em.fitting.ordering import dependence, greedy_order
-from tfde_em.fitting.recipes import ChainRecipe, Rank, RingRecipe, TrainRecipe
-
-from . import arguments
-from .family import PARAMETERS, FamilyDensity
-from .training import Training
 
 _ORDER = """    order : "correlation", "partial_correlation", None or a sequence of columns
         The columns along the chain; None is as given. Inputs and outputs keep the user's order.
@@ -20,7 +19,7 @@ _ORDER = """    order : "correlation", "partial_correlation", None or a sequence
 class ChainDensity(FamilyDensity):
     """Parameters are in the data's units, as lists with one entry for each column of `order_`."""
 
-    _recipe_class: ClassVar[type[TrainRecipe] | type[RingRecipe]]
+    _recipe_class: ClassVar[type[TrainFamily] | type[RingFamily]]
 
     def __init__(
         self,
@@ -66,9 +65,9 @@ class ChainDensity(FamilyDensity):
         strengths = dependence(
             training.rows.sample, schema.levels, partial=measure != "correlation"
         )
-        return greedy_order(strengths, closed=self._recipe_class is RingRecipe)
+        return greedy_order(strengths, closed=self._recipe_class is RingFamily)
 
-    def _recipe(self, training: Training) -> ChainRecipe:
+    def _recipe(self, training: Training) -> ChainFamily:
         recipe = self._recipe_class(training.schema.levels, self._order(training))
         if arguments.is_sequence(self.rank) and len(self.rank) != recipe.n_bonds:
             raise ValueError(
@@ -135,7 +134,7 @@ class TTDensity(ChainDensity):
 
     `rank` may also be one integer for each bond, of which there is one more than there are columns.
     {PARAMETERS}{_ORDER}"""
-    _recipe_class = TrainRecipe
+    _recipe_class = TrainFamily
 
 
 @final
@@ -144,4 +143,4 @@ class TRDensity(ChainDensity):
 
     `rank` may also be one integer for each bond, of which there are as many as there are columns.
     {PARAMETERS}{_ORDER}"""
-    _recipe_class = RingRecipe
+    _recipe_class = RingFamily

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tfde_em.distributions.base import Distribution
-from tfde_em.files import checked_count, checked_floats, require
+from tfde_em.estimators import arguments
+from tfde_em.estimators.progress import progress_bar
+from tfde_em.estimators.protocol import Estimator
+from tfde_em.estimators.queries import Model, Queries
+from tfde_em.estimators.training import Training, prepare, with_penalties
 from tfde_em.fitting.loop import History
-from tfde_em.table import Schema, is_dask
+from tfde_em.io import checked_count, checked_floats, require
+from tfde_em.tables import Schema, is_dask
 from tfde_em.workers import Workers, serial_blas
-
-from . import arguments
-from .progress import progress_bar
-from .protocol import Estimator
-from .queries import Model, Queries
-from .training import Training, prepare, with_penalties
 
 
 class Record(NamedTuple):

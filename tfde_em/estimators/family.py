@@ -9,21 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats
+from tfde_em.arrays import Floats
+from tfde_em.data.batch import Batch
 from tfde_em.distributions.base import Distribution, Prior, Trainable
-from tfde_em.fitting.batch import Batch
-from tfde_em.fitting.ladder import Ladder
+from tfde_em.estimators import arguments
+from tfde_em.estimators.arguments import is_word
+from tfde_em.estimators.density import Density, Record
+from tfde_em.estimators.queries import Model
+from tfde_em.estimators.training import Training, floors_of, gather, widened, with_penalties
+from tfde_em.fitting.families import Family, Rank
 from tfde_em.fitting.loop import Run, Settings, fit, polish
-from tfde_em.fitting.recipes import Rank, Recipe
-from tfde_em.fitting.stream import Stream
-from tfde_em.table import Schema
+from tfde_em.fitting.online import Stream
+from tfde_em.selection.rank_search import RankSearch
+from tfde_em.tables import Schema
 from tfde_em.workers import Workers, serial_blas
-
-from . import arguments
-from .arguments import is_word
-from .density import Density, Record
-from .queries import Model
-from .training import Training, floors_of, gather, widened, with_penalties
 
 _MOST_ADAM_RANK = 32
 
@@ -86,7 +85,7 @@ class FamilyDensity(Density):
         self.random_state, self.n_jobs, self.progress = random_state, n_jobs, progress
 
     @abstractmethod
-    def _recipe(self, training: Training) -> Recipe: ...
+    def _recipe(self, training: Training) -> Family: ...
 
     def _fixed_rank(self) -> Rank:
         return arguments.whole_number("rank", self.rank, also=" or 'auto'")
@@ -173,7 +172,7 @@ class FamilyDensity(Density):
 
     def _run(
         self,
-        recipe: Recipe | None,
+        recipe: Family | None,
         training: Training,
         settings: Settings,
         rng: np.random.Generator,
@@ -187,25 +186,27 @@ class FamilyDensity(Density):
             model = start(1 if self._searches else self._fixed_rank())
             return fit(model, rows, held_out, settings, rng), settings
         if self.solver == "em":
-            ladder = Ladder(
+            search = RankSearch(
                 recipe, rows, held_out, settings, start, rng, is_word(self.prior, "auto")
             )
-            ladder.climb_all()
-            settings = ladder.settings
+            search.run()
+            settings = search.settings
         else:
             # EM chooses Adam's rank and start, since Adam would take minutes on each rung.
             by_em = replace(settings, prior=settings.prior._replace(strength=1.0), solver="em")
-            ladder = Ladder(recipe, rows, held_out, replace(by_em, batch_size="auto"), start, rng)
-            ladder.climb_all(most=_MOST_ADAM_RANK)
+            search = RankSearch(
+                recipe, rows, held_out, replace(by_em, batch_size="auto"), start, rng
+            )
+            search.run(most=_MOST_ADAM_RANK)
         if borrowed and self.validation_fraction is None:
             rows, held_out = rows.rejoined(held_out), None
         elif self.solver == "em":
-            return ladder.finish(), settings
-        return fit(ladder.best.model, rows, held_out, settings, rng), settings
+            return search.finish(), settings
+        return fit(search.best.model, rows, held_out, settings, rng), settings
 
     def _start(
         self,
-        recipe: Recipe,
+        recipe: Family,
         sample: Batch,
         settings: Settings,
         rng: np.random.Generator,

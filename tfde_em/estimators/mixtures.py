@@ -5,12 +5,11 @@ from typing import Any, final
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats
+from tfde_em.arrays import Floats
 from tfde_em.distributions.cores import Cores
-from tfde_em.fitting.recipes import CPRecipe, GaussianRecipe, Recipe
-
-from .family import PARAMETERS, FamilyDensity
-from .training import Training
+from tfde_em.estimators.family import PARAMETERS, FamilyDensity
+from tfde_em.estimators.training import Training
+from tfde_em.fitting.families import CPFamily, Family, GaussianFamily
 
 
 class MixtureDensity(FamilyDensity):
@@ -61,8 +60,8 @@ class CPDensity(MixtureDensity):
     __doc__ = f"""A mixture of `rank` components in each of which the columns are independent.
     {PARAMETERS}"""
 
-    def _recipe(self, training: Training) -> Recipe:
-        return CPRecipe(training.schema.levels, np.arange(training.schema.n_columns))
+    def _recipe(self, training: Training) -> Family:
+        return CPFamily(training.schema.levels, np.arange(training.schema.n_columns))
 
     @property
     def _cores(self) -> Cores:
@@ -83,8 +82,8 @@ class GMMDensity(MixtureDensity):
     Categorical columns are independent of the others within a component.
     {PARAMETERS}"""
 
-    def _recipe(self, training: Training) -> Recipe:
-        return GaussianRecipe(training.schema.levels, np.arange(training.schema.n_columns))
+    def _recipe(self, training: Training) -> Family:
+        return GaussianFamily(training.schema.levels, np.arange(training.schema.n_columns))
 
     @property
     def _cores(self) -> Cores:

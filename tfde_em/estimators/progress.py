@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .arguments import is_word
+from tfde_em.estimators.arguments import is_word
 
 
 @contextmanager

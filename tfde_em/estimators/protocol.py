@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, Self
 
-from tfde_em import files
+from tfde_em import io
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -18,12 +18,12 @@ def not_fitted(estimator: object) -> Exception:
     return error(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
 
 
-class Persistent(files.Saveable):
+class Persistent(io.Saveable):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, for `tfde_em.load`. An earlier one is replaced whole or not at all."""
         if not self.__sklearn_is_fitted__():
             raise not_fitted(self)
-        files.save(self, path)
+        io.save(self, path)
 
 
 class Estimator(Persistent):

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tfde_em.arrays import Floats
 from tfde_em.distributions import queries
-from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Distribution
-from tfde_em.files import require
+from tfde_em.estimators import arguments
+from tfde_em.estimators.progress import progress_bar
+from tfde_em.estimators.protocol import Persistent, not_fitted
+from tfde_em.io import require
 from tfde_em.limits import check_result
-from tfde_em.table import Reader, Schema, is_dask
+from tfde_em.tables import Reader, Schema, is_dask
 from tfde_em.workers import Workers, chunks, serial_blas
-
-from . import arguments
-from .progress import progress_bar
-from .protocol import Persistent, not_fitted
 
 _TABLE_SLOTS = 1 << 21  # of conditionals in one chunk
 _CALLS_A_CHUNK = 4
@@ -159,7 +158,7 @@ class Queries(Persistent):
         A Dask array gives a lazy Dask array, and a Dask frame a lazy series.
         """
         if is_dask(X):
-            from tfde_em.table.partitions import Partitions
+            from tfde_em.tables.partitions import Partitions
 
             return Partitions(X).map_rows(self._for_tasks().score_samples)
         reader, distribution = self._read(X), self._model.distribution
@@ -173,7 +172,7 @@ class Queries(Persistent):
     def _total_score(self, X: Any) -> tuple[float, int]:
         """The sum of the rows' scores, and their number."""
         if is_dask(X):
-            from tfde_em.table.partitions import Partitions
+            from tfde_em.tables.partitions import Partitions
 
             total, count = Partitions(X).fold(
                 self._for_tasks()._total_score, partial(np.sum, axis=0)

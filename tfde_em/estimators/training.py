@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats
+from tfde_em.arrays import Floats
+from tfde_em.data.batch import Batch
+from tfde_em.data.remote import RemoteRows
+from tfde_em.data.rows import MemoryRows, Read, Rows, StreamedRows, gather_rows, sample_size
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.lattice import LEAST_SCALE
-from tfde_em.fitting.batch import Batch
-from tfde_em.fitting.remote import RemoteRows
-from tfde_em.fitting.rows import MemoryRows, Read, Rows, StreamedRows, gather_rows, sample_size
 from tfde_em.limits import check_table
-from tfde_em.table import Reader, Schema, count_rows, infer_schema, is_dask, read_weights
+from tfde_em.tables import Reader, Schema, count_rows, infer_schema, is_dask, read_weights
 
 if TYPE_CHECKING:
-    from tfde_em.table.partitions import Partitions
+    from tfde_em.tables.partitions import Partitions
 
 _LEAST_ZEROS_SCALE = 1e-10
 _MOST_REPEATS = 200_000
@@ -132,12 +132,12 @@ def _sample_partitions(
     X: Any, categorical: Any, rng: np.random.Generator
 ) -> tuple["Partitions", Any, Any, int]:
     """A Dask table's partitions, a fair sample, a table that gives its schema, and its length."""
-    from tfde_em.table.partitions import Partitions, with_witnesses
+    from tfde_em.tables.partitions import Partitions, with_representatives
 
     table = Partitions(X)
-    lengths, witnesses = table.survey(categorical)
+    lengths, representatives = table.survey(categorical)
     sample = table.sample(lengths, sample_size(table.n_columns), rng)
-    return table, sample, with_witnesses(sample, witnesses, categorical), sum(lengths)
+    return table, sample, with_representatives(sample, representatives, categorical), sum(lengths)
 
 
 def open_partition(schema: Schema, owner: str, part: Any) -> Read:

@@ -1,1 +1,1 @@
-"""From rows to a distribution: starts, column orders, solvers, and searches over sizes."""
+"""How to fit a model: starts, column orders, solvers, and the one loop."""

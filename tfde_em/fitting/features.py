@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats, Integers
-
-from .batch import Batch
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.batch import Batch
 
 _MOST_FEATURES = 600
 _MOST_LEVELS = 24

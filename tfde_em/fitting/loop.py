@@ -7,13 +7,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats
+from tfde_em.arrays import Floats
+from tfde_em.data.batch import Batch
+from tfde_em.data.rows import Rows
 from tfde_em.distributions.base import Prior, Trainable
+from tfde_em.fitting.solvers import EM, Adam, Solver
 from tfde_em.workers import Workers
-
-from .batch import Batch
-from .rows import Rows
-from .solvers import EM, Adam, Solver
 
 _SETTLING = 0.3  # the share of a mini-batch fit over which its steps shrink
 _MANY_BATCHES = 12

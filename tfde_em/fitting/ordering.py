@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats, Integers
-
-from .batch import Batch
-from .features import features
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.batch import Batch
+from tfde_em.fitting.features import features
 
 _MOST_ROWS = 10_000
 _MOST_STARTS = 300

@@ -4,11 +4,10 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats
+from tfde_em.arrays import Floats
+from tfde_em.data.batch import Expectation
 from tfde_em.distributions.base import Prior, Trainable
 from tfde_em.kernels.gradients import adam_step
-
-from .batch import Expectation
 
 _BOLD_STEP = 0.8
 _BATCHES = 6

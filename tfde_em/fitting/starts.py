@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats, Integers, groups_of
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.batch import Batch
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.cores import Cores, Structure
+from tfde_em.distributions.cp import CP
 from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.mixture import Mixture
+from tfde_em.distributions.probabilities import groups_of
+from tfde_em.fitting.features import features
+from tfde_em.fitting.kmeans import cluster
 from tfde_em.kernels.kmeans import tally_clusters
 from tfde_em.kernels.layout import LEVELS, WEIGHTED
-
-from .batch import Batch
-from .clusters import cluster
-from .features import features
 
 _STAY = 0.7  # the share of a state's weight that starts on the edge to its own cluster
 _JITTER = 0.6
@@ -38,9 +38,9 @@ def kmeans_gaussians(
 ) -> GaussianMixture:
     """Each cluster's mean and covariance. A gap adds nothing to either."""
     batch, labels = clustered(batch, levels, count, rng)
-    structure = Mixture.structure(count, np.flatnonzero(levels), levels)
+    structure = CP.structure(count, np.flatnonzero(levels), levels)
     mixture, columns = (
-        Mixture(cluster_cores(batch, labels, structure, prior.floors)),
+        CP(cluster_cores(batch, labels, structure, prior.floors)),
         np.flatnonzero(levels == 0),
     )
     d = len(columns)
@@ -64,9 +64,7 @@ def kmeans_chain(
     """State j of every bond stands for cluster j of whole rows, and mostly leads to itself."""
     count = structure.plan.widest
     batch, labels = clustered(batch, levels, count, rng)
-    clusters = cluster_cores(
-        batch, labels, Mixture.structure(count, structure.columns, levels), floors
-    )
+    clusters = cluster_cores(batch, labels, CP.structure(count, structure.columns, levels), floors)
     cores = Cores(structure, np.empty(structure.n_values))
     cores.start[:] = clusters.start[: structure.n_start] / clusters.start[: structure.n_start].sum()
     for core, grid, leaves in zip(structure.layout, cores.grids, clusters.grids, strict=True):
@@ -123,9 +121,9 @@ def random_gaussians(
     """The same draw, with diagonal covariances."""
     numeric = np.flatnonzero(levels == 0)
     categories, numbers = (
-        random_cores(Mixture.structure(count, columns, levels), summary, floors, rng)
+        random_cores(CP.structure(count, columns, levels), summary, floors, rng)
         for columns in (np.flatnonzero(levels), numeric)
     )
     _, means, scales = numbers.values[count:].reshape(-1, 3, count).transpose(1, 2, 0)
     factors = np.ascontiguousarray(scales[:, :, None] * np.eye(len(numeric)))
-    return GaussianMixture(Mixture(categories), numeric, means.copy(), factors)
+    return GaussianMixture(CP(categories), numeric, means.copy(), factors)

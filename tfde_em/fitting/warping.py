@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from tfde_em.distributions.arrays import Floats, Integers
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.batch import Batch
 from tfde_em.distributions.lattice import LEAST_SCALE
-from tfde_em.distributions.warp import Warp
 from tfde_em.distributions.warped import Warps
-
-from .batch import Batch
+from tfde_em.encodings.warp import Warp
 
 _CENTERS = np.array([0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1])  # quantiles
 _WIDTHS = np.array([0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1, 2, 4])

@@ -12,7 +12,7 @@ import numba
 _FLAGS = {"nsz", "contract"}
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": _FLAGS, "no_cfunc_wrapper": True}
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import kernel
-from .elementary import LOG2_E, LOG2_ROOT_TAU
-from .layout import LEVELS, SOURCES, STATISTICS, TARGETS, VALUES
-from .vectors import (
+from tfde_em.kernels.compiler import kernel
+from tfde_em.kernels.layout import LEVELS, SOURCES, STATISTICS, TARGETS, VALUES
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU
+from tfde_em.kernels.simd.vectors import (
     LANES,
     address,
     aligned,

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import helper, kernel
-from .elementary import LOG2_E, LOG2_ROOT_TAU, log2
-from .gaussians import NEGLIGIBLE
-from .lanes import load_lanes, new_scratch
-from .shuffles import total
-from .vectors import (
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.gaussians import NEGLIGIBLE
+from tfde_em.kernels.lanes import load_lanes, new_scratch
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, log2
+from tfde_em.kernels.simd.shuffles import total
+from tfde_em.kernels.simd.vectors import (
     DOUBLES,
     WIDE,
     address,
@@ -235,7 +235,7 @@ def _add_products(rows: Any, count: int, side: int, out: Any) -> None:
 
 
 @kernel
-def gap_cavities(
+def gap_conditionals(
     groups: Groups,
     block: Any,
     logits: Any,

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .compiler import helper, kernel
-from .elementary import LOG2_E, LOG2_ROOT_TAU
-from .lanes import load_cells
-from .products import add_scaled
-from .shuffles import total
-from .vectors import (
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.lanes import load_cells
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU
+from tfde_em.kernels.simd.products import add_scaled
+from tfde_em.kernels.simd.shuffles import total
+from tfde_em.kernels.simd.vectors import (
     DOUBLES,
     LANES,
     WIDE,

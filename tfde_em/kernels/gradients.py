@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from .compiler import helper, kernel
-from .layout import COLUMN, LEVELS, SOURCES, STATISTICS, TARGETS, VALUES, WEIGHTED
-from .updates import LEAST_PROBABILITY
-from .vectors import address
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, STATISTICS, TARGETS, VALUES, WEIGHTED
+from tfde_em.kernels.simd.vectors import address
+from tfde_em.kernels.updates import LEAST_PROBABILITY
 
 _FIRST_DECAY, _SECOND_DECAY, _EPSILON = 0.9, 0.999, 1e-8
 

@@ -4,9 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from .compiler import helper, kernel
-from .layout import COLUMN, LEVELS, SOURCES, STATISTICS
-from .vectors import WIDE, address, filled, fma, if_less, if_missing, minimum, vectors
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, STATISTICS
+from tfde_em.kernels.simd.vectors import (
+    WIDE,
+    address,
+    filled,
+    fma,
+    if_less,
+    if_missing,
+    minimum,
+    vectors,
+)
 
 
 @helper

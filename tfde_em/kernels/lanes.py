@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import helper
-from .edges import FINE
-from .layout import COLUMN
-from .shuffles import strided
-from .vectors import (
+from tfde_em.kernels.compiler import helper
+from tfde_em.kernels.edges import FINE
+from tfde_em.kernels.layout import COLUMN
+from tfde_em.kernels.simd.shuffles import strided
+from tfde_em.kernels.simd.vectors import (
     address,
     farthest,
     filled,

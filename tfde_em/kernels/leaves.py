@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .compiler import helper
-from .edges import EDGE, FEW, STATE, STRIDE, TABLE, TERMS, Edges, Tallies
-from .layout import LEVELS, SOURCES, TARGETS
-from .shuffles import add_paired_totals, add_totals, scatter_add, total
-from .vectors import (
+from tfde_em.kernels.compiler import helper
+from tfde_em.kernels.edges import EDGE, FEW, STATE, STRIDE, TABLE, TERMS, Edges, Tallies
+from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS
+from tfde_em.kernels.simd.shuffles import add_paired_totals, add_totals, scatter_add, total
+from tfde_em.kernels.simd.vectors import (
     address,
     aligned,
     fma,

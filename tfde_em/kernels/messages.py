@@ -4,13 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from .compiler import helper
-from .edges import EDGE, FEW, FINE, LOGS, STATE, TERMS, Edges
-from .elementary import exp2, log2
-from .layout import LEVELS, SOURCES, TARGETS
-from .leaves import find_levels, has_gaps, log_factor, pick_level
-from .shuffles import gather
-from .vectors import LANES, address, aligned, filled, integers, lowest, maximum, tiniest
+from tfde_em.kernels.compiler import helper
+from tfde_em.kernels.edges import EDGE, FEW, FINE, LOGS, STATE, TERMS, Edges
+from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS
+from tfde_em.kernels.leaves import find_levels, has_gaps, log_factor, pick_level
+from tfde_em.kernels.simd.elementary import exp2, log2
+from tfde_em.kernels.simd.shuffles import gather
+from tfde_em.kernels.simd.vectors import (
+    LANES,
+    address,
+    aligned,
+    filled,
+    integers,
+    lowest,
+    maximum,
+    tiniest,
+)
 
 
 @helper

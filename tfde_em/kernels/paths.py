@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .compiler import helper, kernel
-from .elementary import LOG2_E, LOG_2, exp2, log2, sin_pi
-from .layout import COLUMN, LEVELS, SOURCES, TARGETS, VALUES, WEIGHTED
-from .vectors import DOUBLES, address, either, maximum, sqrt, vectors
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, TARGETS, VALUES, WEIGHTED
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG_2, exp2, log2, sin_pi
+from tfde_em.kernels.simd.vectors import DOUBLES, address, either, maximum, sqrt, vectors
 
 
 @helper

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import helper, kernel
-from .elementary import LOG2_E, LOG2_ROOT_TAU, LOG_2, exp2, log2, tail_ratio
-from .lanes import load_lanes, new_scratch, store_lanes
-from .shuffles import gather
-from .vectors import (
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.lanes import load_lanes, new_scratch, store_lanes
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, LOG_2, exp2, log2, tail_ratio
+from tfde_em.kernels.simd.shuffles import gather
+from tfde_em.kernels.simd.vectors import (
     LANES,
     address,
     aligned,
@@ -25,7 +25,7 @@ from .vectors import (
     scalars,
     vectors,
 )
-from .warps import warped_mean
+from tfde_em.kernels.warps import warped_mean
 
 _WIDTH = 2 * LANES
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from .compiler import helper, kernel
-from .edges import EDGE, STATE, Edges, Plan, Tallies
-from .elementary import LOG_2, exp2, log2
-from .lanes import load_cells, load_lanes, load_remainders, new_scratch, store_lanes
-from .layout import COLUMN, SOURCES, TARGETS
-from .leaves import tally_core
-from .messages import begin, step
-from .products import product
-from .shuffles import total
-from .vectors import (
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.edges import EDGE, STATE, Edges, Plan, Tallies
+from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, new_scratch, store_lanes
+from tfde_em.kernels.layout import COLUMN, SOURCES, TARGETS
+from tfde_em.kernels.leaves import tally_core
+from tfde_em.kernels.messages import begin, step
+from tfde_em.kernels.simd.elementary import LOG_2, exp2, log2
+from tfde_em.kernels.simd.products import product
+from tfde_em.kernels.simd.shuffles import total
+from tfde_em.kernels.simd.vectors import (
     LANES,
     address,
     aligned,
@@ -154,7 +154,7 @@ def _backward(edges: Edges, memory: Any, ends: Any, room: Any, size: int, tallie
 
 
 @kernel
-def ring_cavities(
+def ring_conditionals(
     edges: Edges, reverse: Edges, block: Any, widest: int, scratch: Any, cell_of: Any, table: Any
 ) -> None:
     """Fill each wanted cell's row of `table`: a shift, then log2 p(other cells, each edge's ends).

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from .compiler import helper, kernel
-from .updates import RELATIVE_FLOOR, TRACE, trust
-from .vectors import address
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.simd.vectors import address
+from tfde_em.kernels.updates import RELATIVE_FLOOR, TRACE, trust
 
 
 @kernel

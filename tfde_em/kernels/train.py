@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import helper, kernel
-from .edges import EDGE, FEW, FINE, STATE, TERMS, Edges, Plan, Tallies
-from .elementary import LOG_2, exp2, log2
-from .lanes import load_cells, load_lanes, load_remainders, new_scratch, store_lanes
-from .layout import LEVELS, SOURCES, TARGETS
-from .leaves import has_gaps, log_factor, tally_core, tally_edge, tally_levels
-from .messages import begin, step
-from .shuffles import total
-from .vectors import (
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.edges import EDGE, FEW, FINE, STATE, TERMS, Edges, Plan, Tallies
+from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, new_scratch, store_lanes
+from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS
+from tfde_em.kernels.leaves import has_gaps, log_factor, tally_core, tally_edge, tally_levels
+from tfde_em.kernels.messages import begin, step
+from tfde_em.kernels.simd.elementary import LOG_2, exp2, log2
+from tfde_em.kernels.simd.shuffles import total
+from tfde_em.kernels.simd.vectors import (
     LANES,
     WIDE,
     address,

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from .compiler import helper, kernel
-from .layout import COLUMN, LEVELS, SOURCES, STATISTICS, TARGETS, VALUES, WEIGHTED
-from .vectors import address
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, STATISTICS, TARGETS, VALUES, WEIGHTED
+from tfde_em.kernels.simd.vectors import address
 
 LEAST_PROBABILITY = 1e-12
 RELATIVE_FLOOR = 1e-6  # of a mean's size: sums of squares cannot resolve a smaller scale

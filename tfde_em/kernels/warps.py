@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .compiler import helper, kernel
-from .elementary import LOG2_E, LOG_2, exp2, log2
-from .lanes import load_lanes
-from .vectors import (
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.lanes import load_lanes
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG_2, exp2, log2
+from tfde_em.kernels.simd.vectors import (
     DOUBLES,
     LANES,
     address,

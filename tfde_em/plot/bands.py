@@ -7,10 +7,9 @@ from matplotlib.axes import Axes
 
 from tfde_em.distributions import queries
 from tfde_em.estimators import arguments
-
-from . import panels, style
-from .scales import Numbers
-from .scene import Given, Limits, Scene
+from tfde_em.plot import panels, style
+from tfde_em.plot.scales import Numbers
+from tfde_em.plot.scene import Given, Limits, Scene
 
 
 def quantile_band(

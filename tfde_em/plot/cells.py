@@ -8,13 +8,12 @@ from matplotlib.axes import Axes
 
 from tfde_em.estimators import arguments
 from tfde_em.estimators.queries import Queries
-from tfde_em.table import count_rows, take_rows
-from tfde_em.table.dtypes import NUMBERS, TIMES
-from tfde_em.table.sources import Source, open_table
-from tfde_em.table.sources.base import ALL
-
-from . import style
-from .scene import density_of
+from tfde_em.plot import style
+from tfde_em.plot.scene import density_of
+from tfde_em.tables import count_rows, take_rows
+from tfde_em.tables.dtypes import NUMBERS, TIMES
+from tfde_em.tables.sources import Source, open_table
+from tfde_em.tables.sources.base import ALL
 
 _RARE = -math.log(0.01)
 _LONGEST = 40.0  # a longer bar is cut, so that the others stay visible

@@ -6,8 +6,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from . import panels, style
-from .scene import Given, Limits, Scene
+from tfde_em.plot import panels, style
+from tfde_em.plot.scene import Given, Limits, Scene
 
 _DEFAULT_COLUMNS = 6
 _MOST_COLUMNS = 12

@@ -7,9 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from tfde_em.estimators.density import Density
-
-from . import style
-from .scene import density_of
+from tfde_em.plot import style
+from tfde_em.plot.scene import density_of
 
 
 def learning_curve(model: Any, *, ax: Axes | None = None) -> Axes:

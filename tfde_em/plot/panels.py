@@ -8,13 +8,12 @@ from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap, ListedColor
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from tfde_em.distributions.arrays import Floats
+from tfde_em.arrays import Floats
 from tfde_em.estimators import arguments
-
-from . import style
-from .scales import Bins, Levels
-from .scene import Scene, thin
-from .style import Entries
+from tfde_em.plot import style
+from tfde_em.plot.scales import Bins, Levels
+from tfde_em.plot.scene import Scene, thin
+from tfde_em.plot.style import Entries
 
 _SHARES = (0.99, 0.95, 0.8, 0.5)
 _STRENGTHS = (0.12, 0.26, 0.44, 0.66)

@@ -9,12 +9,11 @@ import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
+from tfde_em.arrays import Floats
 from tfde_em.distributions import queries
-from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Distribution
-from tfde_em.table.column import Column
-
-from .style import LITERAL, shorten
+from tfde_em.plot.style import LITERAL, shorten
+from tfde_em.tables.column import Column
 
 _MOST_LEVELS = 30
 _MOST_WHOLE_VALUES = 40  # that are drawn one by one

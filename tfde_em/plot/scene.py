@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tfde_em.arrays import Floats
 from tfde_em.distributions import queries
-from tfde_em.distributions.arrays import Floats
 from tfde_em.distributions.base import Distribution
 from tfde_em.estimators import arguments
 from tfde_em.estimators.queries import Queries
-
-from .scales import Bins, Levels, Numbers, Scale, bulk
+from tfde_em.plot.scales import Bins, Levels, Numbers, Scale, bulk
 
 _MOST_ROWS = 100_000
 _MOST_CELLS = 5_000_000

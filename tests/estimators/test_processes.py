@@ -1,0 +1,105 @@
+"""Imports, threads, child processes and interruptions."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from densities import blobs, each_density, normal
+from numpy.testing import assert_array_equal
+
+from tfde_em import AutoDensity, TTDensity
+from tfde_em.data.batch import Batch
+from tfde_em.workers import Workers
+
+
+def run(code, data=b"", **environment):
+    command, environment = [sys.executable, "-c", code], os.environ | environment
+    done = subprocess.run(command, input=data, env=environment, capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout
+
+
+def test_the_import_is_light(tmp_path):
+    loaded = run("import sys, tfde_em; print(*sys.modules)", NUMBA_CACHE_DIR=str(tmp_path))
+    assert not {b"matplotlib", b"sklearn", b"pandas"} & set(loaded.split())
+    assert not list(tmp_path.rglob("*.nb?"))
+
+
+def test_kernels_run_with_nowhere_to_cache():
+    # Permissions would not bind root, so Numba is left only a locator that finds no folder.
+    code = """
+from tfde_em.kernels.scaling import standardise
+from tfde_em.tables import infer_schema
+X = [[1.0], [3.0]]
+infer_schema(X).read(X).block(slice(None))
+print(len(standardise.signatures), standardise.stats.cache_path)
+"""
+    found = run(code, NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="")
+    assert found.split() == [b"1", b"None"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a safe fork")
+def test_a_fresh_process_and_its_fork_agree_with_this_one():
+    X = blobs(9000)
+    model = TTDensity(16, max_iter=2, n_jobs=2, random_state=0).fit(X)
+    code = """
+import multiprocessing, pickle, sys
+model, X = pickle.load(sys.stdin.buffer)
+def refit():
+    return model.fit(X).score(X)
+scores = [model.score(X), refit()]
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(*scores, pool.apply(refit))
+"""
+    assert list(map(float, run(code, pickle.dumps((model, X))).split())) == [model.score(X)] * 3
+
+
+@each_density
+def test_threads_change_nothing(make, monkeypatch):
+    X = blobs(9000)
+
+    def answers(n_jobs):
+        model = make(n_jobs=n_jobs).fit(X)
+        return model.score_cells(X), model.sample(9000)
+
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(answers, (2, 3)))
+    monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail("a thread started"))
+    assert_array_equal(found, [answers(1)] * 2)
+
+
+@pytest.mark.parametrize(
+    "model, method",
+    [(TTDensity(4), "fit"), (TTDensity(4), "partial_fit"), (AutoDensity(0.01), "fit")],
+)
+def test_an_interrupt_leaves_the_model_as_it_was(model, method, monkeypatch):
+    twin = pickle.loads(pickle.dumps(model.set_params(n_jobs=2).fit(normal())))
+    threads, expectation = threading.active_count(), Batch.expectation
+
+    def interrupted(*arguments):
+        if threading.current_thread() is threading.main_thread():
+            signal.raise_signal(signal.SIGINT)
+        return expectation(*arguments)
+
+    monkeypatch.setattr(Batch, "expectation", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        getattr(model, method)(normal(3000) + 5)
+    assert threading.active_count() <= threads and model.n_iter_ == twin.n_iter_
+    assert_array_equal(model.sample(9), twin.sample(9))
+
+
+def test_a_failure_on_another_thread_is_raised():
+    both = threading.Barrier(2, timeout=60)
+
+    def task(item):
+        both.wait()
+        if threading.current_thread() is not threading.main_thread():
+            raise ZeroDivisionError
+
+    with Workers(2) as workers, pytest.raises(ZeroDivisionError):
+        workers.map(task, range(2))

@@ -1,0 +1,21 @@
+"""The kernels check no bounds, so this checks that they stay inside their arrays."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_kernels_stay_inside_their_arrays_and_ignore_stale_scratch():
+    command, tests = [sys.executable, "-m", "kernels.guard_pages"], Path(__file__).parents[1]
+    called = subprocess.check_output(command, cwd=tests, text=True).split()
+    passes = {"train_pass", "ring_pass", "cp_pass", "gaussian_moments", "gap_moments"}
+    assert passes | {
+        "ring_conditionals",
+        "gap_conditionals",
+        "draw_paths",
+        "draw_leaves",
+        "tails",
+    } <= set(called)

@@ -1,0 +1,83 @@
+"""Every example runs as a user would start it. test_paper.py covers examples/paper."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SMALL = ["--scale", "0.002"]
+RUNS = [
+    (["auto.py"], "Median price"),
+    (["classify.py"], "75% of cells missing"),
+    (["dask_overhead.py", "--rows", "2000", "--repeats", "1"], "Overhead of a round"),
+    (["find_outliers.py"], "body_mass_g"),
+    (["impute.py"], "intervals cover"),
+    (["mixed_table.py"], "after loading"),
+    (["plots.py"], "penguins.png"),
+    (["queries.py"], "female Gentoos"),
+    (["quickstart.py", "--help"], "diamonds"),
+    (["benchmarks/speed.py", *SMALL], "very first run"),
+    (["benchmarks/interfaces.py", *SMALL], "`save`, then `load`"),
+    (["benchmarks/quality.py", "--first", "1", "--largest", "2"], "30% gaps: ours"),
+    (["benchmarks/memory.py", "--rows", "20000", "--rank", "2"], "shuffled"),
+]
+
+
+def run(folder, script, *arguments):
+    command = [sys.executable, EXAMPLES / script, *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+
+
+@pytest.mark.parametrize(("command", "expected"), RUNS, ids=[command[0] for command, _ in RUNS])
+def test_an_example_runs(command, expected, tmp_path):
+    if command[0].endswith("memory.py") and sys.platform != "linux":
+        pytest.skip("It reads /proc.")
+    result = run(tmp_path, *command)
+    assert result.returncode == 0, result.stderr
+    assert expected in result.stdout
+
+
+def test_no_example_is_left_out():
+    scripts = {*EXAMPLES.glob("*.py"), *EXAMPLES.glob("benchmarks/*.py")}
+    tested = {EXAMPLES / command[0] for command, _ in RUNS}
+    assert scripts - tested == {EXAMPLES / "benchmarks/measure.py"}
+
+
+def scores(result):
+    assert result.returncode == 0, result.stderr
+    found = re.findall(r"^(\w.*?) +(-?\d+\.\d{3}) +[\d.]+ s$", result.stdout, re.M)
+    return {name: float(score) for name, score in found}
+
+
+def test_the_quickstart_beats_scikit_learn_on_its_own_table(tmp_path):
+    found = scores(run(tmp_path, "quickstart.py", "--rows", "3000"))
+    assert len(found) == 3
+    assert found["AutoDensity"] > found["scikit-learn GaussianMixture"]
+
+
+def test_the_quickstart_reads_a_users_file_or_says_why_not(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(2000, 2)).round(3), columns=["a", "b"])
+    table["kind"] = rng.choice(["x", "y"], len(table))
+    table.loc[::50, "a"] = np.nan
+    table.to_csv(tmp_path / "rows.csv", index=False, na_rep="?")
+    refusal = run(tmp_path, "quickstart.py", "rows.csv")
+    assert refusal.returncode == 1
+    assert "'a'" in refusal.stderr and "Traceback" not in refusal.stderr
+    found = scores(run(tmp_path, "quickstart.py", "rows.csv", "--na", "?"))
+    two_standard_normals = -np.log(2 * np.pi * np.e)
+    assert list(found.values()) == pytest.approx([two_standard_normals] * 3, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("top", "cause"), [("Survey,,\n", "--skip for a title"), ("sep=,\n", "Length of header")]
+)
+def test_the_quickstart_refuses_a_line_above_the_header(top, cause, tmp_path):
+    (tmp_path / "rows.csv").write_text(top + "a,b,c\n" + "1,2,3\n" * 5)
+    assert cause in run(tmp_path, "quickstart.py", "rows.csv").stderr
+    assert "5 rows, 3 columns" in run(tmp_path, "quickstart.py", "rows.csv", "--skip", "1").stdout

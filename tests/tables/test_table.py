@@ -1,0 +1,319 @@
+import datetime as dt
+import json
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import scipy.sparse
+
+from tfde_em.kernels.scaling import standardise
+from tfde_em.tables import Schema, count_rows, infer_schema, read_labels, read_weights, take_rows
+
+ALL = slice(None)
+X = np.random.default_rng(0).normal(size=(200, 2))
+
+
+def encode(table, schema=None, **options):
+    return (schema or infer_schema(table)).read(table).block(ALL, **options)[0]
+
+
+def reloaded(schema):
+    return Schema.from_json(json.loads(json.dumps(schema.to_json(), allow_nan=False)))
+
+
+def mixed(backend, gaps=False, n=60):
+    rng = np.random.default_rng(1)
+    k = rng.integers(0, 3, n)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, n), "D")
+    frame = pd.DataFrame(
+        {
+            "x": rng.integers(-99, 99, n).astype("float32") / 4,
+            "count": pd.array(rng.poisson(2, n), "UInt8"),
+            "flag": pd.array(k == 0, "boolean"),
+            "text": np.array(["b", "?", "a"])[k],
+            "size": pd.Categorical.from_codes(k, ["S", "M", "L", "XL"], ordered=True),
+            "day": days,
+            "zoned": days.tz_localize("UTC").tz_convert("Europe/Paris"),
+            "stamp": pd.to_datetime(1_700_000_000_000_000_001 + rng.integers(0, 999, n)),
+            "wait": pd.to_timedelta(rng.integers(1, 50, n), "h").as_unit("ms"),
+        }
+    )
+    if gaps:
+        frame = frame.mask(rng.random(frame.shape) < 0.2)
+    if backend == "pandas":
+        return frame
+    if backend == "objects":
+        frame["zoned"] = frame["zoned"].dt.tz_convert("UTC")
+        return frame.drop(columns="stamp").astype(object)
+    table = pa.Table.from_pandas(frame).replace_schema_metadata()
+    table = table.set_column(5, "day", table["day"].cast(pa.date32()))
+    size = table["size"].cast(pa.dictionary(pa.int32(), pa.string(), ordered=True))
+    table = table.set_column(4, "size", size)
+    if backend == "pandas-arrow":
+        table = table.drop_columns(["size", "text"])
+        return table.to_pandas(types_mapper=pd.ArrowDtype)
+    if backend == "polars":
+        return pl.from_arrow(table).with_columns(
+            pl.col("size").cast(pl.String).cast(pl.Enum(["S", "M", "L", "XL"])),
+            kind=pl.col("text").cast(pl.Categorical),
+        )
+    return table
+
+
+def assert_same(left, right):
+    assert type(left) is type(right)
+    if isinstance(left, pd.DataFrame):
+        pd.testing.assert_frame_equal(left, right)
+    else:
+        assert left.schema == right.schema
+        rows = [pl.DataFrame(table).rows() for table in (left, right)]
+        assert rows[0] == rows[1]
+
+
+BACKENDS = ["pandas", "pandas-arrow", "objects", "polars", "arrow"]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("n", [60, 2500])
+def test_frames_survive_a_round_trip(backend, n):
+    table = mixed(backend, n=n)
+    schema = infer_schema(table)
+    assert reloaded(schema) == schema == pickle.loads(pickle.dumps(schema))
+    values = encode(table, schema)
+    assert_same(reloaded(schema).decode(values.copy()), table)
+    assert schema.decode(values[:0]).shape == (0, table.shape[1])
+    rows = np.array([5, 2, 2])
+    np.testing.assert_array_equal(schema.read(table).block(rows)[0], values[rows])
+    np.testing.assert_array_equal(encode(take_rows(table, rows), schema), values[rows])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("n", [60, 2500])
+def test_filling_restores_the_gaps_only(backend, n):
+    table, holed = mixed(backend, n=n), mixed(backend, gaps=True, n=n)
+    schema = infer_schema(table)
+    gaps = np.isnan(encode(holed, schema))
+    assert gaps.any(axis=0).all()
+    assert_same(schema.read(holed).filled(np.where(gaps, encode(table, schema), 0)), table)
+    assert_same(holed, mixed(backend, gaps=True, n=n))
+
+
+@pytest.mark.parametrize("backend", ["pandas", "polars", "arrow"])
+def test_an_empty_column_takes_the_training_type(backend):
+    table = mixed(backend)
+    schema = infer_schema(table)
+    build = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "arrow": pa.table}[backend]
+    for gap in (None, np.nan):
+        reader = schema.read(build({name: [gap] * 60 for name in schema.names}))
+        values, offset = reader.block(ALL)
+        assert np.isnan(values).all() and not offset.any()
+        assert_same(reader.filled(encode(table, schema)), table)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame({"a": pd.Categorical(["y", None])}),
+        pl.DataFrame({"a": pl.Series(["y", None], dtype=pl.Enum(["y"]))}),
+        pa.table({"a": pa.array(["y", None]).dictionary_encode()}),
+        np.ma.array([["y"], ["y"]], mask=[[False], [True]]),
+    ],
+)
+def test_a_category_type_gains_the_imputed_level(table):
+    reader = infer_schema(pd.DataFrame({"a": ["long", "y"]})).read(table)
+    assert np.asarray(reader.filled(np.zeros((2, 1)))).ravel().tolist() == ["y", "long"]
+
+
+def test_columns_match_by_name():
+    frame = pd.DataFrame(X, columns=[7, ("a", "$")], index=np.arange(200) // 2)
+    schema = reloaded(infer_schema(frame))
+    swapped = frame.iloc[:, ::-1]
+    reader = schema.read(swapped)
+    values = reader.block(ALL)[0]
+    assert values.flags.c_contiguous
+    np.testing.assert_array_equal(values, encode(X, schema))
+    assert_same(reader.labelled(X), swapped)
+    assert_same(reader.filled(values), swapped)
+    with pytest.raises(ValueError, match=r"lacks \[7\].*unknown \['z'\]"):
+        schema.read(frame.rename(columns={7: "z"}))
+    with pytest.raises(ValueError, match="Column 7 holds text"):
+        schema.read(frame.astype({7: str}))
+    with pytest.raises(ValueError, match="X has 1 features, but Model is expecting 2 features"):
+        schema.read(X[:, :1], "Model")
+
+
+def test_unseen_categories_are_penalised_and_kept():
+    schema = infer_schema([[1, "a"], [2, "a"], [2, "a"], [2, "b"]], categorical=[0])
+    reader = schema.read([[2.0, "z"], [None, "b"]])
+    values, offset = reader.block(ALL)
+    np.testing.assert_array_equal(values, [[1, np.nan], [np.nan, 1]])
+    np.testing.assert_allclose(offset, [np.log(0.025), 0])
+    np.testing.assert_array_equal(reader.unseen(ALL).sum(axis=1), offset)
+    assert reader.unseen(slice(1, 2)) is None
+    assert reader.filled(np.zeros((2, 2))).tolist() == [[2.0, "z"], [1, "b"]]
+
+
+@pytest.mark.parametrize("moved", [X + 1e9, X * 1e-6, X * 1e30, X * 1e300, X * 1e-300])
+def test_units_do_not_matter(moved):
+    np.testing.assert_allclose(encode(moved), encode(X), atol=1e-6)
+    assert not infer_schema(moved).step.any()
+
+
+def test_offset_is_the_jacobian_of_the_observed_cells():
+    table = np.where(np.random.default_rng(0).random((999, 7)) < 0.3, np.nan, 1.0)
+    table *= np.random.default_rng(1).normal(size=table.shape) * np.arange(1, 8)
+    schema = infer_schema(table)
+    values, offset = schema.read(table).block(ALL)
+    np.testing.assert_allclose(values, (table - schema.center) / schema.scale)
+    np.testing.assert_allclose(offset, ~np.isnan(table) @ -np.log(schema.scale), atol=1e-12)
+
+
+def test_wild_cells_are_fenced_in_training_only():
+    table = X.copy()
+    table[0, 0] = 1e200
+    np.testing.assert_allclose(infer_schema(table).scale, infer_schema(X).scale, rtol=0.02)
+    assert encode(table)[0, 0] == 1e140
+    assert np.isnan(encode(table, training=True)).sum() == 1
+
+
+def test_every_layout_shares_one_kernel():
+    whole = np.rint(X * 9)
+    frozen = whole.copy()
+    frozen.flags.writeable = False
+    strided = np.repeat(whole, 2, axis=1)[:, ::2]
+    others = [whole.astype(dtype) for dtype in (int, "f4", ">f8", object)]
+    for table in (frozen, strided, np.asfortranarray(whole), whole.tolist(), *others):
+        np.testing.assert_array_equal(encode(table), encode(whole))
+    assert len(standardise.signatures) == 1
+
+
+def test_resolution():
+    rng = np.random.default_rng(0)
+    rounded = np.round(X[:, :1], 1)
+    for table, step in [(rounded, 0.1), (rounded.astype("f4") + 100, 0.1), (rounded / 7, 0.1 / 7)]:
+        schema = infer_schema(table)
+        np.testing.assert_allclose(schema.step * schema.scale, step, rtol=1e-3)
+    for n in (2, 3, 5, 30, 5000):
+        for dtype in ("f4", "f8"):
+            assert not infer_schema(rng.normal(size=(n, 200)).astype(dtype)).step.any()
+    assert (infer_schema(np.where(rng.random(X.shape) < 0.9, 0, X)).step >= 1e-3).all()
+    assert infer_schema([[2.5, 3.0]]).step.tolist() == [1e-3, 1]
+
+
+def test_whole_columns_are_rounded_and_clipped():
+    schema = infer_schema(np.arange(10, dtype=np.uint8)[:, None])
+    values = (np.array([[-3.0], [2.4], [999]]) - schema.center) / schema.scale
+    assert schema.decode(values.copy()).tolist() == [[0], [2], [255]]
+    assert schema.decode_column(0, values).tolist() == [[0], [2], [255]]
+    for dtype in ("f8", "f4"):
+        reader = schema.read(np.array([[np.nan], [np.nan], [0.5]], dtype))
+        assert reader.filled(values.copy()).tolist() == [[0], [2], [0.5]]
+        np.testing.assert_allclose(reader.filled(values.copy(), means=True), [[0], [2.4], [0.5]])
+
+
+def test_weights_act_as_repeated_rows():
+    frame = mixed("pandas", gaps=True).assign(normal=X[:60, 0])
+    weights = np.random.default_rng(0).integers(0, 4, 60)
+    frame.loc[weights == 0, ["normal", "text"]] = np.inf, "never"
+    repeated = frame.iloc[np.repeat(np.arange(60), weights)]
+    assert infer_schema(frame, weights=weights.astype(float)) == infer_schema(repeated)
+
+
+def test_a_long_table_is_judged_on_all_rows():
+    table = np.ones((150_000, 4))
+    table[:, 0] = np.arange(150_000)
+    table[:, 3] = np.nan
+    table[-1] = 0.5, -1, 1, 7.5
+    schema = infer_schema(table)
+    assert schema.whole.tolist() == [False, True, True, False]
+    assert np.isfinite(schema.lowest).tolist() == [False, False, True, False]
+    assert abs(schema.center[0] - 75_000) < 50 and schema.center[3] == 7.5
+    weights = (np.arange(150_000) % 3 == 2) * 1.0
+    assert infer_schema(table, weights=weights) == infer_schema(table[weights > 0])
+
+
+def test_encode_row_agrees_with_block():
+    frame = mixed("pandas")
+    schema = infer_schema(frame)
+    positions, values = schema.encode_row(frame.iloc[3].to_dict())
+    np.testing.assert_allclose(values, encode(frame)[3, positions])
+    for day in ("2021-03-04", dt.date(2021, 3, 4)):
+        (position,), values = schema.encode_row({"day": day})
+        assert schema.decode_column(position, values) == np.datetime64("2021-03-04")
+    for row in ({"nope": 1}, {"text": "z"}, {"x": None}, {"x": np.inf}, {"x": "a"}, {"day": 3}):
+        with pytest.raises(ValueError, match=next(iter(row))):
+            schema.encode_row(row)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (X[:, 0], "Reshape your data"),
+        (X[:0], "no rows"),
+        (X[:12, :0], r"0 feature\(s\) \(shape=\(12, 0\)\) while a minimum of 1 is required."),
+        (X + 1j, "Complex data not supported"),
+        (scipy.sparse.csr_array(X), "sparse"),
+        ([[1, 2], [3]], "equal length"),
+        ([[1.0, np.inf]], "Column 1 contains infinity"),
+        ([[1.0, np.nan]], "Column 1 has no observed"),
+        ([[1.0], [{}]], "argument must be a string.* number"),
+        (np.ones((1, 5001)), "limit is 5000"),
+        (pd.DataFrame(X, columns=["a", "a"]), "Duplicate"),
+        (pd.DataFrame({"a": ["1", "2", " ?"]}), r"'a' holds numbers.*' \?'"),
+        (pl.DataFrame({"a": ["1,5", "2"]}), "'a' holds numbers.*'1,5'"),
+        (pl.DataFrame({"a": [f"id{i}" for i in range(99)]}), "'a' looks like an identifier"),
+        (pd.DataFrame({"a": pd.Categorical(range(2001))}), "'a' has over 2000"),
+        (pl.DataFrame({"a": [[1]]}), "'a' has type"),
+        (pl.LazyFrame({"a": [1]}), "collect"),
+    ],
+)
+def test_bad_tables(table, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        infer_schema(table)
+
+
+def test_text_checks():
+    assert infer_schema([["1.5"], ["?"]], categorical=[0]).categories == {0: ["1.5", "?"]}
+    with pytest.warns(UserWarning, match=r"Column 0.*\['A ', 'a'\]"):
+        infer_schema([["a"], ["A "]])
+
+
+def test_odd_levels_are_saved():
+    frame = pd.DataFrame({0: pd.cut(X[:, 0], 3), 1: pd.Categorical((X[:, 0] > 0) * 5)})
+    assert_same(reloaded(infer_schema(frame)).decode(encode(frame)), frame)
+
+
+def test_a_damaged_schema_is_refused():
+    schema = infer_schema(mixed("pandas"))
+    for position in range(schema.n_columns):
+        for field in schema.to_json()["columns"][position]:
+            for junk in ("os", {"a": 1}, float("nan"), [[]]):
+                data = schema.to_json()
+                data["columns"][position][field] = junk
+                with pytest.raises(ValueError, match="not valid"):
+                    Schema.from_json(data)
+    for data in (None, [], {}, schema.to_json() | {"backend": "os"}):
+        with pytest.raises(ValueError, match="not valid"):
+            Schema.from_json(data)
+
+
+def test_weights_and_labels():
+    assert count_rows(X) == 200 and read_weights(None, 2) is None
+    for weights in ([1, -1], [1, np.nan], [[1, 1]], [1], [0, 0]):
+        with pytest.raises(ValueError, match="sample_weight"):
+            read_weights(weights, 2)
+    for y in (["a", "b"], *(f(["a", "b"]) for f in (pd.Series, pl.Series, pa.array))):
+        assert read_labels(y).tolist() == ["a", "b"]
+
+
+def test_arrays_import_no_frame_library():
+    code = (
+        "import sys; from tfde_em.tables import infer_schema; infer_schema([[1.5], [2.0]]);"
+        "assert not {'narwhals', 'pandas', 'polars', 'pyarrow', 'sklearn'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,1 @@
+"""Rows in batches, from memory, disk or Dask, and the validation split."""

@@ -1,0 +1,60 @@
+"""Training rows that stay on other workers, which send back only their statistics."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from tfde_em.data.batch import Batch, Expectation, expectation
+from tfde_em.data.rows import Read, Rows, Visit
+from tfde_em.distributions.base import Trainable
+from tfde_em.distributions.warped import Warps
+from tfde_em.workers import Workers
+
+# Applies a function to each partition where it is, and combines lists of the results.
+Fold = Callable[[Callable[[Any], Expectation], Callable[[list[Expectation]], Expectation]], Any]
+Open = Callable[[Any], Read]  # a partition
+
+
+@dataclass(frozen=True)
+class RemoteRows(Rows):
+    """A round has a high fixed cost, so each one covers every row."""
+
+    fold: Fold
+    open: Open
+    n_rows: int
+    sample: Batch
+    warps: tuple[Warps, ...] = ()
+
+    polish_passes = 3
+
+    def count_batches(self, size: int | None) -> int:
+        return 1
+
+    def batches(self, count: int, reshuffle: bool, rng: np.random.Generator) -> Iterator[Visit]:
+        yield self
+
+    def expectation(self, model: Trainable, workers: Workers) -> Expectation:
+        return self.fold(partial(_expect, self.open, self.warps, model), _add)
+
+    def rejoined(self, held_out: Batch) -> Rows:
+        return self  # rows are held out of the sample alone
+
+    def warped(self, warps: Warps) -> Rows:
+        return replace(self, warps=(*self.warps, warps), sample=self.sample.warped(warps))
+
+
+def _expect(open: Open, warps: tuple[Warps, ...], model: Trainable, part: Any) -> Expectation:
+    read = open(part)
+    # One thread, since the scheduler already runs a task on each core.
+    return expectation(
+        lambda rows: reduce(Batch.warped, warps, read(rows)), len(part), model, Workers(1)
+    )
+
+
+def _add(found: list[Expectation]) -> Expectation:
+    # A task must leave its inputs as they are: it may be run again.
+    first = found[0]._replace(statistics=found[0].statistics.copy())
+    return reduce(Expectation.plus, found[1:], first)

@@ -1,0 +1,51 @@
+"""Small operations on probabilities."""
+
+import numpy as np
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.kernels.paths import pick_many, to_normals
+
+NO_WEIGHTS = np.empty(0)
+
+
+def normalise_logs(logs: Floats, axis: int = -1) -> tuple[Floats, Floats]:
+    """Probabilities along an axis from their unnormalised logs, and the logs of the totals."""
+    top = logs.max(axis=axis, keepdims=True)
+    chances = np.exp(logs - top)
+    mass = chances.sum(axis=axis, keepdims=True)
+    chances /= mass
+    return chances, (top + np.log(mass)).squeeze(axis)
+
+
+def log_of(chances: Floats) -> Floats:
+    """The logarithm, with -inf for 0 and no warning."""
+    return np.log(chances, out=np.full(chances.shape, -np.inf), where=chances > 0)
+
+
+def choose(chances: Floats, rng: np.random.Generator) -> Integers:
+    """One index for each column of (option, draw) probabilities."""
+    uniforms, picks = rng.random(chances.shape[1]), np.zeros(chances.shape[1], np.int64)
+    for option in chances[:-1]:
+        uniforms -= option
+        picks += uniforms >= 0
+    return picks
+
+
+def choose_many(chances: Floats, count: int, rng: np.random.Generator) -> Integers:
+    """`count` indices, all by the same probabilities."""
+    picks = np.empty(count, np.int64)
+    pick_many(chances.cumsum(), rng.random(count), picks)
+    return picks
+
+
+def normals(count: int, rng: np.random.Generator) -> Floats:
+    """Standard normal draws, faster than NumPy's."""
+    # Padding for the widest vectors, so that a seed gives the same draws on any CPU.
+    to_normals(draws := rng.random(count + -count % 16))
+    return draws[:count]
+
+
+def groups_of(labels: Integers, count: int) -> list[Integers]:
+    """The positions that hold each label."""
+    order = labels.astype(np.uint16).argsort(kind="stable")
+    return np.split(order, np.bincount(labels, minlength=count).cumsum()[:-1])

@@ -1,0 +1,1 @@
+"""One column's values to what the distributions see, and back."""

@@ -1,6 +1,0 @@
-"""Models as files of plain arrays and JSON. docs/files.md describes the format."""
-
-from tfde_em.files.checks import checked_count, checked_floats, require
-from tfde_em.files.values import Saveable, save
-
-__all__ = ["Saveable", "checked_count", "checked_floats", "require", "save"]

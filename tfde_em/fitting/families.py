@@ -1,0 +1,213 @@
+"""How to make a first model of each family, and how large one may be."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.batch import Batch
+from tfde_em.distributions.base import Prior, Trainable
+from tfde_em.distributions.cores import Cores, Structure
+from tfde_em.distributions.cp import CP
+from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.ring import Ring
+from tfde_em.distributions.train import Train
+from tfde_em.fitting import starts
+from tfde_em.kernels.layout import LEVELS
+from tfde_em.limits import MOST_MODEL_BYTES, check_bytes
+from tfde_em.workers import Workers
+
+Rank = int | tuple[int, ...]
+
+_JUDGING_ROWS = 1024  # on which random starts are compared
+_COPIES = 24  # of the parameters, statistics and packed forms that a fit holds at once
+_END_STATES = 6
+_SEARCH_BYTES = 150 << 20
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    levels: Integers
+    order: Integers  # of the columns along a chain
+
+    most_searched: ClassVar[int]  # the highest rank that a search tries
+    dead: ClassVar[float] = 0.0  # the count under which a search cuts an edge
+
+    @abstractmethod
+    def n_bytes(self, rank: Rank) -> float:
+        """The memory that a fit needs."""
+
+    @abstractmethod
+    def first_rank(self, n_rows: int) -> int:
+        """Where a search begins: well below the best rank of nearly any table."""
+
+    @abstractmethod
+    def kmeans(
+        self, batch: Batch, rank: Rank, prior: Prior, rng: np.random.Generator
+    ) -> Trainable: ...
+
+    @abstractmethod
+    def _drawer(
+        self, rank: Rank, summary: Floats, floors: Floats
+    ) -> Callable[[np.random.Generator], Trainable]: ...
+
+    def check(self, rank: Rank) -> None:
+        what = f"Rank {rank} on {len(self.levels):,} columns"
+        check_bytes(what, self.n_bytes(rank), MOST_MODEL_BYTES, "Choose a lower rank.")
+
+    def searchable(self, rank: int, n_rows: float) -> bool:
+        return rank <= min(self.most_searched, n_rows // 4) and self.n_bytes(rank) <= _SEARCH_BYTES
+
+    def afforded(self, rank: int, n_rows: float) -> int:
+        """`rank`, halved until a search may try it."""
+        while rank > 1 and not self.searchable(rank, n_rows):
+            rank //= 2
+        return int(rank)
+
+    def best_random(
+        self,
+        batch: Batch,
+        rank: Rank,
+        floors: Floats,
+        n_starts: int,
+        workers: Workers,
+        rng: np.random.Generator,
+    ) -> Trainable:
+        """The likeliest of some random draws."""
+        draw, judges = (
+            self._drawer(rank, starts.column_summary(batch), floors),
+            batch[:_JUDGING_ROWS],
+        )
+
+        def merit(seed: int) -> float:
+            return float(
+                judges.weights @ draw(np.random.default_rng(seed)).log_density(judges.values)
+            )
+
+        seeds = rng.integers(2**63, size=n_starts).tolist()
+        return draw(np.random.default_rng(seeds[int(np.argmax(workers.map(merit, seeds)))]))
+
+    def _slots(self, columns: Integers) -> Floats:
+        return np.where(self.levels[columns] > 0, self.levels[columns] + 1.0, 4.0)
+
+
+class ChainFamily(Family):
+    family: ClassVar[type[Train] | type[Ring]]
+
+    @property
+    def n_bonds(self) -> int:
+        return len(self.order) + (self.family is Train)
+
+    def bonds(self, rank: Rank) -> list[int]:
+        return list(rank) if isinstance(rank, tuple) else [rank] * self.n_bonds
+
+    def n_bytes(self, rank: Rank) -> float:
+        bonds = np.array(self.bonds(rank), np.float64)
+        edges = (bonds * np.roll(bonds, -1))[: len(self.order)]
+        return float(edges @ self._slots(self.order) * 4 * _COPIES + 1024 * bonds.max() ** 2)
+
+    def first_rank(self, n_rows: int) -> int:
+        return int(np.clip(2 ** int(np.log2(n_rows / 16) / 2), 1, 8))
+
+    def _structure(self, rank: Rank) -> Structure:
+        return self.family.structure(self.bonds(rank), self.order, self.levels)
+
+    def kmeans(self, batch: Batch, rank: Rank, prior: Prior, rng: np.random.Generator) -> Trainable:
+        return self.family(
+            starts.kmeans_chain(batch, self.levels, self._structure(rank), prior.floors, rng)
+        )
+
+    def _drawer(
+        self, rank: Rank, summary: Floats, floors: Floats
+    ) -> Callable[[np.random.Generator], Trainable]:
+        structure = self._structure(rank)
+        return lambda rng: self.family(starts.random_cores(structure, summary, floors, rng))
+
+
+class TrainFamily(ChainFamily):
+    family, most_searched, dead = Train, 128, 0.1
+
+
+class TaperedTrainFamily(TrainFamily):
+    """A train with narrow end bonds. Those carry no dependence, and so need few states."""
+
+    def searchable(self, rank: int, n_rows: float) -> bool:
+        """For a blend, in which several small trains do more than one with a row for each edge."""
+        small = 2 * rank * rank <= n_rows and self.n_bytes(rank) <= _SEARCH_BYTES / 2
+        return small and super().searchable(rank, n_rows)
+
+    def bonds(self, rank: Rank) -> list[int]:
+        _, *inner, _ = super().bonds(rank)
+        return (
+            [_END_STATES, *inner, _END_STATES]
+            if inner and inner[0] > _END_STATES
+            else super().bonds(rank)
+        )
+
+
+class RingFamily(ChainFamily):
+    family, most_searched = Ring, 32
+
+    def n_bytes(self, rank: Rank) -> float:
+        return super().n_bytes(rank) + 256.0 * len(self.order) * max(self.bonds(rank)) ** 2
+
+
+class _MixtureFamily(Family):
+    def first_rank(self, n_rows: int) -> int:
+        return int(np.clip(2 ** int(np.log2(n_rows / (30 * len(self.levels) ** 2) + 1)), 1, 16))
+
+
+class CPFamily(_MixtureFamily):
+    most_searched = 1024
+
+    def n_bytes(self, rank: Rank) -> float:
+        return _count(rank) * float(self._slots(self.order).sum() * 8 * _COPIES + 40_000)
+
+    def _structure(self, rank: Rank) -> Structure:
+        return CP.structure(_count(rank), self.order, self.levels)
+
+    def kmeans(self, batch: Batch, rank: Rank, prior: Prior, rng: np.random.Generator) -> Trainable:
+        """As in the paper, each component starts with its columns' whole variances."""
+        batch, labels = starts.clustered(batch, self.levels, _count(rank), rng)
+        cores: Cores = starts.cluster_cores(batch, labels, self._structure(rank), prior.floors)
+        deviations = np.maximum(starts.column_summary(batch)[2], prior.floors)
+        for column, core, grid in zip(self.order, cores.structure.layout, cores.grids, strict=True):
+            if not core[LEVELS]:
+                grid[2] = deviations[column]
+        return CP(cores)
+
+    def _drawer(
+        self, rank: Rank, summary: Floats, floors: Floats
+    ) -> Callable[[np.random.Generator], Trainable]:
+        structure = self._structure(rank)
+        return lambda rng: CP(starts.random_cores(structure, summary, floors, rng))
+
+
+class GaussianFamily(_MixtureFamily):
+    most_searched = 512
+
+    def n_bytes(self, rank: Rank) -> float:
+        side = np.count_nonzero(self.levels == 0) + 8.0
+        return _count(rank) * float((side**2 + self.levels.sum()) * 8 * _COPIES + 40_000)
+
+    def kmeans(self, batch: Batch, rank: Rank, prior: Prior, rng: np.random.Generator) -> Trainable:
+        return starts.kmeans_gaussians(batch, self.levels, _count(rank), prior, rng)
+
+    def _drawer(
+        self, rank: Rank, summary: Floats, floors: Floats
+    ) -> Callable[[np.random.Generator], GaussianMixture]:
+        return lambda rng: starts.random_gaussians(self.levels, _count(rank), summary, floors, rng)
+
+
+def mixture_family(levels: Integers) -> Family:
+    """Full covariances, unless there is no numeric column or there are too many."""
+    full = GaussianFamily(levels, np.arange(len(levels)))
+    return full if not levels.all() and full.searchable(1, np.inf) else CPFamily(levels, full.order)
+
+
+def _count(rank: Rank) -> int:
+    assert not isinstance(rank, tuple)
+    return int(rank)

@@ -1,0 +1,1 @@
+"""Vectors as a Numba type, and the arithmetic on them."""

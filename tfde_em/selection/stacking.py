@@ -1,0 +1,44 @@
+"""CP weights for whole models, from their scores on held-out rows."""
+
+import numpy as np
+
+from tfde_em.arrays import Floats, Integers
+
+_STEPS = 40
+_PSEUDO_ROWS = 1.0  # for each member: a few held-out rows should not favour one of two equals
+
+
+class Stacking:
+    def __init__(self, scores: Floats, row_weights: Floats) -> None:
+        """`scores` is (member, row)."""
+        self._tops = scores.max(axis=0)
+        # The floor keeps one row from deciding which members stay.
+        self._chances = np.exp(np.maximum(scores - self._tops, -30.0))
+        self._shares = row_weights / row_weights.sum()
+
+    def weights(self, members: Integers | slice = slice(None), pseudo: float = 0.0) -> Floats:
+        """The likeliest weights, by EM."""
+        chances, pseudo = self._chances[members], pseudo / len(self._shares)
+        weights = np.full(len(chances), 1 / len(chances))
+        for _ in range(_STEPS):
+            weights = weights * (chances @ (self._shares / (weights @ chances))) + pseudo
+            weights /= weights.sum()
+        return weights
+
+    def choose(self, tolls: Floats, most: int) -> tuple[Integers, Floats]:
+        """At most `most` members that each add more than their toll in nats, and their weights."""
+        members = np.arange(len(tolls))
+        weights = self.weights()
+        while len(members) > 1:
+            chances = self._chances[members]
+            mixed = weights @ chances
+            without = np.maximum(mixed - weights[:, None] * chances, 1e-14) / (
+                1 + 1e-12 - weights[:, None]
+            )
+            worth = -np.log(without / mixed) @ self._shares / tolls[members]
+            weakest = int(worth.argmin())
+            if worth[weakest] > 1 and len(members) <= most:
+                break
+            members = np.delete(members, weakest)
+            weights = self.weights(members)
+        return members, self.weights(members, _PSEUDO_ROWS)

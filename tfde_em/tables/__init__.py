@@ -1,0 +1,18 @@
+"""The user's columns to one clean numeric block and back. No other package knows frames."""
+
+from tfde_em.tables.inference import infer_schema
+from tfde_em.tables.inputs import count_rows, read_labels, read_weights, take_rows
+from tfde_em.tables.reader import Reader
+from tfde_em.tables.schema import Schema
+from tfde_em.tables.sources import is_dask
+
+__all__ = [
+    "Reader",
+    "Schema",
+    "count_rows",
+    "infer_schema",
+    "is_dask",
+    "read_labels",
+    "read_weights",
+    "take_rows",
+]

@@ -1,0 +1,53 @@
+"""Rows, weights and class labels."""
+
+from typing import Any
+
+import numpy as np
+
+from tfde_em.tables.sources import open_table
+
+
+def count_rows(X: Any) -> int:
+    """The number of rows of a table, which must have two dimensions and at least one cell."""
+    return open_table(X).n_rows
+
+
+def take_rows(X: Any, index: Any) -> Any:
+    """The rows at some positions, or under a boolean mask, as the same kind of table."""
+    if not isinstance(index, slice):
+        index = np.asarray(index)
+        index = np.flatnonzero(index) if index.dtype == bool else index.astype(np.int64, copy=False)
+    return open_table(X).take(index)
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """One valid float64 weight for each row, in a new array. A single number serves all rows."""
+    if sample_weight is None:
+        return None
+    given = np.asarray(sample_weight)
+    if given.dtype.kind not in "fiubO":
+        raise TypeError(f"sample_weight must hold real numbers, not {given.dtype}.")
+    if given.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight has shape {given.shape}, but ({n_rows},) is expected.")
+    weights = np.broadcast_to(given, n_rows).astype(np.float64)
+    if not np.isfinite(weights).all():
+        raise ValueError("sample_weight must be finite, but it contains NaN or infinity.")
+    if weights.min() < 0:
+        raise ValueError("sample_weight must not be negative.")
+    if weights.max() == 0:
+        raise ValueError("All weights are zero: sample_weight needs at least one positive number.")
+    return weights
+
+
+def read_labels(y: Any) -> np.ndarray:
+    """Class labels as a 1-D array. A single column is accepted too."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    labels = np.asarray(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(f"y should be a 1d array, got an array of shape {labels.shape} instead.")
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    return labels

@@ -1,0 +1,119 @@
+"""A Dask array or frame as a list of tables. Only this module imports Dask."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import dask
+import numpy as np
+
+from tfde_em.tables.inputs import take_rows
+from tfde_em.tables.representatives import find_representatives
+
+_FAN_IN = 8
+
+
+class Partitions:
+    """Functions run where a partition is, on the active scheduler, and never see an empty one."""
+
+    def __init__(self, X: Any) -> None:
+        if X.ndim != 2:
+            raise ValueError(f"Expected a 2-D table, got a {X.ndim}-D Dask {type(X).__name__}.")
+        self._is_frame = hasattr(X, "columns")
+        width = len(X.columns) if self._is_frame else X.shape[1]
+        if math.isnan(width):
+            raise ValueError("The array's width is unknown. Call its compute_chunk_sizes() first.")
+        self.n_columns = int(width)
+        self._table = X if self._is_frame else X.rechunk({1: -1})
+
+    @cached_property
+    def _parts(self) -> list[Any]:
+        parts = self._table.to_delayed()
+        return list(parts if self._is_frame else parts[:, 0])
+
+    def _folded(self, function: Callable[[Any], Any], combine: Callable[[list[Any]], Any]) -> Any:
+        # One copy of the function, and of the model in it, goes to each worker.
+        shared = dask.delayed(partial(_unless_empty, function), traverse=False)
+        level = [dask.delayed(operator.call)(shared, part) for part in self._parts]
+        while len(level) > 1:
+            groups = (level[first : first + _FAN_IN] for first in range(0, len(level), _FAN_IN))
+            level = [dask.delayed(partial(_combined, combine))(*group) for group in groups]
+        return level[0]
+
+    def fold(self, function: Callable[[Any], Any], combine: Callable[[list[Any]], Any]) -> Any:
+        """One round: each partition's result, combined on the workers in a fixed order."""
+        return _present(self._folded(function, combine).compute())
+
+    def survey(self, categorical: Any) -> tuple[list[int], Any]:
+        """One round: each partition's length, and the representatives of the whole table."""
+        found = self._folded(
+            partial(_representatives, categorical), partial(_merge_representatives, categorical)
+        )
+        lengths, representatives = dask.compute(list(map(dask.delayed(len), self._parts)), found)
+        return lengths, _present(representatives)
+
+    def sample(self, lengths: Sequence[int], size: int, rng: np.random.Generator) -> Any:
+        """Up to `size` rows in memory, each as likely as any other."""
+        starts = np.cumsum([0, *lengths])
+        chosen = np.sort(rng.choice(starts[-1], min(size, starts[-1]), replace=False))
+        shares = np.split(chosen, chosen.searchsorted(starts[1:-1]))
+        wanted = zip(self._parts, shares, starts, strict=False)
+        taken = [dask.delayed(take_rows)(part, rows - at) for part, rows, at in wanted if len(rows)]
+        return _stack(dask.compute(*taken))
+
+    def map_rows(self, function: Callable[[Any], np.ndarray]) -> Any:
+        """A float for each row, lazily: a Dask array, or a series with the frame's index."""
+        if self._is_frame:
+            return self._table.map_partitions(partial(_series, function), meta=(None, "f8"))
+        return self._table.map_blocks(partial(_floats, function), drop_axis=1, meta=np.empty(0))
+
+
+def with_representatives(sample: Any, representatives: Any, categorical: Any) -> Any:
+    """The sample, then those of the representatives that show something that it does not."""
+    both = _stack([sample, representatives])
+    return take_rows(
+        both, np.union1d(np.arange(len(sample)), find_representatives(both, categorical))
+    )
+
+
+def _stack(tables: Sequence[Any]) -> Any:
+    if isinstance(tables[0], np.ndarray):
+        return (np.ma if any(map(np.ma.isMaskedArray, tables)) else np).concatenate(tables)
+    from dask.dataframe.dispatch import concat  # unlike pandas' own, it unites categories
+
+    return concat([table.reset_index(drop=True) for table in tables])
+
+
+def _present(result: Any) -> Any:
+    if result is None:
+        raise ValueError("The table has no rows: every partition is empty.")
+    return result
+
+
+def _unless_empty(function: Callable[[Any], Any], part: Any) -> Any:
+    return function(part) if len(part) else None
+
+
+def _combined(combine: Callable[[list[Any]], Any], *results: Any) -> Any:
+    present = [result for result in results if result is not None]
+    return combine(present) if present else None
+
+
+def _representatives(categorical: Any, table: Any) -> Any:
+    return take_rows(table, find_representatives(table, categorical))
+
+
+def _merge_representatives(categorical: Any, tables: list[Any]) -> Any:
+    return _representatives(categorical, _stack(tables))
+
+
+def _floats(function: Callable[[Any], np.ndarray], part: Any) -> np.ndarray:
+    return function(part) if len(part) else np.empty(0)
+
+
+def _series(function: Callable[[Any], np.ndarray], part: Any) -> Any:
+    import pandas as pd
+
+    return pd.Series(_floats(function, part), index=part.index)

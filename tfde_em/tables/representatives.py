@@ -1,0 +1,56 @@
+"""The few rows that prove what a sample could miss: a level, a fraction, a sign, a finer time.
+
+Each is the first of its kind, so they can be found part by part and then merged.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfde_em.tables.column import MAX_LEVELS
+from tfde_em.tables.dtypes import LABELS, NANOSECONDS, TIMES, unit_of
+from tfde_em.tables.inference import named_positions
+from tfde_em.tables.sources import open_table
+from tfde_em.tables.sources.base import ALL
+
+_FOR_SCALE = 32  # cells of a column that is nearly all gaps, or nearly all one value
+
+
+def find_representatives(X: Any, categorical: Any) -> np.ndarray:
+    """Their positions, in order."""
+    source = open_table(X)
+    source.check_names()
+    named, found = named_positions(source, categorical), [np.zeros(1, np.int64)]
+    for position, dtype in enumerate(source.dtypes):
+        if dtype.kind in TIMES:
+            found += _of_times(source.times(ALL, position))
+        elif dtype.kind in LABELS or position in named:
+            firsts = np.unique(source.labels(ALL, position)[0], return_index=True)[1]
+            found.append(np.sort(firsts)[: 2 * MAX_LEVELS])  # enough to be refused
+        elif dtype.kind != "null":
+            found += _of_numbers(np.ascontiguousarray(source.numbers(ALL, [position])[:, 0]))
+    return np.unique(np.concatenate(found))
+
+
+def _first(mask: np.ndarray, count: int = 1) -> np.ndarray:
+    return np.flatnonzero(mask)[:count].copy()
+
+
+def _of_any(cells: np.ndarray, observed: np.ndarray) -> Iterator[np.ndarray]:
+    yield _first(observed, _FOR_SCALE)
+    yield _first(observed & (cells != cells[observed.argmax()]), _FOR_SCALE)
+    yield _first(observed & (cells < 0))
+
+
+def _of_numbers(cells: np.ndarray) -> Iterator[np.ndarray]:
+    yield from _of_any(cells, ~np.isnan(cells))
+    yield from map(_first, (np.floor(cells) < cells, np.abs(cells) >= 2.0**53, np.isinf(cells)))
+
+
+def _of_times(times: np.ndarray) -> Iterator[np.ndarray]:
+    stamps, observed, unit = times.view(np.int64), ~np.isnat(times), unit_of(times.dtype)
+    yield from _of_any(stamps, observed)
+    for tick in (tick for tick in NANOSECONDS.values() if tick > unit):
+        phases = stamps % (tick // unit)
+        yield _first(observed & (phases != phases[observed.argmax()]))

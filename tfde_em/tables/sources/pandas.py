@@ -1,0 +1,162 @@
+"""pandas frames."""
+
+import datetime as dt
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfde_em.tables import cells
+from tfde_em.tables.dtypes import NUMBERS, Dtype, describe_numpy
+from tfde_em.tables.sources.base import Patch, Rows, Source
+
+_PLAIN = {type(np.dtype(code)) for code in "efdbhilqBHILQ"}
+_MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+
+
+class PandasSource(Source):
+    backend = "pandas"
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        super().__init__(frame)
+        self.names = tuple(frame.columns.tolist())
+        self._natives = frame.dtypes.tolist()
+        self._arrays: dict[int, Any] = {}
+        self.all_numbers = _PLAIN.issuperset(map(type, self._natives))
+
+    @property
+    def holds_objects(self) -> bool:
+        return np.dtypes.ObjectDType in map(type, self._natives)
+
+    def _array(self, position: int) -> Any:
+        """A column's values, without the cost of a Series for each chunk."""
+        if position not in self._arrays:
+            series = self.table.iloc[:, position]
+            plain = isinstance(series.dtype, np.dtype)
+            self._arrays[position] = series.to_numpy() if plain else series.array
+        return self._arrays[position]
+
+    def _describe(self) -> Iterable[tuple[Any, Dtype | None]]:
+        for position, native in enumerate(self._natives):
+            if not isinstance(native, np.dtype):
+                yield native, _describe_extension(native)
+            elif native.kind == "O":
+                yield native, cells.describe_cells(self._array(position), self.label(position))
+            elif native.kind == "c":
+                raise ValueError(f"Complex data not supported: column {self.label(position)!r}.")
+            else:
+                yield native, describe_numpy(native)
+
+    def declared(self, position: int) -> tuple[Any, ...]:
+        native = self._natives[position]
+        return tuple(native.categories.tolist()) if isinstance(native, pd.CategoricalDtype) else ()
+
+    def numbers(self, rows: Rows, positions: list[int] | None = None) -> np.ndarray:
+        if positions is None and self.all_numbers:
+            return self.take(rows).to_numpy(np.float64)
+        chosen = range(self.n_columns) if positions is None else positions
+        # Choosing columns has a high fixed cost, which only a wide frame repays.
+        wide = isinstance(rows, slice) and len(chosen) > 8
+        if wide and _PLAIN.issuperset(type(self._natives[j]) for j in chosen):
+            return self.take(rows).take(chosen, axis=1).to_numpy(np.float64)
+        return np.array([_to_numbers(self._array(j)[rows]) for j in chosen], dtype=np.float64).T
+
+    def times(self, rows: Rows, position: int) -> np.ndarray:
+        array, dtype = self._array(position)[rows], self.dtypes[position]
+        if dtype.flavour == "object":
+            return cells.to_times(array, dtype)
+        if dtype.flavour == "arrow":
+            return array.__arrow_array__().to_numpy()
+        return np.asarray(array.tz_convert(None) if dtype.zone else array)
+
+    def labels(self, rows: Rows, position: int) -> tuple[np.ndarray, list[Any]]:
+        array = self._array(position)[rows]
+        if isinstance(array, pd.Categorical):
+            return array.codes, array.categories.tolist()
+        if len(array) < 32 and self.dtypes[position].kind == "text":
+            return cells.factorize(array.tolist())
+        codes, distinct = pd.factorize(array)
+        return codes, distinct.tolist()
+
+    def take(self, rows: Rows) -> Any:
+        if isinstance(rows, slice) and rows.indices(self.n_rows) == (0, self.n_rows, 1):
+            return self.table
+        return self.table.iloc[rows]
+
+    def wrap(self, matrix: np.ndarray) -> Any:
+        return pd.DataFrame(matrix, index=self.table.index, columns=self.table.columns, copy=False)
+
+    def patched(self, patches: Iterable[Patch]) -> Any:
+        frame = self.table.copy()
+        for position, gaps, values, dtype in patches:
+            new = _series(values, dtype)
+            if not gaps.all():
+                old = frame.iloc[:, position]
+                native = new.dtype if isinstance(old.dtype, pd.CategoricalDtype) else old.dtype
+                if isinstance(native, pd.CategoricalDtype):
+                    old = old.cat.set_categories(native.categories)
+                both = pd.concat([old, new.astype(native)], ignore_index=True)
+                new = both.take(cells.merge_order(gaps))
+            frame.isetitem(position, new.set_axis(frame.index))
+        return frame
+
+    @staticmethod
+    def build(names: Sequence[Any], columns: list[np.ndarray], dtypes: list[Dtype]) -> Any:
+        frame = pd.DataFrame(dict(enumerate(map(_series, columns, dtypes))), copy=False)
+        frame.columns = pd.Index(list(names))
+        return frame
+
+    @classmethod
+    def build_floats(cls, names: Sequence[Any], matrix: np.ndarray) -> Any:
+        return pd.DataFrame(matrix, columns=pd.Index(list(names)), copy=False)
+
+
+def _to_numbers(array: Any) -> np.ndarray:
+    if not isinstance(array, np.ndarray):
+        return array.to_numpy(np.float64, na_value=np.nan)
+    return cells.to_numbers(array) if array.dtype.kind == "O" else array
+
+
+def _describe_extension(native: Any) -> Dtype | None:
+    if isinstance(native, pd.CategoricalDtype):
+        return Dtype("category", ordered=bool(native.ordered))
+    if isinstance(native, pd.StringDtype):
+        return Dtype("text", flavour="masked" if native.na_value is pd.NA else "")
+    if isinstance(native, pd.DatetimeTZDtype):
+        return Dtype("datetime", f"datetime64[{native.unit}]", zone=_zone_name(native.tz))
+    if isinstance(native, pd.ArrowDtype):
+        from tfde_em.tables.sources.arrow import describe
+
+        dtype, flavour = describe(native.pyarrow_dtype), "arrow"
+    elif issubclass(native.construct_array_type(), _MASKED):
+        dtype, flavour = describe_numpy(native.numpy_dtype), "masked"
+    else:
+        return None
+    return dtype and dtype._replace(flavour=flavour)
+
+
+def _zone_name(zone: dt.tzinfo) -> str:
+    offset = zone.utcoffset(None)
+    if offset:
+        return str(dt.timezone(offset)).removeprefix("UTC")
+    return getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC"
+
+
+def _series(values: np.ndarray, dtype: Dtype) -> pd.Series:
+    if dtype.flavour == "object":
+        return pd.Series(cells.to_objects(values, dtype), dtype=object)
+    if dtype.flavour == "arrow":
+        from tfde_em.tables.sources.arrow import to_arrow
+
+        return pd.Series(pd.arrays.ArrowExtensionArray(to_arrow(values, dtype)))
+    if dtype.kind == "category":
+        codes, distinct = pd.factorize(values)
+        levels = cells.with_levels(dtype.declared, distinct)
+        return pd.Series(pd.Categorical(distinct.tolist(), levels, ordered=dtype.ordered)[codes])
+    if dtype.kind == "text":
+        return pd.Series(values, dtype="string" if dtype.flavour == "masked" else "str")
+    if dtype.flavour == "masked" and dtype.kind in (*NUMBERS, "boolean"):
+        return pd.Series(pd.array(values))
+    series = pd.Series(values, copy=False)
+    return series.dt.tz_localize("UTC").dt.tz_convert(dtype.zone) if dtype.zone else series

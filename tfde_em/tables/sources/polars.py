@@ -1,0 +1,101 @@
+"""polars frames."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from tfde_em.tables import cells
+from tfde_em.tables.dtypes import Dtype
+from tfde_em.tables.sources import columnar
+from tfde_em.tables.sources.base import Patch, Rows, Source
+
+_PLAIN = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt8}
+# Below this many rows, a Python loop beats starting polars' engine.
+_FEW_ROWS = 2_000
+
+
+class PolarsSource(Source):
+    backend = "polars"
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        super().__init__(frame)
+        self.names = tuple(frame.columns)
+        self._natives = frame.dtypes
+        self.all_numbers = _PLAIN.issuperset(map(type, self._natives))
+
+    def _describe(self) -> Iterable[tuple[Any, Dtype | None]]:
+        return zip(self._natives, map(_describe, self._natives), strict=True)
+
+    def declared(self, position: int) -> tuple[Any, ...]:
+        native = self._natives[position]
+        return tuple(native.categories) if isinstance(native, pl.Enum) else ()
+
+    def numbers(self, rows: Rows, positions: list[int] | None = None) -> np.ndarray:
+        frame = self.table
+        if positions is not None:
+            frame = pl.DataFrame([frame.to_series(j) for j in positions])
+        frame = frame[rows]
+        if not (self.all_numbers or _PLAIN.issuperset(map(type, frame.dtypes))):
+            frame = frame.cast(pl.Float64)
+        return frame.to_numpy().astype(np.float64, copy=False)
+
+    def times(self, rows: Rows, position: int) -> np.ndarray:
+        return self.table.to_series(position)[rows].to_numpy()
+
+    def labels(self, rows: Rows, position: int) -> tuple[np.ndarray, list[Any]]:
+        column = self.table.to_series(position)[rows]
+        if len(column) < _FEW_ROWS:
+            return cells.factorize(column.to_list())
+        if self.dtypes[position].kind == "category":
+            column = column.cast(pl.String)
+        distinct = column.unique(maintain_order=True)
+        codes = column.replace_strict(distinct, pl.Series(np.arange(len(distinct))))
+        return codes.to_numpy(), distinct.to_list()
+
+    def take(self, rows: Rows) -> Any:
+        return self.table[rows]
+
+    def wrap(self, matrix: np.ndarray) -> Any:
+        return pl.from_numpy(matrix, schema=self.table.columns, orient="row")
+
+    def patched(self, patches: Iterable[Patch]) -> Any:
+        columns = self.table.get_columns()
+        for position, gaps, values, dtype in patches:
+            old, new = columns[position], _series(values, dtype)
+            if not gaps.all():
+                native = new.dtype if dtype.flavour == "enum" else old.dtype
+                new = pl.concat([old.cast(native), new.cast(native)]).gather(
+                    cells.merge_order(gaps)
+                )
+            columns[position] = new.alias(old.name)
+        return pl.DataFrame(columns)
+
+    @staticmethod
+    def build(names: Sequence[Any], columns: list[np.ndarray], dtypes: list[Dtype]) -> Any:
+        return pl.DataFrame(dict(zip(names, map(_series, columns, dtypes), strict=True)))
+
+
+@lru_cache(maxsize=256)
+def _describe(native: pl.DataType) -> Dtype | None:
+    if native == pl.Null:
+        return Dtype("null")
+    return columnar.describe(nw.Schema.from_polars({"": native})[""])
+
+
+def _series(values: np.ndarray, dtype: Dtype) -> pl.Series:
+    if values.dtype.kind in "Mm" and dtype.kind != "date":
+        fine = np.promote_types(values.dtype, f"{values.dtype.kind}8[ms]")  # its coarsest unit
+        series = pl.Series(values.astype(fine))
+        return series.dt.convert_time_zone(dtype.zone) if dtype.zone else series
+    if values.dtype.kind != "O":
+        return pl.Series(values)
+    series = pl.Series(values.tolist(), dtype=None if len(values) else pl.String)
+    if dtype.kind != "category" or series.dtype != pl.String:
+        return series
+    if dtype.flavour == "enum" or dtype.ordered:
+        return series.cast(pl.Enum(pl.Series(cells.with_levels(dtype.declared, values))))
+    return series.cast(pl.Categorical)
