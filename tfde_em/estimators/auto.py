@@ -15,10 +15,9 @@ from tfde_em.distributions.warped import Warped
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, Record
 from tfde_em.estimators.training import Training, floors_of
-from tfde_em.fitting.families import mixture_family
-from tfde_em.fitting.loop import Settings, fit
+from tfde_em.fitting.loop import Settings
 from tfde_em.io import checked_floats, require
-from tfde_em.selection.ensemble_search import EnsembleSearch
+from tfde_em.selection.ensemble_search import search_ensemble
 from tfde_em.workers import Workers
 
 _FAMILIES: dict[type, str] = {Train: "TT", CP: "CP", GaussianMixture: "GMM"}
@@ -76,19 +75,11 @@ class AutoDensity(Density):
     ) -> tuple[Distribution, Record]:
         schema, rows, held_out, _ = training
         settings = Settings(Prior(floors_of(schema), 1.0), workers=workers, on_pass=on_pass)
-        if held_out is None:
-            start = mixture_family(schema.levels).kmeans(rows.sample, 1, settings.prior, rng)
-            run = fit(start, rows, None, settings, rng)
-            record = Record(run.history, run.converged, training.n_rows, np.full(1, np.nan))
-            return Ensemble((run.model,), np.ones(1)), record
-        search = EnsembleSearch(rows, held_out, schema.levels, settings, self.effort, rng)
-        search.race()
-        search.breed()
-        members, weights = search.choose()
-        merits, run = np.array([member.run.merit for member in members]), members[0].run
-        members = search.refit(members, training.all_rows())
-        ensemble = Ensemble(tuple(member.distribution for member in members), weights)
-        return ensemble, Record(run.history, run.converged, training.n_rows, merits)
+        found = search_ensemble(
+            rows, held_out, training.all_rows(), schema.levels, settings, self.effort, rng
+        )
+        record = Record(found.history, found.converged, training.n_rows, found.member_scores)
+        return found.ensemble, record
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"member_scores": self._record.member_scores}

@@ -22,7 +22,7 @@ from tfde_em.workers import Workers
 
 Rank = int | tuple[int, ...]
 
-_JUDGING_ROWS = 1024  # on which random starts are compared
+_SCORED_ROWS = 1024  # on which random starts are compared
 _COPIES = 24  # of the parameters, statistics and packed forms that a fit holds at once
 _END_STATES = 6
 _SEARCH_BYTES = 150 << 20
@@ -77,14 +77,12 @@ class Family(ABC):
         rng: np.random.Generator,
     ) -> Trainable:
         """The likeliest of some random draws."""
-        draw, judges = (
-            self._drawer(rank, starts.column_summary(batch), floors),
-            batch[:_JUDGING_ROWS],
-        )
+        draw = self._drawer(rank, starts.column_summary(batch), floors)
+        scored = batch[:_SCORED_ROWS]
 
         def merit(seed: int) -> float:
             return float(
-                judges.weights @ draw(np.random.default_rng(seed)).log_density(judges.values)
+                scored.weights @ draw(np.random.default_rng(seed)).log_density(scored.values)
             )
 
         seeds = rng.integers(2**63, size=n_starts).tolist()
@@ -135,7 +133,7 @@ class TaperedTrainFamily(TrainFamily):
     """A train with narrow end bonds. Those carry no dependence, and so need few states."""
 
     def searchable(self, rank: int, n_rows: float) -> bool:
-        """For a blend, in which several small trains do more than one with a row for each edge."""
+        """For an ensemble, in which several small trains do more than one with a row for each edge."""
         small = 2 * rank * rank <= n_rows and self.n_bytes(rank) <= _SEARCH_BYTES / 2
         return small and super().searchable(rank, n_rows)
 

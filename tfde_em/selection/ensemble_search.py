@@ -1,4 +1,4 @@
-"""The search behind AutoDensity: race a few kinds of model, breed from the useful, and blend."""
+"""The search behind AutoDensity: grow a few kinds of model, vary the useful, and stack."""
 
 import copy
 import math
@@ -13,21 +13,22 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.rows import MemoryRows, Rows
 from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import Warped, Warps, warp_floors
 from tfde_em.fitting.families import Family, TaperedTrainFamily, TrainFamily, mixture_family
-from tfde_em.fitting.loop import Run, Settings, fit, polish
+from tfde_em.fitting.loop import History, Run, Settings, fit, polish
 from tfde_em.fitting.ordering import binned, dependence, greedy_order
 from tfde_em.fitting.warping import fit_warps
 from tfde_em.selection.rank_search import RankSearch, rows_for
 from tfde_em.selection.stacking import Stacking
 
-_BROOD = 4  # members bred at once. It is fixed, so that the threads do not change the result
+_ROUND = 4  # members fitted at once. It is fixed, so that the threads do not change the result
 _SEARCHED_ROWS = 250_000
 _WORK, _WORK_GROWTH = 7e9, 0.62  # the budget for 10,000 cells, and its power of the table's size
 _TOLERANCE = 8e-3
 _RANK_FACTORS, _PRIOR_FACTORS = (0.7, 1, 1, 1.4, 2), (0.4, 1, 2.5)
 _ORDER_NOISE = 0.2
-_TOLL = 3e-4  # the nats that a member of median cost must add
+_LEAST_GAIN = 3e-4  # the nats that a member of median cost must add
 _MOST_MEMBERS = 24
 
 
@@ -50,7 +51,7 @@ class View:
 
 class Member(NamedTuple):
     view: View
-    recipe: Family
+    family: Family
     settings: Settings
     run: Run
 
@@ -59,7 +60,40 @@ class Member(NamedTuple):
         return Warped(self.run.model, self.view.warps) if self.view.warps else self.run.model
 
 
-class EnsembleSearch:
+class EnsembleFit(NamedTuple):
+    ensemble: Ensemble  # heaviest member first
+    history: History  # of the heaviest member
+    converged: bool
+    member_scores: Floats  # each member's mean held-out score; NaN if no rows were held out
+
+
+def search_ensemble(
+    rows: Rows,
+    held_out: Batch | None,
+    all_rows: Rows,
+    levels: Integers,
+    settings: Settings,
+    effort: float,
+    rng: np.random.Generator,
+) -> EnsembleFit:
+    """Fit members on `rows`, choose and weigh them on `held_out`, and refit them on `all_rows`."""
+    if held_out is None:
+        start = mixture_family(levels).kmeans(rows.sample, 1, settings.prior, rng)
+        run = fit(start, rows, None, settings, rng)
+        ensemble = Ensemble((run.model,), np.ones(1))
+        return EnsembleFit(ensemble, run.history, run.converged, np.full(1, np.nan))
+    search = _Search(rows, held_out, levels, settings, effort, rng)
+    search.grow()
+    search.vary()
+    members, weights = search.choose()
+    scores = np.array([member.run.merit for member in members])
+    run = members[0].run
+    members = search.refit(members, all_rows)
+    ensemble = Ensemble(tuple(member.distribution for member in members), weights)
+    return EnsembleFit(ensemble, run.history, run.converged, scores)
+
+
+class _Search:
     """Its budget is counted in work, not in seconds, so one seed always gives one result."""
 
     def __init__(
@@ -89,35 +123,35 @@ class EnsembleSearch:
             np.array([member.run.scores for member in members]), self._views[0].held_out.weights
         )
 
-    def _rank_search(self, view: View, recipe: Family) -> RankSearch:
+    def _rank_search(self, view: View, family: Family) -> RankSearch:
         floors = warp_floors(view.warps, self._settings.prior.floors)
         settings = replace(self._settings, prior=Prior(floors, strength=1.0))
-        return RankSearch(recipe, view.rows, view.held_out, settings, None, self._rng.spawn(1)[0])
+        return RankSearch(family, view.rows, view.held_out, settings, None, self._rng.spawn(1)[0])
 
-    def _entrants(self) -> Iterator[tuple[View, RankSearch]]:
+    def _searches(self) -> Iterator[tuple[View, RankSearch]]:
         for view, measure in zip(self._views, (0, 2), strict=False):
             order = greedy_order(view.dependences[measure])
             yield view, self._rank_search(view, TaperedTrainFamily(view.levels, order))
             yield view, self._rank_search(view, mixture_family(view.levels))
 
-    def race(self) -> None:
-        """Raise each kind's rank in step, and stop those that the blend has no use for."""
-        entrants = list(self._entrants())
-        while active := [search for _, search in entrants if search.active]:
+    def grow(self) -> None:
+        """Raise each kind's rank in step, and stop those that the stack has no use for."""
+        searches = list(self._searches())
+        while active := [search for _, search in searches if search.active]:
             active.sort(key=lambda search: -search.work)
             self._workers.map(RankSearch.advance, active)
-            self._spent = sum(search.work for _, search in entrants)
+            self._spent = sum(search.work for _, search in searches)
             self.members = [
-                Member(view, search.recipe, search.settings, search.best)
-                for view, search in entrants
+                Member(view, search.family, search.settings, search.best)
+                for view, search in searches
             ]
             weights = self._stacking(self.members).weights()
-            for (_, search), weight in zip(entrants, weights, strict=True):
-                # The next rung costs about three times the last. A kind may spend by its weight.
+            for (_, search), weight in zip(searches, weights, strict=True):
+                # The next rank costs about three times the last. A kind may spend by its weight.
                 search.active &= 3 * search.best.work < self._budget * max(0.7 * weight, 0.02)
 
-    def breed(self) -> None:
-        """Spend what is left on variants of the members that the blend leans on."""
+    def vary(self) -> None:
+        """Spend what is left on variants of the members that the stack leans on."""
         while len(self.members) < 2 * self._most:
             works, left = (
                 np.array([member.run.work for member in self.members]),
@@ -127,7 +161,7 @@ class EnsembleSearch:
             if left < weights @ works:
                 break
             claims = weights / np.sqrt(works)
-            marks = (np.arange(_BROOD) + self._rng.random()) / _BROOD * claims.sum()
+            marks = (np.arange(_ROUND) + self._rng.random()) / _ROUND * claims.sum()
             parents = sorted(
                 claims.cumsum()[:-1].searchsorted(marks).tolist(), key=lambda index: -works[index]
             )
@@ -146,20 +180,20 @@ class EnsembleSearch:
         return max(2, round(_MOST_MEMBERS * math.sqrt(self._effort)))
 
     def _child(self, parent: Member, allowance: float, rng: np.random.Generator) -> Member:
-        view, recipe, prior = parent.view, parent.recipe, parent.settings.prior
+        view, family, prior = parent.view, parent.family, parent.settings.prior
         factor = min(rng.choice(_RANK_FACTORS), math.sqrt(allowance / parent.run.work))
         rank = max(1, round(parent.run.model.rank * factor))
-        if not recipe.searchable(rank, view.rows.n_rows):
+        if not family.searchable(rank, view.rows.n_rows):
             rank = parent.run.model.rank
-        if isinstance(recipe, TrainFamily):
+        if isinstance(family, TrainFamily):
             strengths = view.dependences[rng.integers(len(view.dependences))]
             noise = rng.normal(0, _ORDER_NOISE, strengths.shape)
-            recipe = replace(recipe, order=greedy_order(strengths * np.exp(noise + noise.T)))
+            family = replace(family, order=greedy_order(strengths * np.exp(noise + noise.T)))
         settings = replace(
             parent.settings,
             prior=prior._replace(strength=prior.strength * rng.choice(_PRIOR_FACTORS)),
         )
-        model, work = recipe.kmeans(view.rows.sample, -(-rank // 2), settings.prior, rng), 0.0
+        model, work = family.kmeans(view.rows.sample, -(-rank // 2), settings.prior, rng), 0.0
         if rank > 1:
             rows = MemoryRows(view.rows.sample[: 500 * rank])
             half = fit(model, rows, None, replace(settings, max_iter=4, tol=None), rng)
@@ -167,13 +201,13 @@ class EnsembleSearch:
         run = fit(model, rows_for(model, view.rows), view.held_out, settings, rng)
         # A copy leaves its packed edges behind, which dozens of members could not all keep.
         run = run._replace(model=copy.copy(run.model), work=run.work + work)
-        return Member(view, recipe, settings, run)
+        return Member(view, family, settings, run)
 
     def choose(self) -> tuple[list[Member], Floats]:
         """The members worth their cost in every later query, heaviest first, and their weights."""
         costs = np.array([copy.copy(member.run.model).cost for member in self.members])
-        tolls = _TOLL / self._effort * (1 + costs / np.median(costs)) / 2
-        chosen, weights = self._stacking(self.members).choose(tolls, self._most)
+        least_gains = _LEAST_GAIN / self._effort * (1 + costs / np.median(costs)) / 2
+        chosen, weights = self._stacking(self.members).choose(least_gains, self._most)
         ranking = np.argsort(-weights, kind="stable")
         return [self.members[index] for index in chosen[ranking]], weights[ranking]
 

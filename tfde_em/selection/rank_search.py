@@ -11,11 +11,11 @@ from tfde_em.distributions.base import Trainable
 from tfde_em.fitting.families import Family
 from tfde_em.fitting.loop import Run, Settings, fit, tempered
 
-_ROWS_A_STATE = 2000  # more would only slow a rung that a higher one will replace
+_ROWS_A_STATE = 2000  # more would only slow a fit that a higher rank will replace
 _LEAST_ROWS = 20_000
 _LEAST_GAIN = 0.01
-_ROUGH, _MOST_PASSES = 1e-2, 40  # how far a rung is fitted
-_RESCUE = 4.0  # how much stronger the prior of a second try is
+_ROUGH, _MOST_PASSES = 1e-2, 40  # how far each rank is fitted
+_STRONGER = 4.0  # how much stronger the prior of a second try is
 _PLATEAU = 32  # some shapes show nothing to fewer states than this, so a tie is no reason to stop
 
 
@@ -25,13 +25,13 @@ def rows_for(model: Trainable, rows: Rows) -> Rows:
 
 
 class RankSearch:
-    """`best` is the highest rung that gained more than chance would give; `settings` are its."""
+    """`best` is the highest rank that gained more than chance would give; `settings` are its."""
 
     best: Run
 
     def __init__(
         self,
-        recipe: Family,
+        family: Family,
         rows: Rows,
         held_out: Batch,
         settings: Settings,
@@ -40,8 +40,8 @@ class RankSearch:
         adapts: bool = True,
     ) -> None:
         """With `adapts`, a rank that fails tries again under a stronger prior."""
-        self.recipe, self.rows, self.held_out = recipe, rows, held_out
-        self.settings = replace(settings, prior=settings.prior._replace(dead=recipe.dead))
+        self.family, self.rows, self.held_out = family, rows, held_out
+        self.settings = replace(settings, prior=settings.prior._replace(dead=family.dead))
         self._start, self._rng, self._adapts = start, rng, adapts
         self.last: Run | None = None
         self.active, self.work = True, 0.0
@@ -49,8 +49,8 @@ class RankSearch:
     def advance(self) -> None:
         """Fit the next rank."""
         if self.last is None:
-            # The first rung must beat rank 1, which is right for a plain table.
-            first = self.recipe.afforded(self.recipe.first_rank(self.rows.n_rows), self.rows.n_rows)
+            # The first rank must beat rank 1, which is right for a plain table.
+            first = self.family.afforded(self.family.first_rank(self.rows.n_rows), self.rows.n_rows)
             self.best = self.last = self._fit(self._started(1), self.settings)
             if first > 1:
                 self.last = self._fit(self._started(first), self.settings)
@@ -63,7 +63,7 @@ class RankSearch:
                 self.settings.prior,
             )
             stronger = replace(
-                self.settings, prior=prior._replace(strength=_RESCUE * prior.strength)
+                self.settings, prior=prior._replace(strength=_STRONGER * prior.strength)
             )
             for settings in (self.settings, stronger)[: 1 + self._adapts]:
                 self.last = self._fit(model, settings)
@@ -74,20 +74,20 @@ class RankSearch:
                 if self.best is self.last or tied:
                     break
             going = tied or (self.best is self.last and gain > _LEAST_GAIN)
-        self.active = going and self.recipe.searchable(2 * self.last.model.rank, self.rows.n_rows)
+        self.active = going and self.family.searchable(2 * self.last.model.rank, self.rows.n_rows)
 
     def run(self, most: float = np.inf) -> None:
         while self.active and (self.last is None or self.last.model.rank < most):
             self.advance()
 
     def finish(self) -> Run:
-        """Go on from the best rung, on all the rows and to the caller's tolerance."""
+        """Go on from the best rank, on all the rows and to the caller's tolerance."""
         run = fit(self.best.model, self.rows, self.held_out, self.settings, self._rng)
         return run if run.merit > self.best.merit or self.settings.tol is None else self.best
 
     def _started(self, rank: int) -> Trainable:
         if self._start is None:
-            return self.recipe.kmeans(self.rows.sample, rank, self.settings.prior, self._rng)
+            return self.family.kmeans(self.rows.sample, rank, self.settings.prior, self._rng)
         return self._start(rank)
 
     def _fit(self, model: Trainable, settings: Settings) -> Run:
@@ -98,6 +98,6 @@ class RankSearch:
 
     def _error(self, run: Run) -> float:
         """The standard error of a run's gain over the best."""
-        width, shares = len(self.recipe.levels), self.held_out.weights / self.held_out.weight
+        width, shares = len(self.family.levels), self.held_out.weights / self.held_out.weight
         gains = tempered(run.scores, width) - tempered(self.best.scores, width)
         return float(np.linalg.norm(shares * (gains - shares @ gains)))

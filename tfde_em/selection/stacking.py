@@ -1,4 +1,4 @@
-"""CP weights for whole models, from their scores on held-out rows."""
+"""Mixture weights for whole models, from their scores on held-out rows."""
 
 import numpy as np
 
@@ -25,9 +25,9 @@ class Stacking:
             weights /= weights.sum()
         return weights
 
-    def choose(self, tolls: Floats, most: int) -> tuple[Integers, Floats]:
-        """At most `most` members that each add more than their toll in nats, and their weights."""
-        members = np.arange(len(tolls))
+    def choose(self, least_gains: Floats, most: int) -> tuple[Integers, Floats]:
+        """At most `most` members that each add more than their least gain in nats, and their weights."""
+        members = np.arange(len(least_gains))
         weights = self.weights()
         while len(members) > 1:
             chances = self._chances[members]
@@ -35,7 +35,7 @@ class Stacking:
             without = np.maximum(mixed - weights[:, None] * chances, 1e-14) / (
                 1 + 1e-12 - weights[:, None]
             )
-            worth = -np.log(without / mixed) @ self._shares / tolls[members]
+            worth = -np.log(without / mixed) @ self._shares / least_gains[members]
             weakest = int(worth.argmin())
             if worth[weakest] > 1 and len(members) <= most:
                 break
