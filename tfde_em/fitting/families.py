@@ -133,7 +133,7 @@ class TaperedTrainFamily(TrainFamily):
     """A train with narrow end bonds. Those carry no dependence, and so need few states."""
 
     def searchable(self, rank: int, n_rows: float) -> bool:
-        """For an ensemble, in which several small trains do more than one with a row for each edge."""
+        """In an ensemble, several small trains do more than one with a row for each edge."""
         small = 2 * rank * rank <= n_rows and self.n_bytes(rank) <= _SEARCH_BYTES / 2
         return small and super().searchable(rank, n_rows)
 

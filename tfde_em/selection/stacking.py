@@ -26,7 +26,7 @@ class Stacking:
         return weights
 
     def choose(self, least_gains: Floats, most: int) -> tuple[Integers, Floats]:
-        """At most `most` members that each add more than their least gain in nats, and their weights."""
+        """At most `most` members that each add their least gain in nats, and their weights."""
         members = np.arange(len(least_gains))
         weights = self.weights()
         while len(members) > 1:
