@@ -11,6 +11,8 @@ from tfde_em.estimators.chains import TRDensity, TTDensity
 from tfde_em.estimators.mixtures import CPDensity, GMMDensity
 from tfde_em.loading import load
 
+__version__ = "0.2.0"
+
 __all__ = [
     "AutoDensity",
     "BayesClassifier",

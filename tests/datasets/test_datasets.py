@@ -11,6 +11,7 @@ import threading
 import zlib
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
+import tfde_em
 from tfde_em.datasets import (
     BENCHMARKS,
     TOYS,
@@ -27,6 +29,8 @@ from tfde_em.datasets import (
     load_toy,
     make_toy,
 )
+
+PUBLISHED_PATH = urlsplit(archive.URL).path
 
 # gas_frame(), as pandas 0.19.2 pickled it under Python 2.7, compressed with zlib.
 GAS_PICKLE = zlib.decompress(
@@ -149,6 +153,7 @@ def expect(monkeypatch, name, content):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.n_requests += 1
+        self.server.request = self.path, self.headers["User-Agent"]
         self.send_response(self.server.status)
         self.send_header("Content-Length", str(len(PACKED)))
         self.end_headers()
@@ -173,7 +178,9 @@ def offline(monkeypatch):
 def server(offline, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.status, server.body, server.n_requests = 200, PACKED, 0
-        monkeypatch.setattr(archive, "URL", f"http://127.0.0.1:{server.server_port}/data.tar.gz")
+        monkeypatch.setattr(
+            archive, "URL", f"http://127.0.0.1:{server.server_port}{PUBLISHED_PATH}"
+        )
         thread = threading.Thread(target=server.serve_forever, args=(0.005,))
         thread.start()
         yield server
@@ -279,6 +286,13 @@ def test_one_download_serves_every_benchmark_and_the_cache_replaces_it(server, c
     for name, splits in cached.items():
         assert_is_benchmark(splits, name)
     assert server.n_requests == 1
+
+
+def test_the_request_names_the_library_and_the_record(server, cache):
+    load_benchmark("power", cache=cache, progress=False)
+    path, agent = server.request
+    assert path == "/records/1161203/files/data.tar.gz"
+    assert agent == f"tfde_em/{tfde_em.__version__}"
 
 
 @pytest.mark.parametrize("progress", [True, False])

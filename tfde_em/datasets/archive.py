@@ -8,9 +8,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from tfde_em import __version__
 from tfde_em.datasets.extra import require
 
-URL = "https://zenodo.org/record/1161203/files/data.tar.gz"
+URL = "https://zenodo.org/records/1161203/files/data.tar.gz"
 ARCHIVE = "data.tar.gz"
 SHA256 = {
     ARCHIVE: "e56bef4cf33c9bcd2d45e84b78c73374e85e506b76468c4cd026a4c6e7d353d3",
@@ -27,7 +28,9 @@ _ROOT = "data"
 def download(cache: Path, progress: bool) -> Path:
     """Return the verified archive in `cache`, downloading it unless it is there."""
     pooch = require("pooch")
-    downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**16)
+    # Zenodo is reported to refuse the default agent of the requests package.
+    headers = {"User-Agent": f"tfde_em/{__version__}"}
+    downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**16, headers=headers)
     try:
         return Path(pooch.retrieve(URL, SHA256[ARCHIVE], ARCHIVE, cache, downloader=downloader))
     except (OSError, ValueError) as error:  # pooch reports a wrong hash as a ValueError.

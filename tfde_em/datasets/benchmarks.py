@@ -10,13 +10,13 @@ from tfde_em.datasets import archive, preprocessing
 from tfde_em.datasets.extra import require
 from tfde_em.datasets.splits import PathName, Splits, load_splits
 
-_RECIPES: dict[str, tuple[Callable[..., Splits], list[str]]] = {
+_PREPARATIONS: dict[str, tuple[Callable[..., Splits], list[str]]] = {
     "power": (preprocessing.power, ["power/data.npy"]),
     "gas": (preprocessing.gas, ["gas/ethylene_CO.pickle"]),
     "hepmass": (preprocessing.hepmass, ["hepmass/1000_train.csv", "hepmass/1000_test.csv"]),
     "miniboone": (preprocessing.miniboone, ["miniboone/data.npy"]),
 }
-BENCHMARKS = tuple(_RECIPES)
+BENCHMARKS = tuple(_PREPARATIONS)
 
 
 def load_benchmark(
@@ -34,6 +34,7 @@ def load_benchmark(
     Parameters
     ----------
     name : {"power", "gas", "hepmass", "miniboone"}
+        One of `BENCHMARKS`.
     folder : str or path, optional
         Holds ``data.tar.gz`` or its extracted members, and is only read. Without it, the archive
         (857 MB, shared by the four tables) is downloaded into `cache`.
@@ -46,14 +47,21 @@ def load_benchmark(
     Returns
     -------
     Splits
-        Standardised rows, on the scale of published scores.
+        Three arrays of shape (n_rows, n_columns), standardised to the scale of published scores.
 
     Raises
     ------
     OSError
         If the download fails, or `folder` lacks the files. The message says what to fetch.
     ValueError
-        If a file in `folder` has the wrong hash.
+        If the name is unknown, or a file in `folder` has the wrong hash.
+    ImportError
+        If the ``datasets`` extra is needed and not installed.
+
+    Examples
+    --------
+    >>> from tfde_em.datasets import load_benchmark
+    >>> train, val, test = load_benchmark("miniboone")  # doctest: +SKIP
     """
     if name not in BENCHMARKS:
         raise ValueError(f"Unknown benchmark {name!r}; choose from {BENCHMARKS}.")
@@ -62,7 +70,7 @@ def load_benchmark(
     if prepared.exists():
         return load_splits(prepared)
 
-    prepare, members = _RECIPES[name]
+    prepare, members = _PREPARATIONS[name]
     cache.mkdir(parents=True, exist_ok=True)
     # Scratch space shares the cache's file system, which makes the final rename atomic.
     with TemporaryDirectory(dir=cache) as temporary:

@@ -2,15 +2,18 @@
 
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfde_em.datasets.extra import require
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class _Unpickler(pickle.Unpickler):
     """Finds old classes where they live today."""
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         pandas = require("pandas")
         if name == "Int64Index":
             return pandas.Index
@@ -20,7 +23,7 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module.replace("numpy.core.", "numpy._core."), name)
 
 
-def read_frame(path: Path) -> Any:
+def read_frame(path: Path) -> "pd.DataFrame":
     """Unpickle a data frame. This runs code from the file, so check its hash first."""
     with path.open("rb") as file:
         return _Unpickler(file, encoding="latin1").load()

@@ -12,7 +12,20 @@ PathName = str | PathLike[str]
 
 
 class Splits(NamedTuple):
-    """Training, validation and test rows, each a float64 array of shape (n_rows, n_columns)."""
+    """Training, validation and test rows.
+
+    Attributes
+    ----------
+    train, val, test : ndarray of shape (n_rows, n_columns)
+        The rows of each split, as float64.
+
+    Examples
+    --------
+    >>> from tfde_em.datasets import load_toy
+    >>> train, val, test = load_toy("checkerboard", 100)
+    >>> val.shape
+    (100, 2)
+    """
 
     train: Table
     val: Table
@@ -37,6 +50,19 @@ def load_splits(path: PathName) -> Splits:
     -------
     Splits
         The three arrays as float64, otherwise unchanged.
+
+    Raises
+    ------
+    ValueError
+        If the file lacks one of the arrays, or their columns differ.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tfde_em.datasets import load_splits
+    >>> np.savez("table.npz", train=np.ones((8, 3)), val=np.ones((2, 3)), test=np.ones((2, 3)))
+    >>> load_splits("table.npz").train.shape
+    (8, 3)
     """
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:

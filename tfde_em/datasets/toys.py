@@ -46,12 +46,27 @@ def make_toy(name: str, n_rows: int, random_state: Seed = None) -> Table:
     Parameters
     ----------
     name : {"8gaussians", "checkerboard", "2spirals"}
+        One of `TOYS`.
     n_rows : int
+        How many rows to draw.
     random_state : int, Generator or None
+        The seed of the draws.
 
     Returns
     -------
     ndarray of shape (n_rows, 2)
+        The draws.
+
+    Raises
+    ------
+    ValueError
+        If the name is unknown, or `n_rows` is not a count.
+
+    Examples
+    --------
+    >>> from tfde_em.datasets import make_toy
+    >>> make_toy("2spirals", 500, random_state=0).shape
+    (500, 2)
     """
     if name not in TOYS:
         raise ValueError(f"Unknown toy set {name!r}; choose from {TOYS}.")
@@ -65,14 +80,27 @@ def load_toy(name: str, n_rows: int = 1750, random_state: Seed = None) -> Splits
     Parameters
     ----------
     name : {"8gaussians", "checkerboard", "2spirals"}
+        One of `TOYS`.
     n_rows : int
         Rows in each split. A deviation needs at least two.
     random_state : int, Generator or None
+        The seed of the draws.
 
     Returns
     -------
     Splits
         Three arrays of shape (n_rows, 2).
+
+    Raises
+    ------
+    ValueError
+        If the name is unknown, or `n_rows` is below 2.
+
+    Examples
+    --------
+    >>> from tfde_em.datasets import load_toy
+    >>> load_toy("8gaussians", random_state=0).train.shape
+    (1750, 2)
     """
     _check_n_rows(n_rows, minimum=2)
     splits = Splits(*np.split(make_toy(name, 3 * n_rows, random_state), 3))
