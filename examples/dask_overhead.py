@@ -41,12 +41,16 @@ def main() -> None:
     options = parser.parse_args()
 
     X = np.random.default_rng(0).normal(size=(options.rows, options.columns))
-    schema, train, _ = TTDensity(options.rank, max_iter=2, random_state=0).fit(X[:5000])._model
+    schema, encoder, train, _ = (
+        TTDensity(options.rank, max_iter=2, random_state=0).fit(X[:5000]).model_
+    )
 
     no_sample = Batch(X[:0], np.empty(0), np.empty(0))
 
     def round_seconds(fold: Fold, n_rows: int) -> float:
-        rows = RemoteRows(fold, partial(open_partition, schema, "the example"), n_rows, no_sample)
+        rows = RemoteRows(
+            fold, partial(open_partition, schema, encoder, "the example"), n_rows, no_sample
+        )
         return median_seconds(partial(rows.expectation, train, Workers(1)), options.repeats)
 
     rate = len(X) / round_seconds(lambda function, _: function(X), len(X))

@@ -15,6 +15,7 @@ from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
 from tfde_em.distributions.warped import Warped
+from tfde_em.encodings.encoder import Encoder, Encoding
 from tfde_em.encodings.warp import Warp
 from tfde_em.estimators.queries import Model, TableDistribution
 from tfde_em.tables import Schema
@@ -94,13 +95,14 @@ def example(kind, levels=MIXED, scale=0.6, seed=0):
 
 def as_table(distribution, whole=(), step=1.0):
     """The distribution's queries on arrays. A `whole` column counts in units of `step`."""
-    columns = [
-        Column(FLOAT64, scale=1 / step, step=step, whole=True)
-        if j in whole
-        else Column(FLOAT64, levels=tuple(map(float, range(count))))
-        for j, count in enumerate(distribution.levels)
-    ]
-    model = Model(Schema(tuple(columns), None, "numpy"), distribution, np.random.default_rng(0))
+    levels = distribution.levels.tolist()
+    columns = tuple(Column(FLOAT64, levels=tuple(map(float, range(count)))) for count in levels)
+    encodings = tuple(
+        Encoding(scale=1 / step, step=step, whole=True) if j in whole else Encoding(count)
+        for j, count in enumerate(levels)
+    )
+    schema = Schema(columns, None, "numpy")
+    model = Model(schema, Encoder(encodings), distribution, np.random.default_rng(0))
     return TableDistribution(model, 1, False)
 
 

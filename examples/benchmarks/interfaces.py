@@ -205,8 +205,8 @@ def chains():
         for make in KINDS.values():
             model = TTDensity(rank, max_iter=1, n_jobs=1, random_state=0).fit(make(X[:5000]))
             cells.append(timed(model.score_samples, make(X)))
-        block = model._read(X).block(slice(None))[0]
-        kernel = timed(model._model.distribution.log_density, block)
+        block = model.model_.encoder.encode(X)[0]
+        kernel = timed(model.model_.distribution.log_density, block)
         peer = GaussianMixture(min(rank, len(X)), max_iter=1, random_state=0).fit(X[:2000])
         ones = (seconds(timed(estimator.score_samples, X[:1])) for estimator in (model, peer))
         row(

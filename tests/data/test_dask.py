@@ -109,12 +109,16 @@ def test_a_fit_makes_few_rounds(fraction):
 def test_warped_statistics_are_those_in_memory():
     table, rng = frame(), np.random.default_rng(0)
     model = CPDensity(2, random_state=0).fit(table)
-    schema, distribution, _ = model._model
-    prepared = training.prepare(partitioned(table), None, None, None, schema, lambda _: 9, "", rng)
+    schema, encoder, distribution, _ = model.model_
+    prepared = training.prepare(
+        partitioned(table), None, None, None, (schema, encoder), lambda _: 9, "", rng
+    )
     warps = {1: Warp(0.0, 1.0, 0.1, 0.8)}
     rows = prepared.all_rows().rejoined(prepared.held_out).warped(warps)
     (visit,) = rows.batches(rows.count_batches(10), False, rng)
-    values, offsets = schema.read(table).block(slice(None))
+    values, offsets = encoder.encode_training(
+        schema.read(table).numbers(slice(None)), np.arange(ROWS)
+    )
     whole = Batch(values, np.ones(ROWS), offsets).warped(warps)
     found, expected = (each.expectation(distribution, Workers()) for each in (visit, whole))
     assert (found.weight, prepared.n_rows, prepared.rows.n_rows) == (ROWS, ROWS, SAMPLE - 9)
@@ -138,12 +142,10 @@ def test_the_last_row_alone_can_change_a_column(family):
         family(2, categorical=["code"], max_iter=3, random_state=0).fit(X) for X in (lazy, table)
     )
     assert model.categories_ == local.categories_
-    for found, expected in zip(*(m._model.schema.columns for m in (model, local)), strict=True):
-        assert (found.whole, found.floor, found.tick) == (
-            expected.whole,
-            expected.floor,
-            expected.tick,
-        )
+    ticks = ([column.tick for column in m.model_.schema.columns] for m in (model, local))
+    assert_array_equal(*ticks)
+    for found, expected in zip(*(m.model_.encoder.columns for m in (model, local)), strict=True):
+        assert (found.whole, found.floor) == (expected.whole, expected.floor)
         assert found.scale == pytest.approx(expected.scale, rel=0.1)
     assert np.isfinite(model.score_samples(table)).all()
 

@@ -34,9 +34,8 @@ def test_kernels_run_with_nowhere_to_cache():
     # Permissions would not bind root, so Numba is left only a locator that finds no folder.
     code = """
 from tfde_em.kernels.scaling import standardise
-from tfde_em.tables import infer_schema
-X = [[1.0], [3.0]]
-infer_schema(X).read(X).block(slice(None))
+from tfde_em.encodings.encoder import Encoder, Encoding
+Encoder((Encoding(),)).encode([[1.0], [3.0]])
 print(len(standardise.signatures), standardise.stats.cache_path)
 """
     found = run(code, NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="")

@@ -46,11 +46,11 @@ def table():
 def fitted(family):
     if family is not Ensemble:
         return family(3, max_iter=5, random_state=0).fit(table())
-    train, ring, cp, gmm = (fitted(each)._model.distribution for each in FAMILIES)
+    train, ring, cp, gmm = (fitted(each).model_.distribution for each in FAMILIES)
     inner = Ensemble((Warped(ring, {2: Warp(0.1, 2.0, 0.2, 0.7)}), cp), np.array([0.5, 0.5]))
     members = Warped(inner, {0: Warp(0.0, 1.0, 0.0, 1.0)}), train, Warped(gmm, {})
     nested = Ensemble(members, np.array([0.2, 0.3, 0.5]))
-    return TableDistribution(fitted(TTDensity)._model._replace(distribution=nested), 1, False)
+    return TableDistribution(fitted(TTDensity).model_._replace(distribution=nested), 1, False)
 
 
 @pytest.fixture
@@ -271,7 +271,7 @@ TOP = "model state distribution "
 @pytest.mark.parametrize(
     ("family", "route", "change", "message"),
     [
-        (TTDensity, "version", 2, "version 2.*Upgrade"),
+        (TTDensity, "version", 3, "version 3.*Upgrade"),
         (TTDensity, "format", "other", "format"),
         (TTDensity, "model", [1], "no fitted model"),
         (TTDensity, "model state", None, "no fitted model"),
@@ -282,7 +282,7 @@ TOP = "model state distribution "
         (TTDensity, "model state n_rows", 0, "n_rows"),
         (TTDensity, "model state generator", 3, "generator"),
         (TTDensity, "model state schema columns 1 levels", ["a", "b", "c"], "not the schema's"),
-        (TTDensity, "model state schema columns 0 scale", 0, "scale"),
+        (TTDensity, "model state encoder 0 scale", 0, "scale"),
         (TTDensity, TOP + "family", "tree", "unknown"),
         (TTDensity, TOP + "cores", [], "each of its columns once"),
         (TTDensity, TOP + "cores 0 column", 9, "each of its columns once"),

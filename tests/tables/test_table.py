@@ -11,15 +11,14 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 
-from tfde_em.kernels.scaling import standardise
 from tfde_em.tables import Schema, count_rows, infer_schema, read_labels, read_weights, take_rows
 
 ALL = slice(None)
 X = np.random.default_rng(0).normal(size=(200, 2))
 
 
-def encode(table, schema=None, **options):
-    return (schema or infer_schema(table)).read(table).block(ALL, **options)[0]
+def encode(table, schema=None):
+    return (schema or infer_schema(table)).read(table).numbers(ALL)
 
 
 def reloaded(schema):
@@ -88,7 +87,7 @@ def test_frames_survive_a_round_trip(backend, n):
     assert_same(reloaded(schema).decode(values.copy()), table)
     assert schema.decode(values[:0]).shape == (0, table.shape[1])
     rows = np.array([5, 2, 2])
-    np.testing.assert_array_equal(schema.read(table).block(rows)[0], values[rows])
+    np.testing.assert_array_equal(schema.read(table).numbers(rows), values[rows])
     np.testing.assert_array_equal(encode(take_rows(table, rows), schema), values[rows])
 
 
@@ -110,8 +109,7 @@ def test_an_empty_column_takes_the_training_type(backend):
     build = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "arrow": pa.table}[backend]
     for gap in (None, np.nan):
         reader = schema.read(build({name: [gap] * 60 for name in schema.names}))
-        values, offset = reader.block(ALL)
-        assert np.isnan(values).all() and not offset.any()
+        assert np.isnan(reader.numbers(ALL)).all()
         assert_same(reader.filled(encode(table, schema)), table)
 
 
@@ -134,7 +132,7 @@ def test_columns_match_by_name():
     schema = reloaded(infer_schema(frame))
     swapped = frame.iloc[:, ::-1]
     reader = schema.read(swapped)
-    values = reader.block(ALL)[0]
+    values = reader.numbers(ALL)
     assert values.flags.c_contiguous
     np.testing.assert_array_equal(values, encode(X, schema))
     assert_same(reader.labelled(X), swapped)
@@ -147,73 +145,11 @@ def test_columns_match_by_name():
         schema.read(X[:, :1], "Model")
 
 
-def test_unseen_categories_are_penalised_and_kept():
+def test_unseen_categories_are_marked_and_kept():
     schema = infer_schema([[1, "a"], [2, "a"], [2, "a"], [2, "b"]], categorical=[0])
     reader = schema.read([[2.0, "z"], [None, "b"]])
-    values, offset = reader.block(ALL)
-    np.testing.assert_array_equal(values, [[1, np.nan], [np.nan, 1]])
-    np.testing.assert_allclose(offset, [np.log(0.025), 0])
-    np.testing.assert_array_equal(reader.unseen(ALL).sum(axis=1), offset)
-    assert reader.unseen(slice(1, 2)) is None
+    np.testing.assert_array_equal(reader.numbers(ALL), [[1, -1], [np.nan, 1]])
     assert reader.filled(np.zeros((2, 2))).tolist() == [[2.0, "z"], [1, "b"]]
-
-
-@pytest.mark.parametrize("moved", [X + 1e9, X * 1e-6, X * 1e30, X * 1e300, X * 1e-300])
-def test_units_do_not_matter(moved):
-    np.testing.assert_allclose(encode(moved), encode(X), atol=1e-6)
-    assert not infer_schema(moved).step.any()
-
-
-def test_offset_is_the_jacobian_of_the_observed_cells():
-    table = np.where(np.random.default_rng(0).random((999, 7)) < 0.3, np.nan, 1.0)
-    table *= np.random.default_rng(1).normal(size=table.shape) * np.arange(1, 8)
-    schema = infer_schema(table)
-    values, offset = schema.read(table).block(ALL)
-    np.testing.assert_allclose(values, (table - schema.center) / schema.scale)
-    np.testing.assert_allclose(offset, ~np.isnan(table) @ -np.log(schema.scale), atol=1e-12)
-
-
-def test_wild_cells_are_fenced_in_training_only():
-    table = X.copy()
-    table[0, 0] = 1e200
-    np.testing.assert_allclose(infer_schema(table).scale, infer_schema(X).scale, rtol=0.02)
-    assert encode(table)[0, 0] == 1e140
-    assert np.isnan(encode(table, training=True)).sum() == 1
-
-
-def test_every_layout_shares_one_kernel():
-    whole = np.rint(X * 9)
-    frozen = whole.copy()
-    frozen.flags.writeable = False
-    strided = np.repeat(whole, 2, axis=1)[:, ::2]
-    others = [whole.astype(dtype) for dtype in (int, "f4", ">f8", object)]
-    for table in (frozen, strided, np.asfortranarray(whole), whole.tolist(), *others):
-        np.testing.assert_array_equal(encode(table), encode(whole))
-    assert len(standardise.signatures) == 1
-
-
-def test_resolution():
-    rng = np.random.default_rng(0)
-    rounded = np.round(X[:, :1], 1)
-    for table, step in [(rounded, 0.1), (rounded.astype("f4") + 100, 0.1), (rounded / 7, 0.1 / 7)]:
-        schema = infer_schema(table)
-        np.testing.assert_allclose(schema.step * schema.scale, step, rtol=1e-3)
-    for n in (2, 3, 5, 30, 5000):
-        for dtype in ("f4", "f8"):
-            assert not infer_schema(rng.normal(size=(n, 200)).astype(dtype)).step.any()
-    assert (infer_schema(np.where(rng.random(X.shape) < 0.9, 0, X)).step >= 1e-3).all()
-    assert infer_schema([[2.5, 3.0]]).step.tolist() == [1e-3, 1]
-
-
-def test_whole_columns_are_rounded_and_clipped():
-    schema = infer_schema(np.arange(10, dtype=np.uint8)[:, None])
-    values = (np.array([[-3.0], [2.4], [999]]) - schema.center) / schema.scale
-    assert schema.decode(values.copy()).tolist() == [[0], [2], [255]]
-    assert schema.decode_column(0, values).tolist() == [[0], [2], [255]]
-    for dtype in ("f8", "f4"):
-        reader = schema.read(np.array([[np.nan], [np.nan], [0.5]], dtype))
-        assert reader.filled(values.copy()).tolist() == [[0], [2], [0.5]]
-        np.testing.assert_allclose(reader.filled(values.copy(), means=True), [[0], [2.4], [0.5]])
 
 
 def test_weights_act_as_repeated_rows():
@@ -222,19 +158,6 @@ def test_weights_act_as_repeated_rows():
     frame.loc[weights == 0, ["normal", "text"]] = np.inf, "never"
     repeated = frame.iloc[np.repeat(np.arange(60), weights)]
     assert infer_schema(frame, weights=weights.astype(float)) == infer_schema(repeated)
-
-
-def test_a_long_table_is_judged_on_all_rows():
-    table = np.ones((150_000, 4))
-    table[:, 0] = np.arange(150_000)
-    table[:, 3] = np.nan
-    table[-1] = 0.5, -1, 1, 7.5
-    schema = infer_schema(table)
-    assert schema.whole.tolist() == [False, True, True, False]
-    assert np.isfinite(schema.lowest).tolist() == [False, False, True, False]
-    assert abs(schema.center[0] - 75_000) < 50 and schema.center[3] == 7.5
-    weights = (np.arange(150_000) % 3 == 2) * 1.0
-    assert infer_schema(table, weights=weights) == infer_schema(table[weights > 0])
 
 
 def test_encode_row_agrees_with_block():
@@ -274,7 +197,7 @@ def test_encode_row_agrees_with_block():
 )
 def test_bad_tables(table, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        infer_schema(table)
+        encode(table)
 
 
 def test_text_checks():

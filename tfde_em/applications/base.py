@@ -54,7 +54,7 @@ class Application(Estimator):
         return self.density_
 
     def _read(self, X: Any) -> Reader:
-        return self._queries._model.schema.read(X, type(self).__name__)
+        return self._queries.model_.schema.read(X, type(self).__name__)
 
     @property
     def n_features_in_(self) -> int:

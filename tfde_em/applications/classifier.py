@@ -18,11 +18,11 @@ from tfde_em.distributions.warped import shared_warps, warp_block
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import fitting
 from tfde_em.estimators.queries import Model, Queries, TableDistribution
-from tfde_em.estimators.training import Training, floors_of, prepare, with_penalties
+from tfde_em.estimators.training import Training, prepare
 from tfde_em.fitting.loop import Settings
 from tfde_em.io import checked_floats, require
 from tfde_em.io.checks import check_probabilities
-from tfde_em.tables import Schema, count_rows, read_labels, read_weights
+from tfde_em.tables import count_rows, read_labels, read_weights
 from tfde_em.tables.cells import is_missing, plain
 
 _MOST_CLASSES = 1000
@@ -68,28 +68,29 @@ class BayesClassifier(Application):
         template, name = self._new_density(), type(self).__name__
         rng = arguments.generator(template.random_state)
 
-        def rows_of(weights: Floats, schema: Schema | None, hold: Any = lambda _: 0) -> Training:
-            return prepare(X, weights, None, template.categorical, schema, hold, name, rng)
+        def rows_of(weights: Floats, known: Any, hold: Any = lambda _: 0) -> Training:
+            return prepare(X, weights, None, template.categorical, known, hold, name, rng)
 
         with fitting(template, name) as (workers, on_pass):
             # One schema serves every class, so that their densities share units and levels.
-            schema, whole, _, _ = rows_of(weights, template._inherited_schema())
-            owns = (rows_of(weights * (codes == code), schema).rows for code in range(len(classes)))
+            schema, encoder, whole, _, _ = rows_of(weights, template._inherited_columns())
+            known = schema, encoder
+            owns = (rows_of(weights * (codes == code), known).rows for code in range(len(classes)))
             most = max(2000, sample_size(schema.n_columns) // len(classes))
             samples = [rows.sample[np.arange(min(most, len(rows.sample)))] for rows in owns]
             densities: list[Queries] = []
             if self.density is None:
-                settings = Settings(Prior(floors_of(schema)), workers=workers, on_pass=on_pass)
+                settings = Settings(Prior(encoder.floors), workers=workers, on_pass=on_pass)
                 for found in fit_classes(whole.sample, samples, schema.levels, settings, rng):
-                    model = Model(with_penalties(schema, found), found, rng)
+                    model = Model.penalised(schema, encoder, found, rng)
                     densities.append(TableDistribution(model, template.n_jobs, template.progress))
             else:
                 for code, batch in enumerate(padded(samples, schema.levels)):
                     density = template.__sklearn_clone__()
-                    training = Training(schema, MemoryRows(batch), None, True)
+                    training = Training(schema, encoder, MemoryRows(batch), None, True)
                     if not is_rare(samples[code]):
                         training = rows_of(
-                            weights * (codes == code), schema, density._count_held_out
+                            weights * (codes == code), known, density._count_held_out
                         )
                     densities.append(density._fit(training, workers, on_pass, rng))
         self._adopt(classes, priors, densities)
@@ -118,20 +119,20 @@ class BayesClassifier(Application):
 
     def _adopt(self, classes: np.ndarray, priors: Floats, densities: list[Queries]) -> None:
         first = densities[0]
-        mixture = Ensemble(tuple(density._model.distribution for density in densities), priors)
-        model = Model(with_penalties(first._model.schema, mixture), mixture, first._model.rng)
+        mixture = Ensemble(tuple(density.model_.distribution for density in densities), priors)
+        model = Model.penalised(*first.model_[:2], mixture, first.model_.generator)
         joint = TableDistribution(model, first.n_jobs, first.progress)
         vars(self).update(classes_=classes, priors_=priors, densities_=densities, density_=joint)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """Shape (rows, classes), in the order of `classes_`."""
         reader = self._read(X)
-        warps, members = shared_warps(self.density_._model.distribution.members)
+        warps, members = shared_warps(self.density_.model_.distribution.members)
         log_priors = log_of(self.priors_)
 
         def answer(rows: slice) -> Floats:
             # A Jacobian that every class shares cancels.
-            block = warp_block(warps, reader.block(rows)[0])[0]
+            block = warp_block(warps, self._queries._block(reader, rows))[0]
             logs = np.stack([member.log_density(block) for member in members])
             logs = logs - logs[self.priors_ > 0].max(axis=0) + log_priors[:, None]
             return (logs - normalise_logs(logs, 0)[1]).T
@@ -176,7 +177,7 @@ class BayesClassifier(Application):
         require(
             all(isinstance(density, Queries) for density in densities), "a class has no density"
         )
-        levels = {tuple(density._model.schema.levels) for density in densities}
+        levels = {tuple(density.model_.schema.levels) for density in densities}
         require(len(levels) == 1, "the classes' densities differ in their columns")
         priors = checked_floats(state["priors"], "priors", len(densities))
         check_probabilities(priors, "priors")

@@ -13,7 +13,7 @@ from tfde_em.data.rows import MemoryRows
 from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, fitting
-from tfde_em.estimators.training import Training, floors_of, prepare
+from tfde_em.estimators.training import Training, prepare
 from tfde_em.fitting.loop import Settings
 from tfde_em.io import checked_floats, require
 
@@ -64,9 +64,11 @@ class OutlierDetector(Application):
         template, name = self._new_density(_EFFORT), type(self).__name__
         rng = arguments.generator(template.random_state)
         with fitting(template, name) as (workers, on_pass):
-            schema, categorical = template._inherited_schema(), template.categorical
-            schema, rows, _, _ = prepare(X, None, None, categorical, schema, lambda _: 0, name, rng)
-            settings = Settings(Prior(floors_of(schema)), workers=workers, on_pass=on_pass)
+            known, categorical = template._inherited_columns(), template.categorical
+            schema, encoder, rows, _, _ = prepare(
+                X, None, None, categorical, known, lambda _: 0, name, rng
+            )
+            settings = Settings(Prior(encoder.floors), workers=workers, on_pass=on_pass)
             batch = rows.sample[:_MOST_ROWS]
             splits, plans = _splits(batch), PANEL if self.density is None else (ROBUST,)
             folds = [
@@ -79,14 +81,14 @@ class OutlierDetector(Application):
                 tame = _tame(train, screen, share)
                 n_held = template._count_held_out(len(tame))
                 held = tame[:n_held] if n_held else None
-                training = Training(schema, MemoryRows(tame[n_held:]), held, True)
+                training = Training(schema, encoder, MemoryRows(tame[n_held:]), held, True)
                 return template.__sklearn_clone__()._fit(training, workers, on_pass, rng)
 
             judge, copies = screen, []
             if self.density is not None:
                 copies = [learn(train) for train, _ in splits]
                 folds = [
-                    Fold(((copy._model.distribution,),), held)
+                    Fold(((copy.model_.distribution,),), held)
                     for copy, (_, held) in zip(copies, splits, strict=True)
                 ]
                 judge, scores = Judge.calibrated(folds, share, workers, rng)
@@ -102,9 +104,10 @@ class OutlierDetector(Application):
         reader = self._read(X)
 
         def answer(rows: slice) -> Floats:
-            unseen = reader.unseen(rows)
+            raw, encoder = reader.numbers(rows), self._queries.model_.encoder
+            unseen = encoder.unseen(raw)
             return self._judge.scores(
-                reader.block(rows)[0], 0.0 if unseen is None else unseen.sum(axis=1)
+                encoder.encode(raw)[0], 0.0 if unseen is None else unseen.sum(axis=1)
             )
 
         return self._queries._gather(reader.n_rows, (), answer, members=self._judge.members)
@@ -133,7 +136,7 @@ class OutlierDetector(Application):
         surprises = self._queries._surprises(reader)
         ranking = np.argsort(-surprises, axis=1, kind="stable")[:, :count]
         ranking[np.isnan(np.take_along_axis(surprises, ranking, 1))] = -1
-        if (names := self.density_._model.schema.names) is not None:
+        if (names := self.density_.model_.schema.names) is not None:
             ranking = np.fromiter((*names, None), object)[ranking]
         return ranking[:, 0] if top is None else ranking
 
@@ -146,7 +149,7 @@ class OutlierDetector(Application):
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        levels = self.density_._model.schema.levels
+        levels = self.density_.model_.schema.levels
         panels = tuple(tuple(map(tuple, views)) for views in state["panels"])
         views = [view for views in panels for view in views]
         suited = (

@@ -100,7 +100,7 @@ class Imputer(Application):
                 else "default"
             )
         source, names = open_table(table), self.get_feature_names_out().tolist()
-        fitted = self._queries._model.schema.names
+        fitted = self._queries.model_.schema.names
         if fitted is not None and source.names not in (None, fitted):
             # Later steps of a pipeline read columns by position.
             order = list(fitted)

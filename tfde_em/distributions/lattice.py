@@ -3,9 +3,8 @@
 import numpy as np
 
 from tfde_em.arrays import Floats
+from tfde_em.encodings.encoder import LEAST_SCALE
 from tfde_em.kernels.updates import RELATIVE_FLOOR
-
-LEAST_SCALE = 1e-5  # the floor of a column with no grid, as a share of its own scale
 
 
 def rounding_variance(means: Floats, step: Floats | float) -> Floats:

@@ -14,7 +14,7 @@ from tfde_em.distributions.train import Train
 from tfde_em.distributions.warped import Warped
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, Record
-from tfde_em.estimators.training import Training, floors_of
+from tfde_em.estimators.training import Training
 from tfde_em.fitting.loop import Settings
 from tfde_em.io import checked_floats, require
 from tfde_em.selection.ensemble_search import search_ensemble
@@ -73,8 +73,8 @@ class AutoDensity(Density):
         on_pass: Callable[[], object],
         rng: np.random.Generator,
     ) -> tuple[Distribution, Record]:
-        schema, rows, held_out, _ = training
-        settings = Settings(Prior(floors_of(schema), 1.0), workers=workers, on_pass=on_pass)
+        schema, encoder, rows, held_out, _ = training
+        settings = Settings(Prior(encoder.floors, 1.0), workers=workers, on_pass=on_pass)
         found = search_ensemble(
             rows, held_out, training.all_rows(), schema.levels, settings, self.effort, rng
         )
@@ -97,7 +97,7 @@ class AutoDensity(Density):
 
     @property
     def _ensemble(self) -> Any:
-        return self._model.distribution
+        return self.model_.distribution
 
     @property
     def weights_(self) -> Floats:
@@ -134,7 +134,7 @@ class AutoDensity(Density):
 
     @property
     def order_(self) -> np.ndarray:
-        return self._labels(map(self._model.schema.position, self.members_[0]["order"]))
+        return self._labels(map(self.model_.schema.position, self.members_[0]["order"]))
 
     def summary(self) -> str:
         """A readable account of the members."""

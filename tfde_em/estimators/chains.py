@@ -100,7 +100,7 @@ class ChainDensity(FamilyDensity):
     def _cores(self) -> list[tuple[Any, Floats]]:
         cores = self._trainable.cores
         return [
-            (self._model.schema.columns[j], grid)
+            (self.model_.encoder.columns[j], grid)
             for j, grid in zip(cores.structure.columns, cores.grids, strict=True)
         ]
 
@@ -108,14 +108,16 @@ class ChainDensity(FamilyDensity):
     def means_(self) -> list[Floats | None]:
         """Each edge's mean, as (state, next state); None for a categorical column."""
         return [
-            None if column.levels else column.center + column.scale * grid[1]
+            None if column.n_levels else column.center + column.scale * grid[1]
             for column, grid in self._cores()
         ]
 
     @property
     def scales_(self) -> list[Floats | None]:
         """Each edge's standard deviation, like `means_`."""
-        return [None if column.levels else column.scale * grid[2] for column, grid in self._cores()]
+        return [
+            None if column.n_levels else column.scale * grid[2] for column, grid in self._cores()
+        ]
 
     @property
     def level_probabilities_(self) -> dict[Any, Floats]:
@@ -124,7 +126,7 @@ class ChainDensity(FamilyDensity):
         return {
             label: np.moveaxis(grid[1:], 0, -1).copy()
             for label, (column, grid) in pairs
-            if column.levels
+            if column.n_levels
         }
 
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tfde_em.distributions.base import Distribution
+from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators import arguments
 from tfde_em.estimators.progress import progress_bar
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Model, Queries
-from tfde_em.estimators.training import Training, prepare, with_penalties
+from tfde_em.estimators.training import Training, prepare
 from tfde_em.fitting.loop import History
 from tfde_em.io import checked_count, checked_floats, require
 from tfde_em.tables import Schema, is_dask
@@ -65,7 +66,7 @@ class Density(Estimator, Queries, ABC):
     def _searches(self) -> bool:
         """Whether held-out rows choose a size, as well as when to stop."""
 
-    def _inherited_schema(self) -> Schema | None:
+    def _inherited_columns(self) -> tuple[Schema, Encoder] | None:
         return None
 
     def _count_held_out(self, n_rows: int) -> int:
@@ -97,8 +98,8 @@ class Density(Estimator, Queries, ABC):
             )
         rng, name = arguments.generator(self.random_state), type(self).__name__
         with fitting(self, name) as (workers, on_pass):
-            schema, hold = self._inherited_schema(), self._count_held_out
-            training = prepare(X, sample_weight, X_val, self.categorical, schema, hold, name, rng)
+            known, hold = self._inherited_columns(), self._count_held_out
+            training = prepare(X, sample_weight, X_val, self.categorical, known, hold, name, rng)
             return self._fit(training, workers, on_pass, rng)
 
     def _fit(
@@ -109,13 +110,13 @@ class Density(Estimator, Queries, ABC):
         rng: np.random.Generator,
     ) -> Self:
         distribution, record = self._train(training, workers, on_pass, rng)
-        model = Model(with_penalties(training.schema, distribution), distribution, rng)
+        model = Model.penalised(training.schema, training.encoder, distribution, rng)
         # One update, so that an interrupted fit changes nothing.
         vars(self).update(_fitted=model, _record=record, _stream=None)
         return self
 
     def _labels(self, positions: Any) -> np.ndarray:
-        schema = self._model.schema
+        schema = self.model_.schema
         return np.fromiter(
             (schema.labels[j] for j in positions), np.int64 if schema.names is None else object
         )
@@ -148,7 +149,7 @@ class Density(Estimator, Queries, ABC):
     @property
     def history_(self) -> History:
         """`train` and `validation`: the mean log-likelihood of each pass, before any refit."""
-        _ = self._model
+        _ = self.model_
         return self._record.history
 
     @property
@@ -158,13 +159,13 @@ class Density(Estimator, Queries, ABC):
     @property
     def converged_(self) -> bool:
         """Whether the tolerance or the held-out rows ended the fit, and not the pass limit."""
-        _ = self._model
+        _ = self.model_
         return self._record.converged
 
     @property
     def n_parameters_(self) -> int:
         """The number of free parameters."""
-        return int(self._model.distribution.n_parameters)
+        return int(self.model_.distribution.n_parameters)
 
     def bic(self, X: Any) -> float:
         """The Bayesian information criterion on `X`; lower is better."""

@@ -12,11 +12,12 @@ import numpy as np
 from tfde_em.arrays import Floats
 from tfde_em.data.batch import Batch
 from tfde_em.distributions.base import Distribution, Prior, Trainable
+from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators import arguments
 from tfde_em.estimators.arguments import is_word
 from tfde_em.estimators.density import Density, Record
 from tfde_em.estimators.queries import Model
-from tfde_em.estimators.training import Training, floors_of, gather, widened, with_penalties
+from tfde_em.estimators.training import Training, gather, widened
 from tfde_em.fitting.families import Family, Rank
 from tfde_em.fitting.loop import Run, Settings, fit, polish
 from tfde_em.fitting.online import Stream
@@ -92,7 +93,7 @@ class FamilyDensity(Density):
 
     @property
     def _trainable(self) -> Any:
-        return self._model.distribution
+        return self.model_.distribution
 
     @property
     def rank_(self) -> Rank:
@@ -112,8 +113,8 @@ class FamilyDensity(Density):
     def _searches(self) -> bool:
         return is_word(self.rank, "auto") and not self._continues
 
-    def _inherited_schema(self) -> Schema | None:
-        return self.init._model.schema if self._continues else None
+    def _inherited_columns(self) -> tuple[Schema, Encoder] | None:
+        return self.init.model_[:2] if self._continues else None
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -155,7 +156,7 @@ class FamilyDensity(Density):
         on_pass: Callable[[], object],
         rng: np.random.Generator,
     ) -> tuple[Distribution, Record]:
-        settings = replace(self._settings(floors_of(training.schema), workers), on_pass=on_pass)
+        settings = replace(self._settings(training.encoder.floors, workers), on_pass=on_pass)
         recipe = None if self._continues else self._recipe(training)
         runs = (self._run(recipe, training, settings, rng) for _ in range(self.n_init))
         # Adam can overflow. The fit then stops at its best pass, or is refused below.
@@ -178,7 +179,7 @@ class FamilyDensity(Density):
         rng: np.random.Generator,
     ) -> tuple[Run, Settings]:
         """One whole fit, and the settings under which it ended."""
-        _, rows, held_out, borrowed = training
+        _, _, rows, held_out, borrowed = training
         if recipe is None:
             return fit(self.init._trainable, rows, held_out, settings, rng), settings
         start = partial(self._start, recipe, rows.sample, settings, rng)
@@ -227,12 +228,13 @@ class FamilyDensity(Density):
         if not self.__sklearn_is_fitted__():
             return self.fit(X)
         # A copy of the generator, so that a refused or interrupted chunk changes nothing.
-        schema, rng = self._model.schema, copy.deepcopy(self._model.rng)
+        schema, encoder = self.model_.schema, self.model_.encoder
+        rng = copy.deepcopy(self.model_.generator)
         model, record, reader = self._trainable, self._record, self._read(X)
         with Workers(arguments.jobs(self.n_jobs)) as workers, serial_blas():
-            settings = self._settings(floors_of(schema), workers)
-            schema = widened(schema, reader)
-            rows = gather(reader, schema.n_columns, None, lambda _: 0, rng)[0]
+            settings = self._settings(encoder.floors, workers)
+            schema, encoder = widened(schema, encoder, reader)
+            rows = gather(reader, encoder, None, lambda _: 0, rng)[0]
             stream = self._stream
             if stream is None or not stream.follows(settings):
                 stream = Stream.after(model, record.n_rows, settings, rng)
@@ -240,6 +242,6 @@ class FamilyDensity(Density):
         history = record.history._replace(train=np.append(record.history.train, log_likelihood))
         record = Record(history, False, record.n_rows + rows.n_rows)
         vars(self).update(
-            _fitted=Model(with_penalties(schema, model), model, rng), _record=record, _stream=stream
+            _fitted=Model.penalised(schema, encoder, model, rng), _record=record, _stream=stream
         )
         return self

@@ -24,10 +24,10 @@ class MixtureDensity(FamilyDensity):
         """The numeric columns' standardised means and scales, as (component, column)."""
 
     def _spread(self, numeric: Any) -> Floats:
-        schema = self._model.schema
+        schema = self.model_.schema
         values = np.full((len(self.weights_), schema.n_columns), np.nan)
         values[:, schema.levels == 0] = numeric
-        return values * schema.scale
+        return values * self.model_.encoder.scales
 
     @property
     def weights_(self) -> Floats:
@@ -37,7 +37,7 @@ class MixtureDensity(FamilyDensity):
     @property
     def means_(self) -> Floats:
         """Shape (component, column)."""
-        return self._spread(self._moments()[0]) + self._model.schema.center
+        return self._spread(self._moments()[0]) + self.model_.encoder.centers
 
     @property
     def scales_(self) -> Floats:
@@ -47,7 +47,7 @@ class MixtureDensity(FamilyDensity):
     @property
     def level_probabilities_(self) -> dict[Any, Floats]:
         """By categorical column: (component, level)."""
-        schema, cores = self._model.schema, self._cores
+        schema, cores = self.model_.schema, self._cores
         return {
             schema.labels[j]: cores.leaves(m).T.copy()
             for j, m in cores.structure.core_of.items()
@@ -69,7 +69,7 @@ class CPDensity(MixtureDensity):
 
     def _moments(self) -> tuple[Any, Any]:
         leaves = [
-            self._cores.leaves(j) for j in np.flatnonzero(self._model.schema.levels == 0).tolist()
+            self._cores.leaves(j) for j in np.flatnonzero(self.model_.schema.levels == 0).tolist()
         ]
         means, scales = np.reshape(leaves, (-1, 2, len(self.weights_))).transpose(1, 2, 0)
         return means, scales
@@ -95,7 +95,7 @@ class GMMDensity(MixtureDensity):
     @property
     def covariances_(self) -> Floats:
         """Shape (component, column, column)."""
-        scale, columns = self._model.schema.scale, self._trainable.columns
+        scale, columns = self.model_.encoder.scales, self._trainable.columns
         covariances = np.full((len(self.weights_), len(scale), len(scale)), np.nan)
         covariances[:, columns[:, None], columns] = self._trainable.covariances
         return covariances * np.outer(scale, scale)

@@ -10,6 +10,7 @@ import numpy as np
 from tfde_em.arrays import Floats
 from tfde_em.distributions import queries
 from tfde_em.distributions.base import Distribution
+from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators import arguments
 from tfde_em.estimators.progress import progress_bar
 from tfde_em.estimators.protocol import Persistent, not_fitted
@@ -26,13 +27,29 @@ class Model(NamedTuple):
     """A distribution, and how its columns map to a user's."""
 
     schema: Schema
+    encoder: Encoder
     distribution: Distribution
-    rng: np.random.Generator  # for draws that bring no seed
+    generator: np.random.Generator  # for draws that bring no seed
 
-    @property
-    def steps(self) -> Floats:
-        """The standardised grid of each column whose draws are rounded; 0 for the others."""
-        return self.schema.step * self.schema.whole
+    @classmethod
+    def penalised(
+        cls,
+        schema: Schema,
+        encoder: Encoder,
+        distribution: Distribution,
+        generator: np.random.Generator,
+    ) -> "Model":
+        """A model in which an unseen category is less likely than any level can be."""
+        if encoder.levels.any():
+            encoder = encoder.with_penalties(distribution.least_probabilities())
+        return cls(schema, encoder, distribution, generator)
+
+    def encode_row(self, mapping: Mapping[Any, Any]) -> Floats:
+        """One encoded row, with gaps in the columns that `mapping` leaves out."""
+        raw = np.full((1, self.schema.n_columns), np.nan)
+        positions, values = self.schema.encode_row(mapping)
+        raw[0, positions] = values
+        return self.encoder.encode(raw)[0][0]
 
 
 class Queries(Persistent):
@@ -49,30 +66,30 @@ class Queries(Persistent):
         return "_fitted" in vars(self)
 
     @property
-    def _model(self) -> Model:
+    def model_(self) -> Model:
         if "_fitted" not in vars(self):
             raise not_fitted(self)
         return self._fitted
 
     def _state(self) -> dict[str, Any]:
-        schema, distribution, rng = self._model
-        return {"schema": schema, "distribution": distribution, "generator": rng}
+        return self.model_._asdict()
 
     def _restore(self, state: dict[str, Any]) -> None:
-        model = Model(state["schema"], state["distribution"], state["generator"])
+        model = Model(*(state[name] for name in Model._fields))
         require(
-            all(map(isinstance, model, (Schema, Distribution, np.random.Generator))),
-            "a model needs a schema, a distribution and a generator",
+            all(map(isinstance, model, (Schema, Encoder, Distribution, np.random.Generator))),
+            "a model needs a schema, an encoder, a distribution and a generator",
         )
         require(
-            np.array_equal(model.schema.levels, model.distribution.levels),
+            np.array_equal(model.schema.levels, model.distribution.levels)
+            and np.array_equal(model.schema.levels, model.encoder.levels),
             "the distribution's columns and levels are not the schema's",
         )
         self._fitted = model
 
     @property
     def n_features_in_(self) -> int:
-        return self._model.schema.n_columns
+        return self.model_.schema.n_columns
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -86,15 +103,18 @@ class Queries(Persistent):
     @property
     def columns_(self) -> list[Any]:
         """The columns' names, or their positions."""
-        return list(self._model.schema.labels)
+        return list(self.model_.schema.labels)
 
     @property
     def categories_(self) -> dict[Any, list[Any]]:
         """The levels of each categorical column."""
-        return self._model.schema.categories
+        return self.model_.schema.categories
 
     def _read(self, X: Any) -> Reader:
-        return self._model.schema.read(X, type(self).__name__)
+        return self.model_.schema.read(X, type(self).__name__)
+
+    def _block(self, reader: Reader, rows: slice) -> Floats:
+        return self.model_.encoder.encode(reader.numbers(rows))[0]
 
     def _gather(
         self,
@@ -108,7 +128,7 @@ class Queries(Persistent):
 
         `members` are the distributions that `answer` asks, if they are not the model's own.
         """
-        distribution, width = self._model.distribution, self._model.schema.n_columns
+        distribution, width = self.model_.distribution, self.model_.schema.n_columns
         most = int(_TABLE_SLOTS / (wanted * distribution.cell_slots)) if wanted else 1 << 16
         members = members or [member for member, _ in distribution.parts()]
         cost = sum(member.cost for member in members) * (4 if wanted else 1) + 20 * width
@@ -133,13 +153,13 @@ class Queries(Persistent):
 
     def _seeder(self, random_state: Any) -> Callable[[slice], np.random.Generator]:
         """A generator for each chunk, so that draws do not depend on the threads."""
-        rng = self._model.rng if random_state is None else arguments.generator(random_state)
+        rng = self.model_.generator if random_state is None else arguments.generator(random_state)
         seed = int(rng.integers(2**63))
         return lambda rows: np.random.default_rng([seed, rows.start])
 
     def _position(self, column: Any, categorical: bool) -> int:
-        position = self._model.schema.position(column)
-        if bool(self._model.schema.levels[position]) != categorical:
+        position = self.model_.schema.position(column)
+        if bool(self.model_.schema.levels[position]) != categorical:
             kind, others = (
                 ("numeric", "quantile or cdf") if categorical else ("categorical", "probabilities")
             )
@@ -148,7 +168,7 @@ class Queries(Persistent):
 
     def _for_tasks(self) -> Self:
         """The model as it is now, to run quietly on one of a Dask worker's threads."""
-        _, twin = self._model, copy.copy(self)
+        _, twin = self.model_, copy.copy(self)
         twin.n_jobs, twin.progress = 1, False
         return twin
 
@@ -161,10 +181,10 @@ class Queries(Persistent):
             from tfde_em.tables.partitions import Partitions
 
             return Partitions(X).map_rows(self._for_tasks().score_samples)
-        reader, distribution = self._read(X), self._model.distribution
+        reader, distribution = self._read(X), self.model_.distribution
 
         def answer(rows: slice) -> Floats:
-            block, offsets = reader.block(rows)
+            block, offsets = self.model_.encoder.encode(reader.numbers(rows))
             return queries.log_density(distribution, block) + offsets
 
         return self._gather(reader.n_rows, (), answer)
@@ -188,11 +208,13 @@ class Queries(Persistent):
 
     def score_cells(self, X: Any) -> Any:
         """log p(cell given the rest of its row), as a table like `X`; NaN for a missing cell."""
-        reader, (schema, distribution, _) = self._read(X), self._model
+        reader, (schema, encoder, distribution, _) = self._read(X), self.model_
 
         def answer(rows: slice) -> Floats:
-            scores = queries.cell_scores(distribution, reader.block(rows)[0]) - np.log(schema.scale)
-            unseen = reader.unseen(rows)
+            raw = reader.numbers(rows)
+            scores = queries.cell_scores(distribution, encoder.encode(raw)[0])
+            scores = scores - np.log(encoder.scales)
+            unseen = encoder.unseen(raw)
             return scores if unseen is None else np.where(unseen, unseen, scores)
 
         return reader.labelled(
@@ -210,22 +232,25 @@ class Queries(Persistent):
         return reader.labelled(self._surprises(reader))
 
     def _surprises(self, reader: Reader) -> Floats:
-        schema, distribution, _ = self._model
+        schema, encoder, distribution, _ = self.model_
 
         def answer(rows: slice) -> Floats:
-            surprises = queries.cell_surprises(distribution, reader.block(rows)[0], schema.step)
-            unseen = reader.unseen(rows)
+            raw = reader.numbers(rows)
+            block = encoder.encode(raw)[0]
+            surprises = queries.cell_surprises(distribution, block, encoder.resolutions)
+            unseen = encoder.unseen(raw)
             return surprises if unseen is None else np.where(unseen, -unseen, surprises)
 
         return self._gather(reader.n_rows, (schema.n_columns,), answer, schema.n_columns)
 
     def sample(self, n: int = 1, random_state: Any = None) -> Any:
         """`n` independent rows, as the kind of table that was fitted."""
-        model, n, seeder = self._model, arguments.whole_number("n", n), self._seeder(random_state)
+        model, n, seeder = self.model_, arguments.whole_number("n", n), self._seeder(random_state)
         check_result(n, model.schema.n_columns)
 
         def answer(rows: slice) -> Floats:
-            return model.distribution.sample(rows.stop - rows.start, model.steps, seeder(rows))
+            count, steps = rows.stop - rows.start, model.encoder.steps
+            return model.encoder.decode(model.distribution.sample(count, steps, seeder(rows)))
 
         return model.schema.decode(self._gather(n, (model.schema.n_columns,), answer))
 
@@ -240,7 +265,7 @@ class Queries(Persistent):
     def _impute(self, reader: Reader, strategy: str, random_state: Any) -> Any:
         if arguments.one_of("strategy", strategy, "mean", "median", "sample") == "median":
             return self._impute_quantile(reader, 0.5)
-        distribution, steps = self._model.distribution, self._model.steps
+        distribution, steps = self.model_.distribution, self.model_.encoder.steps
         if strategy == "sample":
             seeder = self._seeder(random_state)
             return self._fill(
@@ -251,7 +276,7 @@ class Queries(Persistent):
         )
 
     def _impute_quantile(self, reader: Reader, level: float) -> Any:
-        distribution, steps = self._model.distribution, self._model.steps
+        distribution, steps = self.model_.distribution, self.model_.encoder.steps
         return self._fill(
             reader, lambda block, _: queries.impute_quantiles(distribution, block, level, steps)
         )
@@ -260,17 +285,18 @@ class Queries(Persistent):
         self, reader: Reader, fill: Callable[[Floats, slice], Floats], means: bool = False
     ) -> Any:
         """The table with its gaps taken from `fill`, which sees each chunk's rows that have any."""
-        width, distribution = self._model.schema.n_columns, self._model.distribution
+        width, distribution = self.model_.schema.n_columns, self.model_.distribution
+        encoder = self.model_.encoder
         wanted = width / 3 / (len(distribution.parts()) if means else 1)
 
         def answer(rows: slice) -> Floats:
-            block = reader.block(rows)[0]
+            block = encoder.encode(reader.numbers(rows))[0]
             # A NaN spreads to its row's sum.
             if len(gappy := np.flatnonzero(np.isnan(np.einsum("ij->i", block)))):
                 block[gappy] = fill(block.take(gappy, axis=0), rows)
-            return block
+            return encoder.decode(block, means)
 
-        return reader.filled(self._gather(reader.n_rows, (width,), answer, wanted), means)
+        return reader.filled(self._gather(reader.n_rows, (width,), answer, wanted))
 
     def quantile(self, X: Any, column: Any, q: Any) -> np.ndarray:
         """Quantiles of a numeric column given each row's other cells: shape (rows, len(q)).
@@ -280,17 +306,18 @@ class Queries(Persistent):
         position, reader, model = (
             self._position(column, categorical=False),
             self._read(X),
-            self._model,
+            self.model_,
         )
         levels = np.array(q, dtype=np.float64, ndmin=1)
         if levels.ndim > 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"q must be one or more probabilities from 0 to 1, not {q!r}.")
 
         def answer(rows: slice) -> Floats:
-            posterior = queries.posterior(model.distribution, reader.block(rows)[0], position)
-            return queries.quantiles(posterior, levels, model.steps[position])
+            posterior = queries.posterior(model.distribution, self._block(reader, rows), position)
+            return queries.quantiles(posterior, levels, model.encoder.steps[position])
 
         found = self._gather(reader.n_rows, levels.shape, answer, 1)
+        found = model.encoder.select([position]).decode(found.reshape(-1, 1)).reshape(found.shape)
         return model.schema.decode_column(position, found if np.ndim(q) else found[:, 0])
 
     def cdf(self, X: Any, column: Any) -> Floats:
@@ -301,12 +328,14 @@ class Queries(Persistent):
         position, reader, model = (
             self._position(column, categorical=False),
             self._read(X),
-            self._model,
+            self.model_,
         )
-        step, lowest = model.steps[position], model.schema.lowest[position]
+        step, lowest = model.encoder.steps[position], model.encoder.lowest[position]
 
         def answer(rows: slice) -> Floats:
-            return queries.cdf(model.distribution, reader.block(rows)[0], position, step, lowest)
+            return queries.cdf(
+                model.distribution, self._block(reader, rows), position, step, lowest
+            )
 
         return self._gather(reader.n_rows, (), answer, 1)
 
@@ -318,19 +347,19 @@ class Queries(Persistent):
         position, reader, model = (
             self._position(column, categorical=True),
             self._read(X),
-            self._model,
+            self.model_,
         )
 
         def answer(rows: slice) -> Floats:
             return queries.posterior(
-                model.distribution, reader.block(rows)[0], position
+                model.distribution, self._block(reader, rows), position
             ).probabilities()
 
         return self._gather(reader.n_rows, (model.schema.levels[position],), answer, 1)
 
     def marginal(self, columns: Any) -> "TableDistribution":
         """The distribution of some columns, in the order given."""
-        schema = self._model.schema
+        schema = self.model_.schema
         keep = [
             schema.position(column)
             for column in (columns if arguments.is_sequence(columns) else [columns])
@@ -341,21 +370,18 @@ class Queries(Persistent):
 
     def condition(self, mapping: Mapping[Any, Any]) -> "TableDistribution":
         """The distribution of the other columns, given values for some."""
-        schema = self._model.schema
-        evidence, (positions, values) = (
-            np.full(schema.n_columns, np.nan),
-            schema.encode_row(mapping),
-        )
-        evidence[positions] = values
+        evidence = self.model_.encode_row(mapping)
         if not np.isnan(evidence).any():
             raise ValueError("condition leaves no column: every one was given a value.")
         return self._restricted(np.flatnonzero(np.isnan(evidence)).tolist(), evidence)
 
     def _restricted(self, keep: list[int], evidence: Floats) -> "TableDistribution":
-        schema, distribution, rng = self._model
+        schema, encoder, distribution, rng = self.model_
         restricted = distribution.restrict(np.array(keep), evidence)[0]
         return TableDistribution(
-            Model(schema.select(keep), restricted, rng), self.n_jobs, self.progress
+            Model(schema.select(keep), encoder.select(keep), restricted, rng),
+            self.n_jobs,
+            self.progress,
         )
 
 

@@ -1,6 +1,5 @@
 """From a user's table to the rows that a fit works on."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,24 +7,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.remote import RemoteRows
 from tfde_em.data.rows import MemoryRows, Read, Rows, StreamedRows, gather_rows, sample_size
-from tfde_em.distributions.base import Distribution
-from tfde_em.distributions.lattice import LEAST_SCALE
+from tfde_em.data.sampling import sample_rows
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.learning import learn_encoder
 from tfde_em.limits import check_table
 from tfde_em.tables import Reader, Schema, count_rows, infer_schema, is_dask, read_weights
 
 if TYPE_CHECKING:
     from tfde_em.tables.partitions import Partitions
 
-_LEAST_ZEROS_SCALE = 1e-10
 _MOST_REPEATS = 200_000
 
 
 class Training(NamedTuple):
     schema: Schema
+    encoder: Encoder
     rows: Rows
     held_out: Batch | None
     borrowed: bool  # whether the held-out rows are training rows, which may return
@@ -44,21 +44,47 @@ class Training(NamedTuple):
         return self.rows.rejoined(self.held_out) if self.borrowed and self.held_out else self.rows
 
 
-def floors_of(schema: Schema) -> Floats:
-    """Each column's least scale: that of uniform noise over its resolution."""
-    # Zeros that are the median stay exact in float32, and must stay zeros beside vast amounts.
-    least = np.where(schema.whole & (schema.center == 0), _LEAST_ZEROS_SCALE, LEAST_SCALE)
-    return np.maximum(schema.step / math.sqrt(12), least)
-
-
-def _read(reader: Reader, weights: Floats | None, rows: Any) -> Batch:
-    values, offsets = reader.block(rows, training=True)
+def _read(reader: Reader, encoder: Encoder, weights: Floats | None, rows: Any) -> Batch:
+    numbers = np.arange(*rows.indices(reader.n_rows)) if isinstance(rows, slice) else rows
+    values, offsets = encoder.encode_training(reader.numbers(rows), numbers)
     return Batch(values, np.ones(len(values)) if weights is None else weights[rows], offsets)
+
+
+def _unsupported(reader: Reader, encoder: Encoder, weights: Floats | None) -> Integers:
+    """A few of all the rows of positive weight, with cells that the encoder did not foresee."""
+    size, found = 1 + (1 << 18) // len(encoder.columns), np.empty(0, np.int64)
+    for start in range(0, reader.n_rows, size):
+        rows: Any = slice(start, start + size)
+        numbers = np.arange(*rows.indices(reader.n_rows))
+        if weights is not None and not weights[rows].all():
+            rows = numbers = numbers[weights[rows] > 0]
+        if len(more := encoder.unsupported(reader.numbers(rows))):
+            found = np.append(found, numbers[more])
+            found = found[encoder.unsupported(reader.numbers(found))]
+    return found
+
+
+def fit_encoder(reader: Reader, levels: Integers, weights: Floats | None) -> Encoder:
+    """Learn from a fair sample, and again with any rows that show what it missed."""
+
+    def learn(rows: Integers) -> Encoder:
+        return learn_encoder(
+            reader.numbers(rows), None if weights is None else weights[rows], levels
+        )
+
+    alive = None if weights is None else np.flatnonzero(weights)
+    n_rows = reader.n_rows if alive is None else len(alive)
+    rows = sample_rows(n_rows, min(20_000, sample_size(len(levels))))
+    rows = rows if alive is None else alive[rows]
+    encoder = learn(rows)
+    if len(rows) < n_rows and len(missed := _unsupported(reader, encoder, weights)):
+        return learn(np.union1d(rows, missed))
+    return encoder
 
 
 def gather(
     reader: Reader,
-    width: int,
+    encoder: Encoder,
     weights: Floats | None,
     hold: Callable[[int], int],
     rng: np.random.Generator,
@@ -71,10 +97,10 @@ def gather(
         alive, weights = np.repeat(np.arange(len(weights)), weights.astype(np.int64)), None
 
     def read(rows: Any) -> Batch:
-        return _read(reader, weights, rows if alive is None else alive[rows])
+        return _read(reader, encoder, weights, rows if alive is None else alive[rows])
 
     n_rows = reader.n_rows if alive is None else len(alive)
-    return gather_rows(read, n_rows, width, hold(n_rows), rng)
+    return gather_rows(read, n_rows, len(encoder.columns), hold(n_rows), rng)
 
 
 def _whole(weights: Floats) -> bool:
@@ -94,7 +120,7 @@ def prepare(
     sample_weight: Any,
     X_val: Any,
     categorical: Any,
-    schema: Schema | None,
+    known: tuple[Schema, Encoder] | None,
     hold: Callable[[int], int],
     owner: str,
     rng: np.random.Generator,
@@ -106,26 +132,26 @@ def prepare(
                 "sample_weight is not supported with a Dask table. Repeat or resample its rows, "
                 "or call compute() first."
             )
-        return _prepare_partitions(X, X_val, categorical, schema, hold, owner, rng)
+        return _prepare_partitions(X, X_val, categorical, known, hold, owner, rng)
     if is_dask(X_val):
         X_val = _sample_partitions(X_val, None, rng)[1]
     n_rows = count_rows(X)
     check_table(n_rows, np.shape(X)[1] if hasattr(X, "shape") else 1)
     weights = _counts(read_weights(sample_weight, n_rows))
-    schema = schema or infer_schema(X, categorical, weights)
+    schema = known[0] if known else infer_schema(X, categorical, weights)
+    reader = schema.read(X, owner)
+    encoder = known[1] if known else fit_encoder(reader, schema.levels, weights)
     rows, held_out = gather(
-        schema.read(X, owner),
-        schema.n_columns,
+        reader,
+        encoder,
         weights,
         hold if X_val is None else lambda _: 0,
         rng,
-        discrete=bool((schema.whole | (schema.levels > 0)).all()),
+        discrete=bool((encoder.whole | (schema.levels > 0)).all()),
     )
     if X_val is not None:
-        held_out = gather(schema.read(X_val, owner), schema.n_columns, None, lambda _: 0, rng)[
-            0
-        ].sample
-    return Training(schema, rows, held_out, X_val is None)
+        held_out = gather(schema.read(X_val, owner), encoder, None, lambda _: 0, rng)[0].sample
+    return Training(schema, encoder, rows, held_out, X_val is None)
 
 
 def _sample_partitions(
@@ -140,58 +166,48 @@ def _sample_partitions(
     return table, sample, with_representatives(sample, representatives, categorical), sum(lengths)
 
 
-def open_partition(schema: Schema, owner: str, part: Any) -> Read:
-    return partial(_read, schema.read(part, owner), None)
+def open_partition(schema: Schema, encoder: Encoder, owner: str, part: Any) -> Read:
+    return partial(_read, schema.read(part, owner), encoder, None)
 
 
 def _prepare_partitions(
     X: Any,
     X_val: Any,
     categorical: Any,
-    schema: Schema | None,
+    known: tuple[Schema, Encoder] | None,
     hold: Callable[[int], int],
     owner: str,
     rng: np.random.Generator,
 ) -> Training:
     """A sample to fit in memory. Only `all_rows` reaches the rest."""
     table, sample, evidence, n_rows = _sample_partitions(X, categorical, rng)
-    schema = schema or infer_schema(evidence, categorical)
-    training = prepare(sample, None, X_val, categorical, schema, hold, owner, rng)
+    if known is None:
+        schema = infer_schema(evidence, categorical)
+        known = schema, fit_encoder(schema.read(evidence, owner), schema.levels, None)
+    training = prepare(sample, None, X_val, categorical, known, hold, owner, rng)
     if n_rows == len(sample):
         return training
     batch = training.rows.sample
-    remote = RemoteRows(table.fold, partial(open_partition, schema, owner), n_rows, batch)
+    remote = RemoteRows(table.fold, partial(open_partition, *known, owner), n_rows, batch)
     return training._replace(rows=MemoryRows(batch, remote))
 
 
-def with_penalties(schema: Schema, distribution: Distribution) -> Schema:
-    """Make an unseen category half as likely as any known level can be, in any row."""
-    if not schema.levels.any():
-        return schema
-    penalties = np.log(distribution.least_probabilities() / 2).tolist()
-    columns = (
-        column._replace(penalty=penalty) if column.levels else column
-        for column, penalty in zip(schema.columns, penalties, strict=True)
-    )
-    return replace(schema, columns=tuple(columns))
-
-
-def widened(schema: Schema, reader: Reader) -> Schema:
-    """The schema after a later chunk, which may bring fractions or negatives but no new level."""
-    columns, size = list(schema.columns), 1 + (1 << 17) // schema.n_columns
-    for start in range(0, reader.n_rows if schema.whole.any() or schema.levels.any() else 0, size):
-        rows = slice(start, start + size)
-        if (unseen := reader.unseen(rows)) is not None:
+def widened(schema: Schema, encoder: Encoder, reader: Reader) -> tuple[Schema, Encoder]:
+    """Both after a later chunk, which may bring fractions or negatives but no new level."""
+    before, size = encoder, 1 + (1 << 17) // schema.n_columns
+    for start in range(0, reader.n_rows, size):
+        raw = reader.numbers(slice(start, start + size))
+        if (unseen := encoder.unseen(raw)) is not None:
             row, position = np.argwhere(unseen)[0]
             raise ValueError(
                 f"Column {schema.labels[position]!r} has a new category in row {start + row}. "
                 "partial_fit cannot add one: put every category in the first chunk, or fit again."
             )
-        block = reader.block(rows)[0]
-        for j in np.flatnonzero(schema.whole):
-            counts = block[:, j] / schema.step[j]
-            if (np.abs(counts - np.rint(counts)) > 1e-3).any() and not columns[j].is_time:
-                columns[j] = columns[j].fractional()
-            elif (block[:, j] < schema.lowest[j] - schema.step[j] / 2).any():
-                columns[j] = columns[j]._replace(floor=-math.inf)
-    return schema if tuple(columns) == schema.columns else replace(schema, columns=tuple(columns))
+        encoder = encoder.widened(raw)
+    if encoder is before:
+        return schema, encoder
+    columns = (
+        column.fractional() if changed and not column.is_time else column
+        for column, changed in zip(schema.columns, before.whole & ~encoder.whole, strict=True)
+    )
+    return replace(schema, columns=tuple(columns)), encoder

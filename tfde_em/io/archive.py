@@ -15,8 +15,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tfde_em.io.checks import require
+from tfde_em.io.migration import from_version_1
 
-FORMAT, VERSION = "tfde_em", 1
+FORMAT, VERSION = "tfde_em", 2
 PLAIN_KINDS = "biufMmSU"
 _DOCUMENT = "model.json"
 
@@ -66,12 +67,13 @@ def read(file: BinaryIO) -> tuple[Any, dict[int, np.ndarray]]:
         document = json.loads(archive.read(_DOCUMENT))
         require(document["format"] == FORMAT, f"its format is not {FORMAT}")
         require(
-            document["version"] == VERSION,
-            f"it has format version {document['version']!r}, and this release reads version "
-            f"{VERSION}. Upgrade tfde_em to open a newer file",
+            document["version"] in (1, VERSION),
+            f"it has format version {document['version']!r}, and this release reads versions "
+            f"1 to {VERSION}. Upgrade tfde_em to open a newer file",
         )
         arrays = {n: _array(archive.read(f"{n}.npy")) for n in range(len(members) - 1)}
-    return document["model"], arrays
+    model = document["model"]
+    return from_version_1(model) if document["version"] == 1 else model, arrays
 
 
 def _array(content: bytes) -> np.ndarray:

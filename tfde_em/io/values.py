@@ -11,7 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from tfde_em.distributions.base import Distribution
-from tfde_em.io import archive, distributions, generators
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.io import archive, distributions, encoders, generators
 from tfde_em.io.checks import require
 from tfde_em.tables import Schema
 from tfde_em.tables.storage import dump_label, load_label
@@ -40,11 +41,11 @@ class Saveable:
 
 
 def save(model: Saveable, path: str | os.PathLike[str]) -> None:
-    encoder = _Encoder()
-    archive.write(path, encoder.encode(model), encoder.arrays)
+    writer = _Writer()
+    archive.write(path, writer.encode(model), writer.arrays)
 
 
-class _Encoder:
+class _Writer:
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
 
@@ -84,6 +85,8 @@ class _Encoder:
                 return {"random_state": self._fields(value.get_state(legacy=False))}
             case Schema():
                 return {"schema": value.to_json()}
+            case Encoder():
+                return {"encoder": encoders.dump(value)}
             case Distribution():
                 return {"distribution": self._fields(distributions.dump(value))}
             case Saveable():
@@ -154,6 +157,8 @@ class Decoder:
                 return generators.random_state(self._fields(body))
             case "schema":
                 return Schema.from_json(body)
+            case "encoder":
+                return encoders.load(body)
             case "distribution":
                 return distributions.load(self._fields(body))
             case "estimator":

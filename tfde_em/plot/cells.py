@@ -34,7 +34,7 @@ def blame(model: Any, X: Any, row: int = 0, *, top: int = 12, ax: Axes | None = 
     order = np.argsort(-surprises, kind="stable")[: min(top, np.sum(~np.isnan(surprises)))]
     if not len(order):
         raise ValueError(f"Row {row} has no observed cell.")
-    by_name = source.names is not None and fitted._model.schema.names is not None
+    by_name = source.names is not None and fitted.model_.schema.names is not None
     columns = [source.label(j) if by_name else fitted.columns_[j] for j in order]
 
     ax, values = style.axes(ax, 1.3 + 0.32 * len(order)), surprises[order]

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from tfde_em.arrays import Floats
 from tfde_em.distributions import queries
 from tfde_em.distributions.base import Distribution
+from tfde_em.encodings.encoder import Encoding
 from tfde_em.plot.style import LITERAL, shorten
 from tfde_em.tables.column import Column
 
@@ -109,13 +110,20 @@ class Numbers(Scale):
     """Numbers as they are, dates as matplotlib's day numbers, and durations in a fitting unit."""
 
     def __init__(
-        self, name: Any, column: Column, marginal: Distribution, low: float, high: float
+        self,
+        name: Any,
+        column: Column,
+        encoding: Encoding,
+        marginal: Distribution,
+        low: float,
+        high: float,
     ) -> None:
         self.label, self.marginal, self._column = str(name), marginal, column
-        self.step = column.step * column.whole
-        self.lowest = (column.floor - column.center) / column.scale
+        self._encoding = encoding
+        self.step = encoding.step * encoding.whole
+        self.lowest = (encoding.floor - encoding.center) / encoding.scale
         self._low, self._high = max(low, self.lowest), max(high, self.lowest)
-        self.discrete = column.whole and self._high - self._low < _MOST_WHOLE_VALUES * self.step
+        self.discrete = encoding.whole and self._high - self._low < _MOST_WHOLE_VALUES * self.step
         self._is_date = column.is_time and column.dtype.kind != "duration"
         self._origin, self._tick, self.measure = 0.0, 1.0, "density"
         if column.is_time:
@@ -126,7 +134,7 @@ class Numbers(Scale):
 
     def _choose_time_unit(self) -> None:
         column = self._column
-        span = (self._high - self._low) * column.scale * column.tick
+        span = (self._high - self._low) * self._encoding.scale * column.tick
         unit = next((u for u in _UNITS if 3 * u <= span), column.tick)
         length = _DAY if self._is_date else unit
         self._origin, self._tick = column.origin / length, column.tick / length
@@ -138,7 +146,7 @@ class Numbers(Scale):
             self.label += f" ({_UNITS[unit]}s)"
 
     def place(self, values: Floats) -> Floats:
-        return self._origin + self._tick * (values * self._column.scale + self._column.center)
+        return self._origin + self._tick * (values * self._encoding.scale + self._encoding.center)
 
     def snap(self, values: Floats) -> Floats:
         """The nearest standardised values that the column can take."""
@@ -162,7 +170,7 @@ class Numbers(Scale):
         )
 
     def bins(self, count: int, aligned: bool = False) -> Bins:
-        edges = self._edges(count, self._column.step if aligned else self.step)
+        edges = self._edges(count, self._encoding.step if aligned else self.step)
         masses = np.diff(self._below(edges - self.step / 2, self.step)).clip(0)
         # Each bin's median, since its middle may miss a narrow peak.
         low, high, smooth = edges[:-1], edges[1:], self._below(edges, 0)
@@ -179,7 +187,7 @@ class Numbers(Scale):
             axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator, dt.UTC))
         else:
-            whole = self._column.whole and self._tick == 1
+            whole = self._encoding.whole and self._tick == 1
             steps, least = [1, 2, 5, 10], 1 if self.discrete else 2
             axis.set_major_locator(
                 ticker.MaxNLocator("auto", steps=steps, integer=whole, min_n_ticks=least)

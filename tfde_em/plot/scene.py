@@ -40,11 +40,12 @@ class Scene:
     """Columns are addressed by position, and `rows` are standardised."""
 
     def __init__(self, model: Any, X: Any, given: Given, limits: Limits) -> None:
-        self.schema, self._distribution, _ = density_of(model)._model
+        self._parts = density_of(model).model_
+        self.schema, self.encoder, self._distribution, _ = self._parts
         schema = self.schema
-        self._evidence = np.full(schema.n_columns, np.nan)
-        fixed, values = schema.encode_row({} if given is None else given)
-        self._evidence[fixed] = values
+        self._evidence = self._parts.encode_row({} if given is None else given)
+        fixed = np.flatnonzero(~np.isnan(self._evidence))
+        values = self._evidence[fixed]
         self._limits = dict(self._read_limits(*pair) for pair in (limits or {}).items())
         self._scales: dict[int, Scale] = {}
 
@@ -52,14 +53,14 @@ class Scene:
         if self.has_data:
             reader = schema.read(X)
             most = min(_MOST_ROWS, _MOST_CELLS // schema.n_columns)
-            self.rows = reader.block(thin(reader.n_rows, most))[0]
+            self.rows = self.encoder.encode(reader.numbers(thin(reader.n_rows, most)))[0]
         self.rows = self.rows[(np.abs(self.rows[:, fixed] - values) <= _NEAR).all(axis=1)]
         self._rows_name = "data" if schema.levels[fixed].all() else "data near the given values"
 
     def _read_limits(self, column: Any, ends: Any) -> tuple[int, list[float]]:
         position = self.schema.position(column)
         if not self.schema.levels[position] and arguments.is_sequence(ends):
-            values = [self.schema.encode_row({column: end})[1][0] for end in ends]
+            values = [self._parts.encode_row({column: end})[position] for end in ends]
             if len(values) == 2 and values[0] < values[1]:
                 return position, values
         raise ValueError(f"limits takes (low, high) for numeric columns, not {column!r}: {ends!r}.")
@@ -92,12 +93,14 @@ class Scene:
                 self._scales[position] = Levels(name, column, marginal)
             else:
                 low, high = self._limits.get(position) or self._range(position, marginal)
-                self._scales[position] = Numbers(name, column, marginal, low, high)
+                self._scales[position] = Numbers(
+                    name, column, self.encoder.columns[position], marginal, low, high
+                )
         return self._scales[position]
 
     def _range(self, position: int, marginal: Distribution) -> list[float]:
         """Room for the bulk of both the model and the data."""
-        steps = (self.schema.step * self.schema.whole)[[position]]
+        steps = self.encoder.steps[[position]]
         draws = bulk(marginal.sample(4_000, steps, np.random.default_rng(0))[:, 0])
         ends = np.quantile(draws, [0.002, 0.998], method="nearest")
         values = np.concatenate([ends, bulk(self.rows[:, position])])

@@ -1,8 +1,7 @@
 """A schema from training rows."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,15 @@ from tfde_em.tables import text
 from tfde_em.tables.cells import is_missing, plain
 from tfde_em.tables.column import MAX_COLUMNS, MAX_LEVELS, Column, empty_column, infinite_cell
 from tfde_em.tables.dtypes import LABELS, NANOSECONDS, NUMBERS, TIMES, unit_of
-from tfde_em.tables.scan import SAMPLE_ROWS, Scan
+from tfde_em.tables.scan import Scan
 from tfde_em.tables.schema import Schema, find_column
-from tfde_em.tables.sources import Rows, Source, open_table
-from tfde_em.tables.spread import Spread, measure, tally
+from tfde_em.tables.sources import Source, open_table
 
 _CHUNK_CELLS = 2**18
-_SAMPLE_COLUMNS = 64
 
 
 def infer_schema(X: Any, categorical: Any = None, weights: np.ndarray | None = None) -> Schema:
-    """Learn each column's kind, levels and scaling. Rows of weight 0 play no part."""
+    """Learn each column's kind and levels. Rows of weight 0 play no part."""
     source = open_table(X)
     source.check_names()
     if source.n_columns > MAX_COLUMNS:
@@ -50,9 +47,10 @@ def infer_schema(X: Any, categorical: Any = None, weights: np.ndarray | None = N
         elif dtype.kind in LABELS or position in named:
             columns[position] = _categorical_column(scan, position, position in named)
         else:
+            columns[position] = Column(dtype)
             numeric.append(position)
     if numeric:
-        columns.update(zip(numeric, _numeric_columns(scan, numeric), strict=True))
+        _check_observed(scan, numeric)
     return Schema(tuple(columns[j] for j in range(source.n_columns)), source.names, source.backend)
 
 
@@ -103,8 +101,7 @@ def _categorical_column(scan: Scan, position: int, named: bool) -> Column:
         levels = sorted(totals, key=lambda x: (isinstance(x, str), isinstance(x, bytes), x))
     if dtype.kind not in NUMBERS:
         text.warn_of_near_duplicates(label, levels)
-    penalty = math.log(0.1 * min(totals.values()) / math.fsum(totals.values()))
-    return Column(dtype, levels=tuple(levels), penalty=penalty)
+    return Column(dtype, levels=tuple(levels))
 
 
 def _time_column(scan: Scan, position: int) -> Column:
@@ -113,6 +110,7 @@ def _time_column(scan: Scan, position: int) -> Column:
     unit = unit_of(dtype.storage)
     ticks = [tick for tick in NANOSECONDS.values() if tick >= unit]
     least: int | None = None
+    greatest = -(2**63)
     for rows in scan.chunks():
         times = source.times(rows, position).astype(dtype.storage, copy=False)
         stamps = times[~np.isnat(times)].view(np.int64)
@@ -124,69 +122,21 @@ def _time_column(scan: Scan, position: int) -> Column:
             ):
                 ticks.pop(0)
             least = min(least, int(stamps.min()))
+            greatest = max(greatest, int(stamps.max()))
     if least is None:
         raise empty_column(source.label(position))
 
-    origin, tick = least * unit, ticks[0]
-    floor = float(-(origin // tick)) if dtype.kind == "duration" and origin >= 0 else -math.inf
-    column = Column(dtype, whole=True, floor=floor, origin=origin, tick=tick)
-
-    def read(rows: Rows) -> np.ndarray:
-        return np.rint(column.count_ticks(source.times(rows, position)))
-
-    return column._replace(**_spread(scan, position, read(scan.sample), read, True)._asdict())
+    # A duration's count keeps its sign. A date has no zero, so its counts take both signs.
+    tick = ticks[0]
+    middle = greatest * unit - (greatest - least) * unit // (2 * tick) * tick
+    return Column(dtype, middle % tick if dtype.kind == "duration" else middle, tick)
 
 
-def _numeric_columns(scan: Scan, positions: list[int]) -> Iterator[Column]:
+def _check_observed(scan: Scan, positions: list[int]) -> None:
     source = scan.source
-    whole, negative = _survey(scan, positions)
-
-    def read(position: int, rows: Rows) -> np.ndarray:
-        return source.numbers(rows, [position])[:, 0]
-
-    for start in range(0, len(positions), _SAMPLE_COLUMNS):
-        group = positions[start : start + _SAMPLE_COLUMNS]
-        sample = source.numbers(scan.sample, None if len(group) == source.n_columns else group)
-        for k, (position, cells) in enumerate(zip(group, sample.T, strict=True), start):
-            is_whole = bool(whole[k])
-            spread = _spread(scan, position, cells, partial(read, position), is_whole)
-            floor = 0.0 if is_whole and not negative[k] else -math.inf
-            yield Column(source.dtypes[position], *spread, whole=is_whole, floor=floor)
-
-
-def _survey(scan: Scan, positions: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Refuse infinity. Find the whole columns, and those of them that have a negative cell."""
-    source = scan.source
-    whole, negative = np.ones(len(positions), dtype=bool), np.zeros(len(positions), dtype=bool)
-    chosen = None if len(positions) == source.n_columns else positions
-    # A short first chunk settles the continuous columns cheaply.
-    first = 128 if scan.n_rows > 2_000 else None
-    for rows in scan.chunks(max(_CHUNK_CELLS // len(positions), 128), first):
-        block = source.numbers(rows, chosen)
-        if np.isinf(block).any():
-            raise infinite_cell(source.label(positions[np.isinf(block).any(axis=0).argmax()]))
-        undecided = whole.nonzero()[0]
-        if len(undecided):
-            cells = np.ascontiguousarray(block.T[undecided])
-            low, high = np.fmin.reduce(cells, axis=1), np.fmax.reduce(cells, axis=1)
-            fractional = (np.floor(cells) < cells).any(axis=1)
-            whole[undecided] = ~(fractional | (np.maximum(-low, high) >= 2.0**53))
-            negative[undecided] |= low < 0
-    return whole, negative
-
-
-def _spread(
-    scan: Scan, position: int, sample: np.ndarray, read: Callable[[Rows], np.ndarray], whole: bool
-) -> Spread:
-    cells = tally(sample, *scan.weigh(scan.sample))
-    if scan.n_rows > SAMPLE_ROWS and (len(cells.values) < 2 or _count_observed(sample) < 200):
-        # Nearly all cells are missing or equal, so the distinct ones of all rows are few.
-        parts = [tally(read(rows), *scan.weigh(rows)) for rows in scan.chunks()]
-        cells = tally(*map(np.concatenate, zip(*parts, strict=True)))
-    if not len(cells.values):
-        raise empty_column(scan.source.label(position))
-    return measure(cells, whole)
-
-
-def _count_observed(cells: np.ndarray) -> int:
-    return int(np.count_nonzero(cells == cells))
+    for rows in scan.chunks(max(_CHUNK_CELLS // len(positions), 128), 128):
+        block = source.numbers(rows, None if len(positions) == source.n_columns else positions)
+        positions = np.array(positions)[np.isnan(block).all(axis=0)].tolist()
+        if not positions:
+            return
+    raise empty_column(source.label(positions[0]))

@@ -1,14 +1,14 @@
-"""A table matched to a schema: standardised chunks in, answers of the table's own kind out."""
+"""A table matched to a schema: raw chunks in, answers of the table's own kind out."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfde_em.kernels.scaling import fill_gaps, standardise
+from tfde_em.kernels.scaling import fill_gaps, tiled
 from tfde_em.tables.cells import is_missing
 from tfde_em.tables.column import Column, infinite_cell
-from tfde_em.tables.dtypes import FLOAT64, NUMBERS, TIMES, Dtype
+from tfde_em.tables.dtypes import FLOAT64, NUMBERS, TIMES, Dtype, number_range
 from tfde_em.tables.sources import Rows, Source
 from tfde_em.tables.sources.base import Patch
 
@@ -87,46 +87,26 @@ class Reader:
                     _check_unseen(self._source.label(place), labels[code], textual)
         return np.array([*lookup, np.nan])[codes]
 
-    def block(self, rows: Rows, training: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """Standardised rows, and what turns the log density of each into the data's units.
+    def numbers(self, rows: Rows) -> np.ndarray:
+        """Some rows as a new raw block, in C order.
 
-        Gaps and unseen categories are NaN, and so are cells beyond the fence when training.
+        A time is its count of ticks, a category its code or -1 if it is unseen, and a gap NaN.
         """
-        values = self._unscaled(rows)
-        offset = np.empty(len(values))
-        if not len(values):
-            return values, offset
-        constants = self._schema.constants[bool(training)]
-        if standardise(values.reshape(-1), constants, offset, np.empty(constants.shape[1])):
-            j = np.isinf(self._unscaled(rows)).any(axis=0).argmax()
+        raw = self._unscaled(rows)
+        if np.isinf(raw).any():
+            j = np.isinf(raw).any(axis=0).argmax()
             raise infinite_cell(self._source.label(self._places()[j]))
-        for j, place in () if self._plain else self._categorical:
-            codes = self._codes(rows, j, place)
-            unseen = codes == _UNSEEN
-            if unseen.any():
-                codes[unseen] = np.nan
-                offset[unseen] += self._schema.columns[j].penalty
-            values[:, j] = codes
-        return values, offset
-
-    def unseen(self, rows: Rows) -> np.ndarray | None:
-        """The penalty at each unseen category and 0 elsewhere, or None if there is none."""
-        penalties = None
-        for j, place in () if self._plain else self._categorical:
-            unseen = self._codes(rows, j, place) == _UNSEEN
-            if unseen.any():
-                if penalties is None:
-                    penalties = np.zeros((len(unseen), self._schema.n_columns))
-                penalties[unseen, j] = self._schema.columns[j].penalty
-        return penalties
+        for j, place in () if self._plain or not len(raw) else self._categorical:
+            raw[:, j] = self._codes(rows, j, place)
+        return raw
 
     def labelled(self, matrix: np.ndarray) -> Any:
         """A matrix in the schema's order, with the table's kind, index, names and order."""
         in_order = matrix if self._order is None else matrix[:, np.argsort(self._order)]
         return self._source.wrap(in_order)
 
-    def filled(self, values: np.ndarray, means: bool = False) -> Any:
-        """A copy of the table with its gaps taken from a standardised block, which is used up."""
+    def filled(self, values: np.ndarray) -> Any:
+        """A copy of the table with its gaps taken from a raw block, which is used up."""
         source, columns = self._source, self._schema.columns
         floats = self._plain and set(source.dtypes) == {FLOAT64}
         if source.backend == "numpy":
@@ -134,17 +114,17 @@ class Reader:
         else:  # an empty column of a frame takes its training type
             floats = floats and all(column.dtype == FLOAT64 for column in columns)
         if not floats:
-            return source.patched(self._patches(values, means))
+            return source.patched(self._patches(values))
 
         values = np.require(values, np.float64, ["C", "W", "A"])
-        constants = self._schema.decoding_constants[means]
+        constants = tiled([[0.0, 1.0, *number_range("float64"), False]])
         size = max(_CHUNK_CELLS // len(columns), 256)
         for start in range(0, self.n_rows, size):
             rows = slice(start, start + size)
             fill_gaps(values[rows].reshape(-1), self._unscaled(rows).reshape(-1), constants)
         return self.labelled(values)
 
-    def _patches(self, values: np.ndarray, means: bool) -> Iterator[Patch]:
+    def _patches(self, values: np.ndarray) -> Iterator[Patch]:
         source = self._source
         for j, place in enumerate(self._places()):
             gaps = source.missing(place)
@@ -157,7 +137,7 @@ class Reader:
                 dtype = column.dtype
             elif dtype.kind == "category":
                 dtype = dtype._replace(declared=source.declared(place))
-            yield place, gaps, column.decode(values[gaps, j], dtype, means), dtype
+            yield place, gaps, column.decode(values[gaps, j], dtype), dtype
 
 
 def _match(schema: "Schema", source: Source, owner: str) -> list[int] | None:

@@ -1,13 +1,11 @@
-"""The training rows of positive weight, in chunks or as a fair sample."""
+"""The training rows of positive weight, in chunks."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from tfde_em.tables.sources import Rows, Source
 
-SAMPLE_ROWS = 20_000
 CHUNK_ROWS = 65_536
 
 
@@ -40,21 +38,3 @@ class Scan:
         weights = self._weights[rows]
         relative = np.maximum(np.ldexp(weights, -self._exponent), 1e-100)
         return relative, weights if self._are_counts else np.ones(len(weights))
-
-    @cached_property
-    def sample(self) -> Rows:
-        """One row from each of many equal stretches, so that a sorted table is covered evenly."""
-        if self.n_rows <= SAMPLE_ROWS:
-            return slice(None) if self._weights is None else np.flatnonzero(self._weights)
-        edges = np.arange(SAMPLE_ROWS + 1) * self.n_rows // SAMPLE_ROWS
-        within = np.random.default_rng(0).random(SAMPLE_ROWS) * np.diff(edges)
-        ranks = edges[:-1] + within.astype(np.int64)
-        if self.n_rows == self.source.n_rows:
-            return ranks
-        chosen, passed = [], 0
-        for chunk in self.chunks():
-            rows = np.r_[chunk]
-            low, high = ranks.searchsorted([passed, passed + len(rows)])
-            chosen.append(rows[ranks[low:high] - passed])
-            passed += len(rows)
-        return np.concatenate(chosen)

@@ -1,4 +1,4 @@
-"""How a fit's columns map to standardised values and back."""
+"""How a fit's columns map to raw values and back."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tfde_em.kernels.scaling import LIMIT, fill_gaps, tiled
 from tfde_em.tables import cells, storage
 from tfde_em.tables.column import Column
-from tfde_em.tables.dtypes import FLOAT64, NUMBERS, Dtype
+from tfde_em.tables.dtypes import FLOAT64, NUMBERS, Dtype, number_range
 from tfde_em.tables.reader import Reader, check_suits
 from tfde_em.tables.sources import open_table, source_class
 
@@ -44,28 +43,6 @@ class Schema:
         return np.array([len(column.levels) for column in self.columns], dtype=np.int64)
 
     @cached_property
-    def center(self) -> np.ndarray:
-        return np.array([column.center for column in self.columns], dtype=np.float64)
-
-    @cached_property
-    def scale(self) -> np.ndarray:
-        return np.array([column.scale for column in self.columns], dtype=np.float64)
-
-    @cached_property
-    def step(self) -> np.ndarray:
-        """The resolution in standardised units; 0 for a continuous column."""
-        return np.array([column.step for column in self.columns], dtype=np.float64)
-
-    @cached_property
-    def whole(self) -> np.ndarray:
-        return np.array([column.whole for column in self.columns], dtype=bool)
-
-    @cached_property
-    def lowest(self) -> np.ndarray:
-        """The least value that may be drawn, in standardised units."""
-        return (np.array([column.floor for column in self.columns]) - self.center) / self.scale
-
-    @cached_property
     def all_numbers(self) -> bool:
         return all(c.dtype.kind in NUMBERS and not c.levels for c in self.columns)
 
@@ -76,23 +53,6 @@ class Schema:
     @cached_property
     def codes(self) -> list[dict[Any, int]]:
         return [{level: code for code, level in enumerate(c.levels)} for c in self.columns]
-
-    @cached_property
-    def constants(self) -> tuple[np.ndarray, np.ndarray]:
-        """What the standardising kernel needs: without fences, and with them."""
-        fenced = tiled([[c.center, c.scale, c.fence, -math.log(c.scale)] for c in self.columns])
-        unfenced = fenced.copy()
-        unfenced[2] = np.inf
-        return unfenced, fenced
-
-    @cached_property
-    def decoding_constants(self) -> list[np.ndarray]:
-        """What the kernel needs to write float64 numbers: for draws, and for means."""
-        limits = [(c, c.center, c.scale, *c.bounds(FLOAT64)) for c in self.columns]
-        return [
-            tiled([[*numbers, c.rounds(FLOAT64, means)] for c, *numbers in limits])
-            for means in (False, True)
-        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.columns, self.names, self.backend)  # without the cached properties
@@ -111,12 +71,12 @@ class Schema:
         return Reader(self, open_table(X), owner)
 
     def encode_row(self, mapping: Mapping[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """The positions and standardised values of some cells, given by column."""
+        """The positions and raw values of some cells, given by column."""
         if not hasattr(mapping, "items"):
             raise TypeError(f"Expected a mapping from columns to values, got {mapping!r}.")
         pairs = [(self.position(column), cell) for column, cell in mapping.items()]
         values = np.array([self._encode_cell(*pair) for pair in pairs], dtype=np.float64)
-        return np.array([pair[0] for pair in pairs], dtype=np.int64), values.clip(-LIMIT, LIMIT)
+        return np.array([pair[0] for pair in pairs], dtype=np.int64), values
 
     def _encode_cell(self, position: int, cell: Any) -> float:
         column, label = self.columns[position], self.labels[position]
@@ -138,14 +98,14 @@ class Schema:
             number = float(cells.to_numbers(np.array([cell], dtype=object))[0])
         if not math.isfinite(number):
             raise ValueError(f"The value for column {label!r} is infinite or missing: {cell!r}.")
-        return (number - column.center) / column.scale
+        return number
 
     def decode(self, values: np.ndarray) -> Any:
-        """Use up a standardised block for a table of the kind, names and types seen at fit."""
+        """Use up a raw block for a table of the kind, names and types seen at fit."""
         dtypes = self._output_dtypes
         if set(dtypes) == {FLOAT64} and not self.levels.any():
             values = np.require(values, np.float64, ["C", "W", "A"])
-            fill_gaps(values.reshape(-1), np.empty(0), self.decoding_constants[False])
+            np.clip(values, *number_range("float64"), out=values)
             return source_class(self.backend).build_floats(self.labels, values)
         decoded = list(map(Column.decode, self.columns, values.T, dtypes))
         return source_class(self.backend).build(self.labels, decoded, dtypes)
@@ -156,7 +116,7 @@ class Schema:
         return [d._replace(storage="float64") if widen and d.kind == "float" else d for d in dtypes]
 
     def decode_column(self, position: int, values: np.ndarray) -> np.ndarray:
-        """Standardised values of any shape as float64, datetime64 (UTC), timedelta64 or labels."""
+        """Raw values of any shape as float64, datetime64 (UTC), timedelta64 or labels."""
         column, values = self.columns[position], np.asarray(values, dtype=np.float64)
         if column.is_time or column.levels:
             return column.decode(values, column.dtype)

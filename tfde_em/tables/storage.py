@@ -39,8 +39,6 @@ def dump(
             | {
                 "dtype": column.dtype._asdict() | {"declared": _dump_labels(column.dtype.declared)},
                 "levels": _dump_labels(column.levels),
-                "fence": None if math.isinf(column.fence) else column.fence,
-                "floor": None if math.isinf(column.floor) else column.floor,
             }
             for column in columns
         ],
@@ -85,30 +83,18 @@ def _load_dtype(data: Any) -> Dtype:
 
 def _load_column(data: Any) -> Column:
     _require(set(data) == set(Column._fields), "column fields")
-    for field in ("center", "scale", "step", "penalty", "fence", "floor"):
-        if data[field] is not None or field not in ("fence", "floor"):
-            _require(type(data[field]) in (int, float) and math.isfinite(data[field]), field)
-    column = Column(**data)._replace(
-        dtype=_load_dtype(data["dtype"]),
-        levels=_load_labels(data["levels"]),
-        fence=math.inf if data["fence"] is None else data["fence"],
-        floor=-math.inf if data["floor"] is None else data["floor"],
-    )
-    dtype, levels = column.dtype, column.levels
-    _require(column.scale > 0 and column.step >= 0 and column.fence > 0, "scale, step or fence")
-    _require(type(column.whole) is bool and (column.step > 0 or not column.whole), "lattice")
+    dtype, levels = _load_dtype(data["dtype"]), _load_labels(data["levels"])
+    column = Column(**data)._replace(dtype=dtype, levels=levels)
     _require(type(column.origin) is int and type(column.tick) is int, "origin or tick")
     if levels or dtype.kind in LABELS:
         _require(0 < len(levels) <= MAX_LEVELS and not any(map(is_missing, levels)), "levels")
-        _require(column == Column(dtype, levels=levels, penalty=column.penalty), "category scaling")
-        _require(column.penalty < 0 and dtype.kind not in TIMES, "categorical column")
+        plain_column = column == Column(dtype, levels=levels)
+        _require(plain_column and dtype.kind not in TIMES, "categorical column")
         _require(not dtype.declared or set(levels) <= set(dtype.declared), "declared levels")
         _require(tuple(column.decode(np.arange(len(levels)), dtype).tolist()) == levels, "levels")
     elif column.is_time:
         unit = unit_of(dtype.storage)
-        _require(
-            column.whole and column.tick in NANOSECONDS.values() and column.tick >= unit, "tick"
-        )
+        _require(column.tick in NANOSECONDS.values() and column.tick >= unit, "tick")
         _require(column.origin % unit == 0 and abs(column.origin // unit) < 2**63, "origin")
     return column
 

@@ -1,4 +1,4 @@
-"""A numeric column's centre, scale, fence and resolution.
+"""A numeric column's centre, scale, far-value limit and resolution.
 
 Everything is a function of the distinct values and the weight on each, so a whole weight acts
 exactly as a repeated row does.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_WILD_RATIO = 1e4
+_FAR_RATIO = 1e4
 _LEAST_STEP = 1e-3
 _ENOUGH_ROWS = 10
 
@@ -26,7 +26,7 @@ class Spread(NamedTuple):
     center: float
     scale: float
     step: float
-    fence: float
+    far_limit: float
 
 
 def tally(values: np.ndarray, weights: np.ndarray | None, rows: np.ndarray | None) -> Tally:
@@ -55,30 +55,30 @@ def measure(cells: Tally, whole: bool) -> Spread:
     constant = Spread(center, unit, 1.0 if whole else _LEAST_STEP, math.inf)
     if len(values) == 1:
         return constant
-    # One wild cell in a constant column has no other deviation to dwarf, only the unit.
+    # One far cell in a constant column has no other deviation to dwarf, only the unit.
     lone = len(values) == 2 and rows[values != center][0] == 1 and rows.sum() > _ENOUGH_ROWS
-    if lone and float(np.abs(values).max()) > _WILD_RATIO**2 * max(unit, abs(center)):
-        return constant._replace(fence=_WILD_RATIO)
+    if lone and float(np.abs(values).max()) > _FAR_RATIO**2 * max(unit, abs(center)):
+        return constant._replace(far_limit=_FAR_RATIO)
 
     with np.errstate(over="ignore", under="ignore"):
         deviations = np.minimum(np.abs(values - center), np.finfo(np.float64).max)
         # Two sorted runs, which a stable sort only has to merge. The centre itself comes first.
         order = deviations.argsort(kind="stable")
         deviations = deviations[order]
-        tame = _count_tame(deviations, rows, order)
-        deviations, order = deviations[:tame], order[:tame]
+        near = _count_near(deviations, rows, order)
+        deviations, order = deviations[:near], order[:near]
         scale = _winsorised_rms(deviations, weights[order])
-        fence = _WILD_RATIO * (float(deviations[-1]) / scale)
+        far_limit = _FAR_RATIO * (float(deviations[-1]) / scale)
         if whole:
-            return Spread(center, scale, 1 / scale, fence)
-        kept = values if tame == len(values) else values[order.min() : order.max() + 1]
+            return Spread(center, scale, 1 / scale, far_limit)
+        kept = values if near == len(values) else values[order.min() : order.max() + 1]
         gaps = (kept[1:] - kept[:-1]) / scale
         step = _lattice_step(gaps)
 
     heaviest = weights.argmax()
     if not step and weights[heaviest] > 0.05 * cumulative[-1] and rows[heaviest] >= _ENOUGH_ROWS:
         step = max(float(np.sort(gaps)[(len(gaps) - 1) // 2]), _LEAST_STEP)
-    return Spread(center, scale, step, fence)
+    return Spread(center, scale, step, far_limit)
 
 
 def _reach(cumulative: np.ndarray, share: float) -> int:
@@ -86,17 +86,17 @@ def _reach(cumulative: np.ndarray, share: float) -> int:
     return int(cumulative.searchsorted(share * (1 - 1e-12) * cumulative[-1]))
 
 
-def _count_tame(deviations: np.ndarray, rows: np.ndarray, order: np.ndarray) -> int:
+def _count_near(deviations: np.ndarray, rows: np.ndarray, order: np.ndarray) -> int:
     """How many of the ascending deviations lie beneath the lowest vast jump among the top three."""
-    tame = end = len(deviations)
+    near = end = len(deviations)
     for _ in range(3):
         end = int(deviations.searchsorted(deviations[end - 1]))
         if end <= 1:
             break
-        jump = deviations[end] / _WILD_RATIO > deviations[end - 1]
+        jump = deviations[end] / _FAR_RATIO > deviations[end - 1]
         if jump and rows[order[:end]].sum() >= _ENOUGH_ROWS:
-            tame = end
-    return tame
+            near = end
+    return near
 
 
 def _winsorised_rms(deviations: np.ndarray, weights: np.ndarray) -> float:
