@@ -16,12 +16,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tfde_em
-from tfde_em import CPDensity, GMMDensity, TRDensity, TTDensity
+from tfde_em import CPDensity, GMMDensity, TRDensity, TTDensity, loading
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.warp import Warp
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import TableDistribution
+from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, WEIGHTED
 from tfde_em.loading import load
 
 FAMILIES = [TTDensity, TRDensity, CPDensity, GMMDensity]
@@ -135,8 +136,7 @@ class Holder(Estimator):
 
 
 def test_any_public_estimator_can_hold_plain_values_and_models(path, monkeypatch):
-    monkeypatch.setattr(tfde_em, "Holder", Holder, raising=False)
-    monkeypatch.setattr(tfde_em, "__all__", [*tfde_em.__all__, "Holder"])
+    monkeypatch.setattr(loading, "CLASSES", (*loading.CLASSES, Holder))
     holder = Holder(TTDensity(4))
     holder.held_ = [
         fitted(GMMDensity),
@@ -198,6 +198,20 @@ def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
         fitted(CPDensity).save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("below", ["absent", "model"], ids=["missing", "a file"])
+def test_a_save_into_no_folder_names_the_users_path(below, path):
+    path.touch()
+    target = str(path.parent / below / "density.tfde")
+    with pytest.raises(OSError) as caught:
+        fitted(CPDensity).save(target)
+    assert caught.value.filename == target and ".density" not in str(caught.value)
+
+
+def test_every_public_estimator_can_be_loaded():
+    public = {getattr(tfde_em, name) for name in tfde_em.__all__}
+    assert {cls for cls in public if hasattr(cls, "save")} <= set(loading.CLASSES)
 
 
 def test_truncated_and_foreign_files(path):
@@ -266,6 +280,8 @@ def slot(index, value):
 
 
 TOP = "model state distribution "
+SHAPES = TOP + "cores shapes"
+VALUES = TOP + "cores values"
 
 
 @pytest.mark.parametrize(
@@ -281,34 +297,42 @@ TOP = "model state distribution "
         (TTDensity, "model arguments", {"colour": 1}, "colour"),
         (TTDensity, "model state n_rows", 0, "n_rows"),
         (TTDensity, "model state generator", 3, "generator"),
-        (TTDensity, "model state schema columns 1 levels", ["a", "b", "c"], "not the schema's"),
-        (TTDensity, "model state encoder 0 scale", 0, "scale"),
-        (TTDensity, TOP + "family", "tree", "unknown"),
-        (TTDensity, TOP + "cores", [], "each of its columns once"),
-        (TTDensity, TOP + "cores 0 column", 9, "each of its columns once"),
-        (TTDensity, TOP + "cores 0 column", -2, "at least -1"),
-        (TTDensity, TOP + "cores 0 levels", 10**9, "shape"),
-        (TTDensity, TOP + "cores 1 values", lambda a: a[:, :2], "shape"),
-        (TTDensity, TOP + "cores 1 values", slot(0, 0.5), "sum to 1"),
-        (TTDensity, TOP + "cores 1 values", slot(1, np.nan), "finite"),
-        (TTDensity, TOP + "cores 1 values", {"array": 0}, "used twice"),
-        (TTDensity, TOP + "start", lambda a: a.astype("f4"), "float64"),
-        (TTDensity, TOP + "start", lambda a: a.astype(object), "not plain"),
-        (TTDensity, TOP + "start", lambda a: np.array([2.0, -1.0, 0.0]), "negative"),
-        (TRDensity, TOP + "cores 3 values", lambda a: a[:, :, :2], "shape"),
-        (TRDensity, TOP + "cores 3 values", slot(0, 1 / 3), "must be 1"),
-        (CPDensity, TOP + "cores 0 values", slot(2, 0.0), "positive"),
-        (CPDensity, TOP + "cores 1 values", slot(2, 0.999), "sum to 1"),
-        (CPDensity, TOP + "cores 0 column", -1, "at least 0"),
-        (GMMDensity, TOP + "columns", [0, 1], "each of its columns once"),
-        (GMMDensity, TOP + "columns", [2, 0], "in order"),
+        (TTDensity, "model state schema columns 1 levels", {"tuple": list("abc")}, "schema's"),
+        (TTDensity, "model state schema columns 1 levels", {"tuple": list("aa")}, "differ"),
+        (TTDensity, "model state schema columns 0 dtype storage", "object", "type is unknown"),
+        (TTDensity, "model state schema backend", "os", "kind of table"),
+        (TTDensity, "model state encoder columns 0 scale", 0, "scale"),
+        (TTDensity, "model state encoder columns", {"tuple": {"range": [0, 10**17, 1]}}, "a list"),
+        (TTDensity, TOP, {"Tree": {}}, "type 'Tree' is unknown"),
+        (TTDensity, TOP, {"Train": {"colour": 1}}, "no field 'colour'"),
+        (TTDensity, TOP + "cores", [], "Train.cores must be of type Cores"),
+        (TTDensity, TOP + "cores n_start", 4, "shape"),
+        (TTDensity, SHAPES, slot((0, COLUMN), 9), "each of its columns once"),
+        (TTDensity, SHAPES, slot((0, COLUMN), -2), "out of range"),
+        (TTDensity, SHAPES, slot((0, LEVELS), 10**9), "shape"),
+        (TTDensity, SHAPES, slot((0, SOURCES), 3 + 2**62), "shape"),
+        (TTDensity, SHAPES, lambda a: a[:, :4], "five entries"),
+        (TTDensity, SHAPES, lambda a: a.astype("i4"), "int64"),
+        (TTDensity, VALUES, lambda a: a[:-1], "shape"),
+        (TTDensity, VALUES, slot(3, 2.0), "sum to 1"),
+        (TTDensity, VALUES, slot(-1, np.nan), "finite"),
+        (TTDensity, VALUES, {"array": 0}, "used twice"),
+        (TTDensity, VALUES, lambda a: a.astype("f4"), "float64"),
+        (TTDensity, VALUES, lambda a: a.astype(object), "not plain"),
+        (TTDensity, VALUES, slot(slice(3), [2.0, -1.0, 0.0]), "negative"),
+        (TRDensity, SHAPES, slot((0, WEIGHTED), 0), "must be 1"),
+        (CPDensity, VALUES, slot(9, 0.0), "positive"),
+        (CPDensity, VALUES, slot(-1, 0.999), "sum to 1"),
+        (CPDensity, SHAPES, slot((0, COLUMN), -1), "each of its columns once"),
+        (GMMDensity, TOP + "columns", slot(1, 1), "each of its columns once"),
+        (GMMDensity, TOP + "columns", lambda a: a[::-1], "in order"),
         (GMMDensity, TOP + "means", lambda a: a[:2], "shape"),
         (GMMDensity, TOP + "factors", lambda a: -a, "positive diagonal"),
         (GMMDensity, TOP + "factors", lambda a: a.mT, "lower triangular"),
         (Ensemble, TOP + "weights", lambda a: a * 2, "sum to 1"),
         (Ensemble, TOP + "members 1", 1, "members"),
-        (Ensemble, TOP + "members 0 columns", [1], "numeric columns"),
-        (Ensemble, TOP + "members 0 warps", lambda a: -a, "positive"),
+        (Ensemble, TOP + "members 0 warps 0 0", 1, "numeric columns"),
+        (Ensemble, TOP + "members 0 warps 0 1 width", -1.0, "positive"),
     ],
 )
 def test_parts_that_disagree(family, route, change, message, path):
@@ -329,3 +353,16 @@ def test_sizes_that_are_only_claimed(path):
     rewrite(path, lambda members: None, zipfile.ZIP_DEFLATED)
     with pytest.raises(ValueError, match="compressed"):
         load(path)
+
+
+def test_a_damaged_version_1_file_passes_the_same_checks(path):
+    for route, change, message in [
+        ("cores 0 column", 9, "each of its columns once"),
+        ("cores 1 values", slot(0, 0.7), "sum to 1"),
+        ("cores 1 values", lambda a: a[:, :1], "shapes do not meet"),
+        ("family", "tree", "unknown"),
+    ]:
+        path.write_bytes((SAVED / "version1" / "TTDensity.tfde").read_bytes())
+        edit(path, TOP + route, change)
+        with pytest.raises(ValueError, match=message):
+            load(path)

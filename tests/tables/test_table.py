@@ -1,5 +1,4 @@
 import datetime as dt
-import json
 import pickle
 import subprocess
 import sys
@@ -10,8 +9,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
+from model_files import round_trip
 
-from tfde_em.tables import Schema, count_rows, infer_schema, read_labels, read_weights, take_rows
+from tfde_em.tables import count_rows, infer_schema, read_labels, read_weights, take_rows
 
 ALL = slice(None)
 X = np.random.default_rng(0).normal(size=(200, 2))
@@ -22,7 +22,7 @@ def encode(table, schema=None):
 
 
 def reloaded(schema):
-    return Schema.from_json(json.loads(json.dumps(schema.to_json(), allow_nan=False)))
+    return round_trip(schema)
 
 
 def mixed(backend, gaps=False, n=60):
@@ -209,20 +209,6 @@ def test_text_checks():
 def test_odd_levels_are_saved():
     frame = pd.DataFrame({0: pd.cut(X[:, 0], 3), 1: pd.Categorical((X[:, 0] > 0) * 5)})
     assert_same(reloaded(infer_schema(frame)).decode(encode(frame)), frame)
-
-
-def test_a_damaged_schema_is_refused():
-    schema = infer_schema(mixed("pandas"))
-    for position in range(schema.n_columns):
-        for field in schema.to_json()["columns"][position]:
-            for junk in ("os", {"a": 1}, float("nan"), [[]]):
-                data = schema.to_json()
-                data["columns"][position][field] = junk
-                with pytest.raises(ValueError, match="not valid"):
-                    Schema.from_json(data)
-    for data in (None, [], {}, schema.to_json() | {"backend": "os"}):
-        with pytest.raises(ValueError, match="not valid"):
-            Schema.from_json(data)
 
 
 def test_weights_and_labels():

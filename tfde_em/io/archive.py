@@ -6,23 +6,25 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
 from numpy.lib import format as npy
 
 from tfde_em.io.checks import require
-from tfde_em.io.migration import from_version_1
 
-FORMAT, VERSION = "tfde_em", 2
+Json = None | int | float | str | list["Json"] | dict[str, "Json"]
+
+FORMAT = "tfde_em"
+VERSION = 2
 PLAIN_KINDS = "biufMmSU"
 _DOCUMENT = "model.json"
 
 
-def write(path: str | os.PathLike[str], model: Any, arrays: list[np.ndarray]) -> None:
+def write(path: str | os.PathLike[str], model: Json, arrays: list[np.ndarray]) -> None:
     document = {"format": FORMAT, "version": VERSION, "model": model}
     with _replacing(path) as file, ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date, so one model always gives the same bytes.
@@ -49,12 +51,18 @@ def _replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        # The user knows nothing of the draft.
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
-def read(file: BinaryIO) -> tuple[Any, dict[int, np.ndarray]]:
-    """The model's JSON, and the arrays by number. No size is believed beyond the file's own."""
+def read(file: BinaryIO) -> tuple[int, Json, dict[int, np.ndarray]]:
+    """The version, the model and the arrays by number. No size past the file's is believed."""
     size = file.seek(0, os.SEEK_END)
     with ZipFile(file) as archive:
         members = archive.infolist()
@@ -67,13 +75,12 @@ def read(file: BinaryIO) -> tuple[Any, dict[int, np.ndarray]]:
         document = json.loads(archive.read(_DOCUMENT))
         require(document["format"] == FORMAT, f"its format is not {FORMAT}")
         require(
-            document["version"] in (1, VERSION),
-            f"it has format version {document['version']!r}, and this release reads versions "
-            f"1 to {VERSION}. Upgrade tfde_em to open a newer file",
+            document["version"] in range(1, VERSION + 1),
+            f"it has format version {document['version']!r}, and this release reads up to version "
+            f"{VERSION}. Upgrade tfde_em to open a newer file",
         )
         arrays = {n: _array(archive.read(f"{n}.npy")) for n in range(len(members) - 1)}
-    model = document["model"]
-    return from_version_1(model) if document["version"] == 1 else model, arrays
+    return document["version"], document["model"], arrays
 
 
 def _array(content: bytes) -> np.ndarray:

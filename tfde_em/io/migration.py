@@ -1,28 +1,117 @@
-"""The JSON of a version 1 file, rewritten as that of the current version."""
+"""Each part of a version 1 document as its version 2 counterpart. Nothing else knows version 1.
 
-from typing import Any
+The innermost parts go first, and every part passes the checks of version 2.
+"""
 
-_ENCODING_FIELDS = ("center", "scale", "step", "whole", "floor", "penalty")
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tfde_em.encodings.warp import Warp
+from tfde_em.io.archive import Json
+from tfde_em.io.checks import checked_floats, require
+from tfde_em.io.records import build
+from tfde_em.io.values import BUILT_IN, Fields, Reader, Saveable, listed
+
+# By class: what turns an estimator's arguments, and its state if it is fitted, into today's.
+# A step changes them in place. Its densities and distributions are already today's.
+_STEPS: dict[str, Callable[[Fields, Fields | None], None]] = {}
 
 
-def from_version_1(value: Any) -> Any:
-    """Innermost values first, so that each estimator meets parts that are already current."""
-    if isinstance(value, list):
-        return [from_version_1(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    value = {key: from_version_1(item) for key, item in value.items()}
-    if value.keys() == {"estimator"} and "schema" in (value["estimator"]["state"] or ()):
-        _split_schema(value["estimator"]["state"])
-    return value
+class Version1Reader(Reader):
+    def _tagged(self, tag: str, body: Json) -> object:
+        match tag, body:
+            case "dict", _:
+                return self._fields(body)
+            case "objects", {"shape": shape, "cells": cells}:
+                return super()._tagged(tag, [shape, cells])
+            case "generator" | "random_state", _:
+                return BUILT_IN[tag](self._fields(body))
+            case "label", _:
+                return _label(body)
+            case "schema", dict(schema):
+                return _schema_and_encoder(schema)
+            case "distribution", _:
+                return _distribution(self._fields(body))
+        return super()._tagged(tag, body)
+
+    def _estimator(self, name: str, arguments: Fields, state: Fields | None) -> Saveable:
+        if state is not None and "schema" in state:
+            state.update(state["schema"])
+        if name in _STEPS:
+            _STEPS[name](arguments, state)
+        return super()._estimator(name, arguments, state)
 
 
-def _split_schema(state: dict[str, Any]) -> None:
+def _label(data: Json) -> object:
+    """A scalar, or a list that starts with a tag."""
+    match data:
+        case ["tuple" | "interval" as tag, *parts]:
+            return BUILT_IN[tag](list(map(_label, parts)))
+        case [str(tag), body]:
+            return BUILT_IN[tag](body)
+    require(not isinstance(data, list | dict), "a label is not valid")
+    return data
+
+
+def _labels(data: list[Json]) -> tuple[object, ...]:
+    return tuple(map(_label, data))
+
+
+def _schema_and_encoder(schema: Fields) -> Fields:
     """Version 1 kept each column's encoding in the schema."""
-    encodings = [
-        {name: column.pop(name) for name in _ENCODING_FIELDS}
-        | {"n_levels": len(column["levels"]), "far_limit": column.pop("fence")}
-        | {"provisional": False}
-        for column in state["schema"]["schema"]["columns"]
-    ]
-    state["encoder"] = {"encoder": encodings}
+    columns = tuple(map(_column, schema["columns"]))
+    names = None if schema["names"] is None else _labels(schema["names"])
+    return {
+        "schema": build("Schema", schema | {"columns": columns, "names": names}),
+        "encoder": build("Encoder", {"columns": tuple(map(_encoding, schema["columns"]))}),
+    }
+
+
+def _column(column: Fields) -> object:
+    dtype = build("Dtype", column["dtype"] | {"declared": _labels(column["dtype"]["declared"])})
+    fields = {name: column[name] for name in ("origin", "tick")}
+    return build("Column", fields | {"dtype": dtype, "levels": _labels(column["levels"])})
+
+
+def _encoding(column: Fields) -> object:
+    fields = {name: column[name] for name in ("center", "scale", "step", "whole", "penalty")}
+    fields["n_levels"] = len(column["levels"])
+    fields["floor"] = -math.inf if column["floor"] is None else column["floor"]
+    fields["far_limit"] = math.inf if column["fence"] is None else column["fence"]
+    return build("Encoding", fields)
+
+
+def _distribution(old: Fields) -> object:
+    match old["family"]:
+        case "train" | "ring" | "cp" as family:
+            name = {"train": "Train", "ring": "Ring", "cp": "CP"}[family]
+            return build(name, {"cores": _cores(old)})
+        case "gmm":
+            columns = np.array(listed(old["columns"]), np.int64)
+            fields = {name: old[name] for name in ("means", "factors")}
+            return build("GaussianMixture", fields | {"cores": _cores(old), "columns": columns})
+        case "warped":
+            rows = checked_floats(old["warps"], "the warps", None, len(Warp._fields)).tolist()
+            warps = {
+                column: build("Warp", dict(zip(Warp._fields, row, strict=True)))
+                for column, row in zip(old["columns"], rows, strict=True)
+            }
+            return build("Warped", {"inner": old["inner"], "warps": warps})
+        case "ensemble":
+            members = tuple(listed(old["members"]))
+            return build("Ensemble", {"members": members, "weights": old["weights"]})
+    raise ValueError(f"the family {old['family']!r} is unknown")
+
+
+def _cores(old: Fields) -> object:
+    """Version 1 had an array for each core, and left it to the family to say which have weights."""
+    values, shapes = [checked_floats(old["start"], "the start weights", None)], []
+    n_weighted = {"train": len(old["cores"]), "ring": len(old["cores"]) - 1}.get(old["family"], 0)
+    for m, core in enumerate(old["cores"]):
+        grid = checked_floats(core["values"], "a core", 1 + (core["levels"] or 2), None, None)
+        shapes.append([core["column"], *grid.shape[1:], core["levels"], m < n_weighted])
+        values.append(grid.ravel())
+    fields = {"n_start": len(values[0]), "shapes": np.array(shapes, np.int64).reshape(-1, 5)}
+    return build("Cores", fields | {"values": np.concatenate(values)})

@@ -3,165 +3,211 @@
 Scalars and lists stand for themselves. Anything else is an object whose one key names its type.
 """
 
+import datetime as dt
 import math
-import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
 
-from tfde_em.distributions.base import Distribution
-from tfde_em.encodings.encoder import Encoder
-from tfde_em.io import archive, distributions, encoders, generators
+from tfde_em.io import records
+from tfde_em.io.archive import PLAIN_KINDS, Json
 from tfde_em.io.checks import require
-from tfde_em.tables import Schema
-from tfde_em.tables.storage import dump_label, load_label
+
+# Values by name. Their types are unknown until whoever takes them up has checked them.
+Fields = dict[str, Any]
+
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 class Saveable:
     """An object that a file holds as its class's name, its arguments and its state."""
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Fields:
         raise NotImplementedError
 
     @classmethod
-    def _from_arguments(cls, arguments: dict[str, Any]) -> Self:
+    def _from_arguments(cls, arguments: Fields) -> Self:
         return cls(**arguments)
+
+    def _state(self) -> Fields:
+        """What a fit learned. The keys become part of the file format."""
+        raise NotImplementedError
+
+    def _restore(self, state: Fields) -> None:
+        """Take up a state from a file. Each value is sound; raise ValueError if they disagree."""
+        raise NotImplementedError
 
     def __sklearn_is_fitted__(self) -> bool:
         return any(name.endswith("_") for name in vars(self))
 
-    def _state(self) -> dict[str, Any]:
-        """What a fit learned. The keys become part of the file format."""
-        raise NotImplementedError
+    def __to_file__(self) -> tuple[Fields, Fields | None]:
+        return self._arguments(), self._state() if self.__sklearn_is_fitted__() else None
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        """Take up a state from a file. Each value is sound; raise ValueError if they disagree."""
-        raise NotImplementedError
-
-
-def save(model: Saveable, path: str | os.PathLike[str]) -> None:
-    writer = _Writer()
-    archive.write(path, writer.encode(model), writer.arrays)
+    @classmethod
+    def __from_file__(cls, arguments: Fields, state: Fields | None) -> Self:
+        model: Self = cls._from_arguments(arguments)
+        if state is not None:
+            model._restore(state)
+        return model
 
 
-class _Writer:
+class Writer:
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
 
-    def _each(self, values: Any) -> list[Any]:
-        return [self.encode(value) for value in values]
+    def _each(self, values: Iterable[object]) -> Json:
+        return [self.write(value) for value in values]
 
-    def _fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: self.encode(value) for name, value in fields.items()}
+    def _fields(self, fields: Mapping[str, object]) -> Json:
+        return {name: self.write(value) for name, value in fields.items()}
 
-    def encode(self, value: Any) -> Any:
+    def write(self, value: object) -> Json:
+        if record := records.find(type(value)):
+            return {type(value).__name__: self._fields(record.fields(value))}
         match value:
-            case np.ndarray() | np.generic() if value.dtype.kind in archive.PLAIN_KINDS:
+            case np.ndarray() | np.generic() if value.dtype.kind in PLAIN_KINDS:
                 self.arrays.append(np.asarray(value))
-                return {
-                    "scalar" if isinstance(value, np.generic) else "array": len(self.arrays) - 1
-                }
+                tag = "scalar" if isinstance(value, np.generic) else "array"
+                return {tag: len(self.arrays) - 1}
             case np.ndarray():
-                cells = self._each(value.ravel().tolist())
-                return {"objects": {"shape": list(value.shape), "cells": cells}}
+                return {"objects": self._each([value.shape, value.ravel().tolist()])}
             case None | str() | int():
                 return value
-            case float() if math.isfinite(value):
-                return value
+            case float():
+                return value if math.isfinite(value) else {"float": str(value)}
+            case bytes():
+                return {"bytes": value.hex()}
+            case Decimal():
+                return {"decimal": str(value)}
+            case dt.datetime():
+                return {"datetime": value.isoformat()}
+            case dt.date():
+                return {"date": value.isoformat()}
+            case dt.timedelta():
+                return {"timedelta": value // dt.timedelta(microseconds=1)}
             case range():
                 return {"range": [value.start, value.stop, value.step]}
             case tuple():
                 return {"tuple": self._each(value)}
             case set() | frozenset():
                 return {"set": self._each(sorted(value, key=repr))}
-            case Mapping() if all(type(key) is str for key in value):
-                return {"dict": self._fields(value)}
             case Mapping():
                 return {"pairs": self._each(map(list, value.items()))}
             case np.random.Generator():
-                return {"generator": self._fields(value.bit_generator.state)}
+                return {"generator": self.write(value.bit_generator.state)}
             case np.random.RandomState():
-                return {"random_state": self._fields(value.get_state(legacy=False))}
-            case Schema():
-                return {"schema": value.to_json()}
-            case Encoder():
-                return {"encoder": encoders.dump(value)}
-            case Distribution():
-                return {"distribution": self._fields(distributions.dump(value))}
+                return {"random_state": self.write(value.get_state(legacy=False))}
             case Saveable():
                 return {"estimator": self._estimator(value)}
-            case Collection() if not isinstance(value, bytes):
+            case Collection():
                 return self._each(value)
-        try:
-            return {"label": dump_label(value)}
-        except TypeError:
-            raise TypeError(f"A file cannot hold {value!r}, which is not plain data.") from None
+        if type(value).__name__ == "Interval":
+            return {"interval": self._each(getattr(value, n) for n in ("left", "right", "closed"))}
+        raise TypeError(
+            f"A file cannot hold {value!r}, which is not plain data. If it is a column's name or "
+            "a category, convert it to text."
+        )
 
-    def _estimator(self, model: Saveable) -> dict[str, Any]:
+    def _estimator(self, model: Saveable) -> Json:
         # A user's subclass is saved as the class that it extends.
         known = next(cls for cls in type(model).__mro__ if cls.__module__.startswith("tfde_em."))
+        arguments, state = model.__to_file__()
         return {
             "class": known.__name__,
-            "arguments": self._fields(model._arguments()),
-            "state": self._fields(model._state()) if model.__sklearn_is_fitted__() else None,
+            "arguments": self._fields(arguments),
+            "state": None if state is None else self._fields(state),
         }
 
 
-class Decoder:
-    """`build` makes an estimator from its class's name, its arguments and its state."""
+# Makes an estimator from its class's name, its arguments, and its state if it is fitted.
+Factory = Callable[[str, Fields, Fields | None], Saveable]
 
-    def __init__(
-        self,
-        arrays: dict[int, np.ndarray],
-        build: Callable[[str, dict[str, Any], dict[str, Any] | None], Saveable],
-    ) -> None:
-        self._arrays, self._build = arrays, build
 
-    def _each(self, values: list[Any]) -> list[Any]:
-        return [self.decode(value) for value in values]
+class Reader:
+    def __init__(self, arrays: dict[int, np.ndarray], factory: Factory) -> None:
+        self._arrays = arrays
+        self._factory = factory
 
-    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: self.decode(value) for name, value in fields.items()}
-
-    def decode(self, data: Any) -> Any:
+    def read(self, data: Json) -> object:
         if isinstance(data, list):
-            return self._each(data)
+            return [self.read(value) for value in data]
         if not isinstance(data, dict):
             return data
         require(len(data) == 1, "a value must have one type")
-        ((kind, body),) = data.items()
-        match kind:
-            case "array" | "scalar":
+        return self._tagged(*next(iter(data.items())))
+
+    def _fields(self, fields: Json) -> Fields:
+        if not isinstance(fields, dict):
+            raise ValueError("fields must have names")
+        return {name: self.read(value) for name, value in fields.items()}
+
+    def _tagged(self, tag: str, body: Json) -> object:
+        match tag, body:
+            case "array" | "scalar", int(number):
                 # Once each, so that a small file cannot unfold into a huge model.
-                require(body in self._arrays, f"array {body} is missing or used twice")
-                array = self._arrays.pop(body)
-                return array if kind == "array" else array.reshape(())[()]
-            case "objects":
-                return np.fromiter(self._each(body["cells"]), object).reshape(body["shape"])
-            case "range":
-                return range(*body)
-            case "tuple":
-                return tuple(self._each(body))
-            case "set":
-                return set(self._each(body))
-            case "dict":
-                return self._fields(body)
-            case "pairs":
-                return dict(self._each(body))
-            case "label":
-                return load_label(body)
-            case "generator":
-                return generators.generator(self._fields(body))
-            case "random_state":
-                return generators.random_state(self._fields(body))
-            case "schema":
-                return Schema.from_json(body)
-            case "encoder":
-                return encoders.load(body)
-            case "distribution":
-                return distributions.load(self._fields(body))
-            case "estimator":
-                state = None if body["state"] is None else self._fields(body["state"])
-                return self._build(body["class"], self._fields(body["arguments"]), state)
-        raise ValueError(f"the type {kind!r} is unknown")
+                require(number in self._arrays, f"array {number} is missing or used twice")
+                array = self._arrays.pop(number)
+                return array if tag == "array" else array.reshape(())[()]
+            case "estimator", {"class": str(name), "arguments": arguments, "state": state}:
+                fitted = None if state is None else self._fields(state)
+                return self._estimator(name, self._fields(arguments), fitted)
+        if tag in BUILT_IN:
+            return BUILT_IN[tag](self.read(body))
+        return records.build(tag, self._fields(body))
+
+    def _estimator(self, name: str, arguments: Fields, state: Fields | None) -> Saveable:
+        return self._factory(name, arguments, state)
+
+
+def listed(items: object) -> list[Any]:
+    """Only a list is unpacked: a range of a few bytes could fill the memory."""
+    if not isinstance(items, list):
+        raise ValueError("a collection's items must be a list")
+    return items
+
+
+def _bits(state: Fields) -> np.random.BitGenerator:
+    require(state["bit_generator"] in _BIT_GENERATORS, "the kind of random generator is unknown")
+    # NumPy would read its buffers at these positions unchecked.
+    require(
+        0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4,
+        "a random generator's position is out of range",
+    )
+    bits = getattr(np.random, state["bit_generator"])(0)
+    bits.state = state
+    return bits
+
+
+def _random_state(state: Fields) -> np.random.RandomState:
+    legacy = np.random.RandomState(_bits(state))
+    legacy.set_state(state)
+    return legacy
+
+
+def _interval(left: object, right: object, closed: str) -> object:
+    import pandas as pd
+
+    if isinstance(left, dt.datetime | dt.timedelta):
+        left, right = pd.Index([left])[0], pd.Index([right])[0]
+    return pd.Interval(left, right, closed)
+
+
+# How to make each of Python's and NumPy's own types from what its tag holds.
+BUILT_IN: dict[str, Callable[..., object]] = {
+    "objects": lambda parts: np.fromiter(listed(parts[1]), object).reshape(parts[0]),
+    "float": float,
+    "bytes": bytes.fromhex,
+    "decimal": Decimal,
+    "datetime": dt.datetime.fromisoformat,
+    "date": dt.date.fromisoformat,
+    "timedelta": lambda count: dt.timedelta(microseconds=count),
+    "interval": lambda parts: _interval(*parts),
+    "range": lambda parts: range(*parts),
+    "tuple": lambda items: tuple(listed(items)),
+    "set": lambda items: set(listed(items)),
+    "pairs": lambda items: dict(listed(items)),
+    "generator": lambda state: np.random.Generator(_bits(state)),
+    "random_state": _random_state,
+}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfde_em.tables import cells, storage
+from tfde_em.tables import cells
 from tfde_em.tables.column import Column
 from tfde_em.tables.dtypes import FLOAT64, NUMBERS, Dtype, number_range
 from tfde_em.tables.reader import Reader, check_suits
@@ -121,13 +121,6 @@ class Schema:
         if column.is_time or column.levels:
             return column.decode(values, column.dtype)
         return column.numbers(values, column.dtype if column.dtype.kind == "integer" else FLOAT64)
-
-    def to_json(self) -> dict[str, Any]:
-        return storage.dump(self.columns, self.names, self.backend)
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Schema":
-        return cls(*storage.load(data))
 
 
 def find_column(positions: dict[Any, int], column: Any) -> int:

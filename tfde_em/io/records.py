@@ -1,0 +1,96 @@
+"""The frozen dataclasses and named tuples that a file may hold, each under its class's name."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Generic, TypeVar, get_type_hints
+
+from tfde_em.distributions.cores import Cores
+from tfde_em.distributions.cp import CP
+from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.ring import Ring
+from tfde_em.distributions.train import Train
+from tfde_em.distributions.warped import Warped
+from tfde_em.encodings.encoder import Encoder, Encoding
+from tfde_em.encodings.warp import Warp
+from tfde_em.io import distributions, encoders, schemas
+from tfde_em.io.checks import check_type, require
+from tfde_em.tables.column import Column
+from tfde_em.tables.dtypes import Dtype
+from tfde_em.tables.schema import Schema
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Record(Generic[T]):
+    cls: type[T]
+    check: Callable[[T], None] | None
+    fields: Callable[[T], Mapping[str, object]]
+    build: Callable[..., T]
+
+    @cached_property
+    def hints(self) -> dict[str, object]:
+        return get_type_hints(self.build)
+
+
+_RECORDS: dict[str, Record] = {}
+
+
+def _own_fields(value: object) -> dict[str, object]:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value._asdict()  # type: ignore[attr-defined]
+
+
+def register(
+    cls: type[T],
+    check: Callable[[T], None] | None = None,
+    *,
+    fields: Callable[[T], Mapping[str, object]] = _own_fields,
+    build: Callable[..., T] | None = None,
+) -> None:
+    """Let files hold a class. Its name and those of its fields become part of the format.
+
+    Loading checks each field against its annotation, and then calls `check`, which raises
+    ValueError. A class that is stored in other terms than its own fields gives `fields`, and a
+    `build` that takes them as annotated arguments.
+    """
+    known = _RECORDS.get(cls.__name__)
+    if known and known.cls.__module__ != cls.__module__:
+        raise ValueError(f"Two classes of records are named {cls.__name__}.")
+    _RECORDS[cls.__name__] = Record(cls, check, fields, build or cls)
+
+
+def find(cls: type[T]) -> Record[T] | None:
+    record = _RECORDS.get(cls.__name__)
+    return record if record and record.cls is cls else None
+
+
+def build(name: str, fields: Mapping[str, object]) -> object:
+    """A checked record. A field that is left out takes its default."""
+    require(name in _RECORDS, f"the type {name!r} is unknown")
+    record = _RECORDS[name]
+    for field, value in fields.items():
+        require(field in record.hints, f"a {name} has no field {field!r}")
+        check_type(value, record.hints[field], f"{name}.{field}")
+    built = record.build(**fields)
+    if record.check:
+        record.check(built)
+    return built
+
+
+register(Dtype, schemas.check_dtype)
+register(Column, schemas.check_column)
+register(Schema, schemas.check_schema)
+register(Encoding, encoders.check_encoding)
+register(Encoder)
+register(Warp, encoders.check_warp)
+register(Cores, fields=distributions.cores_fields, build=distributions.build_cores)
+register(Train, distributions.check_train)
+register(Ring, distributions.check_ring)
+register(CP, distributions.check_cp)
+register(GaussianMixture, fields=distributions.gaussian_fields, build=distributions.build_gaussian)
+register(Warped, distributions.check_warped)
+register(Ensemble, distributions.check_ensemble)

@@ -1,0 +1,68 @@
+"""What a schema from a file must satisfy, beyond the types of its fields."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfde_em.io.checks import require
+from tfde_em.tables.cells import is_missing
+from tfde_em.tables.column import Column
+from tfde_em.tables.dtypes import FLAVOURS, LABELS, NANOSECONDS, TIMES, Dtype, unit_of
+from tfde_em.tables.schema import Schema
+from tfde_em.tables.sources import BACKENDS
+
+_STORAGES = {
+    "float": ["float16", "float32", "float64"],
+    "integer": [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)],
+    "date": ["datetime64[D]"],
+    "datetime": [f"datetime64[{unit}]" for unit in NANOSECONDS],
+    "duration": [f"timedelta64[{unit}]" for unit in NANOSECONDS],
+    "boolean": ["bool"],
+    "text": ["object"],
+    "category": ["object"],
+}
+# A name in the zone database, and never a path: the libraries open it as a file.
+_ZONE = re.compile(r"[\w+\-:]+(/[\w+\-]+){0,3}")
+
+
+def _check_distinct(labels: Sequence[object], what: str) -> None:
+    require(len(set(labels)) == len(labels), f"{what} must differ from each other")
+
+
+def check_dtype(dtype: Dtype) -> None:
+    require(dtype.storage in _STORAGES.get(dtype.kind, ()), "a column's type is unknown")
+    require(dtype.flavour in FLAVOURS, "a column's flavour is unknown")
+    if dtype.zone is not None:
+        require(dtype.kind == "datetime" and _ZONE.fullmatch(dtype.zone), "a zone is not valid")
+    _check_distinct(dtype.declared, "declared levels")
+
+
+def check_column(column: Column) -> None:
+    dtype, levels = column.dtype, column.levels
+    if levels or dtype.kind in LABELS:
+        _check_distinct(levels, "levels")
+        require(levels and not any(map(is_missing, levels)), "a category lacks a level")
+        timeless = dtype.kind not in TIMES and (column.origin, column.tick) == (0, 1)
+        require(timeless, "a category cannot be a time")
+        require(not dtype.declared or set(levels) <= set(dtype.declared), "a level is undeclared")
+        decoded = column.decode(np.arange(len(levels)), dtype)
+        require(tuple(decoded.tolist()) == levels, "a level is not of its column's type")
+    elif column.is_time:
+        unit = unit_of(dtype.storage)
+        require(column.tick in NANOSECONDS.values() and column.tick >= unit, "a tick is not valid")
+        require(
+            column.origin % unit == 0 and abs(column.origin // unit) < 2**63,
+            "a time's origin is not of its column's type",
+        )
+
+
+def check_schema(schema: Schema) -> None:
+    require(schema.backend in BACKENDS, "the kind of table is unknown")
+    require(schema.columns, "a schema needs a column")
+    require((schema.names is None) == (schema.backend == "numpy"), "only a frame has names")
+    if schema.names is not None:
+        require(len(schema.names) == len(schema.columns), "each column needs one name")
+        _check_distinct(schema.names, "names")
+        texts = all(isinstance(name, str) for name in schema.names)
+        require(texts or schema.backend == "pandas", f"names must be text in {schema.backend}")
