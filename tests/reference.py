@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.linalg import solve_triangular
-from scipy.special import logsumexp
+from scipy.special import log_ndtr, logsumexp
 from scipy.stats import norm
 
 from tfde_em.distributions.cores import Cores
@@ -144,23 +144,44 @@ def _columns(cores):
     return zip(cores.grids, cores.structure.columns, cores.structure.layout[:, 3], strict=True)
 
 
-def _log_factors(cores, block):
+def log_mass(lows, highs, means, scales):
+    """Of normal distributions. Where two tails would cancel, it is a Gauss-Legendre sum."""
+    a, b = (lows - means) / scales, (highs - means) / scales
+    with np.errstate(all="ignore"):
+        near, far = log_ndtr(-np.maximum(a, -b)), log_ndtr(-np.maximum(b, -a))
+        half, (nodes, weights) = (highs - lows) / scales / 2, np.polynomial.legendre.leggauss(8)
+        inside = norm.logpdf((a + half)[..., None] + half[..., None] * nodes)
+        summed = logsumexp(inside, axis=-1, b=weights) + np.log(half)
+        return np.where(half * (1 + abs(a)) < 0.1, summed, near + np.log(-np.expm1(far - near)))
+
+
+def widened(block, levels, widths, seed=0):
+    """Lows and highs about a block's numeric cells, each end as far off as one of `widths`."""
+    below, above = np.random.default_rng(seed).choice(widths, (2, *block.shape))
+    numeric = np.equal(levels, 0)
+    return np.where(numeric, block - below, block), np.where(numeric, block + above, block)
+
+
+def _log_factors(cores, block, highs=None):
     """For each core, the (row, source, target) log weight plus log density."""
     factors = []
     for grid, column, levels in _columns(cores):
         x = block[:, column] if column >= 0 else np.full(len(block), np.nan)
-        cells = np.nan_to_num(x)
+        cells = np.nan_to_num(x if highs is None else np.where(highs[:, column] > x, 0, x))
         if levels:
             logs = _log(grid[1:])[cells.astype(int)]
         else:
             logs = norm.logpdf(cells[:, None, None], grid[1], grid[2])
+            if highs is not None and (wide := highs[:, column] > x).any():
+                ends = x[wide, None, None], highs[wide, column, None, None]
+                logs[wide] = log_mass(*ends, grid[1], grid[2])
         factors.append(_log(grid[0]) + np.where(np.isnan(x)[:, None, None], 0.0, logs))
     return factors
 
 
-def by_enumeration(chain, block):
+def by_enumeration(chain, block, highs=None):
     """The scores, and the posteriors of the first states and each core's edges, path by path."""
-    factors, closed = _log_factors(chain.cores, block), isinstance(chain, Ring)
+    factors, closed = _log_factors(chain.cores, block, highs), isinstance(chain, Ring)
     sizes = [len(chain.cores.start), *(factor.shape[2] for factor in factors)]
     paths = [p for p in itertools.product(*map(range, sizes)) if p[0] == p[-1] or not closed]
     logs = np.array(
@@ -186,8 +207,8 @@ def _messages(factors, first):
     return messages
 
 
-def _forward(chain, block):
-    factors, start = _log_factors(chain.cores, block), chain.cores.start
+def _forward(chain, block, highs=None):
+    factors, start = _log_factors(chain.cores, block, highs), chain.cores.start
     closed = isinstance(chain, Ring)
     ends = _log(np.eye(len(start)) if closed else np.ones((1, factors[-1].shape[2])))
     messages = _messages(factors, _log(np.diag(start) if closed else start[None]))
@@ -226,11 +247,11 @@ def _gaussian_logs(model, block):
     return logs
 
 
-def by_components(model, block):
+def by_components(model, block, highs=None):
     """The same for a CP or a full Gaussian mixture."""
     full = isinstance(model, GaussianMixture)
     cores = model.mixture.cores if full else model.cores
-    logs = _log(cores.start) + sum(factor[:, :, 0] for factor in _log_factors(cores, block))
+    logs = _log(cores.start) + sum(factor[:, :, 0] for factor in _log_factors(cores, block, highs))
     logs = logs + (_gaussian_logs(model, block) if full else 0.0)
     scores = logsumexp(logs, axis=1)
     posteriors = np.exp(logs - scores[:, None])

@@ -94,7 +94,7 @@ def test_cell_scores_and_probabilities_for_components_of_any_width(kind, scale):
 def test_a_ring_scores_the_cells_of_its_doubtful_rows(scale):
     model = ref.ring([3, 2, 3, 2], [0] * 4, scale)
     block = ref.with_gaps(ref.unclosed(model, 90), 0.05)
-    assert np.isnan(model._scores(block, model.precision)).any()
+    assert np.isnan(model._scores(block, None, model.precision)).any()
     ref.assert_scores_close(ref.as_table(model).score_cells(block), ref.cell_scores(model, block))
 
 
@@ -158,13 +158,15 @@ def test_conditionals(model, table, block, evidence):
 
 
 @pytest.mark.parametrize("kind", ref.KINDS)
-def test_a_conditional_is_exact_until_its_weights_underflow(kind):
+def test_a_conditional_is_exact_thousands_of_nats_into_a_tail(kind):
     model = ref.example(kind, scale=1e-2)
     block = ref.typical(model, 300, gaps=0.1)
     evidence = {0: np.nanmax(block[:, 0])}
     found = ref.as_table(model).condition(evidence).score_samples(block[:, 1:])
     expected = given(model, block, [1, 2, 3, 4], evidence)
-    ref.assert_scores_close(np.maximum(found, -650), np.maximum(expected, -650))
+    if kind == "ensemble":  # whose members' weights are plain floats
+        found, expected = np.maximum(found, -650), np.maximum(expected, -650)
+    ref.assert_scores_close(found, expected)
 
 
 def test_a_member_of_no_weight_changes_nothing():

@@ -78,7 +78,7 @@ def test_a_train_too_large_to_keep_its_shares():
 def test_a_ring_counts_its_doubtful_rows(scale):
     model = ref.ring([3, 2, 3, 2], [0] * 4, scale)
     block = ref.with_gaps(ref.unclosed(model, 90), 0.05)
-    assert np.isnan(model._scores(block, model.precision)).any()
+    assert np.isnan(model._scores(block, None, model.precision)).any()
     check_cores(model, block, ref.by_enumeration)
 
 

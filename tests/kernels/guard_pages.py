@@ -9,6 +9,8 @@ import numpy as np
 import reference as ref
 from numba.core.dispatcher import Dispatcher
 
+from tfde_em.distributions.factored import Factored
+
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _MARK = 0xFF  # NaN as a float
@@ -26,11 +28,11 @@ def _guard(value, name, copies):
     assert _protect(memory.ctypes.data + size, mmap.PAGESIZE, 0) == 0
     memory, first = memory[:size], size - value.nbytes
     # Tables begin at their first cache line. Scratch gets the alignment that wastes most.
-    if name in ("tables", "scratch"):
+    if name in ("tables", "scratch", "memory"):
         first -= (first - (value.ctypes.data if name == "tables" else value.itemsize)) % 64
     memory[:] = _MARK
     copy = memory[first : first + value.nbytes].view(value.dtype).reshape(value.shape)
-    if name != "scratch":
+    if name not in ("scratch", "memory"):
         copy[...] = value
     copies.append((value, copy, memory[:first], memory[first + value.nbytes :]))
     return copy
@@ -54,6 +56,11 @@ def _answers(model, n_rows):
     statistics = model.statistics(block, np.ones(n_rows))[1]
     found = [statistics, model.gradient(statistics), table.surprise(block), table.impute(block)]
     found += [table.impute(block, "sample", 0), table.sample(n_rows, 0)]
+    if isinstance(model, Factored):
+        lows, highs = ref.widened(block, model.levels, [0, 0.01, 1, np.inf])
+        drawn = model.draw(lows, np.zeros(block.shape[1]), np.random.default_rng(0), highs)
+        evidence = model.restrict(np.arange(0), lows[0], highs[0])[1]
+        found += [model.log_density(lows, highs), drawn, np.array(evidence)]
     return np.concatenate([answer.ravel() for answer in found])
 
 

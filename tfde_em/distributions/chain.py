@@ -1,13 +1,15 @@
 """What trains and rings share: a path of states, with one column on each step."""
 
-from typing import Any, Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.cores import Cores, renumber
+from tfde_em.distributions.cores import Cores, Structure, renumber
 from tfde_em.distributions.factored import Factored
-from tfde_em.distributions.probabilities import choose_many, log_of, normalise_logs
+from tfde_em.distributions.probabilities import choose_many, log_matmul
 from tfde_em.distributions.splitting import split_grid, split_states
 from tfde_em.kernels.edges import Edges, pack_edges
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS, WEIGHTED
@@ -15,12 +17,40 @@ from tfde_em.kernels.paths import sample_paths
 from tfde_em.kernels.simd.elementary import LOG2_E
 
 
+class Link(NamedTuple):
+    """A core on its own, with weights that need not be normalised."""
+
+    log_weights: Floats  # (source, target)
+    column: int
+    levels: int
+    leaves: Floats  # (slot, source, target)
+
+    @classmethod
+    def hidden(cls, log_weights: Floats) -> "Link":
+        """A step that emits nothing. One certain level is the cheapest leaf."""
+        return cls(log_weights, -1, 1, np.ones((1, *log_weights.shape)))
+
+    def between(self, sources: slice, targets: slice) -> "Link":
+        logs, leaves = self.log_weights[sources, targets], self.leaves[:, sources, targets]
+        return self._replace(log_weights=logs, leaves=leaves)
+
+
+def join_links(log_start: Floats, links: list[Link], closed: bool = False) -> Cores:
+    """Cores from normalised links. The last link of a `closed` chain has weights of 1."""
+    logs, columns, levels, leaves = zip(*links, strict=True)
+    sources, targets = zip(*(weights.shape for weights in logs), strict=True)
+    weighted = np.arange(len(links)) < len(links) - closed
+    structure = Structure.of(len(log_start), columns, sources, targets, levels, weighted)
+    return Cores.from_logs(structure, [log_start, *logs], leaves)
+
+
 class Chain(Factored):
-    def _pack(self, dtype: Any) -> Edges:
+    def _pack(self, dtype: DTypeLike) -> Edges:
         return pack_edges(
             self.cores.structure.plan,
-            self.cores.start,
+            self.cores.structure.n_start,
             self.cores.values,
+            self.cores.underflows,
             dtype,
             sparse=self.sparse,
         )
@@ -30,15 +60,15 @@ class Chain(Factored):
         """Whether the kernels skip edges of weight 0."""
         return False
 
-    def reverse_edges(self, dtype: Any) -> Edges:
+    def reverse_edges(self, dtype: DTypeLike) -> Edges:
         """The chain from its far end, whose forward messages are this one's backward messages."""
         if ("reverse", dtype) not in self._packed:
             structure = self.cores.structure
-            ones = np.ones(structure.layout[-1, TARGETS])
             self._packed["reverse", dtype] = pack_edges(
                 structure.reverse_plan,
-                ones,
+                structure.layout[-1, TARGETS],
                 self.cores.values,
+                self.cores.underflows,
                 dtype,
                 reverse=True,
                 sparse=self.sparse,
@@ -67,38 +97,46 @@ class Chain(Factored):
             split_grid(grid, splits[m], splits[m + 1], layout[m, LEVELS], layout[m, WEIGHTED], rng)
             for m, grid in enumerate(self.cores.grids)
         ]
+        start, columns = splits[0].of(self.cores.start), self.cores.structure.columns
         return type(self)(
-            self._renumbered(np.arange(len(self.levels)), splits[0].of(self.cores.start), grids)
+            Cores.assemble(start, grids, columns, layout[:, LEVELS], layout[:, WEIGHTED])
         )
 
-    def _live_edges(self, m: int) -> tuple[Integers, Floats, Floats]:
-        """The places of a core's edges with weight, their log2 weights, and their leaves."""
-        weights = self.cores.grids[m][0].ravel()
-        places = np.flatnonzero(weights)
-        return places, np.log(weights[places]) * LOG2_E, self.cores.leaves(m)[:, places]
+    @cached_property
+    def _live_edges(self) -> list[tuple[Integers, Floats, Floats]]:
+        """By core: the places of the edges with weight, their log2 weights, and their leaves."""
+        found = []
+        for m, grid in enumerate(self.cores.grids):
+            places = np.flatnonzero(grid[0])
+            logs = self.cores.log_weights(m).ravel()[places]
+            found.append((places, logs * LOG2_E, self.cores.leaves(m)[:, places]))
+        return found
 
-    def _renumbered(self, keep: Integers, start: Floats, grids: list[Floats]) -> Cores:
-        layout = self.cores.structure.layout
-        columns = renumber(self.cores.structure.columns, keep)
-        return Cores.assemble(start, grids, columns, layout[:, LEVELS], layout[:, WEIGHTED])
+    def _links(
+        self, keep: Integers, evidence: Floats, highs: Floats | None
+    ) -> tuple[list[Link], float]:
+        """The cores with the evidence in their weights, and a log factor that those leave out.
 
-    def _folded(self, evidence: Floats, future: Floats) -> tuple[list[Floats], Floats, Floats]:
-        """Fold evidence into the weights from the far end, once for each row of last messages.
-
-        Return the grids, the first bond's log messages and their shifts, each by such row.
+        Each run of dropped columns becomes one hidden link, which holds no leaf of theirs.
         """
-        grids, log_evidence, columns = [], np.zeros(len(future)), self.cores.structure.columns
-        for m, grid in reversed(list(enumerate(self.cores.grids))):
-            logs = log_of(grid[0])
-            if columns[m] >= 0 and not np.isnan(evidence[columns[m]]):
-                leaves = self.cores.log_leaves(m, evidence[columns[m], None]).reshape(logs.shape)
-                top = leaves[grid[0] > 0].max()
-                logs, log_evidence = logs + (leaves - top), log_evidence + top
-            grids.append(grid[None].repeat(len(future), axis=0))
-            grids[-1][:, 0], future = normalise_logs(logs + future[:, None])
-            shifts = future.max(axis=1)
-            future, log_evidence = future - shifts[:, None], log_evidence + shifts
-        return grids[::-1], future, log_evidence
+        structure = self.cores.structure
+        links: list[Link] = []
+        log_factor = 0.0
+        for m, column in enumerate(renumber(structure.columns, keep).tolist()):
+            logs = self.cores.log_weights(m)
+            if (likelihoods := self.cores.log_evidence(m, evidence, highs)) is not None:
+                top = likelihoods[logs > -np.inf].max()
+                logs += likelihoods - top
+                log_factor += top
+            if column >= 0:
+                links.append(
+                    Link(logs, column, structure.layout[m, LEVELS], self.cores.grids[m][1:])
+                )
+            elif links and links[-1].column < 0:
+                links[-1] = Link.hidden(log_matmul(links[-1].log_weights, logs))
+            else:
+                links.append(Link.hidden(logs))
+        return links, log_factor
 
     def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
         layout = self.cores.structure.layout

@@ -1,20 +1,25 @@
 """The parameters that chains and mixtures share: start weights and a core for each column."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.lattice import sharpened
-from tfde_em.distributions.probabilities import normals
+from tfde_em.distributions.probabilities import log_of, normals
 from tfde_em.kernels import gradients, updates
 from tfde_em.kernels.edges import Plan, plan_edges
+from tfde_em.kernels.intervals import log2_masses
 from tfde_em.kernels.layout import COLUMN, LEVELS, STATISTICS, VALUES, build_layout
 from tfde_em.kernels.paths import draw_leaves
+from tfde_em.kernels.simd.elementary import LOG_2
+from tfde_em.kernels.simd.vectors import LANES
+
+LEAST_LOG_WEIGHT = -575.0  # a weight this small can still be multiplied by a level's probability
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +73,22 @@ class Structure:
         leaves = sources * targets * np.where(levels > 0, levels - 1, 2)
         return self.n_start - 1 + int((leaves + weighted * sources * (targets - 1)).sum())
 
-    def grids(self, flat: np.ndarray, field: int = VALUES) -> list[np.ndarray]:
+    def grids(self, flat: np.ndarray, offsets: int = VALUES) -> list[np.ndarray]:
         """Views of each core's (slot, source, target) entries of flat values or statistics."""
-        bounds = [*self.layout[:, field].tolist(), len(flat)]
+        bounds = [*self.layout[:, offsets].tolist(), len(flat)]
         shapes = self.layout[:, 1:3].tolist()
         return [
             flat[bounds[m] : bounds[m + 1]].reshape(-1, *shape) for m, shape in enumerate(shapes)
         ]
+
+    @cached_property
+    def weights(self) -> NDArray[np.bool_]:
+        """Which of the values are weights."""
+        mask = np.zeros(self.n_values, bool)
+        mask[: self.n_start] = True
+        for grid in self.grids(mask):
+            grid[0] = True
+        return mask
 
     def statistic_grids(self, statistics: np.ndarray) -> list[np.ndarray]:
         return self.grids(statistics, STATISTICS)
@@ -105,6 +119,9 @@ class Structure:
 class Cores:
     structure: Structure
     values: Floats
+    # Evidence can leave weights too small for a float. They are raised, and this, which is
+    # otherwise empty, is laid out as the values and holds what to add to their logs.
+    underflows: Floats = field(default_factory=lambda: np.empty(0))
 
     @classmethod
     def assemble(
@@ -119,8 +136,27 @@ class Cores:
         structure = Structure.of(len(start), columns, sources, targets, levels, weighted)
         return cls(structure, np.concatenate([start, *(grid.ravel() for grid in grids)]))
 
+    @classmethod
+    def from_logs(
+        cls, structure: Structure, log_weights: Sequence[Floats], leaves: Sequence[Floats]
+    ) -> "Cores":
+        """Cores from the log weights of the start and of each core, and each core's leaves."""
+        logs = np.concatenate(log_weights, axis=None)
+        weights, values = structure.weights, np.empty(structure.n_values)
+        if leaves:
+            values[~weights] = np.concatenate(leaves, axis=None)
+        raised = np.where(logs > -np.inf, np.maximum(logs, LEAST_LOG_WEIGHT), logs)
+        values[weights] = np.exp(raised)
+        if (raised == logs).all():
+            return cls(structure, values)
+        underflows = np.zeros(len(values))
+        underflows[weights] = np.subtract(
+            logs, raised, out=np.zeros(len(logs)), where=raised > logs
+        )
+        return cls(structure, values, underflows)
+
     def __reduce__(self) -> tuple[object, ...]:
-        return Cores, (self.structure, self.values)
+        return Cores, (self.structure, self.values, self.underflows)
 
     @property
     def start(self) -> Floats:
@@ -130,6 +166,20 @@ class Cores:
     def grids(self) -> list[Floats]:
         """Each core as (slot, source, target): the weights, then the leaves."""
         return self.structure.grids(self.values)
+
+    @property
+    def log_start(self) -> Floats:
+        return self._log_weights(0, self.start)
+
+    def log_weights(self, m: int) -> Floats:
+        """A core's (source, target) log weights."""
+        return self._log_weights(self.structure.layout[m, VALUES], self.grids[m][0])
+
+    def _log_weights(self, first: int, weights: Floats) -> Floats:
+        logs = log_of(weights)
+        if len(self.underflows):
+            logs += self.underflows[first : first + logs.size].reshape(logs.shape)
+        return logs
 
     def leaves(self, m: int) -> Floats:
         """A core's (2, edge) means and scales, or its (level, edge) probabilities."""
@@ -147,13 +197,28 @@ class Cores:
                 least[column] = self.leaves(m).min()
         return least
 
-    def log_leaves(self, m: int, cells: Floats) -> Floats:
-        """The (cell, edge) log densities of observed cells."""
+    def log_leaves(self, m: int, cells: Floats, highs: Floats | None = None) -> Floats:
+        """The (cell, edge) log densities of observed cells, or the log masses of intervals."""
         leaves = self.leaves(m)
         if self.structure.layout[m, LEVELS]:
-            return np.log(leaves)[cells.astype(np.int64)]
-        z = (cells[:, None] - leaves[0]) / leaves[1]
-        return -0.5 * z * z - np.log(np.sqrt(2 * np.pi) * leaves[1])
+            return np.log(leaves[cells.astype(np.int64)])
+        if highs is None or not (intervals := highs > cells).any():
+            z = (cells[:, None] - leaves[0]) / leaves[1]
+            return -0.5 * z * z - np.log(np.sqrt(2 * np.pi) * leaves[1])
+        logs = np.empty((len(cells), leaves.shape[1]))
+        masses = np.empty((np.count_nonzero(intervals), leaves.shape[1] + LANES))
+        log2_masses(leaves, cells[intervals], highs[intervals], masses)
+        logs[intervals] = masses[:, :-LANES] * LOG_2
+        logs[~intervals] = self.log_leaves(m, cells[~intervals])
+        return logs
+
+    def log_evidence(self, m: int, evidence: Floats, highs: Floats | None) -> Floats | None:
+        """The (source, target) log likelihoods of one row's cell in a core, if it is observed."""
+        column = self.structure.columns[m]
+        if column < 0 or np.isnan(evidence[column]):
+            return None
+        logs = self.log_leaves(m, evidence[[column]], subset(highs, np.array([column])))
+        return logs.reshape(self.grids[m].shape[1:])
 
     @cached_property
     def _sums_by_steps(self) -> dict[bytes, Floats]:
@@ -195,6 +260,10 @@ class Cores:
             structure.layout, structure.n_start, self.values, statistics, gradient
         )
         return gradient
+
+
+def subset(highs: Floats | None, rows: Integers | NDArray[np.bool_] | slice) -> Floats | None:
+    return None if highs is None else highs[rows]
 
 
 def renumber(columns: Integers, keep: Integers) -> Integers:

@@ -1,18 +1,17 @@
 """The CP model: a mixture whose columns are independent given the component."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.cores import Cores, Structure, renumber
-from tfde_em.distributions.factored import Factored
+from tfde_em.distributions.factored import Factored, kernel_highs
 from tfde_em.distributions.probabilities import (
     NO_WEIGHTS,
     choose,
     choose_many,
-    log_of,
+    log_normalise,
     normalise_logs,
 )
 from tfde_em.distributions.splitting import split_grid, split_states
@@ -43,18 +42,26 @@ class CP(Factored):
     def cell_slots(self) -> int:
         return 2 * self.rank
 
-    def _pack(self, dtype: Any) -> Edges:
+    def _pack(self, dtype: DTypeLike) -> Edges:
         cores = self.cores
-        return pack_edges(cores.structure.plan, cores.start, cores.values, dtype, logs=True)
+        return pack_edges(
+            cores.structure.plan, self.rank, cores.values, cores.underflows, dtype, logs=True
+        )
 
     def _pass(
-        self, edges: Edges, block: Floats, weights: Floats, tallies: Tallies, joint: Any = None
+        self,
+        edges: Edges,
+        block: Floats,
+        highs: Floats | None,
+        weights: Floats,
+        tallies: Tallies,
+        joint: Floats | None = None,
     ) -> Floats:
-        scores, joint = (
-            np.empty(len(block)),
-            np.empty((0, 0, 0), edges.start.dtype) if joint is None else joint,
-        )
-        cp_pass(edges, block, weights, cp_scratch(edges), scores, tallies, joint)
+        scores = np.empty(len(block))
+        if joint is None:
+            joint = np.empty((0, 0, 0), edges.start.dtype)
+        scratch = cp_scratch(edges)
+        cp_pass(edges, block, kernel_highs(highs), weights, scratch, scores, tallies, joint)
         return scores
 
     def grown(self, rank: int, rng: np.random.Generator) -> "CP":
@@ -78,15 +85,17 @@ class CP(Factored):
         """Zeros of shape (block of rows, component, lane)."""
         return np.zeros((-(-n_rows // WIDE), self.rank, WIDE))
 
-    def join(self, block: Floats, joint: Floats) -> Floats:
+    def join(self, block: Floats, joint: Floats, highs: Floats | None = None) -> Floats:
         """Return the scores, and turn `joint` into log2 p(row, component)."""
         edges = self.edges(np.float64)
-        return self._pass(edges, block, NO_WEIGHTS, new_tallies(edges, wanted=False), joint)
+        return self._pass(edges, block, highs, NO_WEIGHTS, new_tallies(edges, wanted=False), joint)
 
-    def logits(self, block: Floats, joint: Floats | None = None) -> Floats:
+    def logits(
+        self, block: Floats, joint: Floats | None = None, highs: Floats | None = None
+    ) -> Floats:
         """log2 p(row, component), as a table."""
         joint = self.new_joint(len(block)) if joint is None else joint
-        self.join(block, joint)
+        self.join(block, joint, highs)
         table = new_table(len(joint) * WIDE, self.rank)
         table[:, self.rank :] = -1e307
         table.reshape(len(joint), WIDE, -1)[:, :, : self.rank] = joint.transpose(0, 2, 1)
@@ -96,15 +105,16 @@ class CP(Factored):
         return Components(table, np.arange(self.rank)[:, None], np.zeros(self.rank), moving)
 
     def conditionals(
-        self, block: Floats, cells: Cells, logits: Floats | None = None
+        self, block: Floats, cells: Cells, highs: Floats | None = None, logits: Floats | None = None
     ) -> dict[int, list[Conditional]]:
-        logits, found = self.logits(block) if logits is None else logits, {}
+        logits, found = self.logits(block, None, highs) if logits is None else logits, {}
         for column, span in cells.spans():
             if (m := self.cores.structure.core_of.get(column)) is None:
                 continue
             table, rows = logits, cells.rows[span]
             if (seen := ~np.isnan(block[rows, column])).any():
-                own = self.cores.log_leaves(m, block[rows[seen], column])
+                tops = None if highs is None else highs[rows[seen], column]
+                own = self.cores.log_leaves(m, block[rows[seen], column], tops)
                 table, rows = logits[rows], np.arange(len(rows))
                 table[seen, : self.rank] -= own * LOG2_E
             found[column] = [
@@ -120,18 +130,31 @@ class CP(Factored):
         picks = choose_many(self.cores.start, n_rows, rng)
         return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), picks[None], steps, rng)
 
-    def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
-        return self.cores.fill(block.copy(), self.pick(self.logits(block), rng)[None], steps, rng)
+    def draw(
+        self, block: Floats, steps: Floats, rng: np.random.Generator, highs: Floats | None = None
+    ) -> Floats:
+        picks = self.pick(self.logits(block, None, highs), rng)
+        return self.cores.fill(block.copy(), picks[None], steps, rng)
 
-    def restrict(self, keep: Integers, evidence: Floats, logs: Any = 0.0) -> tuple["CP", float]:
-        structure, logs = self.cores.structure, logs + np.zeros(self.rank)
-        for column, m in structure.core_of.items():
-            if not np.isnan(evidence[column]):
-                logs += self.cores.log_leaves(m, evidence[column, None])[0]
-        top = logs[self.cores.start > 0].max()
-        start, log_mass = normalise_logs(logs - top + log_of(self.cores.start))
-        columns = renumber(structure.columns, keep)
+    def restrict(
+        self,
+        keep: Integers,
+        evidence: Floats,
+        highs: Floats | None = None,
+        logs: Floats | float = 0.0,
+    ) -> tuple["CP", float]:
+        """`logs` is each component's log likelihood of any evidence outside the cores."""
+        layout, likelihoods = self.cores.structure.layout, logs + np.zeros(self.rank)
+        for m in range(len(layout)):
+            if (own := self.cores.log_evidence(m, evidence, highs)) is not None:
+                likelihoods += own[:, 0]
+        top = likelihoods[self.cores.start > 0].max()
+        log_start, log_mass = log_normalise(likelihoods - top + self.cores.log_start)
+        columns = renumber(self.cores.structure.columns, keep)
         kept = np.flatnonzero(columns >= 0)
-        grids = [self.cores.grids[m] for m in kept]
-        cores = Cores.assemble(start, grids, columns[kept], structure.layout[kept, LEVELS], 0)
+        structure = Structure.of(self.rank, columns[kept], self.rank, 1, layout[kept, LEVELS], 0)
+        log_weights = [log_start, np.zeros(self.rank * len(kept))]
+        cores = Cores.from_logs(
+            structure, log_weights, [self.cores.leaves(m) for m in kept.tolist()]
+        )
         return CP(cores), float(top + log_mass)

@@ -23,6 +23,7 @@ def draw_from_members(
     block: Floats,
     steps: Floats,
     rng: np.random.Generator,
+    highs: Floats | None = None,
 ) -> Floats:
     """Give each row to one member, by its (member, row) posteriors, and let that draw its gaps."""
     drawn = np.empty_like(block)
@@ -30,7 +31,8 @@ def draw_from_members(
         members, groups_of(choose(posteriors, rng), len(posteriors)), strict=True
     ):
         if len(rows):
-            drawn[rows] = member.draw(block[rows], steps, rng)
+            bounds = () if highs is None else (highs[rows],)
+            drawn[rows] = member.draw(block[rows], steps, rng, *bounds)
     return drawn
 
 

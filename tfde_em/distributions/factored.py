@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Prior, Trainable
-from tfde_em.distributions.cores import Cores
+from tfde_em.distributions.cores import Cores, subset
 from tfde_em.distributions.probabilities import NO_WEIGHTS
 from tfde_em.kernels.edges import Edges, Tallies, add_statistics, new_tallies
 from tfde_em.kernels.simd.vectors import FEATURES
@@ -19,6 +20,12 @@ from tfde_em.kernels.simd.vectors import FEATURES
 # the statistics are lost even with one.
 _SHARPEST = 4e5 if "+fma" in FEATURES or platform.machine().lower() in ("arm64", "aarch64") else 200
 FAR = -1e3  # a row that scores lower in float32 is done again in float64
+_NO_HIGHS = np.empty((0, 0))
+
+
+def kernel_highs(highs: Floats | None) -> Floats:
+    """The intervals' upper ends as kernels take them: with no rows if there are none."""
+    return _NO_HIGHS if highs is None else np.ascontiguousarray(highs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +33,12 @@ class Factored(Trainable):
     cores: Cores
 
     @abstractmethod
-    def _pack(self, dtype: Any) -> Edges: ...
+    def _pack(self, dtype: DTypeLike) -> Edges: ...
 
     @abstractmethod
-    def _pass(self, edges: Edges, block: Floats, weights: Floats, tallies: Tallies) -> Floats:
+    def _pass(
+        self, edges: Edges, block: Floats, highs: Floats | None, weights: Floats, tallies: Tallies
+    ) -> Floats:
         """Run the family's kernel and return the scores."""
 
     @property
@@ -44,41 +53,41 @@ class Factored(Trainable):
         return self.cores.least_probabilities(len(self.levels))
 
     @cached_property
-    def _packed(self) -> dict[Any, Edges]:
+    def _packed(self) -> dict[object, Edges]:
         return {}
 
-    def edges(self, dtype: Any) -> Edges:
+    def edges(self, dtype: DTypeLike) -> Edges:
         if dtype not in self._packed:
             self._packed[dtype] = self._pack(dtype)
         return self._packed[dtype]
 
     @property
-    def precision(self) -> Any:
+    def precision(self) -> type[np.floating]:
         return np.float32 if self.cores.sharpness < _SHARPEST else np.float64
 
     def prepare(self) -> None:
         self.edges(self.precision)
 
-    def _scores(self, block: Floats, dtype: Any) -> Floats:
+    def _scores(self, block: Floats, highs: Floats | None, dtype: DTypeLike) -> Floats:
         edges = self.edges(dtype)
-        return self._pass(edges, block, NO_WEIGHTS, new_tallies(edges, wanted=False))
+        return self._pass(edges, block, highs, NO_WEIGHTS, new_tallies(edges, wanted=False))
 
-    def _careful_scores(self, block: Floats) -> Floats:
-        return self._scores(block, np.float64)
+    def _careful_scores(self, block: Floats, highs: Floats | None) -> Floats:
+        return self._scores(block, highs, np.float64)
 
-    def log_density(self, block: Floats) -> Floats:
-        scores = self._scores(block, self.precision)
+    def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
+        scores = self._scores(block, highs, self.precision)
         if not scores.min(initial=0.0) > FAR:
             far = ~(scores > FAR)
-            scores[far] = self._careful_scores(block[far])
+            scores[far] = self._careful_scores(block[far], subset(highs, far))
         return scores
 
     def statistics(
-        self, block: Floats, weights: Floats, dtype: Any = None, **options: Any
+        self, block: Floats, weights: Floats, dtype: DTypeLike | None = None, **options: Any
     ) -> tuple[Floats, Floats]:
         edges = self.edges(dtype or self.precision)
         tallies, statistics = new_tallies(edges), np.zeros(self.cores.structure.n_statistics)
-        scores = self._pass(edges, block, weights, tallies, **options)
+        scores = self._pass(edges, block, None, weights, tallies, **options)
         add_statistics(edges, tallies, statistics)
         return scores, statistics
 

@@ -188,7 +188,7 @@ class GaussianMixture(Trainable):
 
     def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
         logits, count = self._logits(block), len(cells.rows)
-        found = self.mixture.conditionals(block, cells, logits)
+        found = self.mixture.conditionals(block, cells, logits=logits)
         components = self.mixture.components(*self._conditional_table(block, logits, cells))
         numbers, offsets, leaves = np.arange(count), np.zeros(count), np.empty((2, 0))
         for column, span in cells.spans():
@@ -267,7 +267,7 @@ class GaussianMixture(Trainable):
         z = np.linalg.solve(factors[:, :n, :n], (cells[seen] - self.means[:, seen])[:, :, None])
         scales = np.diagonal(factors, axis1=1, axis2=2)[:, :n]
         logs = -(0.5 * z[:, :, 0] ** 2 + np.log(np.sqrt(2 * np.pi) * scales)).sum(axis=1)
-        mixture, log_evidence = self.mixture.restrict(keep, evidence, logs)
+        mixture, log_evidence = self.mixture.restrict(keep, evidence, logs=logs)
         means = np.ascontiguousarray(self.means[:, kept] + (factors[:, n:, :n] @ z)[:, :, 0])
         return GaussianMixture(
             mixture, positions[kept], means, factors[:, n:, n:].copy()

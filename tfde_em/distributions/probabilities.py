@@ -6,6 +6,7 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.kernels.paths import pick_many, to_normals
 
 NO_WEIGHTS = np.empty(0)
+_SAFE_LOG = -300.0  # the product of two numbers this small does not underflow
 
 
 def normalise_logs(logs: Floats, axis: int = -1) -> tuple[Floats, Floats]:
@@ -15,6 +16,21 @@ def normalise_logs(logs: Floats, axis: int = -1) -> tuple[Floats, Floats]:
     mass = chances.sum(axis=axis, keepdims=True)
     chances /= mass
     return chances, (top + np.log(mass)).squeeze(axis)
+
+
+def log_normalise(logs: Floats) -> tuple[Floats, Floats]:
+    """The same along the last axis, but the probabilities stay logs."""
+    top = logs.max(axis=-1, keepdims=True)
+    logs = logs - top
+    log_mass = np.log(np.exp(logs).sum(axis=-1, keepdims=True))
+    return logs - log_mass, (top + log_mass)[..., 0]
+
+
+def log_matmul(left: Floats, right: Floats) -> Floats:
+    """The product of two matrices of probabilities, all as logs."""
+    if all(logs.min(where=logs > -np.inf, initial=0.0) > _SAFE_LOG for logs in (left, right)):
+        return log_of(np.exp(left) @ np.exp(right))
+    return np.stack([np.logaddexp.reduce(row[:, None] + right, axis=0) for row in left])
 
 
 def log_of(chances: Floats) -> Floats:

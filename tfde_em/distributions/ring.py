@@ -1,18 +1,19 @@
 """The tensor ring: a train whose last step returns to its first state."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution
-from tfde_em.distributions.chain import Chain
+from tfde_em.distributions.chain import Chain, Link, join_links
 from tfde_em.distributions.conditional import Cells, Conditional
-from tfde_em.distributions.cores import Cores, Structure, renumber
+from tfde_em.distributions.cores import LEAST_LOG_WEIGHT, Cores, Structure, subset
 from tfde_em.distributions.ensemble import Ensemble, draw_from_members
-from tfde_em.distributions.factored import FAR
-from tfde_em.distributions.probabilities import log_of, normalise_logs
+from tfde_em.distributions.factored import FAR, kernel_highs
+from tfde_em.distributions.probabilities import log_normalise, log_of, normalise_logs
 from tfde_em.distributions.train import Train
 from tfde_em.kernels.edges import Edges, Tallies
 from tfde_em.kernels.layout import LEVELS
@@ -38,17 +39,12 @@ class Ring(Chain):
     def cell_slots(self) -> int:
         return 1 + self.cores.structure.plan.widest**2
 
-    def _pass(self, edges: Edges, block: Floats, weights: Floats, tallies: Tallies) -> Floats:
-        plan, scores = self.cores.structure.plan, np.empty(len(block))
-        ring_pass(
-            edges,
-            block,
-            weights,
-            plan.widest,
-            ring_scratch(plan, edges.start.dtype),
-            scores,
-            tallies,
-        )
+    def _pass(
+        self, edges: Edges, block: Floats, highs: Floats | None, weights: Floats, tallies: Tallies
+    ) -> Floats:
+        scores = np.empty(len(block))
+        scratch = ring_scratch(self.cores.structure.plan, edges.start.dtype)
+        ring_pass(edges, block, kernel_highs(highs), weights, scratch, scores, tallies)
         return scores
 
     @staticmethod
@@ -57,37 +53,29 @@ class Ring(Chain):
         grids = [grids[0][:, origin : origin + 1], *grids[1:]]
         return [*grids[:-1], grids[-1][:, :, origin : origin + 1]]
 
-    def _opened_trains(
-        self, columns: Integers, grids_of: Iterable[tuple[int, list[Floats]]]
-    ) -> Iterator[Train]:
-        """A train for each first state and its grids."""
+    def _trains(self) -> Iterator[Train]:
+        """A train for each first state."""
         sizes, levels = [1, *self.bonds[1:], 1], self.cores.structure.layout[:, LEVELS]
-        structure = Structure.of(1, columns, sizes[:-1], sizes[1:], levels, 1)
-        for origin, grids in grids_of:
-            values = np.concatenate([[1.0], *self._opened(grids, origin)], axis=None)
+        structure = Structure.of(1, self.cores.structure.columns, sizes[:-1], sizes[1:], levels, 1)
+        for origin in range(len(self.cores.start)):
+            values = np.concatenate([[1.0], *self._opened(self.cores.grids, origin)], axis=None)
             yield Train(Cores(structure, values))
 
-    def _trains(self) -> Iterator[Train]:
-        origins = range(len(self.cores.start))
-        return self._opened_trains(
-            self.cores.structure.columns, ((origin, self.cores.grids) for origin in origins)
-        )
-
-    def _origins(self, block: Floats) -> tuple[Floats, Floats]:
+    def _origins(self, block: Floats, highs: Floats | None) -> tuple[Floats, Floats]:
         """The (first state, row) posteriors, and the rows' log densities."""
-        logs = np.stack([train.log_density(block) for train in self._trains()])
+        logs = np.stack([train.log_density(block, highs) for train in self._trains()])
         return normalise_logs(logs + log_of(self.cores.start)[:, None], 0)
 
-    def _careful_scores(self, block: Floats) -> Floats:
-        return self._origins(block)[1]
+    def _careful_scores(self, block: Floats, highs: Floats | None) -> Floats:
+        return self._origins(block, highs)[1]
 
     def statistics(
-        self, block: Floats, weights: Floats, dtype: Any = None, **options: Any
+        self, block: Floats, weights: Floats, dtype: DTypeLike | None = None, **options: Any
     ) -> tuple[Floats, Floats]:
         scores, statistics = super().statistics(block, weights, dtype)
         if (doubtful := np.isnan(scores)).any():
             block, grids = block[doubtful], self.cores.structure.statistic_grids(statistics)
-            posteriors, scores[doubtful] = self._origins(block)
+            posteriors, scores[doubtful] = self._origins(block, None)
             for origin, train in enumerate(self._trains()):
                 found = train.statistics(block, posteriors[origin] * weights[doubtful], dtype)[1]
                 statistics[origin] += found[0]
@@ -96,27 +84,30 @@ class Ring(Chain):
                     total += part
         return scores, statistics
 
-    def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
+    def conditionals(
+        self, block: Floats, cells: Cells, highs: Floats | None = None
+    ) -> dict[int, list[Conditional]]:
         structure, dtype = self.cores.structure, self.precision
-        table, scratch = (
-            new_table(len(cells.rows), self.cell_slots),
-            ring_scratch(structure.plan, dtype),
-        )
-        forward, backward = self.edges(dtype), self.reverse_edges(dtype)
-        ring_conditionals(
-            forward, backward, block, structure.plan.widest, scratch, cells.cell_of, table
-        )
+        table = new_table(len(cells.rows), self.cell_slots)
+        edges = self.edges(dtype), self.reverse_edges(dtype)
+        scratches = ring_scratch(structure.plan, dtype), ring_scratch(structure.plan, dtype)
+        ring_conditionals(*edges, block, kernel_highs(highs), *scratches, cells.cell_of, table)
         if (doubtful := ~(table[:, 0] > FAR * LOG2_E)).any():
-            self._careful_conditionals(block, cells, doubtful, table)
+            self._careful_conditionals(block, highs, cells, doubtful, table)
         offsets, numbers, found = table[:, 0] * LOG_2, np.arange(len(table)), {}
         for column, span in cells.spans():
-            places, log_weights, leaves = self._live_edges(structure.core_of[column])
+            places, log_weights, leaves = self._live_edges[structure.core_of[column]]
             components = Components(table, 1 + places[:, None], log_weights, 0)
             found[column] = [Conditional(components, numbers[span], offsets[span], leaves)]
         return found
 
     def _careful_conditionals(
-        self, block: Floats, cells: Cells, doubtful: Any, table: Floats
+        self,
+        block: Floats,
+        highs: Floats | None,
+        cells: Cells,
+        doubtful: NDArray[np.bool_],
+        table: Floats,
     ) -> None:
         """Write the doubtful cells' rows of the table again, as sums over the trains."""
         rows = np.unique(cells.rows[doubtful])
@@ -126,7 +117,8 @@ class Ring(Chain):
         logs = np.full((len(numbers), table.shape[1] - 1), -1e306)
         places = [np.arange(grid[0].size).reshape(grid[:1].shape) for grid in self.cores.grids]
         for origin, train in enumerate(self._trains()):
-            found, opened = train.conditionals(block[rows], again), self._opened(places, origin)
+            found = train.conditionals(block[rows], again, subset(highs, rows))
+            opened = self._opened(places, origin)
             for column, span in again.spans():
                 (part,), own = found[column], opened[structure.core_of[column]].ravel()
                 terms = part.components.table[part.rows][:, part.components.slots].sum(axis=2)
@@ -135,17 +127,47 @@ class Ring(Chain):
         table[numbers, 0] = logs.max(axis=1)
         table[numbers, 1:] = logs - table[numbers, :1]
 
-    def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
-        return draw_from_members(self._trains(), self._origins(block)[0], block, steps, rng)
+    def draw(
+        self, block: Floats, steps: Floats, rng: np.random.Generator, highs: Floats | None = None
+    ) -> Floats:
+        posteriors = self._origins(block, highs)[0]
+        return draw_from_members(self._trains(), posteriors, block, steps, rng, highs)
 
-    def restrict(self, keep: Integers, evidence: Floats) -> tuple[Distribution, float]:
+    def restrict(
+        self, keep: Integers, evidence: Floats, highs: Floats | None = None
+    ) -> tuple[Distribution, float]:
+        links, log_factor = self._links(keep, evidence, highs)
+        log_start, last = self.cores.log_start, self.cores.structure.columns[-1]
+        if last < 0 or (last not in keep and np.isnan(evidence[last])):
+            # Nothing depends on the first state any more, so any one of them can close the ring.
+            links[-1] = links[-1].between(slice(None), slice(1))
+            train, log_mass = Train.normalised(log_start, links)
+            return train, log_factor + log_mass
         if np.isnan(evidence).all():
-            return Ring(self._renumbered(keep, self.cores.start, self.cores.grids)), 0.0
-        grids, future, logs = self._folded(evidence, log_of(np.eye(len(self.cores.start))))
-        weights, log_evidence = normalise_logs(logs + future.diagonal() + log_of(self.cores.start))
-        alive = np.flatnonzero(weights)
-        trains = self._opened_trains(
-            renumber(self.cores.structure.columns, keep),
-            ((origin, [grid[origin] for grid in grids]) for origin in alive.tolist()),
-        )
-        return Ensemble(tuple(trains), weights[alive]), float(log_evidence)
+            return Ring(join_links(log_start, links, closed=True)), 0.0
+        origins = np.flatnonzero(self.cores.start).tolist()
+        trains, log_masses = zip(*(_opened_train(links, origin) for origin in origins), strict=True)
+        log_weights, log_total = log_normalise(log_start[origins] + log_masses)
+        return _mixture(trains, log_weights), float(log_factor + log_total)
+
+
+def _opened_train(links: list[Link], origin: int) -> tuple[Train, float]:
+    """The paths through one first state, and the log of their mass."""
+    own, every = slice(origin, origin + 1), slice(None)
+    links = [links[0].between(own, every), *links[1:]]
+    links[-1] = links[-1].between(every, own)
+    return Train.normalised(np.zeros(1), links)
+
+
+def _mixture(trains: tuple[Train, ...], log_weights: Floats) -> Ensemble:
+    """An ensemble's weights are floats, so a train's start takes what its weight cannot hold."""
+    raised = np.maximum(log_weights, LEAST_LOG_WEIGHT)
+    members = []
+    for train, lost in zip(trains, log_weights - raised, strict=True):
+        if lost:
+            cores = train.cores
+            underflows = cores.underflows.copy() if len(cores.underflows) else 0 * cores.values
+            underflows[: len(cores.start)] += lost
+            train = Train(Cores(cores.structure, cores.values, underflows))
+        members.append(train)
+    return Ensemble(tuple(members), np.exp(raised))

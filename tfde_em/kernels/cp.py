@@ -1,10 +1,16 @@
 """The E-step of a mixture whose columns are independent given the component."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfde_em.kernels.compiler import helper, kernel
 from tfde_em.kernels.edges import EDGE, FEW, FINE, TERMS, Edges, Tallies
-from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, new_scratch, store_lanes
+from tfde_em.kernels.intervals import (
+    INTERVAL_VECTORS,
+    has_intervals,
+    interval_factors,
+    load_intervals,
+)
+from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, store_lanes
 from tfde_em.kernels.layout import LEVELS
 from tfde_em.kernels.leaves import (
     find_levels,
@@ -14,6 +20,7 @@ from tfde_em.kernels.leaves import (
     tally_components,
     tally_core,
 )
+from tfde_em.kernels.scratch import Scratch, allocate, carve
 from tfde_em.kernels.simd.elementary import LOG_2, exp2, log2
 from tfde_em.kernels.simd.shuffles import gather, total
 from tfde_em.kernels.simd.vectors import (
@@ -32,15 +39,37 @@ from tfde_em.kernels.simd.vectors import (
 )
 
 
-def cp_scratch(edges: Edges) -> Any:
-    return new_scratch(
-        2 * len(edges.cores) + 2 * (len(edges.start) + LANES) + 3, WIDE, edges.start.dtype
+class _Room(NamedTuple):
+    result: int
+    starts: int
+    cells: int
+    logits: int
+    shares: int
+    intervals: int
+
+
+def cp_scratch(edges: Edges) -> Scratch:
+    room = _Room(
+        result=1,
+        starts=2,
+        cells=2 * len(edges.cores),
+        logits=len(edges.start) + LANES,
+        shares=len(edges.start) + LANES,
+        intervals=INTERVAL_VECTORS * len(edges.cores),
     )
+    return allocate(room, WIDE, edges.start.dtype)
 
 
 @kernel
 def cp_pass(
-    edges: Edges, block: Any, weights: Any, scratch: Any, scores: Any, tallies: Tallies, joint: Any
+    edges: Edges,
+    block: Any,
+    highs: Any,
+    weights: Any,
+    scratch: Scratch,
+    scores: Any,
+    tallies: Tallies,
+    joint: Any,
 ) -> None:
     """Score the rows of `block`, and add their weighted posteriors to `tallies` if it has room.
 
@@ -50,14 +79,14 @@ def cp_pass(
     """
     mode = flush_denormals()
     cores, k = edges.cores, len(edges.start)
-    result = vectors(aligned(address(scratch)), WIDE)
-    starts, cells = integers(result + 1), result + 3
-    logits = cells + 2 * len(cores)
-    shares = logits + (k + LANES)
+    room = carve(scratch, WIDE)
+    result, starts, cells = room.result, integers(room.starts), room.cells
+    logits, shares = room.logits, room.shares
     counts = doubles(shares)  # by then, the shares that it overwrites have been used
     for row in range(0, len(block), WIDE):
         load_cells(cores, block, row, cells)
         load_remainders(cores, block, row, cells)
+        load_intervals(cores, block, highs, row, room.intervals)
         outer = vectors(address(joint) + row * k, WIDE)
         for component in range(k):
             logits[component] = filled(result[0], edges.start[component])
@@ -65,7 +94,7 @@ def cp_pass(
                 logits[component] += outer[component]
         m = 0
         while m < len(cores):
-            m += _add_factors(edges, m, cells, logits, starts, shares)
+            m += _add_factors(edges, m, highs, room)
         top, mass = lowest(result[0]), filled(result[0], 0.0)
         for component in range(k):
             top = maximum(top, logits[component])
@@ -94,16 +123,19 @@ def cp_pass(
 
 
 @helper
-def _is_plain(cores: Any, m: int, cells: Any) -> bool:
-    return m < len(cores) and not (cores[m, LEVELS] or cores[m, FINE] or has_gaps(cells[m]))
+def _is_plain(cores: Any, m: int, highs: Any, room: Any) -> bool:
+    if m == len(cores) or cores[m, LEVELS] or cores[m, FINE]:
+        return False
+    return not (has_gaps(room.cells[m]) or has_intervals(highs, m, room.intervals))
 
 
 @helper
-def _add_factors(edges: Edges, m: int, cells: Any, logits: Any, starts: Any, spare: Any) -> int:
+def _add_factors(edges: Edges, m: int, highs: Any, room: Any) -> int:
     """Add one core's log factors to the logits, or two where that saves stores. Return how many."""
+    cells, logits, starts, spare = room.cells, room.logits, integers(room.starts), room.shares
     cores, k, x = edges.cores, len(edges.start), cells[m]
     terms = address(edges.terms) + TERMS * cores[m, EDGE]
-    if _is_plain(cores, m, cells) and _is_plain(cores, m + 1, cells):
+    if _is_plain(cores, m, highs, room) and _is_plain(cores, m + 1, highs, room):
         y = cells[m + 1]
         for c in range(k):
             logit = logits[c] + log_factor(terms + TERMS * c, x, x, False, False)
@@ -117,6 +149,10 @@ def _add_factors(edges: Edges, m: int, cells: Any, logits: Any, starts: Any, spa
     elif cores[m, LEVELS]:
         for c in range(k):
             logits[c] += pick_level(terms + TERMS * c, x)
+    elif has_intervals(highs, m, room.intervals):
+        interval_factors(edges, m, cores[m, EDGE], k, cells, room.intervals, spare)
+        for c in range(k):
+            logits[c] += spare[c]
     else:
         remainder, fine = cells[len(cores) + m], cores[m, FINE] > 0
         for c in range(k):

@@ -4,11 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from tfde_em.kernels.compiler import kernel
+from tfde_em.kernels.compiler import helper, kernel
 from tfde_em.kernels.layout import LEVELS, SOURCES, STATISTICS, TARGETS, VALUES
-from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, SLOPE
 from tfde_em.kernels.simd.vectors import (
     LANES,
     address,
@@ -27,7 +27,6 @@ TERMS = 5  # for each edge: slope, intercept, log peak, log weight, the intercep
 FEW = 3  # up to this many levels, an edge's terms and moments hold them, and no table is needed
 _COARSEST = 200.0  # a larger intercept leaves a residual with an error over 2e-5
 
-_SLOPE = math.sqrt(0.5 * LOG2_E)
 _LEAST_WEIGHT = 1e-300
 _FAINT = 1e-13  # a weight that, times a rare level's probability, float32 could lose
 
@@ -72,33 +71,41 @@ def plan_edges(layout: NDArray[np.int64], reverse: bool = False) -> Plan:
 
 def pack_edges(
     plan: Plan,
-    start: NDArray[np.float64],
+    n_start: int,
     values: NDArray[np.float64],
-    dtype: Any,
+    underflows: NDArray[np.float64],
+    dtype: DTypeLike,
     *,
     reverse: bool = False,
     sparse: bool = False,
     logs: bool = False,
 ) -> Edges:
-    """`sparse` leaves out edges of weight 0. Levels are log2 with `logs`, or by a faint edge."""
+    """`sparse` leaves out edges of weight 0. Levels are log2 with `logs`, or by a faint edge.
+
+    `underflows` is empty, or holds a log to add to that of each weight among the values.
+    """
     edges = Edges(
         plan.cores.copy(),
-        np.empty(len(start), dtype),
+        np.zeros(n_start, dtype),
         np.empty(plan.n_states + 1, np.int32),
         np.empty(plan.n_edges, np.int32),
         np.empty(plan.n_edges, np.int32),
         np.empty((plan.n_edges, TERMS), dtype),
         np.zeros(plan.table_size + 16, dtype),
     )
-    _pack(start, values, reverse, sparse, logs, edges)
+    _pack(values, underflows, reverse, sparse, logs, edges)
     return edges
 
 
 @kernel
-def _pack(start: Any, values: Any, reverse: bool, sparse: bool, logs: bool, edges: Edges) -> None:
+def _pack(
+    values: Any, underflows: Any, reverse: bool, sparse: bool, logs: bool, edges: Edges
+) -> None:
     cores, log_start, firsts, sources, places, terms, tables = edges
-    for state in range(len(start)):
-        log_start[state] = math.log2(start[state]) if start[state] > 0 else -1e38
+    least = -1e30 if terms.itemsize == 4 else -1e300
+    for state in range(0 if reverse else len(log_start)):
+        lost = _underflow(underflows, state, least)
+        log_start[state] = math.log2(values[state]) + lost if values[state] > 0 else least * 1e7
     edge = 0
     for m in range(len(cores)):
         n_sources, n_targets, levels = cores[m, SOURCES], cores[m, TARGETS], cores[m, LEVELS]
@@ -114,6 +121,7 @@ def _pack(start: Any, values: Any, reverse: bool, sparse: bool, logs: bool, edge
                 if sparse and weight == 0:
                     continue
                 weight = weight if weight > _LEAST_WEIGHT else _LEAST_WEIGHT
+                lost = _underflow(underflows, cores[m, VALUES] + place, least)
                 if levels:
                     table = aligned(address(tables)) + (cores[m, TABLE] + edge - cores[m, EDGE])
                     for slot in range(1 + (levels if levels > FEW else FEW)):
@@ -121,24 +129,30 @@ def _pack(start: Any, values: Any, reverse: bool, sparse: bool, logs: bool, edge
                             weight * grid[(1 + slot) * size + place] if slot < levels else weight
                         )
                         if cores[m, LOGS]:
-                            value = math.log(value + 1e-320) * LOG2_E
+                            value = math.log(value + 1e-320) * LOG2_E + lost
                         if levels > FEW:
                             table[slot * cores[m, STRIDE]] = value
                         else:
                             terms[edge, slot] = value
                 else:
                     scale = grid[2 * size + place]
-                    terms[edge, 0] = _SLOPE / scale
+                    terms[edge, 0] = SLOPE / scale
                     intercept = -grid[size + place] * terms[edge, 0]
                     terms[edge, 1] = intercept
                     terms[edge, 4] = intercept - terms[edge, 1]
                     cores[m, FINE] |= terms.itemsize == 4 and abs(intercept) > _COARSEST
-                    terms[edge, 2] = math.log(weight / scale) * LOG2_E - LOG2_ROOT_TAU
-                    terms[edge, 3] = math.log(weight) * LOG2_E
+                    terms[edge, 2] = math.log(weight / scale) * LOG2_E - LOG2_ROOT_TAU + lost
+                    terms[edge, 3] = math.log(weight) * LOG2_E + lost
                 sources[edge] = source
                 places[edge] = place
                 edge += 1
         firsts[cores[m, STATE] + n_sources + n_targets] = edge
+
+
+@helper
+def _underflow(underflows: Any, at: int, least: float) -> float:
+    lost = underflows[at] * LOG2_E if len(underflows) else 0.0
+    return lost if lost > least else least
 
 
 class Tallies(NamedTuple):

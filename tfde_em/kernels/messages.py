@@ -6,6 +6,7 @@ import numpy as np
 
 from tfde_em.kernels.compiler import helper
 from tfde_em.kernels.edges import EDGE, FEW, FINE, LOGS, STATE, TERMS, Edges
+from tfde_em.kernels.intervals import has_intervals, interval_factors
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS
 from tfde_em.kernels.leaves import find_levels, has_gaps, log_factor, pick_level
 from tfde_em.kernels.simd.elementary import exp2, log2
@@ -45,7 +46,7 @@ def log_terms(
 
 @helper
 def _level_terms(run: Any, before: Any, x: Any, few: bool, out: Any) -> Any:
-    """The same for levels. If they are many, `out` already holds their log factors."""
+    """The same for levels. Unless they are few, `out` already holds their log factors."""
     sources, terms, count = run
     top = lowest(x)
     for edge in range(count):
@@ -56,19 +57,19 @@ def _level_terms(run: Any, before: Any, x: Any, few: bool, out: Any) -> Any:
 
 
 @helper
-def step(
-    edges: Edges, m: int, cells: Any, messages: Any, sums: Any, shares: Any, keep: bool, spare: Any
-) -> Any:
+def step(edges: Edges, m: int, highs: Any, room: Any, shares: Any, keep: bool) -> Any:
     """Pass the messages, log p(cells so far, state), through core `m`.
 
     The best target is shifted to 0, and the shift returned. With `keep`, `shares[edge of the core]`
     over `sums[2 * its target]` is left as the probability of the edge given its target; the next
-    entry of `sums` is the log of the shares' unit. `spare` holds two vectors and one a source.
+    entry of `sums` is the log of the shares' unit. `room` is the kernel's carved scratch.
     """
+    cells, messages, sums = room.cells, room.messages, room.sums
     cores, x = edges.cores, cells[m]
     firsts, sources, terms = address(edges.firsts), address(edges.sources), address(edges.terms)
     before, first_target = messages + cores[m, STATE], cores[m, STATE] + cores[m, SOURCES]
-    starts, chances = integers(spare), spare + 2
+    starts, chances = integers(room.starts), room.chances
+    intervals = has_intervals(highs, m, room.intervals)
     categorical, gaps, gathered = cores[m, LEVELS] > 0, has_gaps(x), 0
     remainder, fine = cells[len(cores) + m], cores[m, FINE] > 0
     if cores[m, LEVELS] > FEW:
@@ -95,8 +96,10 @@ def step(
         else:
             share = shares + (keep or categorical) * place
             run = sources + first, terms + TERMS * first, count
-            if categorical:
-                top = _level_terms(run, before, x, few, share)
+            if intervals:
+                interval_factors(edges, m, first, count, cells, room.intervals, share)
+            if categorical or intervals:
+                top = _level_terms(run, before, x, few and categorical, share)
             elif fine or gaps:
                 top = log_terms(run, before, x, remainder, fine, gaps, share)
             else:

@@ -3,14 +3,16 @@
 `sums` are cores' values with running sums in place of weights and of level probabilities.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.intervals import leaf_masses
 from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, TARGETS, VALUES, WEIGHTED
+from tfde_em.kernels.scratch import Scratch, allocate, carve
 from tfde_em.kernels.simd.elementary import LOG2_E, LOG_2, exp2, log2, sin_pi
-from tfde_em.kernels.simd.vectors import DOUBLES, address, either, maximum, sqrt, vectors
+from tfde_em.kernels.simd.vectors import DOUBLES, address, either, maximum, scalars, sqrt, vectors
 
 
 @helper
@@ -105,33 +107,55 @@ def draw_leaves(
                     gap += 1
 
 
+class _Room(NamedTuple):
+    logs: int
+    weights: int
+    masses: int
+
+
+def path_scratch(widest: int) -> Scratch:
+    count = -(-widest // DOUBLES)
+    return allocate(_Room(logs=count, weights=count, masses=count + 1), DOUBLES, np.float64)
+
+
 @kernel
 def draw_paths(
-    layout: Any, values: Any, block: Any, futures: Any, uniforms: Any, scratch: Any, places: Any
+    layout: Any,
+    values: Any,
+    underflows: Any,
+    block: Any,
+    highs: Any,
+    futures: Any,
+    uniforms: Any,
+    scratch: Scratch,
+    places: Any,
 ) -> None:
     """Fill `places[core, row]` with the edges of a train's paths, given each row's observed cells.
 
     `futures[row, bond, 1 + state]` is log2 p(later cells given state), up to a constant.
     """
-    logs = address(scratch)
+    room = carve(scratch, DOUBLES)
+    logs, weights, masses = scalars(room.logs), scalars(room.weights), scalars(room.masses)
     for row in range(len(block)):
-        for state in range(layout[0, SOURCES]):
-            logs[state] = futures[row, 0, 1 + state]
-        state = _pick_weighted(
-            address(values), logs, layout[0, SOURCES], uniforms[row, len(layout)]
-        )
-        for m in range(len(layout)):
-            n_targets, size = layout[m, TARGETS], layout[m, SOURCES] * layout[m, TARGETS]
-            x = block[row, layout[m, COLUMN]] if layout[m, COLUMN] >= 0 else np.nan
-            grid, weights = (
-                address(values) + (layout[m, VALUES] + state * n_targets),
-                logs + (n_targets + DOUBLES),
-            )
+        state = 0
+        # The start is a core with one source and no column.
+        for m in range(-1, len(layout)):
+            first, n_targets, column, size = 0, layout[0, SOURCES], -1, 0
+            if m >= 0:
+                n_targets, column = layout[m, TARGETS], layout[m, COLUMN]
+                first, size = layout[m, VALUES] + state * n_targets, layout[m, SOURCES] * n_targets
+            grid, x = address(values) + first, block[row, column] if column >= 0 else np.nan
             for target in range(n_targets):
                 weights[target], logs[target] = grid[target], futures[row, m + 1, 1 + target]
+            for target in range(n_targets if len(underflows) else 0):
+                logs[target] += underflows[first + target] * LOG2_E
             if x == x and layout[m, LEVELS]:
                 for target in range(n_targets):
                     weights[target] *= grid[(1 + np.int64(x)) * size + target]
+            elif x == x and len(highs) and highs[row, column] > x:
+                leaf_masses(grid + size, grid + 2 * size, n_targets, x, highs[row, column], masses)
+                for target in range(n_targets):
+                    logs[target] += masses[target]
             elif x == x:
                 for target in range(n_targets):
                     inverse = 1.0 / grid[2 * size + target]
@@ -139,5 +163,6 @@ def draw_paths(
                     weights[target] *= inverse
                     logs[target] -= 0.5 * LOG2_E * z * z
             target = _pick_weighted(weights, logs, n_targets, uniforms[row, m])
-            places[m, row] = state * n_targets + target
+            if m >= 0:
+                places[m, row] = state * n_targets + target
             state = target

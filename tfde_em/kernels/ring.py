@@ -6,23 +6,25 @@ closed paths hold almost none of the train's mass may have underflowed there: it
 scores NaN, adds nothing to the tallies, and is left to the caller's exact path.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tfde_em.kernels.compiler import helper, kernel
 from tfde_em.kernels.edges import EDGE, STATE, Edges, Plan, Tallies
-from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, new_scratch, store_lanes
+from tfde_em.kernels.intervals import INTERVAL_VECTORS, load_intervals
+from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, store_lanes
 from tfde_em.kernels.layout import COLUMN, SOURCES, TARGETS
 from tfde_em.kernels.leaves import tally_core
 from tfde_em.kernels.messages import begin, step
+from tfde_em.kernels.scratch import Scratch, allocate, carve
 from tfde_em.kernels.simd.elementary import LOG_2, exp2, log2
 from tfde_em.kernels.simd.products import product
 from tfde_em.kernels.simd.shuffles import total
 from tfde_em.kernels.simd.vectors import (
     LANES,
     address,
-    aligned,
     filled,
     flush_denormals,
     if_less,
@@ -32,43 +34,68 @@ from tfde_em.kernels.simd.vectors import (
     restore_denormals,
     scalars,
     tiniest,
-    vectors,
 )
 
 _DOUBT = -60.0  # log2 of the share of mass below which a row is doubtful
 
 
-def ring_scratch(plan: Plan, dtype: Any) -> Any:
-    """Room for two passes, one in each direction."""
-    n_vectors = 3 * len(plan.cores) + (3 + plan.widest) * plan.n_states + plan.n_edges
-    return new_scratch(2 * (n_vectors + 3 * plan.widest**2 + plan.widest + 2 * LANES), LANES, dtype)
+class _Room(NamedTuple):
+    cells: int
+    shifts: int
+    result: int
+    messages: int
+    sums: int
+    origins: int
+    shares: int
+    starts: int
+    chances: int
+    closed: int
+    flows: int
+    earlier: int
+    posteriors: int
+    intervals: int
+
+
+def ring_scratch(plan: Plan, dtype: DTypeLike) -> Scratch:
+    """Room for a pass in one direction."""
+    room = _Room(
+        cells=2 * len(plan.cores),
+        shifts=len(plan.cores) + 1,
+        result=1,
+        messages=plan.n_states,
+        sums=2 * plan.n_states,
+        origins=plan.widest * plan.n_states,
+        shares=plan.n_edges + LANES,
+        starts=2,
+        chances=plan.widest,
+        closed=plan.widest,
+        flows=plan.widest**2,
+        earlier=plan.widest**2,
+        posteriors=plan.widest**2 + LANES,
+        intervals=INTERVAL_VECTORS * len(plan.cores),
+    )
+    return allocate(room, LANES, dtype)
 
 
 @helper
-def _carve(edges: Edges, widest: int, cells: Any) -> Any:
-    """Divide the scratch at `cells`, and set the first bond's origins, which never change."""
-    n_cores, n_states, n_origins = len(edges.cores), len(edges.firsts) - 1, len(edges.start)
-    shifts = cells + 2 * n_cores
-    messages = shifts + (n_cores + 1)
-    sums, origins = messages + n_states, messages + 3 * n_states
-    shares = origins + n_states * n_origins
-    spare = shares + (len(edges.sources) + LANES)
-    for entry in range(n_origins * n_origins):
-        origins[entry] = filled(cells[0], 0.0 if entry % (n_origins + 1) else 1.0)
-    return (cells, shifts, messages, sums, origins, shares, spare), spare + (2 + widest)
+def _set_first_origins(k: int, origins: Any) -> None:
+    for entry in range(k * k):
+        origins[entry] = filled(origins[0], 0.0 if entry % (k + 1) else 1.0)
 
 
 @helper
-def _forward(edges: Edges, block: Any, row: int, memory: Any) -> None:
+def _forward(edges: Edges, block: Any, highs: Any, row: int, room: Any) -> None:
     """Leave P(edge given target) in `shares`, and the origins of every bond but the closing one."""
-    cells, shifts, messages, sums, origins, shares, spare = memory
+    cells, shifts, messages = room.cells, room.shifts, room.messages
+    sums, origins, shares = room.sums, room.origins, room.shares
     cores, k = edges.cores, len(edges.start)
     load_cells(cores, block, row, cells)
     load_remainders(cores, block, row, cells)
+    load_intervals(cores, block, highs, row, room.intervals)
     begin(edges, messages, shifts)
     for m in range(len(cores)):
         n_sources, n_targets, share = cores[m, SOURCES], cores[m, TARGETS], shares + cores[m, EDGE]
-        shifts[m + 1] = shifts[m] + step(edges, m, cells, messages, sums, share, k > 0, spare)
+        shifts[m + 1] = shifts[m] + step(edges, m, highs, room, share, k > 0)
         for target in range(n_targets):
             inverse = 1.0 / sums[2 * (cores[m, STATE] + n_sources + target)]
             for edge in range(target * n_sources, (target + 1) * n_sources):
@@ -83,16 +110,16 @@ def _forward(edges: Edges, block: Any, row: int, memory: Any) -> None:
 
 
 @helper
-def _close(edges: Edges, memory: Any, closed: Any) -> tuple[Any, Any]:
+def _close(edges: Edges, room: Any) -> tuple[Any, Any]:
     """The closed paths' mass, and the last messages, which become plain probabilities.
 
     `closed` receives the chance that a path which ends in each state also began there.
     """
-    cells, _, messages, _, origins, shares, _ = memory
+    messages, origins, shares, closed = room.messages, room.origins, room.shares, room.closed
     cores, k, last = edges.cores, len(edges.start), len(edges.cores) - 1
     n_last, closing = cores[last, SOURCES], shares + cores[last, EDGE]
     before, ends = origins + cores[last, STATE] * k, messages + (cores[last, STATE] + n_last)
-    mass = tiniest(cells[0])
+    mass = tiniest(closed[0])
     for origin in range(k):
         closed[origin] = filled(mass, 0.0)
         for source in range(n_last):
@@ -104,15 +131,22 @@ def _close(edges: Edges, memory: Any, closed: Any) -> tuple[Any, Any]:
 
 @kernel
 def ring_pass(
-    edges: Edges, block: Any, weights: Any, widest: int, scratch: Any, scores: Any, tallies: Tallies
+    edges: Edges,
+    block: Any,
+    highs: Any,
+    weights: Any,
+    scratch: Scratch,
+    scores: Any,
+    tallies: Tallies,
 ) -> None:
     """Score the rows of `block`, and add their weighted posteriors to `tallies` if it has room."""
     mode = flush_denormals()
-    memory, result = _carve(edges, widest, vectors(aligned(address(scratch)), LANES))
-    shifts, k, closed = memory[1], len(edges.start), result + 1
+    room = carve(scratch, LANES)
+    shifts, result, closed, k = room.shifts, room.result, room.closed, len(edges.start)
+    _set_first_origins(k, room.origins)
     for row in range(0, len(block), LANES):
-        _forward(edges, block, row, memory)
-        mass, ends = _close(edges, memory, closed)
+        _forward(edges, block, highs, row, room)
+        mass, ends = _close(edges, room)
         log_mass = log2(mass)
         result[0] = if_less(log_mass, _DOUBT, np.nan, (shifts[len(edges.cores)] + log_mass) * LOG_2)
         store_lanes(result, row, scores)
@@ -122,16 +156,16 @@ def ring_pass(
             for origin in range(k):
                 ends[origin] *= scale
                 tallies.start[origin] += total(ends[origin] * closed[origin])
-            _backward(edges, memory, ends, closed + k, widest * widest, tallies)
+            _backward(edges, room, ends, tallies)
     restore_denormals(mode)
 
 
 @helper
-def _backward(edges: Edges, memory: Any, ends: Any, room: Any, size: int, tallies: Tallies) -> None:
+def _backward(edges: Edges, room: Any, ends: Any, tallies: Tallies) -> None:
     """`flows[state, k0]` times the same entry of the origins is that pair's posterior."""
-    cells, _, _, _, origins, shares, spare = memory
+    cells, origins, shares = room.cells, room.origins, room.shares
     cores, k = edges.cores, len(edges.start)
-    flows, earlier, posteriors = room, room + size, room + 2 * size
+    flows, earlier, posteriors = room.flows, room.earlier, room.posteriors
     for m in range(len(cores) - 1, -1, -1):
         n_sources, n_targets, share = cores[m, SOURCES], cores[m, TARGETS], shares + cores[m, EDGE]
         before = origins + cores[m, STATE] * k
@@ -150,12 +184,19 @@ def _backward(edges: Edges, memory: Any, ends: Any, room: Any, size: int, tallie
                 posteriors[edge] *= share[edge]
             product(earlier, n_sources, k, n_targets, share, 1, n_sources, flows, 1, k)
             flows, earlier = earlier, flows
-        tally_core(edges, m, cells, posteriors, integers(spare), tallies)
+        tally_core(edges, m, cells, posteriors, integers(room.starts), tallies)
 
 
 @kernel
 def ring_conditionals(
-    edges: Edges, reverse: Edges, block: Any, widest: int, scratch: Any, cell_of: Any, table: Any
+    edges: Edges,
+    reverse: Edges,
+    block: Any,
+    highs: Any,
+    scratch: Scratch,
+    reverse_scratch: Scratch,
+    cell_of: Any,
+    table: Any,
 ) -> None:
     """Fill each wanted cell's row of `table`: a shift, then log2 p(other cells, each edge's ends).
 
@@ -163,13 +204,14 @@ def ring_conditionals(
     single out an edge whose entry has underflowed.
     """
     mode = flush_denormals()
-    left, rest = _carve(edges, widest, vectors(aligned(address(scratch)), LANES))
-    right, overlaps = _carve(reverse, widest, rest)
-    cores, k = edges.cores, len(edges.start)
+    left, right = carve(scratch, LANES), carve(reverse_scratch, LANES)
+    cores, k, overlaps = edges.cores, len(edges.start), left.posteriors
+    _set_first_origins(k, left.origins)
+    _set_first_origins(k, right.origins)
     for row in range(0, len(block), LANES):
-        _forward(edges, block, row, left)
-        _forward(reverse, block, row, right)
-        doubt = if_less(log2(_close(edges, left, overlaps)[0]), _DOUBT, np.nan, 0.0)
+        _forward(edges, block, highs, row, left)
+        _forward(reverse, block, highs, row, right)
+        doubt = if_less(log2(_close(edges, left)[0]), _DOUBT, np.nan, 0.0)
         for m in range(len(cores)):
             column, n_sources, n_targets = cores[m, COLUMN], cores[m, SOURCES], cores[m, TARGETS]
             count, wanted = LANES if row + LANES < len(block) else len(block) - row, False
@@ -179,16 +221,18 @@ def ring_conditionals(
                 continue
             mirror = len(cores) - 1 - m
             sources, targets = cores[m, STATE], reverse.cores[mirror, STATE]
-            before, after = left[4] + sources * k, right[4] + targets * k
+            before, after = left.origins + sources * k, right.origins + targets * k
             product(overlaps + 1, n_sources, n_targets, k, before, k, 1, after, k, 1)
             best = lowest(overlaps[0])
             for source in range(n_sources):
                 for target in range(n_targets):
                     slot = 1 + source * n_targets + target
-                    both = left[2][sources + source] + right[2][targets + target]
+                    both = left.messages[sources + source] + right.messages[targets + target]
                     overlaps[slot] = both + log2(overlaps[slot] + tiniest(best))
                     best = maximum(best, overlaps[slot])
-            overlaps[0] = if_less(best, _DOUBT, np.nan, left[1][m] + right[1][mirror] + doubt)
+            overlaps[0] = if_less(
+                best, _DOUBT, np.nan, left.shifts[m] + right.shifts[mirror] + doubt
+            )
             for lane in range(count):
                 if cell_of[row + lane, column] >= 0:
                     out = address(table) + cell_of[row + lane, column] * table.shape[1]

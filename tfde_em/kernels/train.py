@@ -3,27 +3,27 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tfde_em.kernels.compiler import helper, kernel
 from tfde_em.kernels.edges import EDGE, FEW, FINE, STATE, TERMS, Edges, Plan, Tallies
-from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, new_scratch, store_lanes
+from tfde_em.kernels.intervals import INTERVAL_VECTORS, load_intervals
+from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, store_lanes
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS
 from tfde_em.kernels.leaves import has_gaps, log_factor, tally_core, tally_edge, tally_levels
 from tfde_em.kernels.messages import begin, step
+from tfde_em.kernels.scratch import Scratch, allocate, carve
 from tfde_em.kernels.simd.elementary import LOG_2, exp2, log2
 from tfde_em.kernels.simd.shuffles import total
 from tfde_em.kernels.simd.vectors import (
     LANES,
     WIDE,
     address,
-    aligned,
     filled,
     flush_denormals,
     integers,
     restore_denormals,
     scalars,
-    vectors,
 )
 
 # Past this many bytes of shares, computing them again beats fetching them from memory.
@@ -42,20 +42,43 @@ class Export(NamedTuple):
 NO_EXPORT = Export(np.empty((0, 0), np.int64), np.empty(0, np.int64), np.empty((0, 0)), 0)
 
 
-def train_scratch(plan: Plan, dtype: Any, learning: bool) -> Any:
+class _Room(NamedTuple):
+    cells: int
+    shifts: int
+    result: int
+    messages: int
+    sums: int
+    flows: int
+    starts: int
+    chances: int
+    shares: int
+    intervals: int
+
+
+def train_scratch(plan: Plan, dtype: DTypeLike, learning: bool) -> Scratch:
     kept = min(plan.n_edges, _KEPT_BYTES // (4 * WIDE)) if learning else 0
-    n_shares = max(kept, plan.widest**2) + LANES
-    n_vectors = 3 * len(plan.cores) + 4 * plan.n_states + plan.widest + n_shares + 4
-    return new_scratch(n_vectors, WIDE, dtype)
+    room = _Room(
+        cells=2 * len(plan.cores),
+        shifts=len(plan.cores) + 1,
+        result=1,
+        messages=plan.n_states,
+        sums=2 * plan.n_states,
+        flows=plan.n_states,
+        starts=2,
+        chances=plan.widest,
+        shares=max(kept, plan.widest**2) + LANES,
+        intervals=0 if learning else INTERVAL_VECTORS * len(plan.cores),
+    )
+    return allocate(room, WIDE, dtype)
 
 
 @kernel
 def train_pass(
     edges: Edges,
     block: Any,
+    highs: Any,
     weights: Any,
-    widest: int,
-    scratch: Any,
+    scratch: Scratch,
     scores: Any,
     tallies: Tallies,
     export: Export,
@@ -67,22 +90,20 @@ def train_pass(
     mode = flush_denormals()
     cores = edges.cores
     n_cores, n_states = len(cores), len(edges.firsts) - 1
-    cells = vectors(aligned(address(scratch)), WIDE)
-    shifts = cells + 2 * n_cores
-    result = shifts + (n_cores + 1)
-    messages = result + 1
-    sums, flows, spare = messages + n_states, messages + 3 * n_states, messages + 4 * n_states
-    shares = spare + (2 + widest)
+    room = carve(scratch, WIDE)
+    cells, shifts, result = room.cells, room.shifts, room.result
+    messages, flows, shares = room.messages, room.flows, room.shares
     last = n_states - cores[n_cores - 1, TARGETS]
     learning = len(tallies.start) > 0
-    keep = learning and edges.firsts[n_states] * WIDE * scratch.itemsize <= _KEPT_BYTES
+    keep = learning and edges.firsts[n_states] * WIDE * edges.terms.itemsize <= _KEPT_BYTES
     for row in range(0, len(block), WIDE):
         load_cells(cores, block, row, cells)
         load_remainders(cores, block, row, cells)
+        load_intervals(cores, block, highs, row, room.intervals)
         begin(edges, messages, shifts)
         for m in range(n_cores):
             kept = shares + keep * cores[m, EDGE]
-            shifts[m + 1] = shifts[m] + step(edges, m, cells, messages, sums, kept, keep, spare)
+            shifts[m + 1] = shifts[m] + step(edges, m, highs, room, kept, keep)
         mass = filled(cells[0], 0.0)
         for state in range(last, n_states):
             flows[state] = exp2(messages[state])
@@ -96,8 +117,8 @@ def train_pass(
             for m in range(n_cores - 1, -1, -1):
                 kept = shares + keep * cores[m, EDGE]
                 if not keep and cores[m, LEVELS]:
-                    step(edges, m, cells, messages, sums, kept, learning, spare)
-                _step_back(edges, m, cells, messages, sums, flows, kept, keep, spare, tallies)
+                    step(edges, m, highs, room, kept, learning)
+                _step_back(edges, m, room, kept, keep, tallies)
             for state in range(len(tallies.start)):
                 tallies.start[state] += total(flows[state])
         if len(export.table):
@@ -106,19 +127,9 @@ def train_pass(
 
 
 @helper
-def _step_back(
-    edges: Edges,
-    m: int,
-    cells: Any,
-    messages: Any,
-    sums: Any,
-    flows: Any,
-    shares: Any,
-    kept: bool,
-    spare: Any,
-    tallies: Tallies,
-) -> None:
+def _step_back(edges: Edges, m: int, room: Any, shares: Any, kept: bool, tallies: Tallies) -> None:
     """Send the posteriors of a core's targets back along its edges, as plain probabilities."""
+    cells, messages, sums, flows = room.cells, room.messages, room.sums, room.flows
     cores, x = edges.cores, cells[m]
     firsts, sources = address(edges.firsts), address(edges.sources)
     terms, moments = address(edges.terms), address(tallies.moments)
@@ -153,7 +164,7 @@ def _step_back(
         else:
             _return_numbers(run, x, False, flow, back)
     if levels > FEW:
-        tally_core(edges, m, cells, shares, integers(spare), tallies)
+        tally_core(edges, m, cells, shares, integers(room.starts), tallies)
 
 
 @helper

@@ -261,14 +261,18 @@ def doubles(context: Any, pointer: Any) -> Any:
     return types.CPointer(types.float64)(pointer), _reinterpret
 
 
+def round_up_to_line(builder: Any, pointer: Any) -> Any:
+    word = ir.IntType(64)
+    gap = builder.and_(builder.neg(builder.ptrtoint(pointer, word)), word(63))
+    return cgutils.pointer_add(builder, pointer, gap)
+
+
 @intrinsic
 def aligned(context: Any, pointer: Any) -> Any:
     """Round a pointer up to a cache line."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(64)
-        gap = builder.and_(builder.neg(builder.ptrtoint(arguments[0], word)), word(63))
-        return cgutils.pointer_add(builder, arguments[0], gap)
+        return round_up_to_line(builder, arguments[0])
 
     return pointer(pointer), lower
 
@@ -305,9 +309,10 @@ def _control_word(builder: Any, instruction: str, value: Any) -> Any:
     if not builder.module.triple.startswith("x86_64"):
         return value
     slot = cgutils.alloca_once_value(builder, value)
-    kind = ir.FunctionType(ir.VoidType(), [slot.type])
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
     name = f"llvm.x86.sse.{instruction}"
-    builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [slot])
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    builder.call(function, [builder.bitcast(slot, cgutils.voidptr_t)])
     return builder.load(slot)
 
 
