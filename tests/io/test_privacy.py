@@ -1,0 +1,69 @@
+"""A file, and a pickle, holds no training row and no number that only one row has."""
+
+import copy
+from functools import cache
+
+import numpy as np
+import pytest
+from leaks import find_leaks, private_table, stored_numbers
+
+from tfde_em import AutoDensity, CPDensity, GMMDensity, Imputer, TRDensity, TTDensity
+
+MODELS = {
+    "train": TTDensity(6),
+    "ring": TRDensity(3),
+    "cp": CPDensity(12),
+    "gmm": GMMDensity(8),
+    "auto": AutoDensity(0.3),
+    "imputer": Imputer(),
+}
+
+
+@cache
+def fitted(name):
+    return MODELS[name].set_params(random_state=0).fit(private_table())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_fitted_model_keeps_nothing_of_single_rows(name):
+    assert find_leaks(fitted(name), private_table()) == []
+
+
+@pytest.mark.parametrize("name", ["train", "ring", "gmm", "auto"])
+def test_nor_does_a_marginal_or_a_conditional(name):
+    model = fitted(name)
+    for part in (model.marginal(["income", "seen", "height"]), model.condition({"group": "a"})):
+        assert find_leaks(part, private_table()) == []
+
+
+@pytest.mark.parametrize("family", [TTDensity, TRDensity, CPDensity])
+def test_a_marginal_keeps_no_parameter_of_a_dropped_column(family):
+    table = private_table()[["height", "income", "group"]]
+    model = family(3, max_iter=5, random_state=0).fit(table)
+    cores = model.model_.distribution.cores
+    for column, name in enumerate(table):
+        leaves = cores.leaves(cores.structure.core_of[column])
+        secret = leaves[np.round(leaves, 6) != leaves]
+        assert np.isin(secret, stored_numbers(model)).all()
+        marginal = model.marginal([other for other in table if other != name])
+        assert not np.isin(secret, stored_numbers(marginal)).any()
+
+
+def test_the_search_finds_what_is_planted():
+    table = private_table().assign(name=[f"person {n:04}" for n in range(301)])
+    model = fitted("cp")
+    schema, encoder = model.model_.schema, model.model_.encoder
+    encoded = encoder.encode(schema.read(private_table()).numbers(slice(None)))[0]
+    known = set(find_leaks(model, table))
+    for planted, found in [
+        (float(table["income"][3]), "income raw"),
+        (np.float32([table["claim"].max()]), "claim raw"),
+        (table["seen"][5].value, "seen in ns"),
+        (encoded[4:5, 0], "height standardised"),
+        (encoded[9].astype(np.float32), "row standardised"),
+        ("person 0012", "name person 0012"),
+    ]:
+        leaky = copy.copy(model).set_params(progress=planted)
+        leaks = set(find_leaks(leaky, table)) - known
+        for place in ("file", "pickle"):
+            assert any(leak.startswith(f"{place}: {found}") for leak in leaks), (found, leaks)
