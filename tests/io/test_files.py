@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from model_files import round_trip
 from numpy.testing import assert_array_equal
 
 import tfde_em
@@ -94,6 +95,14 @@ def test_marginals_and_conditionals(family, path):
         model.condition({"a/$é": 1e6}).marginal(["flag", 7]),
     ):
         assert_same_answers(reloaded(part, path), part)
+
+
+@pytest.mark.parametrize("family", [TTDensity, CPDensity])
+def test_weights_too_small_for_a_float_survive(family):
+    distribution = fitted(family).model_.distribution
+    far = distribution.restrict(np.array([1, 2, 3]), np.array([1e3, np.nan, np.nan, np.nan]))[0]
+    assert far.cores.underflows.any()
+    assert_array_equal(round_trip(far).cores.underflows, far.cores.underflows)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -21,11 +21,17 @@ _SQUARES_ROUND_A_RING = 2**23
 
 
 def cores_fields(cores: Cores) -> dict[str, object]:
-    shapes = cores.structure.layout[:, : WEIGHTED + 1]
-    return {"n_start": int(cores.structure.n_start), "shapes": shapes, "values": cores.values}
+    return {
+        "n_start": int(cores.structure.n_start),
+        "shapes": cores.structure.layout[:, : WEIGHTED + 1],
+        "values": cores.values,
+        "underflows": cores.underflows if len(cores.underflows) else None,
+    }
 
 
-def build_cores(n_start: int, shapes: Integers, values: Floats) -> Cores:
+def build_cores(
+    n_start: int, shapes: Integers, values: Floats, underflows: Floats | None = None
+) -> Cores:
     """The offsets that kernels follow are computed here, and never read from a file."""
     require(shapes.shape[1:] == (WEIGHTED + 1,), "a core's shape must have five entries")
     require(
@@ -47,7 +53,12 @@ def build_cores(n_start: int, shapes: Integers, values: Floats) -> Cores:
         if levels:
             check_probabilities(grid[1:], "the probabilities of a core's levels", axis=0)
         require((grid[1 if levels else 2 :] > 0).all(), "scales and probabilities must be positive")
-    return cores
+    if underflows is None:
+        return cores
+    require(
+        (checked_floats(underflows, "the underflows", size) <= 0).all(), "an underflow is positive"
+    )
+    return Cores(cores.structure, values, underflows)
 
 
 def _check_columns(columns: Integers) -> None:
