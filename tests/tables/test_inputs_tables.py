@@ -35,8 +35,6 @@ def test_every_kind_of_gap_is_missing(make):
         pl.DataFrame(gappy).fill_nan(None).to_arrow(),
     ):
         assert_array_equal(make().fit(table).score_samples(table), expected)
-    with pytest.raises(ValueError, match="'size' has no observed"):
-        make().fit(mixed().assign(size=np.nan))
 
 
 @each_mode
@@ -80,7 +78,6 @@ def test_an_unseen_category_is_below_every_known_one(make):
         (["?", *(f"{n}.5" for n in range(199))], r"'odd' holds numbers.*'\?'"),
         (["n/a", *(str(n % 7) for n in range(199))], "'odd' holds numbers.*'n/a'"),
         ([f"{n},5" for n in range(200)], "'odd' holds numbers.*'0,5'"),
-        ([f"N{n}A" for n in range(200)], "'odd' looks like an identifier"),
     ],
 )
 def test_text_that_is_no_category_is_refused(make, cells, message):

@@ -16,7 +16,7 @@ from tfde_em.encodings.encoder import Encoder, Encoding
 from tfde_em.encodings.warp import Warp
 from tfde_em.io import distributions, encoders, schemas
 from tfde_em.io.checks import check_type, require
-from tfde_em.tables.column import Column
+from tfde_em.tables.column import Column, Ignored
 from tfde_em.tables.dtypes import Dtype
 from tfde_em.tables.schema import Schema
 
@@ -83,6 +83,7 @@ def build(name: str, fields: Mapping[str, object]) -> object:
 
 register(Dtype, schemas.check_dtype)
 register(Column, schemas.check_column)
+register(Ignored, schemas.check_ignored)
 register(Schema, schemas.check_schema)
 register(Encoding, encoders.check_encoding)
 register(Encoder)

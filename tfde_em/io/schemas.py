@@ -7,8 +7,9 @@ import numpy as np
 
 from tfde_em.io.checks import require
 from tfde_em.tables.cells import is_missing
-from tfde_em.tables.column import Column
-from tfde_em.tables.dtypes import FLAVOURS, LABELS, NANOSECONDS, TIMES, Dtype, unit_of
+from tfde_em.tables.column import REASONS, Column, Ignored
+from tfde_em.tables.dates import common_pattern
+from tfde_em.tables.dtypes import FLAVOURS, LABELS, MONTH, NANOSECONDS, TIMES, Dtype, unit_of
 from tfde_em.tables.schema import Schema
 from tfde_em.tables.sources import BACKENDS
 
@@ -21,6 +22,8 @@ _STORAGES = {
     "boolean": ["bool"],
     "text": ["object"],
     "category": ["object"],
+    "null": ["object"],
+    "other": ["object"],
 }
 # A name in the zone database, and never a path: the libraries open it as a file.
 _ZONE = re.compile(r"[\w+\-:]+(/[\w+\-]+){0,3}")
@@ -35,34 +38,49 @@ def check_dtype(dtype: Dtype) -> None:
     require(dtype.flavour in FLAVOURS, "a column's flavour is unknown")
     if dtype.zone is not None:
         require(dtype.kind == "datetime" and _ZONE.fullmatch(dtype.zone), "a zone is not valid")
+    if dtype.pattern:
+        is_iso = common_pattern([dtype.pattern]) == dtype.pattern
+        require(is_iso and dtype.kind in ("date", "datetime"), "a date's pattern is not valid")
     _check_distinct(dtype.declared, "declared levels")
 
 
 def check_column(column: Column) -> None:
     dtype, levels = column.dtype, column.levels
+    require(dtype.kind not in ("null", "other"), "a column's type cannot be modelled")
     if levels or dtype.kind in LABELS:
         _check_distinct(levels, "levels")
         require(levels and not any(map(is_missing, levels)), "a category lacks a level")
         timeless = dtype.kind not in TIMES and (column.origin, column.tick) == (0, 1)
         require(timeless, "a category cannot be a time")
         require(not dtype.declared or set(levels) <= set(dtype.declared), "a level is undeclared")
-        decoded = column.decode(np.arange(len(levels)), dtype)
+        decoded = column.decode(np.arange(float(len(levels))), dtype)
         require(tuple(decoded.tolist()) == levels, "a level is not of its column's type")
     elif column.is_time:
         unit = unit_of(dtype.storage)
-        require(column.tick in NANOSECONDS.values() and column.tick >= unit, "a tick is not valid")
+        ticks = *NANOSECONDS.values(), MONTH
+        require(column.tick in ticks and column.tick >= unit, "a tick is not valid")
         require(
             column.origin % unit == 0 and abs(column.origin // unit) < 2**63,
             "a time's origin is not of its column's type",
         )
 
 
+def check_ignored(column: Ignored) -> None:
+    require(column.reason in REASONS, "the reason to leave a column out is unknown")
+
+
 def check_schema(schema: Schema) -> None:
     require(schema.backend in BACKENDS, "the kind of table is unknown")
     require(schema.columns, "a schema needs a column")
     require((schema.names is None) == (schema.backend == "numpy"), "only a frame has names")
-    if schema.names is not None:
+    positions = [column.position for column in schema.ignored]
+    _check_distinct(positions, "ignored columns")
+    width = len(schema.columns) + len(positions)
+    require(all(0 <= position < width for position in positions), "an ignored column is misplaced")
+    if schema.names is None:
+        require(all(c.name == c.position for c in schema.ignored), "only a frame has names")
+    else:
         require(len(schema.names) == len(schema.columns), "each column needs one name")
-        _check_distinct(schema.names, "names")
-        texts = all(isinstance(name, str) for name in schema.names)
+        _check_distinct(schema.all_labels, "names")
+        texts = all(isinstance(name, str) for name in schema.all_labels)
         require(texts or schema.backend == "pandas", f"names must be text in {schema.backend}")

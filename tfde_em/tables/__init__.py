@@ -1,14 +1,18 @@
-"""The user's columns to one clean numeric block and back. No other package knows frames."""
+"""The user's columns to one raw block of numbers and back. No other package knows frames."""
 
+from tfde_em.tables.column import Column, Ignored
 from tfde_em.tables.inference import infer_schema
 from tfde_em.tables.inputs import count_rows, read_labels, read_weights, take_rows
 from tfde_em.tables.reader import Reader
 from tfde_em.tables.schema import Schema
-from tfde_em.tables.sources import is_dask
+from tfde_em.tables.sources import Table, is_dask
 
 __all__ = [
+    "Column",
+    "Ignored",
     "Reader",
     "Schema",
+    "Table",
     "count_rows",
     "infer_schema",
     "is_dask",

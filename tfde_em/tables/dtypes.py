@@ -1,14 +1,15 @@
 """A column's type, described in the same terms for every kind of table."""
 
+from collections.abc import Hashable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 NUMBERS = ("float", "integer")
 TIMES = ("date", "datetime", "duration")
 LABELS = ("boolean", "text", "category")
-FLAVOURS = ("", "object", "masked", "arrow", "large", "view", "enum")
+FLAVOURS = ("", "object", "masked", "arrow", "large", "view", "enum", "date64")
 
 NANOSECONDS = {
     "D": 86_400 * 10**9,
@@ -19,25 +20,34 @@ NANOSECONDS = {
     "us": 10**3,
     "ns": 1,
 }
+DAY = NANOSECONDS["D"]
+MONTH = 2_629_746 * 10**9  # on average
 
 
 class Dtype(NamedTuple):
     """Enough to build a column of the same type again."""
 
-    kind: str  # one of NUMBERS, TIMES or LABELS, or "null"
+    kind: str  # one of NUMBERS, TIMES or LABELS, or "null", or "other" if it cannot be modelled
     storage: str = "object"  # the NumPy dtype that holds its values
     flavour: str = ""  # which of a backend's several types of this kind
     zone: str | None = None
     ordered: bool = False
-    declared: tuple[Any, ...] = ()  # a category type's levels, used or not
+    declared: tuple[Hashable, ...] = ()  # a category type's levels, used or not
+    pattern: str = ""  # for dates held as ISO text, their form, such as "0000-00-00T00:00Z"
+
+    @property
+    def written(self) -> "Dtype":
+        """The type that a table gives this column."""
+        return Dtype("text", flavour=self.flavour) if self.pattern else self
 
 
 FLOAT64 = Dtype("float", "float64")
+OTHER = Dtype("other")
 
 
 @cache
-def describe_numpy(dtype: np.dtype) -> Dtype | None:
-    """Describe a NumPy dtype other than object, or give None if it cannot be modelled."""
+def describe_numpy(dtype: np.dtype) -> Dtype:
+    """Describe a NumPy dtype other than object."""
     if dtype.kind == "c":
         raise ValueError("Complex data not supported. Use two columns, real and imaginary.")
     if dtype.kind == "f":
@@ -50,10 +60,10 @@ def describe_numpy(dtype: np.dtype) -> Dtype | None:
             unit = "D" if unit in "YMW" else "ns"
         kind = "duration" if dtype.kind == "m" else "date" if unit == "D" else "datetime"
         return Dtype(kind, np.dtype(f"{dtype.kind}8[{unit}]").name)
-    return Dtype("text") if dtype.kind in "UST" else None
+    return Dtype("text") if dtype.kind in "UST" else OTHER
 
 
-def unit_of(storage: Any) -> int:
+def unit_of(storage: str | np.dtype) -> int:
     """The nanoseconds in one tick of a datetime64 or timedelta64 dtype."""
     return NANOSECONDS[np.datetime_data(storage)[0]]
 

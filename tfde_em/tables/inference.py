@@ -1,31 +1,38 @@
 """A schema from training rows."""
 
 import math
-from collections.abc import Iterable
-from typing import Any
+import warnings
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
-from tfde_em.tables import text
-from tfde_em.tables.cells import is_missing, plain
-from tfde_em.tables.column import MAX_COLUMNS, MAX_LEVELS, Column, empty_column, infinite_cell
-from tfde_em.tables.dtypes import LABELS, NANOSECONDS, NUMBERS, TIMES, unit_of
-from tfde_em.tables.scan import Scan
-from tfde_em.tables.schema import Schema, find_column
-from tfde_em.tables.sources import Source, open_table
+from tfde_em.arrays import Floats
+from tfde_em.tables import dates, text
+from tfde_em.tables.cells import Cell, is_missing, plain
+from tfde_em.tables.column import (
+    MAX_COLUMNS,
+    MAX_LEVELS,
+    REASONS,
+    Column,
+    Ignored,
+    infinite_cell,
+    raise_together,
+)
+from tfde_em.tables.dtypes import DAY, LABELS, MONTH, NANOSECONDS, NUMBERS, TIMES, Dtype, unit_of
+from tfde_em.tables.layout import find_column
+from tfde_em.tables.scan import FIRST_ROWS, Scan
+from tfde_em.tables.schema import Schema
+from tfde_em.tables.sources import RowSource, Source, Table, open_table
 
 _CHUNK_CELLS = 2**18
+_MOST_KEY_SPACING = 10
 
 
-def infer_schema(X: Any, categorical: Any = None, weights: np.ndarray | None = None) -> Schema:
-    """Learn each column's kind and levels. Rows of weight 0 play no part."""
+def infer_schema(X: Table, categorical: object = None, weights: Floats | None = None) -> Schema:
+    """Learn each column's kind and levels, or why it is left out. Rows of weight 0 play no part."""
     source = open_table(X)
-    source.check_names()
-    if source.n_columns > MAX_COLUMNS:
-        raise ValueError(
-            f"The table has {source.n_columns} columns, but the limit is {MAX_COLUMNS}. "
-            "Select fewer, or transpose it if its rows are the variables."
-        )
+    _check_shape(source)
     if weights is not None and not weights.all() and source.holds_objects:
         # The type of a column of objects depends on its cells.
         kept = np.flatnonzero(weights)
@@ -33,28 +40,67 @@ def infer_schema(X: Any, categorical: Any = None, weights: np.ndarray | None = N
     named = named_positions(source, categorical)
     scan = Scan(source, weights)
 
-    columns, numeric = {}, []
-    for position, dtype in enumerate(source.dtypes):
-        if dtype.kind == "null":
-            raise empty_column(source.label(position))
-        if dtype.kind in TIMES:
-            if position in named:
-                raise ValueError(
-                    f"Column {source.label(position)!r} holds dates or durations, so it cannot be "
-                    "named in `categorical`. Convert it to text first."
-                )
-            columns[position] = _time_column(scan, position)
-        elif dtype.kind in LABELS or position in named:
-            columns[position] = _categorical_column(scan, position, position in named)
+    # For each position: a column, or the reason to leave it out.
+    found: dict[int, Column | str] = {}
+    numeric: list[int] = []
+    errors: list[Exception] = []
+    for position in range(source.n_columns):
+        try:
+            if source.dtype(position).kind in NUMBERS and position not in named:
+                numeric.append(position)
+            else:
+                found[position] = _other_column(scan, position, position in named)
+        except (ValueError, TypeError) as error:
+            errors.append(error)
+    found |= _numeric_columns(scan, numeric, errors)
+    raise_together(errors)
+
+    columns, names, ignored = [], [], []
+    for position, column in sorted(found.items()):
+        if isinstance(column, Column):
+            columns.append(column)
+            names.append(source.label(position))
         else:
-            columns[position] = Column(dtype)
-            numeric.append(position)
-    if numeric:
-        _check_observed(scan, numeric)
-    return Schema(tuple(columns[j] for j in range(source.n_columns)), source.names, source.backend)
+            ignored.append(
+                Ignored(position, source.label(position), source.dtype(position), column)
+            )
+    if not columns:
+        raise ValueError(f"No column is left to model: {_explain(ignored)}")
+    if ignored:
+        warnings.warn(f"Left out of the model: {_explain(ignored)}", stacklevel=2)
+    return Schema(tuple(columns), source.names and tuple(names), source.backend, tuple(ignored))
 
 
-def named_positions(source: Source, categorical: Any) -> set[int]:
+def _check_shape(source: Source) -> None:
+    if isinstance(source, RowSource):
+        raise ValueError(
+            f"Expected a 2-D table, got a {type(source.row).__name__}, which is one row. Reshape "
+            "your data with to_frame() if it is one column, or build a frame from it."
+        )
+    source.check_names()
+    if source.n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"The table has {source.n_columns} columns, but the limit is {MAX_COLUMNS}. "
+            "Select fewer, or transpose it if its rows are the variables."
+        )
+
+
+def _explain(ignored: list[Ignored]) -> str:
+    names = defaultdict(list)
+    for column in ignored:
+        names[column.reason].append(repr(column.name))
+    groups = (f"{', '.join(group)} ({REASONS[reason]})" for reason, group in names.items())
+    message = "; ".join(groups) + "."
+    if "unparsed dates" in names:
+        message += f" To model such dates, {text.PARSE_ADVICE}."
+    if names.keys() & {"identifier", "free text"}:
+        message += " To model a text column anyway, name it in `categorical`."
+    if any(sum(map(str(column.name).count, ";\t|")) for column in ignored):
+        message += " Check the separator that the file was read with."
+    return message
+
+
+def named_positions(source: Source, categorical: object) -> set[int]:
     if categorical is None:
         return set()
     if isinstance(categorical, str) or not isinstance(categorical, Iterable):
@@ -63,80 +109,179 @@ def named_positions(source: Source, categorical: Any) -> set[int]:
     return {find_column(positions, column) for column in categorical}
 
 
-def _categorical_column(scan: Scan, position: int, named: bool) -> Column:
-    source = scan.source
-    label, dtype = source.label(position), source.dtypes[position]
-    totals: dict[Any, float] = {}
-    n_rows = 0.0
-    for rows in scan.chunks():
-        codes, labels = source.labels(rows, position)
-        weights, counts = (
-            np.bincount(codes.astype(np.intp) + 1, each, len(labels) + 1)[1:].tolist()
-            for each in scan.weigh(rows)
+def _other_column(scan: Scan, position: int, named: bool) -> Column | str:
+    dtype = scan.source.dtype(position)
+    if dtype.kind in LABELS or dtype.kind in NUMBERS:
+        return _labelled_column(scan, position, named)
+    if dtype.kind not in TIMES:
+        return "empty" if dtype.kind == "null" else "type"
+    if named:
+        raise ValueError(
+            f"Column {scan.source.label(position)!r} holds dates or durations, so it cannot be "
+            "named in `categorical`. Convert it to text first."
         )
-        for level, weight, count in zip(labels, weights, counts, strict=True):
+    return _time_column(scan, position, dtype)
+
+
+def _count_levels(scan: Scan, position: int) -> dict[Cell, float]:
+    """The rows that hold each level. It stops early if the levels are too many."""
+    totals: dict[Cell, float] = {}
+    for rows in scan.chunks():
+        codes, labels = scan.source.labels(rows, position)
+        counts = np.bincount(codes.astype(np.intp) + 1, scan.repeats(rows), len(labels) + 1)
+        for level, count in zip(labels, counts[1:].tolist(), strict=True):
             if count and not is_missing(level):
-                totals[plain(level)] = totals.get(level, 0.0) + weight
-                n_rows += count
+                totals[plain(level)] = totals.get(level, 0.0) + count
         if len(totals) > MAX_LEVELS:
             break
+    return totals
 
-    if not totals:
-        raise empty_column(label)
-    if math.inf in totals or -math.inf in totals:
+
+def _labelled_column(scan: Scan, position: int, named: bool) -> Column | str:
+    source = scan.source
+    label, dtype = source.label(position), source.dtype(position)
+    counts = _count_levels(scan, position)
+    if not counts:
+        return "empty"
+    if math.inf in counts or -math.inf in counts:
         raise infinite_cell(label)
-    if dtype.kind == "text" and not named:
-        text.check_not_numbers(label, totals)
-        text.check_not_identifier(label, totals, n_rows)
-    if len(totals) > MAX_LEVELS:
+    if not named:
+        if dtype.kind == "text" and text.are_iso_dates(counts):
+            return _time_column(scan, position, source.iso_dtype(scan.chunks(), position))
+        if reason := _reason_to_ignore(label, dtype, counts):
+            return reason
+    elif len(counts) > MAX_LEVELS:
         raise ValueError(
-            f"Column {label!r} has over {MAX_LEVELS} categories, which is the limit. Drop it if "
-            "it is an identifier or free text, or merge its rare categories."
+            f"Column {label!r} has over {MAX_LEVELS} categories, which is the limit. Merge its "
+            "rare categories, or take it out of `categorical`."
         )
     if dtype.kind == "category":
         dtype = dtype._replace(declared=source.declared(position))
     if dtype.declared:
-        levels = [level for level in dtype.declared if level in totals]
+        levels = [level for level in dtype.declared if level in counts]
     else:
-        levels = sorted(totals, key=lambda x: (isinstance(x, str), isinstance(x, bytes), x))
+        levels = sorted(counts, key=lambda x: (isinstance(x, str), isinstance(x, bytes), x))
     if dtype.kind not in NUMBERS:
         text.warn_of_near_duplicates(label, levels)
     return Column(dtype, levels=tuple(levels))
 
 
-def _time_column(scan: Scan, position: int) -> Column:
-    source = scan.source
-    dtype = source.dtypes[position]
+def _reason_to_ignore(label: Hashable, dtype: Dtype, counts: dict[Cell, float]) -> str | None:
+    # A category type may hold names too, unless it ranks its levels or they are not text.
+    textual = not dtype.ordered or dtype.flavour == "enum"
+    names_rows = textual and any(isinstance(level, str | bytes) for level in counts)
+    names_rows = names_rows and text.names_rows(counts)
+    if dtype.kind == "text" and text.are_other_dates(counts):
+        if names_rows or len(counts) > MAX_LEVELS:
+            return "unparsed dates"
+        warnings.warn(
+            f"Column {label!r} seems to hold dates, such as {next(iter(counts))!r}, but not in ISO "
+            f"form, so they are categories. To model them as dates, {text.PARSE_ADVICE}.",
+            stacklevel=2,
+        )
+    elif dtype.kind == "text":
+        text.check_not_numbers(label, counts)
+    if names_rows:
+        return "free text" if text.is_prose(counts) else "identifier"
+    return "many categories" if len(counts) > MAX_LEVELS else None
+
+
+def _time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
+    """Find the longest tick that every cell is on."""
+
+    def read(zone: str | None) -> Iterator[np.ndarray]:
+        for rows in scan.chunks(first=FIRST_ROWS if zone else None):
+            times = scan.source.read_times(rows, position, dtype.zone is not None)
+            if len(times := times[~np.isnat(times)].astype(dtype.storage, copy=False)):
+                yield dates.to_local(times, zone) if zone else times
+
+    # Summer time moves local midnight, so such days are not 24 hours apart in UTC.
+    local = dtype.zone not in (None, "UTC") and all(dates.begin(t, "D") for t in read(dtype.zone))
     unit = unit_of(dtype.storage)
-    ticks = [tick for tick in NANOSECONDS.values() if tick >= unit]
-    least: int | None = None
-    greatest = -(2**63)
-    for rows in scan.chunks():
-        times = source.times(rows, position).astype(dtype.storage, copy=False)
-        stamps = times[~np.isnat(times)].view(np.int64)
-        if len(stamps):
-            least = int(stamps.min()) if least is None else least
-            while (
-                ticks[0] > unit
-                and (stamps % (ticks[0] // unit) != least % (ticks[0] // unit)).any()
-            ):
-                ticks.pop(0)
-            least = min(least, int(stamps.min()))
-            greatest = max(greatest, int(stamps.max()))
-    if least is None:
-        raise empty_column(source.label(position))
+    ticks = [tick // unit for tick in NANOSECONDS.values() if tick >= unit]
+    # Monthly dates fall this many days before a month begins.
+    shifts = [] if dtype.kind == "duration" else [0, 1]
+    ends: list[int] = []
+    for times in read(dtype.zone if local else None):
+        stamps = times.view(np.int64)
+        ends += int(stamps.min()), int(stamps.max())
+        while ticks[0] > 1 and (stamps % ticks[0] != ends[0] % ticks[0]).any():
+            ticks.pop(0)
+        shifts = [days for days in shifts if dates.begin(times + np.timedelta64(days, "D"), "M")]
+    if not ends:
+        return "empty"
 
-    # A duration's count keeps its sign. A date has no zero, so its counts take both signs.
-    tick = ticks[0]
-    middle = greatest * unit - (greatest - least) * unit // (2 * tick) * tick
-    return Column(dtype, middle % tick if dtype.kind == "duration" else middle, tick)
+    least, greatest, tick = min(ends) * unit, max(ends) * unit, ticks[0] * unit
+    if dtype.kind == "duration":
+        return Column(dtype, least % tick, tick)  # so that counts keep their signs
+    if shifts and (greatest - least > 1.5 * MONTH or dtype.pattern == dates.MONTH_PATTERN):
+        month = _roundest(round(least / MONTH), round(greatest / MONTH))
+        day = int(np.datetime64(month, "M").astype("datetime64[D]").astype(np.int64))
+        return Column(dtype, (day - shifts[0]) * DAY, MONTH, local=local)
+    origin = _roundest(least // tick, greatest // tick) * tick + least % tick
+    return Column(dtype, origin, tick, local=local)
 
 
-def _check_observed(scan: Scan, positions: list[int]) -> None:
+def _roundest(low: int, high: int) -> int:
+    """The number above `low` and up to `high` that ends in the most zero bits.
+
+    As an origin it gives away no row's date, and counts take both signs, as a date has no zero.
+    """
+    if low < 0 <= high:
+        return 0
+    high = min(high, low + 2**52)  # a remote date must not cost the others their precision
+    bits = max((low ^ high).bit_length() - 1, 0)
+    return high >> bits << bits
+
+
+def _numeric_columns(
+    scan: Scan, positions: list[int], errors: list[Exception]
+) -> dict[int, Column | str]:
+    """Most columns are settled by the first few rows."""
     source = scan.source
-    for rows in scan.chunks(max(_CHUNK_CELLS // len(positions), 128), 128):
-        block = source.numbers(rows, None if len(positions) == source.n_columns else positions)
-        positions = np.array(positions)[np.isnan(block).all(axis=0)].tolist()
-        if not positions:
-            return
-    raise empty_column(source.label(positions[0]))
+    found: dict[int, Column | str] = dict.fromkeys(positions, "empty")
+    pending, candidates = positions, None
+    for rows in scan.chunks(max(_CHUNK_CELLS // (len(positions) + 1), FIRST_ROWS), FIRST_ROWS):
+        if not pending:
+            break
+        block = source.numbers(rows, None if len(pending) == source.n_columns else pending)
+        if candidates is None:
+            candidates = set(np.compress(_may_be_keys(block, scan.n_rows), pending).tolist())
+        empty = np.isnan(block).all(axis=0)
+        for position in np.compress(~empty, pending).tolist():
+            key = position in candidates and _is_key(scan, position)
+            found[position] = Column(source.dtype(position), key=key)
+        pending = np.compress(empty, pending).tolist()
+    # Reading the rows would find infinity anyway, but not in time to join the other errors.
+    if errors:
+        errors += (
+            infinite_cell(source.label(j))
+            for j in positions
+            if any(np.isinf(source.numbers(rows, [j])).any() for rows in scan.chunks())
+        )
+    return found
+
+
+def _may_be_keys(block: Floats, n_rows: int) -> np.ndarray:
+    """Which columns of some of a table's rows are whole, distinct and close together."""
+    chosen = (np.rint(block) == block).all(axis=0)
+    if chosen.any():
+        cells = np.sort(block[:, chosen].clip(-(2.0**60), 2.0**60), axis=0)
+        close = cells[-1] - cells[0] < _MOST_KEY_SPACING * n_rows
+        chosen[chosen] = close & (cells[1:] > cells[:-1]).all(axis=0)
+    return chosen
+
+
+def _is_key(scan: Scan, position: int) -> bool:
+    """Whether a column's numbers are so close together that chance would have repeated one."""
+    low, high, n_rows = math.inf, -math.inf, scan.n_rows
+    for rows in scan.chunks():
+        block, repeats = scan.source.numbers(rows, [position]), scan.repeats(rows)
+        if not _may_be_keys(block, n_rows)[0] or (repeats is not None and repeats.max() > 1):
+            return False
+        low, high = min(low, float(block.min())), max(high, float(block.max()))
+    span = high - low + 1
+    if not n_rows <= span <= _MOST_KEY_SPACING * n_rows:
+        return False
+    log_chance = math.lgamma(span + 1) - math.lgamma(span - n_rows + 1) - n_rows * math.log(span)
+    return log_chance < math.log(1e-3)

@@ -1,26 +1,27 @@
 """Rows, weights and class labels."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tfde_em.tables.sources import open_table
+from tfde_em.arrays import Floats
+from tfde_em.tables.sources import Table, open_table
 
 
-def count_rows(X: Any) -> int:
+def count_rows(X: Table) -> int:
     """The number of rows of a table, which must have two dimensions and at least one cell."""
     return open_table(X).n_rows
 
 
-def take_rows(X: Any, index: Any) -> Any:
+def take_rows(X: Table, index: slice | ArrayLike) -> Table:
     """The rows at some positions, or under a boolean mask, as the same kind of table."""
     if not isinstance(index, slice):
         index = np.asarray(index)
         index = np.flatnonzero(index) if index.dtype == bool else index.astype(np.int64, copy=False)
-    return open_table(X).take(index)
+    source = open_table(X)
+    return source.restore(source.take(index))
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:
     """One valid float64 weight for each row, in a new array. A single number serves all rows."""
     if sample_weight is None:
         return None
@@ -39,7 +40,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return weights
 
 
-def read_labels(y: Any) -> np.ndarray:
+def read_labels(y: ArrayLike | None) -> np.ndarray:
     """Class labels as a 1-D array. A single column is accepted too."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")

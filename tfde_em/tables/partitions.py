@@ -4,21 +4,24 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import TypeVar
 
 import dask
 import numpy as np
+from dask.delayed import Delayed
 
 from tfde_em.tables.inputs import take_rows
 from tfde_em.tables.representatives import find_representatives
+from tfde_em.tables.sources import Table
 
+T = TypeVar("T")
 _FAN_IN = 8
 
 
 class Partitions:
     """Functions run where a partition is, on the active scheduler, and never see an empty one."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Table) -> None:
         if X.ndim != 2:
             raise ValueError(f"Expected a 2-D table, got a {X.ndim}-D Dask {type(X).__name__}.")
         self._is_frame = hasattr(X, "columns")
@@ -29,11 +32,11 @@ class Partitions:
         self._table = X if self._is_frame else X.rechunk({1: -1})
 
     @cached_property
-    def _parts(self) -> list[Any]:
+    def _parts(self) -> list[Delayed]:
         parts = self._table.to_delayed()
         return list(parts if self._is_frame else parts[:, 0])
 
-    def _folded(self, function: Callable[[Any], Any], combine: Callable[[list[Any]], Any]) -> Any:
+    def _folded(self, function: Callable[[Table], T], combine: Callable[[list[T]], T]) -> Delayed:
         # One copy of the function, and of the model in it, goes to each worker.
         shared = dask.delayed(partial(_unless_empty, function), traverse=False)
         level = [dask.delayed(operator.call)(shared, part) for part in self._parts]
@@ -42,11 +45,11 @@ class Partitions:
             level = [dask.delayed(partial(_combined, combine))(*group) for group in groups]
         return level[0]
 
-    def fold(self, function: Callable[[Any], Any], combine: Callable[[list[Any]], Any]) -> Any:
+    def fold(self, function: Callable[[Table], T], combine: Callable[[list[T]], T]) -> T:
         """One round: each partition's result, combined on the workers in a fixed order."""
         return _present(self._folded(function, combine).compute())
 
-    def survey(self, categorical: Any) -> tuple[list[int], Any]:
+    def survey(self, categorical: object) -> tuple[list[int], Table]:
         """One round: each partition's length, and the representatives of the whole table."""
         found = self._folded(
             partial(_representatives, categorical), partial(_merge_representatives, categorical)
@@ -54,7 +57,7 @@ class Partitions:
         lengths, representatives = dask.compute(list(map(dask.delayed(len), self._parts)), found)
         return lengths, _present(representatives)
 
-    def sample(self, lengths: Sequence[int], size: int, rng: np.random.Generator) -> Any:
+    def sample(self, lengths: Sequence[int], size: int, rng: np.random.Generator) -> Table:
         """Up to `size` rows in memory, each as likely as any other."""
         starts = np.cumsum([0, *lengths])
         chosen = np.sort(rng.choice(starts[-1], min(size, starts[-1]), replace=False))
@@ -63,14 +66,14 @@ class Partitions:
         taken = [dask.delayed(take_rows)(part, rows - at) for part, rows, at in wanted if len(rows)]
         return _stack(dask.compute(*taken))
 
-    def map_rows(self, function: Callable[[Any], np.ndarray]) -> Any:
+    def map_rows(self, function: Callable[[Table], np.ndarray]) -> Table:
         """A float for each row, lazily: a Dask array, or a series with the frame's index."""
         if self._is_frame:
             return self._table.map_partitions(partial(_series, function), meta=(None, "f8"))
         return self._table.map_blocks(partial(_floats, function), drop_axis=1, meta=np.empty(0))
 
 
-def with_representatives(sample: Any, representatives: Any, categorical: Any) -> Any:
+def with_representatives(sample: Table, representatives: Table, categorical: object) -> Table:
     """The sample, then those of the representatives that show something that it does not."""
     both = _stack([sample, representatives])
     return take_rows(
@@ -78,7 +81,7 @@ def with_representatives(sample: Any, representatives: Any, categorical: Any) ->
     )
 
 
-def _stack(tables: Sequence[Any]) -> Any:
+def _stack(tables: Sequence[Table]) -> Table:
     if isinstance(tables[0], np.ndarray):
         return (np.ma if any(map(np.ma.isMaskedArray, tables)) else np).concatenate(tables)
     from dask.dataframe.dispatch import concat  # unlike pandas' own, it unites categories
@@ -86,34 +89,34 @@ def _stack(tables: Sequence[Any]) -> Any:
     return concat([table.reset_index(drop=True) for table in tables])
 
 
-def _present(result: Any) -> Any:
+def _present(result: T | None) -> T:
     if result is None:
         raise ValueError("The table has no rows: every partition is empty.")
     return result
 
 
-def _unless_empty(function: Callable[[Any], Any], part: Any) -> Any:
+def _unless_empty(function: Callable[[Table], T], part: Table) -> T | None:
     return function(part) if len(part) else None
 
 
-def _combined(combine: Callable[[list[Any]], Any], *results: Any) -> Any:
+def _combined(combine: Callable[[list[T]], T], *results: T | None) -> T | None:
     present = [result for result in results if result is not None]
     return combine(present) if present else None
 
 
-def _representatives(categorical: Any, table: Any) -> Any:
+def _representatives(categorical: object, table: Table) -> Table:
     return take_rows(table, find_representatives(table, categorical))
 
 
-def _merge_representatives(categorical: Any, tables: list[Any]) -> Any:
+def _merge_representatives(categorical: object, tables: list[Table]) -> Table:
     return _representatives(categorical, _stack(tables))
 
 
-def _floats(function: Callable[[Any], np.ndarray], part: Any) -> np.ndarray:
+def _floats(function: Callable[[Table], np.ndarray], part: Table) -> np.ndarray:
     return function(part) if len(part) else np.empty(0)
 
 
-def _series(function: Callable[[Any], np.ndarray], part: Any) -> Any:
+def _series(function: Callable[[Table], np.ndarray], part: Table) -> Table:
     import pandas as pd
 
     return pd.Series(_floats(function, part), index=part.index)

@@ -1,192 +1,220 @@
 """A table matched to a schema: raw chunks in, answers of the table's own kind out."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfde_em.arrays import Floats
 from tfde_em.kernels.scaling import fill_gaps, tiled
-from tfde_em.tables.cells import is_missing
-from tfde_em.tables.column import Column, infinite_cell
-from tfde_em.tables.dtypes import FLOAT64, NUMBERS, TIMES, Dtype, number_range
-from tfde_em.tables.sources import Rows, Source
+from tfde_em.tables.cells import is_missing, to_objects
+from tfde_em.tables.column import UNSEEN, infinite_cell, raise_together
+from tfde_em.tables.dtypes import NUMBERS, number_range
+from tfde_em.tables.layout import Layout
+from tfde_em.tables.matching import ABSENT
+from tfde_em.tables.sources import ALL, Rows, RowSource, Source, Table
 from tfde_em.tables.sources.base import Patch
 
-if TYPE_CHECKING:
-    from tfde_em.tables.schema import Schema
-
-_UNSEEN = -1.0
 _CHUNK_CELLS = 2**16
-_FAMILIES = dict.fromkeys((*NUMBERS, "boolean"), "numbers") | {
-    "date": "dates",
-    "datetime": "dates",
-    "duration": "durations",
-    "category": "categories",
-}
 
 
-class Reader:
-    """Reads lazily and never changes the table. Threads may share one."""
+class Reader(ABC):
+    """Never changes the table. Threads may share one."""
 
-    def __init__(self, schema: "Schema", source: Source, owner: str) -> None:
-        self.n_rows: int = source.n_rows
-        self._schema, self._source = schema, source
-        # The table's position of each of the schema's columns; None if they are the same.
-        self._order = _match(schema, source, owner)
-        self._plain = schema.all_numbers and source.all_numbers
-        if not self._plain:
-            self._sort_columns()
+    n_rows: int
 
-    def _places(self) -> list[int]:
-        return self._order or list(range(self._schema.n_columns))
-
-    def _sort_columns(self) -> None:
-        """Group (schema position, table position) pairs by how they are read."""
-        self._numeric: list[tuple[int, int]] = []
-        self._times: list[tuple[int, int]] = []
-        self._categorical: list[tuple[int, int]] = []
-        dtypes = self._source.dtypes
-        for j, place in enumerate(self._places()):
-            column, dtype = self._schema.columns[j], dtypes[place]
-            if dtype.kind == "null":
-                continue
-            if not _suits(column, dtype):
-                if not self._source.missing(place).all():
-                    check_suits(self._source.label(place), column, dtype)
-            elif column.levels:
-                self._categorical.append((j, place))
-            else:
-                (self._times if column.is_time else self._numeric).append((j, place))
-
-    def _count(self, rows: Rows) -> int:
-        return len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
-
-    def _unscaled(self, rows: Rows) -> np.ndarray:
-        """A new block with the numbers and tick counts of some rows, and NaN elsewhere."""
-        source = self._source
-        if self._plain:
-            block = source.numbers(rows)
-            return np.array(block, order="C") if self._order is None else block.take(self._order, 1)
-        block = np.full((self._count(rows), self._schema.n_columns), np.nan)
-        if len(block):
-            if self._numeric:
-                positions, places = zip(*self._numeric, strict=True)
-                block[:, positions] = source.numbers(rows, list(places))
-            for j, place in self._times:
-                block[:, j] = self._schema.columns[j].count_ticks(source.times(rows, place))
-        return block
-
-    def _codes(self, rows: Rows, j: int, place: int) -> np.ndarray:
-        codes, labels = self._source.labels(rows, place)
-        known = self._schema.codes[j]
-        lookup = [np.nan if is_missing(level) else known.get(level, _UNSEEN) for level in labels]
-        if _UNSEEN in lookup:
-            textual = {isinstance(level, str) for level in known}
-            for code in np.unique(codes[codes >= 0]).tolist():
-                if lookup[code] == _UNSEEN:
-                    _check_unseen(self._source.label(place), labels[code], textual)
-        return np.array([*lookup, np.nan])[codes]
-
-    def numbers(self, rows: Rows) -> np.ndarray:
+    @abstractmethod
+    def numbers(self, rows: Rows) -> Floats:
         """Some rows as a new raw block, in C order.
 
         A time is its count of ticks, a category its code or -1 if it is unseen, and a gap NaN.
         """
-        raw = self._unscaled(rows)
+
+    @abstractmethod
+    def labelled(self, matrix: Floats) -> Table:
+        """A matrix in the schema's order, with the table's kind, index, names and order.
+
+        The table's ignored columns get NaN.
+        """
+
+    @abstractmethod
+    def filled(self, values: Floats) -> Table:
+        """A copy of the table with its gaps taken from a raw block, which is used up."""
+
+
+class TableReader(Reader):
+    """Reads lazily. `places` has the table's position of each of the schema's columns."""
+
+    def __init__(self, schema: Layout, source: Source, places: list[int]) -> None:
+        self.n_rows = source.n_rows
+        self._schema, self._source, self._places = schema, source, places
+        self._in_order = places == list(range(source.n_columns))
+        self._plain = schema.all_numbers and source.all_numbers and ABSENT not in places
+        # Pairs of the schema's position and the table's, by how they are read.
+        self._numeric: list[tuple[int, int]] = []
+        self._times: list[tuple[int, int]] = []
+        self._categorical: list[tuple[int, int]] = []
+        if not self._plain:
+            self._sort_columns()
+
+    def _present(self) -> list[tuple[int, int]]:
+        return [(j, place) for j, place in enumerate(self._places) if place != ABSENT]
+
+    def _sort_columns(self) -> None:
+        source = self._source
+        errors: list[Exception] = []
+        for j, place in self._present():
+            column = self._schema.columns[j]
+            try:
+                dtype = source.dtype(place)
+            except (ValueError, TypeError) as error:
+                errors.append(error)
+                continue
+            if dtype.kind == "null":
+                continue
+            if not column.suits(dtype):
+                if not source.missing(place).all():
+                    errors.append(column.mismatch(source.label(place), dtype))
+            elif column.levels:
+                self._categorical.append((j, place))
+            else:
+                (self._times if column.is_time else self._numeric).append((j, place))
+        raise_together(errors)
+
+    def _numbers(self, rows: Rows) -> Floats:
+        """A new block with the numeric columns of some rows, and NaN elsewhere."""
+        source = self._source
+        if self._plain:
+            block = source.numbers(rows)
+            return np.array(block, order="C") if self._in_order else block.take(self._places, 1)
+        count = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
+        block = np.full((count, self._schema.n_columns), np.nan)
+        if count and self._numeric:
+            positions, places = zip(*self._numeric, strict=True)
+            block[:, positions] = source.numbers(rows, list(places))
+        return block
+
+    def _codes(self, rows: Rows, j: int, place: int) -> Floats:
+        codes, labels = self._source.labels(rows, place)
+        known = self._schema.codes[j]
+        lookup = [np.nan if is_missing(level) else known.get(level, UNSEEN) for level in labels]
+        if UNSEEN in lookup:
+            for code in np.unique(codes[codes >= 0]).tolist():
+                if lookup[code] == UNSEEN:
+                    self._schema.columns[j].check_unseen(self._source.label(place), labels[code])
+        return np.array([*lookup, np.nan])[codes]
+
+    def numbers(self, rows: Rows) -> Floats:
+        source, raw = self._source, self._numbers(rows)
+        if not len(raw):
+            return raw
+        errors: list[Exception] = []
         if np.isinf(raw).any():
-            j = np.isinf(raw).any(axis=0).argmax()
-            raise infinite_cell(self._source.label(self._places()[j]))
-        for j, place in () if self._plain or not len(raw) else self._categorical:
-            raw[:, j] = self._codes(rows, j, place)
+            places = np.compress(np.isinf(raw).any(axis=0), self._places).tolist()
+            errors += (infinite_cell(source.label(place)) for place in places)
+        for j, place in self._times + self._categorical:
+            column = self._schema.columns[j]
+            try:
+                if column.levels:
+                    raw[:, j] = self._codes(rows, j, place)
+                else:
+                    zoned = column.dtype.zone is not None
+                    raw[:, j] = column.count_ticks(source.read_times(rows, place, zoned))
+            except ValueError as error:
+                errors.append(error)
+        raise_together(errors)
         return raw
 
-    def labelled(self, matrix: np.ndarray) -> Any:
-        """A matrix in the schema's order, with the table's kind, index, names and order."""
-        in_order = matrix if self._order is None else matrix[:, np.argsort(self._order)]
-        return self._source.wrap(in_order)
+    def labelled(self, matrix: Floats) -> Table:
+        source = self._source
+        if not self._in_order:
+            positions, places = np.array(self._present(), np.intp).reshape(-1, 2).T
+            spread = np.full((len(matrix), source.n_columns), np.nan)
+            spread[:, places] = matrix[:, positions]
+            matrix = spread
+        return source.restore(source.wrap(matrix))
 
-    def filled(self, values: np.ndarray) -> Any:
-        """A copy of the table with its gaps taken from a raw block, which is used up."""
-        source, columns = self._source, self._schema.columns
-        floats = self._plain and set(source.dtypes) == {FLOAT64}
-        if source.backend == "numpy":
-            floats = floats and getattr(source, "mask", None) is None
-        else:  # an empty column of a frame takes its training type
-            floats = floats and all(column.dtype == FLOAT64 for column in columns)
-        if not floats:
-            return source.patched(self._patches(values))
+    def filled(self, values: Floats) -> Table:
+        source, schema = self._source, self._schema
+        floats = self._plain and source.all_floats and source.n_columns == schema.n_columns
+        # An empty column of a frame takes its training type.
+        if not (floats and (schema.all_floats or source.backend == "numpy")):
+            return source.restore(source.patched(self._patches(values)))
 
         values = np.require(values, np.float64, ["C", "W", "A"])
         constants = tiled([[0.0, 1.0, *number_range("float64"), False]])
-        size = max(_CHUNK_CELLS // len(columns), 256)
+        size = max(_CHUNK_CELLS // schema.n_columns, 256)
         for start in range(0, self.n_rows, size):
             rows = slice(start, start + size)
-            fill_gaps(values[rows].reshape(-1), self._unscaled(rows).reshape(-1), constants)
+            fill_gaps(values[rows].reshape(-1), self._numbers(rows).reshape(-1), constants)
         return self.labelled(values)
 
-    def _patches(self, values: np.ndarray) -> Iterator[Patch]:
+    def _patches(self, values: Floats) -> Iterator[Patch]:
         source = self._source
-        for j, place in enumerate(self._places()):
+        for j, place in self._present():
             gaps = source.missing(place)
             if not gaps.any():
                 continue
-            column, dtype = self._schema.columns[j], source.dtypes[place]
+            column, dtype = self._schema.columns[j], source.dtype(place)
             # The columns of a numeric array cannot each take their own type.
             shared = source.backend == "numpy" and source.all_numbers
             if gaps.all() and not (shared and column.dtype.kind in NUMBERS):
                 dtype = column.dtype
             elif dtype.kind == "category":
                 dtype = dtype._replace(declared=source.declared(place))
-            yield place, gaps, column.decode(values[gaps, j], dtype), dtype
+            elif dtype.kind == "text" and column.is_time:
+                dtype = source.iso_dtype([ALL], place)
+            yield Patch(place, gaps, column.decode(values[gaps, j], dtype), dtype.written)
 
 
-def _match(schema: "Schema", source: Source, owner: str) -> list[int] | None:
-    if schema.names is None or source.names is None:
-        if source.n_columns != schema.n_columns:
+class RowReader(Reader):
+    """Reads one row cell by cell, which is far quicker than column by column."""
+
+    n_rows = 1
+
+    def __init__(self, schema: Layout, source: RowSource, owner: str) -> None:
+        self._schema, self._source = schema, source
+        self._keys, names = schema.labels, source.names
+        if not source.is_mapping:
+            source.check_names()
+            # As for a frame, a fit on an array has no names to match.
+            unnamed = schema.names is None and len(names) == len(schema.all_labels)
+            if unnamed and set(names) != set(schema.all_labels):
+                self._keys = tuple(names[place] for place in schema.places)
+                names = schema.all_labels
+        raw = [math.nan] * schema.n_columns
+        positions, read_cell = schema.positions, schema.read_cell
+        unknown = []
+        errors: list[Exception] = []
+        for name, cell in zip(names, source.cells, strict=True):
+            if (j := positions.get(name)) is None:
+                unknown += [] if name in schema.all_labels else [name]
+                continue
+            try:
+                raw[j] = read_cell(j, cell)
+            except ValueError as error:
+                errors.append(error)
+        if unknown:
             raise ValueError(
-                f"X has {source.n_columns} features, but {owner} is expecting "
-                f"{schema.n_columns} features as input."
+                f"A {type(source.row).__name__} is one row, and this one has the unknown "
+                f"{unknown[:20]}. {owner} expects {list(schema.all_labels[:20])}."
             )
-        return None
-    if source.names == schema.names:
-        return None
-    source.check_names()
-    places = {name: place for place, name in enumerate(source.names)}
-    lacking = [name for name in schema.names if name not in places]
-    unknown = [name for name in source.names if name not in schema.positions]
-    if lacking or unknown:
-        faults = [f"lacks {lacking[:20]}"] * bool(lacking)
-        faults += [f"has the unknown {unknown[:20]}"] * bool(unknown)
-        raise ValueError(
-            f"The columns are not those that {owner} expects: X {' and '.join(faults)}."
-        )
-    return [places[name] for name in schema.names]
+        raise_together(errors)
+        self._raw = np.array([raw])
 
+    def numbers(self, rows: Rows) -> Floats:
+        return self._raw[rows].copy()
 
-def _family(dtype: Dtype) -> str:
-    return _FAMILIES.get(dtype.kind, dtype.kind) + (" with a time zone" if dtype.zone else "")
+    def labelled(self, matrix: Floats) -> Table:
+        cells = dict.fromkeys(self._source.names, math.nan)
+        cells.update(zip(self._keys, matrix[0].tolist(), strict=True))
+        return self._source.rebuild(cells)
 
-
-def _suits(column: Column, dtype: Dtype) -> bool:
-    if column.levels:
-        return dtype.kind not in TIMES
-    return dtype == column.dtype or _family(dtype) == _family(column.dtype)
-
-
-def check_suits(label: Any, column: Column, dtype: Dtype) -> None:
-    if not _suits(column, dtype):
-        raise ValueError(
-            f"Column {label!r} holds {_family(dtype)}, but it held {_family(column.dtype)} at fit. "
-            "Convert it, and write gaps as NaN or null."
-        )
-
-
-def _check_unseen(label: Any, level: Any, textual: set[bool]) -> None:
-    """Refuse a value that is not a new category but a sign of a wrongly typed column."""
-    if isinstance(level, float) and np.isinf(level):
-        raise infinite_cell(label)
-    if isinstance(level, str) not in textual:
-        raise ValueError(
-            f"Column {label!r} holds {level!r}, but its categories at fit were "
-            f"{'text' if True in textual else 'not text'}. Convert it."
-        )
+    def filled(self, values: Floats) -> Table:
+        cells = dict(zip(self._source.names, self._source.cells, strict=True))
+        for j in np.flatnonzero(np.isnan(self._raw[0])).tolist():
+            column = self._schema.columns[j]
+            value = column.decode(values[:, j], column.dtype)
+            cells[self._keys[j]] = to_objects(value, column.dtype.written)[0]
+        return self._source.rebuild(cells)

@@ -4,31 +4,32 @@ Each is the first of its kind, so they can be found part by part and then merged
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from tfde_em.tables import dates
 from tfde_em.tables.column import MAX_LEVELS
 from tfde_em.tables.dtypes import LABELS, NANOSECONDS, TIMES, unit_of
 from tfde_em.tables.inference import named_positions
-from tfde_em.tables.sources import open_table
-from tfde_em.tables.sources.base import ALL
+from tfde_em.tables.sources import ALL, Table, open_table
 
 _FOR_SCALE = 32  # cells of a column that is nearly all gaps, or nearly all one value
 
 
-def find_representatives(X: Any, categorical: Any) -> np.ndarray:
+def find_representatives(X: Table, categorical: object) -> np.ndarray:
     """Their positions, in order."""
     source = open_table(X)
     source.check_names()
     named, found = named_positions(source, categorical), [np.zeros(1, np.int64)]
     for position, dtype in enumerate(source.dtypes):
-        if dtype.kind in TIMES:
-            found += _of_times(source.times(ALL, position))
+        if dtype.kind in ("null", "other"):
+            found.append(_first(~source.missing(position)))
+        elif dtype.kind in TIMES:
+            found += _of_times(source.times(ALL, position), dtype.zone)
         elif dtype.kind in LABELS or position in named:
             firsts = np.unique(source.labels(ALL, position)[0], return_index=True)[1]
             found.append(np.sort(firsts)[: 2 * MAX_LEVELS])  # enough to be refused
-        elif dtype.kind != "null":
+        else:
             found += _of_numbers(np.ascontiguousarray(source.numbers(ALL, [position])[:, 0]))
     return np.unique(np.concatenate(found))
 
@@ -48,9 +49,16 @@ def _of_numbers(cells: np.ndarray) -> Iterator[np.ndarray]:
     yield from map(_first, (np.floor(cells) < cells, np.abs(cells) >= 2.0**53, np.isinf(cells)))
 
 
-def _of_times(times: np.ndarray) -> Iterator[np.ndarray]:
+def _of_times(times: np.ndarray, zone: str | None) -> Iterator[np.ndarray]:
     stamps, observed, unit = times.view(np.int64), ~np.isnat(times), unit_of(times.dtype)
     yield from _of_any(stamps, observed)
     for tick in (tick for tick in NANOSECONDS.values() if tick > unit):
         phases = stamps % (tick // unit)
         yield _first(observed & (phases != phases[observed.argmax()]))
+    if times.dtype.kind == "M":
+        # Local midnights and calendar months can be only where every time is on a quarter hour.
+        quarters = not (stamps[observed] % max(900 * 10**9 // unit, 1)).any()
+        clocks = dates.to_local(times, zone) if zone and quarters else times
+        for days, period in ((0, "D"), (0, "M"), (1, "M")):
+            shifted = clocks + np.timedelta64(days, "D")
+            yield _first(observed & (shifted.astype(f"datetime64[{period}]") != shifted))

@@ -4,27 +4,71 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Hashable, Mapping
+
+from tfde_em.tables import dates
 
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)*\.?|[.,]\d+)(e[-+]?\d+)?")
+_DAY = r"(0?[1-9]|[12]\d|3[01])"
+_YEAR = r"(1[5-9]|2[01])\d\d"
+_MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_OTHER_DATE = re.compile(
+    rf"({_DAY}[-/.]{_DAY}[-/.]{_YEAR}|{_DAY}/{_DAY}/\d\d|{_YEAR}[-/.]{_DAY}[-/.]{_DAY}"
+    rf"|({_DAY}[- ]?{_MONTH_NAME}|{_MONTH_NAME} {_DAY}),?[- ]?({_YEAR}|\d\d))([ t,].*)?"
+)
 _GAP_MARKS = {"", "?", "??", "-", "--", ".", "*", "na", "n/a", "n.a.", "#n/a", "nan", "null"}
-_GAP_MARKS |= {"none", "missing", "<na>", "\\n"}
+_GAP_MARKS |= {"none", "missing", "<na>", "\\n", "nat"}
 _FEW_CODES = 20
+_LEAST_LONE = 5  # with fewer, a handful of rows from any category column would look the same
+
+PARSE_ADVICE = "parse them (pandas: to_datetime; polars: str.to_date)"
 
 
-def check_not_numbers(label: Any, levels: Collection[Any]) -> None:
-    """Refuse numbers that were read as text. A few digit codes, such as "1" to "4+", may stay."""
-    numbers: list[Any] = []
-    marks: list[Any] = []
-    words: list[Any] = []
-    for level in levels:
-        text = str(level).strip().lower()
+def gap_advice(mark: Hashable) -> str:
+    return f"Read that as missing (pandas: na_values=[{mark!r}]; polars: null_values)"
+
+
+def _unmarked(levels: Collection[Hashable]) -> list[str]:
+    texts = (str(level).strip() for level in levels)
+    return [text for text in texts if text.lower() not in _GAP_MARKS]
+
+
+def _nearly_all(matches: int, count: int) -> bool:
+    return matches > 0.8 * count
+
+
+def are_iso_dates(levels: Collection[Hashable]) -> bool:
+    """Whether these are dates, apart from a few stray values that reading will then name."""
+    texts = _unmarked(levels)
+    found = [(text, moment) for text in texts if (moment := dates.parse_iso(text))]
+    if all(len(text) == len(dates.MONTH_PATTERN) for text, _ in found):
+        # "2007-08" may be a season, and "4711-02" a part number.
+        seasons = all(moment.month == (moment.year + 1) % 100 for _, moment in found)
+        years = all(re.match(_YEAR, text) for text, _ in found)
+        return len(found) == len(texts) and years and not seasons
+    return _nearly_all(len(found), len(texts))
+
+
+def are_other_dates(levels: Collection[Hashable]) -> bool:
+    """Whether these are dates in a spelling that could be read in several ways."""
+    texts = _unmarked(levels)
+    return _nearly_all(sum(bool(_OTHER_DATE.fullmatch(t.lower())) for t in texts), len(texts))
+
+
+def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
+    """Refuse numbers that were read as text. Codes, such as "1" to "4+" or "0007", may stay."""
+    numbers: list[str] = []
+    marks: list[str] = []
+    words: list[str] = []
+    for level in map(str, levels):
+        text = level.strip().lower()
         if _NUMBER.fullmatch(text):
             numbers.append(level)
         else:
             (marks if text in _GAP_MARKS else words).append(level)
-    fractions = [number for number in numbers if not str(number).strip().lstrip("+-").isdigit()]
+    fractions = [number for number in numbers if not number.strip().lstrip("+-").isdigit()]
+    if not fractions and _are_codes(numbers, alone=not (marks or words)):
+        return
     if len(numbers) > _FEW_CODES:
         suspect = len(numbers) > 4 * len(words)
     elif words:
@@ -33,10 +77,10 @@ def check_not_numbers(label: Any, levels: Collection[Any]) -> None:
         suspect = bool(numbers and (marks or fractions))
     if not suspect:
         return
-    commas = [number for number in fractions if "," in str(number)]
+    commas = [number for number in fractions if "," in number]
     if marks or words:
         example = (marks or words)[0]
-        advice = f"Read that as missing (pandas: na_values=[{example!r}]; polars: null_values)"
+        advice = gap_advice(example)
     elif commas:
         example = commas[0]
         advice = (
@@ -50,26 +94,30 @@ def check_not_numbers(label: Any, levels: Collection[Any]) -> None:
     )
 
 
-def check_not_identifier(label: Any, levels: Collection[Any], rows: float) -> None:
-    count = len(levels)
-    if (count > 50 and count > rows / 2) or (count >= 20 and count > 0.9 * rows):
-        example = str(next(iter(levels)))
-        advice = "Drop it, or name it in `categorical` to model it anyway."
-        if example.count(";") + example.count("\t") + example.count("|") > 1:
-            advice = (
-                "Check the separator that the file was read with (pandas: sep; polars: separator)."
-            )
-        elif re.match(r"\s*\d{1,4}[-/.]\d\d?[-/.]\d{1,4}", example):
-            advice = (
-                "If these are dates, parse them (pandas: parse_dates; polars: try_parse_dates)."
-            )
-        raise ValueError(
-            f"Column {label!r} looks like an identifier or free text: it has {count} distinct "
-            f"values, such as {example[:60]!r}, in {rows:.0f} rows. {advice}"
-        )
+def _are_codes(digits: list[str], alone: bool) -> bool:
+    """Nobody writes a quantity with a leading zero, and no reader leaves plain digits as text."""
+    if any(re.match(r"0\d", code) for code in digits):
+        return True
+    lengths = set(map(len, digits))
+    return alone and len(lengths) == 1 and min(lengths) > 4 and all(map(str.isdigit, digits))
 
 
-def warn_of_near_duplicates(label: Any, levels: Collection[Any]) -> None:
+def names_rows(counts: Mapping[Hashable, float]) -> bool:
+    """Whether levels, with these numbers of rows, tell rows apart instead of grouping them."""
+    n_rows, n_levels = sum(counts.values()), len(counts)
+    lone = sum(count == 1 for count in counts.values())
+    return (
+        (lone >= _LEAST_LONE and lone > n_rows / 2)
+        or (lone >= _FEW_CODES and lone > 0.9 * n_levels)
+        or (n_levels > 50 and n_levels > n_rows / 2)
+    )
+
+
+def is_prose(levels: Collection[Hashable]) -> bool:
+    return sum(str(level).count(" ") for level in levels) > 4 * len(levels)
+
+
+def warn_of_near_duplicates(label: Hashable, levels: Collection[Hashable]) -> None:
     spellings = defaultdict(list)
     for level in levels:
         if isinstance(level, str):

@@ -1,44 +1,42 @@
 """Arrays, masked arrays, memory maps, nested lists and whatever NumPy can convert."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import cells
+from tfde_em.tables.cells import Cell
 from tfde_em.tables.dtypes import Dtype, describe_numpy
-from tfde_em.tables.sources.base import Patch, Rows, Source
+from tfde_em.tables.sources.base import NewColumn, Patch, Rows, Source, Table
 
 
 class ArraySource(Source):
     backend = "numpy"
 
-    def __init__(self, X: Any) -> None:
-        self.mask: np.ndarray | None = None
+    def __init__(self, X: Table) -> None:
+        self.mask: Booleans | None = None
         table = X if type(X) is np.ndarray else _as_array(X)
         if table.ndim != 2:
             raise ValueError(
                 f"Expected a 2-D table, got a {table.ndim}-D {type(X).__name__}. Reshape your data "
                 "with X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
             )
-        if table is not X and hasattr(X, "_mask"):
+        if table is not X and np.ma.isMaskedArray(X):
             self.mask = np.broadcast_to(np.ma.getmask(X), table.shape)
             if table.dtype == object:
                 table = np.where(self.mask, np.array(None), table)
         super().__init__(table)
         self.all_numbers = table.dtype.kind in "fiu"
+        self.all_floats = table.dtype == np.float64 and self.mask is None
+        self.holds_objects = table.dtype.kind == "O"
 
-    @property
-    def holds_objects(self) -> bool:
-        return self.table.dtype.kind == "O"
+    def _describe(self, position: int) -> Dtype:
+        if self.holds_objects:
+            return cells.describe_cells(self.table[:, position].tolist(), self.label(position))
+        return describe_numpy(self.table.dtype)
 
-    def _describe(self) -> Iterable[tuple[Any, Dtype | None]]:
-        native = self.table.dtype
-        if native.kind != "O":
-            return [(native, describe_numpy(native))] * self.n_columns
-        return [(native, cells.describe_cells(c.tolist(), j)) for j, c in enumerate(self.table.T)]
-
-    def numbers(self, rows: Rows, positions: list[int] | None = None) -> np.ndarray:
+    def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
         block = _select(self.table, rows, positions)
         if block.dtype.kind == "O":
             return cells.to_numbers(block.ravel()).reshape(block.shape)
@@ -48,7 +46,7 @@ class ArraySource(Source):
         return np.where(_select(self.mask, rows, positions), np.nan, block)
 
     def times(self, rows: Rows, position: int) -> np.ndarray:
-        column, dtype = self.table[rows, position], self.dtypes[position]
+        column, dtype = self.table[rows, position], self.dtype(position)
         if column.dtype.kind == "O":
             return cells.to_times(column, dtype)
         times = column.astype(dtype.storage)
@@ -56,7 +54,7 @@ class ArraySource(Source):
             times[self.mask[rows, position]] = "NaT"
         return times
 
-    def labels(self, rows: Rows, position: int) -> tuple[np.ndarray, list[Any]]:
+    def labels(self, rows: Rows, position: int) -> tuple[Integers, list[Cell]]:
         column = self.table[rows, position]
         if column.dtype.kind in "fiub":
             distinct = np.unique(column)
@@ -67,15 +65,13 @@ class ArraySource(Source):
             codes[self.mask[rows, position]] = -1
         return codes, labels
 
-    def take(self, rows: Rows) -> Any:
+    def take(self, rows: Rows) -> np.ndarray:
         taken = self.table[rows]
         return taken if self.mask is None else np.ma.array(taken, mask=self.mask[rows].copy())
 
-    def wrap(self, matrix: np.ndarray) -> Any:
-        return matrix
-
-    def patched(self, patches: Iterable[Patch]) -> Any:
+    def patched(self, patches: Iterable[Patch]) -> np.ndarray:
         table = self.table.copy()
+        mask = None if self.mask is None else self.mask.copy()
         for position, gaps, values, dtype in patches:
             if table.dtype.kind in "US" and dtype.kind == "text":
                 table = table.astype(np.result_type(table, np.array(values.tolist())), copy=False)
@@ -84,25 +80,34 @@ class ArraySource(Source):
             ):
                 table, values = table.astype(object, copy=False), cells.to_objects(values, dtype)
             table[gaps, position] = values
-        return table if self.mask is None else np.ma.array(table, mask=False)
+            if mask is not None:
+                mask[:, position] = False
+        return table if mask is None else np.ma.array(table, mask=mask)
 
     @staticmethod
-    def build(names: Sequence[Any], columns: list[np.ndarray], dtypes: list[Dtype]) -> Any:
-        if any(dtype.flavour == "object" or dtype.kind == "text" for dtype in dtypes):
-            columns = list(map(cells.to_objects, columns, dtypes))
-        table = np.stack(columns, axis=1)
+    def build(names: Sequence[Hashable], columns: list[NewColumn]) -> np.ndarray:
+        kinds = {column.values.dtype.kind for column in columns}
+        objects = any(column.dtype.flavour == "object" for column in columns)
+        objects = objects or "O" in kinds or (len(kinds) > 1 and not kinds <= set("fiu"))
+        parts = []
+        for values, dtype, gaps in columns:
+            if objects:
+                values = cells.to_objects(values, dtype)
+            if gaps is not None:
+                gap = np.array("NaT", values.dtype) if values.dtype.kind in "Mm" else np.nan
+                values = np.where(gaps, np.array(None) if objects else gap, values)
+            parts.append(values)
+        table = np.stack(parts, axis=1)
         return table.astype(np.float64, copy=False) if table.dtype.kind == "f" else table
 
     @classmethod
-    def build_floats(cls, names: Sequence[Any], matrix: np.ndarray) -> Any:
+    def build_floats(cls, names: Sequence[Hashable], matrix: Floats) -> Floats:
         return matrix
 
 
-def _as_array(X: Any) -> np.ndarray:
+def _as_array(X: Table) -> np.ndarray:
     if hasattr(X, "nnz"):
         raise TypeError("A sparse matrix is not supported. Convert it with X.toarray().")
-    if hasattr(X, "collect") and not hasattr(X, "__array__"):
-        raise TypeError("A lazy frame is not supported. Call its collect() first.")
     try:
         table = np.asarray(X)
     except ValueError as error:

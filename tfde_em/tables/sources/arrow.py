@@ -1,31 +1,39 @@
 """Arrow tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import cells
-from tfde_em.tables.dtypes import Dtype
+from tfde_em.tables.cells import Cell
+from tfde_em.tables.dtypes import OTHER, Dtype
 from tfde_em.tables.sources import columnar
-from tfde_em.tables.sources.base import Patch, Rows, Source
+from tfde_em.tables.sources.base import NewColumn, Patch, Rows, Source
 
-_STRINGS = {"large": pa.large_string(), "view": pa.string_view(), "": pa.string()}
+# The types that narwhals does not know, or does not tell apart.
+_TYPES = {
+    pa.null(): Dtype("null"),
+    pa.float16(): Dtype("float", "float16"),
+    pa.large_string(): Dtype("text", flavour="large"),
+    pa.string_view(): Dtype("text", flavour="view"),
+    pa.date64(): Dtype("date", "datetime64[D]", "date64"),
+}
+_NATIVES = {dtype: native for native, dtype in _TYPES.items()}
 
 
 class ArrowSource(Source):
     backend = "pyarrow"
-    all_numbers = False
 
     def __init__(self, table: pa.Table) -> None:
         super().__init__(table)
         self.names = tuple(table.column_names)
 
-    def _describe(self) -> Iterable[tuple[Any, Dtype | None]]:
-        return [(native, describe(native)) for native in self.table.schema.types]
+    def _describe(self, position: int) -> Dtype:
+        return describe(self.table.field(position).type)
 
     def _column(self, rows: Rows, position: int) -> pa.ChunkedArray:
         column = self.table.column(position)
@@ -33,34 +41,35 @@ class ArrowSource(Source):
             if isinstance(rows, slice):
                 return column[rows].cast(pa.large_string())
             column = column.cast(pa.large_string())
+        chunks = column.chunks if pa.types.is_dictionary(column.type) else []
+        if any(chunk.dictionary.null_count for chunk in chunks):
+            # Arrow cannot unite dictionaries that hold a null, so it moves to the codes.
+            column = column.cast(column.type.value_type).dictionary_encode()
         return column[rows] if isinstance(rows, slice) else column.take(rows)
 
-    def declared(self, position: int) -> tuple[Any, ...]:
+    def declared(self, position: int) -> tuple[Hashable, ...]:
         chunks = self.table.column(position).chunks
         levels = (level for chunk in chunks for level in chunk.dictionary.drop_null().to_pylist())
         return tuple(dict.fromkeys(levels))
 
-    def numbers(self, rows: Rows, positions: list[int] | None = None) -> np.ndarray:
+    def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
         chosen = range(self.n_columns) if positions is None else positions
         columns = [self._column(rows, j).to_numpy() for j in chosen]
         return np.array(columns, dtype=np.float64).T
 
     def times(self, rows: Rows, position: int) -> np.ndarray:
-        return self._column(rows, position).to_numpy()
+        return to_times(self._column(rows, position))
 
-    def labels(self, rows: Rows, position: int) -> tuple[np.ndarray, list[Any]]:
+    def labels(self, rows: Rows, position: int) -> tuple[Integers, list[Cell]]:
         column = self._column(rows, position).combine_chunks().dictionary_encode()
         codes = column.indices.cast(pa.int64()).fill_null(-1)
         return codes.to_numpy(), column.dictionary.to_pylist()
 
-    def take(self, rows: Rows) -> Any:
+    def take(self, rows: Rows) -> pa.Table:
         columns = [self._column(rows, j) for j in range(self.n_columns)]
         return pa.table(columns, names=self.names).cast(self.table.schema)
 
-    def wrap(self, matrix: np.ndarray) -> Any:
-        return pa.table(list(matrix.T), names=self.names)
-
-    def patched(self, patches: Iterable[Patch]) -> Any:
+    def patched(self, patches: Iterable[Patch]) -> pa.Table:
         table = self.table
         for position, gaps, values, dtype in patches:
             field, new = table.field(position), to_arrow(values, dtype)
@@ -72,28 +81,29 @@ class ArrowSource(Source):
         return table
 
     @staticmethod
-    def build(names: Sequence[Any], columns: list[np.ndarray], dtypes: list[Dtype]) -> Any:
-        return pa.table(list(map(to_arrow, columns, dtypes)), names=list(names))
+    def build(names: Sequence[Hashable], columns: list[NewColumn]) -> pa.Table:
+        return pa.table([to_arrow(*column) for column in columns], names=list(names))
 
 
 @lru_cache(maxsize=256)
-def describe(native: pa.DataType) -> Dtype | None:
-    if pa.types.is_null(native):
-        return Dtype("null")
+def describe(native: pa.DataType) -> Dtype:
     if pa.types.is_dictionary(native):
-        return Dtype("category", ordered=native.ordered)
-    for flavour, string in _STRINGS.items():
-        if native == string:
-            return Dtype("text", flavour=flavour)
-    return columnar.describe(nw.Schema.from_arrow({"": native})[""])
+        known = describe(native.value_type).kind != "other"
+        return Dtype("category", ordered=native.ordered) if known else OTHER
+    return _TYPES.get(native) or columnar.describe(nw.Schema.from_arrow({"": native})[""])
 
 
-def to_arrow(values: np.ndarray, dtype: Dtype) -> pa.Array:
+def to_times(column: pa.ChunkedArray) -> np.ndarray:
+    times = column.to_numpy()
+    return times.astype("datetime64[D]") if column.type == pa.date64() else times
+
+
+def to_arrow(values: np.ndarray, dtype: Dtype, gaps: Booleans | None = None) -> pa.Array:
     if dtype.kind == "category":
         levels = cells.with_levels(dtype.declared, values)
-        codes = cells.factorize(levels + values.tolist())[0][len(levels) :]
-        return pa.DictionaryArray.from_arrays(codes.astype(np.int32), levels, ordered=dtype.ordered)
-    if dtype.kind == "text":
-        return pa.array(values, _STRINGS.get(dtype.flavour, pa.string()))
-    array = pa.array(values)
-    return array.cast(pa.timestamp(array.type.unit, dtype.zone)) if dtype.zone else array
+        codes = cells.factorize(levels + values.tolist())[0][len(levels) :].astype(np.int32)
+        return pa.DictionaryArray.from_arrays(codes, levels, mask=gaps, ordered=dtype.ordered)
+    array = pa.array(values, pa.string() if dtype.kind == "text" else None, mask=gaps)
+    if dtype.zone:
+        return array.cast(pa.timestamp(array.type.unit, dtype.zone))
+    return array.cast(_NATIVES[dtype]) if dtype.flavour and dtype in _NATIVES else array

@@ -2,30 +2,50 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfde_em.tables.cells import is_missing
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.tables import dates
+from tfde_em.tables.cells import Cell, find_missing, is_missing
 from tfde_em.tables.dtypes import FLOAT64, NUMBERS, TIMES, Dtype
+from tfde_em.tables.text import PARSE_ADVICE, gap_advice
 
+Table = Any  # as a user holds it
 Rows = slice | np.ndarray
-# A column's position, where its gaps are, the values for them and the type of those.
-Patch = tuple[int, np.ndarray, np.ndarray, Dtype]
 ALL = slice(None)
+
+
+class NewColumn(NamedTuple):
+    values: np.ndarray  # a gap holds any valid value
+    dtype: Dtype
+    gaps: Booleans | None = None
+
+
+class Patch(NamedTuple):
+    position: int
+    gaps: Booleans
+    values: np.ndarray  # one for each gap
+    dtype: Dtype
 
 
 class Source(ABC):
     """A read-only view of the user's table. Columns are addressed by position."""
 
     backend: str
-    names: tuple[Any, ...] | None = None
-    all_numbers: bool  # a quick test: False if any column needs a closer look
+    names: tuple[Hashable, ...] | None = None
+    all_numbers = False  # a quick test: False if any column needs a closer look
+    all_floats = False  # whether all are plain float64
+    holds_objects = False
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Table) -> None:
         self.table = table
+        # From the backend's kind of table to the user's, such as a narwhals frame.
+        self.restore: Callable[[Table], Table] = lambda table: table
+        self._dtypes: dict[int, Dtype] = {}
         self.n_rows, self.n_columns = shape = table.shape
         if self.n_columns == 0:
             raise ValueError(
@@ -37,11 +57,7 @@ class Source(ABC):
                 "required."
             )
 
-    @property
-    def holds_objects(self) -> bool:
-        return False
-
-    def label(self, position: int) -> Any:
+    def label(self, position: int) -> Hashable:
         return position if self.names is None else self.names[position]
 
     def check_names(self) -> None:
@@ -49,39 +65,65 @@ class Source(ABC):
         if repeated:
             raise ValueError(f"Duplicate column names: {repeated}. Rename or drop them.")
 
+    def dtype(self, position: int) -> Dtype:
+        if position not in self._dtypes:
+            self._dtypes[position] = self._describe(position)
+        return self._dtypes[position]
+
     @cached_property
     def dtypes(self) -> list[Dtype]:
-        dtypes = []
-        for position, (native, dtype) in enumerate(self._describe()):
-            if dtype is None:
-                raise TypeError(
-                    f"Column {self.label(position)!r} has type {native}, which cannot be modelled. "
-                    "Convert it to numbers, text, dates or durations, or drop it."
-                )
-            dtypes.append(dtype)
-        return dtypes
+        return [self.dtype(position) for position in range(self.n_columns)]
 
-    def missing(self, position: int) -> np.ndarray:
-        kind = self.dtypes[position].kind
-        if kind == "null":
-            return np.ones(self.n_rows, dtype=bool)
+    def missing(self, position: int) -> Booleans:
+        kind = self.dtype(position).kind
+        if kind in ("null", "other"):
+            return np.full(self.n_rows, kind == "null")
         if kind in NUMBERS:
             return np.isnan(self.numbers(ALL, [position])[:, 0])
         if kind in TIMES:
             return np.isnat(self.times(ALL, position))
         codes, labels = self.labels(ALL, position)
-        return np.array([*map(is_missing, labels), True])[codes]
+        return find_missing([*labels, None])[codes]
 
-    def declared(self, position: int) -> tuple[Any, ...]:
+    def read_times(self, rows: Rows, position: int, zoned: bool) -> np.ndarray:
+        """As `times`, but also from ISO text, which must have an offset exactly if `zoned`."""
+        if self.dtype(position).kind in TIMES:
+            return self.times(rows, position)
+        codes, labels = self.labels(rows, position)
+        stamps = np.full(len(labels) + 1, np.iinfo(np.int64).min)
+        for code in np.unique(codes[codes >= 0]).tolist():
+            text = labels[code]
+            moment = dates.parse_iso(text)
+            if moment and (moment.tzinfo is not None) == zoned:
+                stamps[code] = dates.microseconds(moment)
+            elif not is_missing(text):
+                fault = f"is not an ISO date. {gap_advice(text)}, or {PARSE_ADVICE}"
+                if moment:
+                    fault = f"{'lacks' if zoned else 'has'} a time zone, unlike the column"
+                raise ValueError(
+                    f"Column {self.label(position)!r} holds dates as text, but {text!r} {fault}."
+                )
+        return stamps[codes].view("datetime64[us]")
+
+    def iso_dtype(self, chunks: Iterable[Rows], position: int) -> Dtype:
+        """The type of a text column that holds ISO dates."""
+        labels = (label for rows in chunks for label in self.labels(rows, position)[1])
+        pattern = dates.common_pattern(label for label in labels if isinstance(label, str))
+        dtype = self.dtype(position)._replace(pattern=pattern)
+        if ":" not in pattern:
+            return dtype._replace(kind="date", storage="datetime64[D]")
+        zone = "UTC" if dates.split_offset(pattern)[1] else None
+        return dtype._replace(kind="datetime", storage="datetime64[us]", zone=zone)
+
+    def declared(self, position: int) -> tuple[Hashable, ...]:
         """The levels that a category column's type lists, in order."""
         return ()
 
     @abstractmethod
-    def _describe(self) -> Iterable[tuple[Any, Dtype | None]]:
-        """Each column's own type and its description, if it has one."""
+    def _describe(self, position: int) -> Dtype: ...
 
     @abstractmethod
-    def numbers(self, rows: Rows, positions: list[int] | None = None) -> np.ndarray:
+    def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
         """Numeric columns, by default all, as float64. It may share the table's memory."""
 
     @abstractmethod
@@ -89,27 +131,27 @@ class Source(ABC):
         """A column as datetime64 in UTC, or timedelta64."""
 
     @abstractmethod
-    def labels(self, rows: Rows, position: int) -> tuple[np.ndarray, list[Any]]:
+    def labels(self, rows: Rows, position: int) -> tuple[Integers, list[Cell]]:
         """A column as codes into a list of labels. A gap is -1, or the code of a missing label."""
 
     @abstractmethod
-    def take(self, rows: Rows) -> Any:
+    def take(self, rows: Rows) -> Table:
         """Some rows, as a table of the same kind."""
 
     @abstractmethod
-    def wrap(self, matrix: np.ndarray) -> Any:
-        """A float64 matrix of the table's shape, with the table's kind, index and names."""
-
-    @abstractmethod
-    def patched(self, patches: Iterable[Patch]) -> Any:
+    def patched(self, patches: Iterable[Patch]) -> Table:
         """A copy of the table with gaps filled."""
+
+    def wrap(self, matrix: Floats) -> Table:
+        """A matrix of the table's shape, with the table's kind, index and names."""
+        return self.build_floats(self.names or (), matrix)
 
     @staticmethod
     @abstractmethod
-    def build(names: Sequence[Any], columns: list[np.ndarray], dtypes: list[Dtype]) -> Any:
+    def build(names: Sequence[Hashable], columns: list[NewColumn]) -> Table:
         """A new table of this kind."""
 
     @classmethod
-    def build_floats(cls, names: Sequence[Any], matrix: np.ndarray) -> Any:
-        """A new table of this kind, which may keep the float64 matrix."""
-        return cls.build(names, list(matrix.T), [FLOAT64] * len(names))
+    def build_floats(cls, names: Sequence[Hashable], matrix: Floats) -> Table:
+        """A new table of this kind, which may keep the matrix."""
+        return cls.build(names, [NewColumn(values, FLOAT64) for values in matrix.T])

@@ -2,7 +2,7 @@
 
 import narwhals as nw
 
-from tfde_em.tables.dtypes import FLOAT64, Dtype
+from tfde_em.tables.dtypes import FLOAT64, OTHER, Dtype
 
 _SIMPLE: dict[type[nw.dtypes.DType], Dtype] = {
     nw.Float64: FLOAT64,
@@ -20,9 +20,9 @@ _SIMPLE: dict[type[nw.dtypes.DType], Dtype] = {
 }
 
 
-def describe(dtype: nw.dtypes.DType) -> Dtype | None:
+def describe(dtype: nw.dtypes.DType) -> Dtype:
     if isinstance(dtype, nw.Datetime):
         return Dtype("datetime", f"datetime64[{dtype.time_unit}]", zone=dtype.time_zone)
     if isinstance(dtype, nw.Duration):
         return Dtype("duration", f"timedelta64[{dtype.time_unit}]")
-    return _SIMPLE.get(type(dtype), FLOAT64 if dtype.is_numeric() else None)
+    return _SIMPLE.get(type(dtype), FLOAT64 if dtype.is_numeric() else OTHER)

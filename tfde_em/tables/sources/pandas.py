@@ -1,15 +1,16 @@
 """pandas frames."""
 
-import datetime as dt
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
-from tfde_em.tables import cells
-from tfde_em.tables.dtypes import NUMBERS, Dtype, describe_numpy
-from tfde_em.tables.sources.base import Patch, Rows, Source
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.tables import cells, dates
+from tfde_em.tables.cells import Cell
+from tfde_em.tables.dtypes import NUMBERS, OTHER, Dtype, describe_numpy
+from tfde_em.tables.sources.base import NewColumn, Patch, Rows, Source
 
 _PLAIN = {type(np.dtype(code)) for code in "efdbhilqBHILQ"}
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
@@ -22,14 +23,13 @@ class PandasSource(Source):
         super().__init__(frame)
         self.names = tuple(frame.columns.tolist())
         self._natives = frame.dtypes.tolist()
-        self._arrays: dict[int, Any] = {}
-        self.all_numbers = _PLAIN.issuperset(map(type, self._natives))
+        self._arrays: dict[int, ExtensionArray] = {}
+        types = set(map(type, self._natives))
+        self.all_numbers = types <= _PLAIN
+        self.all_floats = types == {np.dtypes.Float64DType}
+        self.holds_objects = np.dtypes.ObjectDType in types
 
-    @property
-    def holds_objects(self) -> bool:
-        return np.dtypes.ObjectDType in map(type, self._natives)
-
-    def _array(self, position: int) -> Any:
+    def _array(self, position: int) -> ExtensionArray:
         """A column's values, without the cost of a Series for each chunk."""
         if position not in self._arrays:
             series = self.table.iloc[:, position]
@@ -37,22 +37,19 @@ class PandasSource(Source):
             self._arrays[position] = series.to_numpy() if plain else series.array
         return self._arrays[position]
 
-    def _describe(self) -> Iterable[tuple[Any, Dtype | None]]:
-        for position, native in enumerate(self._natives):
-            if not isinstance(native, np.dtype):
-                yield native, _describe_extension(native)
-            elif native.kind == "O":
-                yield native, cells.describe_cells(self._array(position), self.label(position))
-            elif native.kind == "c":
-                raise ValueError(f"Complex data not supported: column {self.label(position)!r}.")
-            else:
-                yield native, describe_numpy(native)
+    def _describe(self, position: int) -> Dtype:
+        native = self._natives[position]
+        if not isinstance(native, np.dtype):
+            return _describe_extension(native)
+        if native.kind in "Oc":
+            return cells.describe_cells(self._array(position), self.label(position))
+        return describe_numpy(native)
 
-    def declared(self, position: int) -> tuple[Any, ...]:
+    def declared(self, position: int) -> tuple[Hashable, ...]:
         native = self._natives[position]
         return tuple(native.categories.tolist()) if isinstance(native, pd.CategoricalDtype) else ()
 
-    def numbers(self, rows: Rows, positions: list[int] | None = None) -> np.ndarray:
+    def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
         if positions is None and self.all_numbers:
             return self.take(rows).to_numpy(np.float64)
         chosen = range(self.n_columns) if positions is None else positions
@@ -63,31 +60,33 @@ class PandasSource(Source):
         return np.array([_to_numbers(self._array(j)[rows]) for j in chosen], dtype=np.float64).T
 
     def times(self, rows: Rows, position: int) -> np.ndarray:
-        array, dtype = self._array(position)[rows], self.dtypes[position]
+        array, dtype = self._array(position)[rows], self.dtype(position)
         if dtype.flavour == "object":
             return cells.to_times(array, dtype)
         if dtype.flavour == "arrow":
-            return array.__arrow_array__().to_numpy()
+            from tfde_em.tables.sources.arrow import to_times
+
+            return to_times(array.__arrow_array__())
         return np.asarray(array.tz_convert(None) if dtype.zone else array)
 
-    def labels(self, rows: Rows, position: int) -> tuple[np.ndarray, list[Any]]:
+    def labels(self, rows: Rows, position: int) -> tuple[Integers, list[Cell]]:
         array = self._array(position)[rows]
         if isinstance(array, pd.Categorical):
             return array.codes, array.categories.tolist()
-        if len(array) < 32 and self.dtypes[position].kind == "text":
+        if len(array) < 32 and self.dtype(position).kind == "text":
             return cells.factorize(array.tolist())
         codes, distinct = pd.factorize(array)
         return codes, distinct.tolist()
 
-    def take(self, rows: Rows) -> Any:
+    def take(self, rows: Rows) -> pd.DataFrame:
         if isinstance(rows, slice) and rows.indices(self.n_rows) == (0, self.n_rows, 1):
             return self.table
         return self.table.iloc[rows]
 
-    def wrap(self, matrix: np.ndarray) -> Any:
+    def wrap(self, matrix: Floats) -> pd.DataFrame:
         return pd.DataFrame(matrix, index=self.table.index, columns=self.table.columns, copy=False)
 
-    def patched(self, patches: Iterable[Patch]) -> Any:
+    def patched(self, patches: Iterable[Patch]) -> pd.DataFrame:
         frame = self.table.copy()
         for position, gaps, values, dtype in patches:
             new = _series(values, dtype)
@@ -102,29 +101,29 @@ class PandasSource(Source):
         return frame
 
     @staticmethod
-    def build(names: Sequence[Any], columns: list[np.ndarray], dtypes: list[Dtype]) -> Any:
-        frame = pd.DataFrame(dict(enumerate(map(_series, columns, dtypes))), copy=False)
+    def build(names: Sequence[Hashable], columns: list[NewColumn]) -> pd.DataFrame:
+        frame = pd.DataFrame({j: _series(*column) for j, column in enumerate(columns)}, copy=False)
         frame.columns = pd.Index(list(names))
         return frame
 
     @classmethod
-    def build_floats(cls, names: Sequence[Any], matrix: np.ndarray) -> Any:
+    def build_floats(cls, names: Sequence[Hashable], matrix: Floats) -> pd.DataFrame:
         return pd.DataFrame(matrix, columns=pd.Index(list(names)), copy=False)
 
 
-def _to_numbers(array: Any) -> np.ndarray:
+def _to_numbers(array: ExtensionArray) -> np.ndarray:
     if not isinstance(array, np.ndarray):
         return array.to_numpy(np.float64, na_value=np.nan)
     return cells.to_numbers(array) if array.dtype.kind == "O" else array
 
 
-def _describe_extension(native: Any) -> Dtype | None:
+def _describe_extension(native: ExtensionDtype) -> Dtype:
     if isinstance(native, pd.CategoricalDtype):
         return Dtype("category", ordered=bool(native.ordered))
     if isinstance(native, pd.StringDtype):
         return Dtype("text", flavour="masked" if native.na_value is pd.NA else "")
     if isinstance(native, pd.DatetimeTZDtype):
-        return Dtype("datetime", f"datetime64[{native.unit}]", zone=_zone_name(native.tz))
+        return Dtype("datetime", f"datetime64[{native.unit}]", zone=dates.zone_name(native.tz))
     if isinstance(native, pd.ArrowDtype):
         from tfde_em.tables.sources.arrow import describe
 
@@ -132,18 +131,19 @@ def _describe_extension(native: Any) -> Dtype | None:
     elif issubclass(native.construct_array_type(), _MASKED):
         dtype, flavour = describe_numpy(native.numpy_dtype), "masked"
     else:
-        return None
-    return dtype and dtype._replace(flavour=flavour)
+        return OTHER
+    return dtype._replace(flavour=flavour)
 
 
-def _zone_name(zone: dt.tzinfo) -> str:
-    offset = zone.utcoffset(None)
-    if offset:
-        return str(dt.timezone(offset)).removeprefix("UTC")
-    return getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC"
+def _series(values: np.ndarray, dtype: Dtype, gaps: Booleans | None = None) -> pd.Series:
+    if gaps is None:
+        return _complete_series(values, dtype)
+    if dtype.kind in ("integer", "boolean") and not dtype.flavour:
+        dtype = dtype._replace(flavour="masked")  # NumPy's own have no gap
+    return _complete_series(values, dtype).mask(gaps)
 
 
-def _series(values: np.ndarray, dtype: Dtype) -> pd.Series:
+def _complete_series(values: np.ndarray, dtype: Dtype) -> pd.Series:
     if dtype.flavour == "object":
         return pd.Series(cells.to_objects(values, dtype), dtype=object)
     if dtype.flavour == "arrow":

@@ -1,17 +1,18 @@
 """polars frames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any
 
 import narwhals as nw
 import numpy as np
 import polars as pl
 
+from tfde_em.arrays import Floats, Integers
 from tfde_em.tables import cells
+from tfde_em.tables.cells import Cell
 from tfde_em.tables.dtypes import Dtype
 from tfde_em.tables.sources import columnar
-from tfde_em.tables.sources.base import Patch, Rows, Source
+from tfde_em.tables.sources.base import NewColumn, Patch, Rows, Source
 
 _PLAIN = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt8}
 # Below this many rows, a Python loop beats starting polars' engine.
@@ -25,16 +26,18 @@ class PolarsSource(Source):
         super().__init__(frame)
         self.names = tuple(frame.columns)
         self._natives = frame.dtypes
-        self.all_numbers = _PLAIN.issuperset(map(type, self._natives))
+        types = set(map(type, self._natives))
+        self.all_numbers = types <= _PLAIN
+        self.all_floats = types == {pl.Float64}
 
-    def _describe(self) -> Iterable[tuple[Any, Dtype | None]]:
-        return zip(self._natives, map(_describe, self._natives), strict=True)
+    def _describe(self, position: int) -> Dtype:
+        return _describe(self._natives[position])
 
-    def declared(self, position: int) -> tuple[Any, ...]:
+    def declared(self, position: int) -> tuple[Hashable, ...]:
         native = self._natives[position]
         return tuple(native.categories) if isinstance(native, pl.Enum) else ()
 
-    def numbers(self, rows: Rows, positions: list[int] | None = None) -> np.ndarray:
+    def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
         frame = self.table
         if positions is not None:
             frame = pl.DataFrame([frame.to_series(j) for j in positions])
@@ -46,23 +49,20 @@ class PolarsSource(Source):
     def times(self, rows: Rows, position: int) -> np.ndarray:
         return self.table.to_series(position)[rows].to_numpy()
 
-    def labels(self, rows: Rows, position: int) -> tuple[np.ndarray, list[Any]]:
+    def labels(self, rows: Rows, position: int) -> tuple[Integers, list[Cell]]:
         column = self.table.to_series(position)[rows]
         if len(column) < _FEW_ROWS:
             return cells.factorize(column.to_list())
-        if self.dtypes[position].kind == "category":
+        if self.dtype(position).kind == "category":
             column = column.cast(pl.String)
         distinct = column.unique(maintain_order=True)
         codes = column.replace_strict(distinct, pl.Series(np.arange(len(distinct))))
         return codes.to_numpy(), distinct.to_list()
 
-    def take(self, rows: Rows) -> Any:
+    def take(self, rows: Rows) -> pl.DataFrame:
         return self.table[rows]
 
-    def wrap(self, matrix: np.ndarray) -> Any:
-        return pl.from_numpy(matrix, schema=self.table.columns, orient="row")
-
-    def patched(self, patches: Iterable[Patch]) -> Any:
+    def patched(self, patches: Iterable[Patch]) -> pl.DataFrame:
         columns = self.table.get_columns()
         for position, gaps, values, dtype in patches:
             old, new = columns[position], _series(values, dtype)
@@ -75,12 +75,22 @@ class PolarsSource(Source):
         return pl.DataFrame(columns)
 
     @staticmethod
-    def build(names: Sequence[Any], columns: list[np.ndarray], dtypes: list[Dtype]) -> Any:
-        return pl.DataFrame(dict(zip(names, map(_series, columns, dtypes), strict=True)))
+    def build(names: Sequence[Hashable], columns: list[NewColumn]) -> pl.DataFrame:
+        built = []
+        for name, (values, dtype, gaps) in zip(names, columns, strict=True):
+            series = _series(values, dtype).alias(str(name))
+            if gaps is not None:
+                series = series.clear(1).append(series)[np.where(gaps, 0, 1 + np.arange(len(gaps)))]
+            built.append(series)
+        return pl.DataFrame(built)
+
+    @classmethod
+    def build_floats(cls, names: Sequence[Hashable], matrix: Floats) -> pl.DataFrame:
+        return pl.from_numpy(matrix, schema=list(map(str, names)), orient="row")
 
 
 @lru_cache(maxsize=256)
-def _describe(native: pl.DataType) -> Dtype | None:
+def _describe(native: pl.DataType) -> Dtype:
     if native == pl.Null:
         return Dtype("null")
     return columnar.describe(nw.Schema.from_polars({"": native})[""])

@@ -1,0 +1,135 @@
+"""A fit's columns: their labels, their places in the user's table, and single values of theirs."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.tables.cells import Cell, is_missing
+from tfde_em.tables.column import REASONS, UNSEEN, Column, Ignored
+from tfde_em.tables.dtypes import FLOAT64, NUMBERS, Dtype
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All but `ignored` and `all_labels` is about the modelled columns alone."""
+
+    columns: tuple[Column, ...]
+    names: tuple[Hashable, ...] | None
+    backend: str
+    ignored: tuple[Ignored, ...] = ()
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.columns)
+
+    @cached_property
+    def places(self) -> list[int]:
+        """Each modelled column's position in the whole table."""
+        taken = {column.position for column in self.ignored}
+        return [place for place in range(self.n_columns + len(taken)) if place not in taken]
+
+    @cached_property
+    def labels(self) -> tuple[Hashable, ...]:
+        """The columns' names, or their positions in the user's array."""
+        return tuple(self.places) if self.names is None else self.names
+
+    @cached_property
+    def all_labels(self) -> tuple[Hashable, ...]:
+        """The labels of the whole table, in its order."""
+        labels = dict(zip(self.places, self.labels, strict=True))
+        labels.update((column.position, column.name) for column in self.ignored)
+        return tuple(labels[place] for place in range(len(labels)))
+
+    @property
+    def categories(self) -> dict[Hashable, list[Cell]]:
+        pairs = zip(self.labels, self.columns, strict=True)
+        return {label: list(column.levels) for label, column in pairs if column.levels}
+
+    @cached_property
+    def levels(self) -> Integers:
+        """The number of categories; 0 for a numeric column."""
+        return np.array([len(column.levels) for column in self.columns], dtype=np.int64)
+
+    @cached_property
+    def all_numbers(self) -> bool:
+        return all(c.dtype.kind in NUMBERS and not c.levels for c in self.columns)
+
+    @cached_property
+    def all_floats(self) -> bool:
+        return self.all_numbers and all(self.output_dtype(c) == FLOAT64 for c in self.columns)
+
+    @cached_property
+    def positions(self) -> dict[Hashable, int]:
+        return {label: position for position, label in enumerate(self.labels)}
+
+    @cached_property
+    def codes(self) -> list[dict[Cell, int]]:
+        return [column.codes() for column in self.columns]
+
+    def position(self, column: object) -> int:
+        for ignored in self.ignored:
+            if isinstance(column, Hashable) and column == ignored.name:
+                raise ValueError(
+                    f"Column {column!r} was left out of the model ({REASONS[ignored.reason]})."
+                )
+        return find_column(self.positions, column)
+
+    def read_cell(self, position: int, cell: Cell) -> float:
+        """One cell as a raw block holds it: NaN for a gap and -1 for an unseen category."""
+        column = self.columns[position]
+        if type(cell) in (float, int) and column.dtype.kind in NUMBERS and not column.levels:
+            if abs(cell) < 1e300:
+                return float(cell)
+        elif type(cell) is str and (code := self.codes[position].get(cell)) is not None:
+            return float(code)
+        if is_missing(cell):
+            return math.nan
+        label = self.labels[position]
+        if isinstance(cell, list | set | dict | np.ndarray):
+            raise ValueError(
+                f"Column {label!r} takes one value here, not a {type(cell).__name__}. For several "
+                "rows, build a frame."
+            )
+        if not column.levels:
+            return column.number(label, cell)
+        if (code := self.codes[position].get(cell)) is None:
+            column.check_unseen(label, cell)
+        return UNSEEN if code is None else float(code)
+
+    def raw_value(self, position: int, value: Cell) -> float:
+        """A user's value for a column as a raw number. It must be observed, and a known level."""
+        raw, label = self.read_cell(position, value), self.labels[position]
+        if math.isnan(raw):
+            raise ValueError(f"The value for column {label!r} is missing. Leave the column out.")
+        if raw == UNSEEN and (levels := self.columns[position].levels):
+            raise ValueError(f"Column {label!r} has no category {value!r}. It has {_some(levels)}.")
+        return raw
+
+    def encode_row(self, mapping: Mapping[Any, Cell]) -> tuple[Integers, Floats]:
+        """The positions and raw values of some cells, given by column."""
+        if not hasattr(mapping, "items"):
+            raise TypeError(f"Expected a mapping from columns to values, got {mapping!r}.")
+        pairs = [(self.position(column), cell) for column, cell in mapping.items()]
+        values = np.array([self.raw_value(*pair) for pair in pairs], dtype=np.float64)
+        return np.array([pair[0] for pair in pairs], dtype=np.int64), values
+
+    def output_dtype(self, column: Column) -> Dtype:
+        widen = self.backend == "numpy" and column.dtype.kind == "float"
+        return column.dtype._replace(storage="float64") if widen else column.dtype
+
+
+def find_column(positions: dict[Hashable, int], column: object) -> int:
+    # True would otherwise find column 1, and turn a boolean mask into a wrong choice.
+    usable = isinstance(column, Hashable) and not isinstance(column, bool | np.bool_)
+    if usable and column in positions:
+        return positions[column]
+    raise ValueError(f"Unknown column {column!r}. The columns are {_some(tuple(positions))}.")
+
+
+def _some(labels: tuple[Hashable, ...]) -> str:
+    return ", ".join(map(repr, labels[:20])) + (", ..." if len(labels) > 20 else "")
