@@ -1,9 +1,15 @@
-"""The M-step for full covariances, and their square roots."""
+"""Full covariances: their M-step, their square roots, and conditioning on one row."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions import truncation
 from tfde_em.kernels import shrinkage
+
+# The quantiles at which an interval is cut: about even steps of a normal variable.
+_CUTS = np.array([0.02, 0.08, 0.2, 0.39, 0.61, 0.8, 0.92, 0.98])
 
 
 def maximise(moments: Floats, floors: Floats, strength: float) -> tuple[Floats, Floats]:
@@ -21,6 +27,19 @@ def maximise(moments: Floats, floors: Floats, strength: float) -> tuple[Floats, 
     return means, factors
 
 
+def unsolved(solved: Floats, means: Floats, factors: Floats) -> Floats:
+    """The moments of [x, 1] from the lower triangles of the second sums of `gap_moments`."""
+    k, d = means.shape
+    root = np.zeros((k, d + 1, d + 1))
+    root[:, :d, :d] = factors
+    root[:, d, d] = 1.0
+    # By way of the whitened moments, where rounding harms no direction more than another.
+    whitened = root.mT @ (solved + np.tril(solved, -1).mT) @ root
+    whitened[:, :d, :d] += solved[:, d:, d:] * np.eye(d)
+    root[:, :d, d] = means
+    return root @ whitened @ root.mT
+
+
 def triangular(roots: Floats) -> Floats:
     """The Cholesky factors of `roots @ roots.mT`, without squaring their condition."""
     lower = np.swapaxes(np.linalg.qr(roots.mT, mode="r"), 1, 2)
@@ -33,3 +52,51 @@ def roots(covariances: Floats) -> Floats:
     """Square roots of matrices that may be singular, or negative by a rounding error."""
     values, vectors = np.linalg.eigh(covariances)
     return vectors * np.sqrt(np.maximum(values, 0.0))[:, None]
+
+
+class Conditioned(NamedTuple):
+    """Gaussians over the cells that are left after some evidence."""
+
+    parents: Integers  # the component that each came from
+    logs: Floats  # of the evidence
+    means: Floats
+    roots: Floats  # of the covariances
+
+
+def given_points(means: Floats, roots: Floats, points: Floats) -> Conditioned:
+    """Condition on the values of the first cells. The roots that are left are triangular."""
+    factors, n = triangular(roots), len(points)
+    z = np.linalg.solve(factors[:, :n, :n], (points - means[:, :n])[:, :, None])
+    scales = np.diagonal(factors, axis1=1, axis2=2)[:, :n]
+    logs = -(0.5 * z[:, :, 0] ** 2 + np.log(np.sqrt(2 * np.pi) * scales)).sum(axis=1)
+    means = means[:, n:] + (factors[:, n:, :n] @ z)[:, :, 0]
+    return Conditioned(np.arange(len(means)), logs, means, factors[:, n:, n:])
+
+
+def given_interval(given: Conditioned, low: Floats, high: Floats, split: bool) -> Conditioned:
+    """Condition on an interval of the first cell, by matching moments.
+
+    With `split`, a Gaussian that the interval would leave far from normal becomes one for each
+    piece of the interval.
+    """
+    factors = triangular(given.roots)
+    scales, slopes, rest = factors[:, 0, 0], factors[:, 1:, :1], factors[:, 1:, 1:]
+    low, high = truncation.clipped(low, high)
+    lows, highs = (low - given.means[:, 0]) / scales, (high - given.means[:, 0]) / scales
+    logs, shifts, variances = truncation.moments(lows, highs, (high - low) / scales)
+    sources = np.arange(len(scales))
+    if split:
+        # The variance that the cell passes on, over the rest's own in that direction.
+        ties = variances * (np.linalg.solve(rest, slopes) ** 2).sum(axis=(1, 2))
+        cut = np.flatnonzero((ties > 0.05) & (variances > 1e-6) & (logs < -1e-4))
+        inner = truncation.quantiles(lows[cut, None], highs[cut, None], _CUTS)
+        edges = np.column_stack([lows[cut], inner, highs[cut]])
+        starts, ends = edges[:, :-1].ravel(), edges[:, 1:].ravel()
+        pieces = truncation.moments(starts, ends, ends - starts)
+        whole = np.delete(sources, cut)
+        sources = np.append(whole, cut.repeat(len(_CUTS) + 1))
+        logs, shifts, variances = np.hstack([np.stack([logs, shifts, variances])[:, whole], pieces])
+    slopes = slopes[sources]
+    means = given.means[sources, 1:] + slopes[:, :, 0] * shifts[:, None]
+    roots = np.concatenate([slopes * np.sqrt(variances)[:, None, None], rest[sources]], axis=2)
+    return Conditioned(given.parents[sources], given.logs[sources] + logs, means, roots)

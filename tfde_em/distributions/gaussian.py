@@ -2,22 +2,38 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions import covariances
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.distributions import covariances, truncation
 from tfde_em.distributions.base import Prior, Trainable
 from tfde_em.distributions.conditional import Cells, Conditional
-from tfde_em.distributions.cores import renumber
+from tfde_em.distributions.cores import Cores, Structure, renumber
 from tfde_em.distributions.cp import CP
 from tfde_em.distributions.lattice import rounding_variance, sharpened
 from tfde_em.distributions.probabilities import choose_many, normals
 from tfde_em.distributions.splitting import split_states
 from tfde_em.kernels import gaps, gaussians
+from tfde_em.kernels.evidence import GROUP, Gaussians, gap_scratch, pack
 from tfde_em.kernels.lanes import new_scratch
-from tfde_em.kernels.reductions import new_table
-from tfde_em.kernels.simd.vectors import DOUBLES, WIDE
+from tfde_em.kernels.layout import LEVELS
+from tfde_em.kernels.simd.elementary import LOG2_E
+from tfde_em.kernels.simd.vectors import WIDE
+
+_NARROW = 0.25  # an interval under this share of its cell's least conditional scale is a point
+_CUTOFF = 30.0  # bits: lighter components cannot move a score
+_NOTHING = np.empty((0, 0, 0))
+_NO_PICKS = np.empty(0, np.int64)
+
+
+class _Evidence(NamedTuple):
+    """Rows as the kernels take them."""
+
+    points: Floats  # a block, with NaN for intervals too
+    intervals: Floats = _NOTHING  # (2, row, column): the low and high ends, or NaN
+    log_widths: Floats | None = None  # (row, column): of the intervals that became points
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +63,7 @@ class GaussianMixture(Trainable):
 
     @property
     def cell_slots(self) -> int:
-        return 4 * (len(self.means) + DOUBLES)
+        return 4 * (len(self.means) + GROUP)
 
     @property
     def covariances(self) -> Floats:
@@ -69,34 +85,61 @@ class GaussianMixture(Trainable):
         return self._whiteners[0][:, : len(self.columns), :-1]
 
     @cached_property
-    def _groups(self) -> gaps.Groups:
-        k = len(self.means)
-        padded = np.minimum(np.arange(-(-k // DOUBLES) * DOUBLES), k - 1).reshape(-1, DOUBLES)
-        arrays = self._whiteners[1], self.means, self._inverse_factors.mT @ self._inverse_factors
-        return gaps.Groups(
-            self.columns, *(np.moveaxis(array[padded], 1, -1).copy() for array in arrays)
-        )
+    def _gaussians(self) -> Gaussians:
+        precisions = self._inverse_factors.mT @ self._inverse_factors
+        return pack(self.columns, self._whiteners[1], self.means, self.covariances, precisions)
+
+    @cached_property
+    def _narrow_widths(self) -> Floats:
+        """By column: the widths under which no component can tell an interval from a point."""
+        widths = np.zeros(len(self.levels))
+        widths[self.columns] = _NARROW / np.linalg.norm(self._inverse_factors, axis=1).max(axis=0)
+        return widths
+
+    def _evidence(self, block: Floats, highs: Floats | None) -> _Evidence:
+        if highs is None or not (ranges := (highs > block) & (self.levels == 0)).any():
+            return _Evidence(block)
+        widths = np.subtract(highs, block, out=np.zeros(block.shape), where=ranges)
+        narrow = ranges & (widths < self._narrow_widths)
+        log_widths = np.log(np.where(narrow, widths, 1.0)) if narrow.any() else None
+        points = block + np.where(narrow, widths / 2, 0.0)
+        if not (wide := ranges ^ narrow).any():
+            return _Evidence(points, _NOTHING, log_widths)
+        intervals = np.stack([block, highs])
+        intervals[0, ~wide | (np.isneginf(block) & np.isposinf(highs))] = np.nan
+        return _Evidence(np.where(wide, np.nan, points), intervals, log_widths)
 
     def prepare(self) -> None:
         self.mixture.edges(np.float64)
         _ = self._whiteners
 
-    def _joint(self, block: Floats) -> tuple[Floats, bool]:
-        """The numeric cells' log2 densities, and whether any of those cells is missing."""
+    def _joint(self, evidence: _Evidence, cutoff: float = np.inf) -> tuple[Floats, bool]:
+        """The numeric cells' log2 densities, and whether any of those cells is not a point.
+
+        Components that lie `cutoff` bits below their row's best may get only a bound.
+        """
+        block, intervals, _ = evidence
         joint, d = self.mixture.new_joint(len(block)), len(self.columns)
         scratch = new_scratch(d + 1, WIDE, np.float64)
         gappy = gaussians.gaussian_logs(
             self.columns[:, None].copy(), *self._whiteners, block, scratch, joint
         )
         if gappy:
-            gaps.gap_logs(self._groups, block, *gaps.gap_scratch(d), joint)
+            priors = _NOTHING
+            if len(intervals) and cutoff < np.inf and self.rank > 2 * GROUP:
+                priors = self.mixture.new_joint(len(block))
+                self.mixture.join(block, priors)
+            packed = self._gaussians
+            gaps.gap_logs(packed, block, intervals, priors, cutoff, gap_scratch(packed), joint)
         return joint, gappy
 
-    def log_density(self, block: Floats) -> Floats:
-        return self.mixture.join(block, self._joint(block)[0])
+    def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
+        evidence = self._evidence(block, highs)
+        scores = self.mixture.join(block, self._joint(evidence, _CUTOFF)[0])
+        return scores if evidence.log_widths is None else scores + evidence.log_widths.sum(axis=1)
 
     def statistics(self, block: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        (k, d), (joint, gappy) = self.means.shape, self._joint(block)
+        (k, d), (joint, gappy) = self.means.shape, self._joint(_Evidence(block))
         scores, counts = self.mixture.statistics(block, weights, np.float64, joint=joint)
         side = -(-(d + 1) // 8) * 8
         padded, picks = np.zeros((k, side, side)), np.empty(WIDE + 1, np.int64)
@@ -104,10 +147,17 @@ class GaussianMixture(Trainable):
         gaussians.gaussian_moments(self.columns, block, weights, joint, scratch, picks, padded)
         moments = padded[:, : d + 1, : d + 1]
         if gappy:
-            grouped = np.zeros((len(self._groups.means), d + 1, d + 1, DOUBLES))
-            gaps.gap_moments(self._groups, block, weights, joint, *gaps.gap_scratch(d), grouped)
-            moments += np.moveaxis(grouped, -1, 1).reshape(-1, d + 1, d + 1)[:k]
+            moments += self._gap_moments(block, weights, joint)
         return scores, np.concatenate([counts, moments.ravel()])
+
+    def _gap_moments(self, block: Floats, weights: Floats, joint: Floats) -> Floats:
+        (k, d), packed = self.means.shape, self._gaussians
+        grouped = np.zeros((2, len(packed.groups), d + 1, d + 1, GROUP))
+        gaps.gap_moments(packed, block, _NOTHING, weights, joint, gap_scratch(packed), grouped)
+        direct, solved = np.moveaxis(grouped, -1, 2).reshape(2, -1, d + 1, d + 1)[:, :k]
+        if solved[:, d, d].any():
+            direct += covariances.unsolved(solved, self.means, self.factors)
+        return direct
 
     def split(self, statistics: Floats) -> tuple[Floats, Floats]:
         """The mixture's statistics, and the moments, of which the lower triangles count."""
@@ -174,28 +224,80 @@ class GaussianMixture(Trainable):
         means = inverses.mT @ whitened[:, :, d:]
         return np.concatenate([self.mixture.gradient(counts), means.ravel(), factors.ravel()])
 
-    def _logits(self, block: Floats) -> Floats:
-        return self.mixture.logits(block, self._joint(block)[0])
+    def _logits(self, evidence: _Evidence, cutoff: float) -> Floats:
+        logits = self.mixture.logits(evidence.points, self._joint(evidence, cutoff)[0])
+        if evidence.log_widths is not None:
+            logits += LOG2_E * evidence.log_widths.sum(axis=1, keepdims=True)
+        return logits
 
-    def _conditional_table(self, block: Floats, logits: Floats, cells: Cells) -> tuple[Floats, int]:
-        """A table of each numeric cell's logits, means and scales, and how far apart they are."""
-        moving, scratch = len(self._groups.means) * DOUBLES, gaps.gap_scratch(len(self.columns))
-        table = new_table(len(cells.rows), 3 * moving)
+    def _conditional_table(
+        self, evidence: _Evidence, cells: Cells, logits: Floats, picks: Integers = _NO_PICKS
+    ) -> Floats:
+        """(cell, 3, component): logits, means and scales. `logits` says which components."""
+        packed, table = self._gaussians, np.empty((len(cells.rows), 3, logits.shape[1]))
         gaps.gap_conditionals(
-            self._groups, block, logits, cells.cutoff, cells.cell_of, *scratch, table
+            packed,
+            evidence.points,
+            evidence.intervals,
+            logits,
+            cells.cutoff,
+            picks,
+            cells.cell_of,
+            gap_scratch(packed),
+            table,
         )
-        return table, moving
+        return table
 
-    def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
-        logits, count = self._logits(block), len(cells.rows)
+    def conditionals(
+        self, block: Floats, cells: Cells, highs: Floats | None = None
+    ) -> dict[int, list[Conditional]]:
+        evidence = self._evidence(block, highs)
+        logits = self._logits(evidence, cells.cutoff)
         found = self.mixture.conditionals(block, cells, logits=logits)
-        components = self.mixture.components(*self._conditional_table(block, logits, cells))
-        numbers, offsets, leaves = np.arange(count), np.zeros(count), np.empty((2, 0))
+        table, moving = self._conditional_table(evidence, cells, logits), logits.shape[1]
+        components = self.mixture.components(table.reshape(-1, 3 * moving), moving)
         for column, span in cells.spans():
-            found.setdefault(
-                column, [Conditional(components, numbers[span], offsets[span], leaves)]
-            )
+            if not self.levels[column]:
+                numbers = np.arange(span.start, span.stop)
+                offsets = np.zeros(len(numbers))
+                if evidence.log_widths is not None:
+                    offsets -= evidence.log_widths[cells.rows[span], column]
+                found[column] = [Conditional(components, numbers, offsets, np.empty((2, 0)))]
         return found
+
+    def _picked_moments(
+        self, evidence: _Evidence, wanted: Booleans, picks: Integers
+    ) -> tuple[Floats, Floats]:
+        """The wanted cells' means and scales given the other cells, in the picked components."""
+        cells = Cells.where(wanted)
+        table = self._conditional_table(evidence, cells, np.zeros((len(picks), 1)), picks)
+        numbers = cells.cell_of[wanted]
+        return table[numbers, 1, 0], table[numbers, 2, 0]
+
+    def _drawn_intervals(
+        self, evidence: _Evidence, rows: Integers, picks: Integers, rng: np.random.Generator
+    ) -> Floats:
+        """The points, with a draw from each interval of some rows.
+
+        A round draws a row's widest interval given the others, and with it those that are too
+        narrow to depend much on each other.
+        """
+        points, intervals = evidence.points.copy(), evidence.intervals
+        while len(rows) and len(intervals):
+            left = ~np.isnan(intervals[0, rows]) & np.isnan(points[rows])
+            rows, left = rows[left.any(axis=1)], left[left.any(axis=1)]
+            part = _Evidence(points[rows], intervals.take(rows, axis=1))
+            means, scales = self._picked_moments(part, left, picks[rows])
+            low, high = truncation.clipped(part.intervals[0, left], part.intervals[1, left])
+            widths = np.full(left.shape, -1.0)
+            widths[left] = (high - low) / scales
+            now = (widths < 1.0) | (widths.argmax(axis=1)[:, None] == np.arange(left.shape[1]))
+            z = truncation.quantiles(
+                (low - means) / scales, (high - means) / scales, rng.random(len(means))
+            )
+            part.points[left] = np.where(now[left], np.clip(means + scales * z, low, high), np.nan)
+            points[rows] = part.points
+        return points
 
     def _deviations(self, picks: Integers, steps: Floats, rng: np.random.Generator) -> Floats:
         """Draws about 0 from each row's component, less the variance that rounding will add."""
@@ -238,37 +340,57 @@ class GaussianMixture(Trainable):
         block[:, self.columns] = cells
         return self.mixture.cores.fill(block, picks[None], steps, rng)
 
-    def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
+    def draw(
+        self, block: Floats, steps: Floats, rng: np.random.Generator, highs: Floats | None = None
+    ) -> Floats:
         """Matheron's rule: a free draw, plus the regression of the gaps on its errors elsewhere."""
-        picks = self.mixture.pick(logits := self._logits(block), rng)
-        # Only the chosen component is needed.
-        logits[np.arange(len(block)), picks] = 1e300
+        evidence = self._evidence(block, highs)
+        picks = self.mixture.pick(self._logits(evidence, _CUTOFF), rng)
         deviations, wanted = np.zeros_like(block), np.isnan(block) & (self.levels == 0)
+        points = self._drawn_intervals(evidence, np.flatnonzero(wanted.any(axis=1)), picks, rng)
         deviations[:, self.columns] = self._deviations(picks, steps, rng)
-        cells, moved = Cells.where(wanted, cutoff=1.0), block - deviations
+        moved, drawn = points - deviations, block.copy()
         if steps.any():
             moved -= rng.standard_normal(block.shape) * steps / np.sqrt(12)
-            given, moving = self._conditional_table(block, logits, cells)
-        (table, moving), drawn = self._conditional_table(moved, logits, cells), block.copy()
-        for column, span in cells.spans():
-            rows, numbers = cells.rows[span], np.arange(span.start, span.stop)
-            drawn[rows, column] = table[numbers, moving + picks[rows]] + deviations[rows, column]
-            if steps[column]:
-                means, scales = (given[numbers, side * moving + picks[rows]] for side in (1, 2))
-                drawn[rows, column] += self._top_up(means, scales, steps[column], rng)
+            means, scales = self._picked_moments(_Evidence(points), wanted, picks)
+            cell_steps = np.broadcast_to(steps, block.shape)[wanted]
+        cells = self._picked_moments(_Evidence(moved), wanted, picks)[0] + deviations[wanted]
+        for step in np.unique(steps[steps > 0]):
+            at = cell_steps == step
+            cells[at] += self._top_up(means[at], scales[at], step, rng)
+        drawn[wanted] = cells
         return self.mixture.cores.fill(drawn, picks[None], steps, rng)
 
-    def restrict(self, keep: Integers, evidence: Floats) -> tuple["GaussianMixture", float]:
-        positions, cells = renumber(self.columns, keep), evidence[self.columns]
-        seen, kept = np.flatnonzero(~np.isnan(cells)), np.flatnonzero(positions >= 0)
+    def restrict(
+        self, keep: Integers, evidence: Floats, highs: Floats | None = None
+    ) -> tuple["GaussianMixture", float]:
+        """Intervals are matched by their moments. The widest may split components into several."""
+        row = self._evidence(evidence[None], None if highs is None else highs[None])
+        positions, points = renumber(self.columns, keep), row.points[0, self.columns]
+        seen, kept = np.flatnonzero(~np.isnan(points)), np.flatnonzero(positions >= 0)
         kept = kept[positions[kept].argsort()]
-        # With the evidence first, the Cholesky factor's last block is the conditional's.
-        factors, n = covariances.triangular(self.factors[:, np.append(seen, kept)]), len(seen)
-        z = np.linalg.solve(factors[:, :n, :n], (cells[seen] - self.means[:, seen])[:, :, None])
-        scales = np.diagonal(factors, axis1=1, axis2=2)[:, :n]
-        logs = -(0.5 * z[:, :, 0] ** 2 + np.log(np.sqrt(2 * np.pi) * scales)).sum(axis=1)
-        mixture, log_evidence = self.mixture.restrict(keep, evidence, logs=logs)
-        means = np.ascontiguousarray(self.means[:, kept] + (factors[:, n:, :n] @ z)[:, :, 0])
-        return GaussianMixture(
-            mixture, positions[kept], means, factors[:, n:, n:].copy()
-        ), log_evidence
+        ranges, ends = np.empty(0, np.int64), np.empty((2, 0))
+        if len(row.intervals):
+            ends = row.intervals[:, 0, self.columns]
+            ranges = np.flatnonzero(~np.isnan(ends[0]))
+            widths = (ends[1, ranges] - ends[0, ranges]).clip(max=1e38).astype(np.float32)
+            ranges = ranges[widths.argsort(kind="stable")]
+        order = np.concatenate([seen, ranges, kept])
+        parts = covariances.given_points(self.means[:, order], self.factors[:, order], points[seen])
+        for j in ranges:
+            parts = covariances.given_interval(parts, ends[0, j], ends[1, j], j == ranges[-1])
+        logs = parts.logs + (0.0 if row.log_widths is None else row.log_widths.sum())
+        mixture, log_evidence = self._repeated(parts.parents).restrict(keep, evidence, logs=logs)
+        factors = covariances.triangular(parts.roots) if len(ranges) else parts.roots.copy()
+        return GaussianMixture(mixture, positions[kept], parts.means.copy(), factors), log_evidence
+
+    def _repeated(self, parents: Integers) -> CP:
+        """`mixture` with copies of components, each of its parent's whole weight."""
+        if len(parents) == self.rank:
+            return self.mixture
+        cores, k = self.mixture.cores, len(parents)
+        layout = cores.structure.layout
+        structure = Structure.of(k, cores.structure.columns, k, 1, layout[:, LEVELS], 0)
+        leaves = [cores.leaves(m)[:, parents] for m in range(len(layout))]
+        log_weights = [cores.log_start[parents], np.zeros(k * len(layout))]
+        return CP(Cores.from_logs(structure, log_weights, leaves))

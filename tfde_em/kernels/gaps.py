@@ -1,85 +1,50 @@
-"""Full-covariance Gaussians on rows with gaps, from the missing block of the precision.
+"""Scores, moments and conditionals of full Gaussians on rows with gaps or intervals."""
 
-Each row has its own pattern, so here the lanes are components: `Groups` holds DOUBLES at a time.
-"""
-
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.elimination import dot, eliminate, interval_moments, inverse_form, invert
+from tfde_em.kernels.evidence import (
+    GROUP,
+    Gaussians,
+    Memory,
+    Pattern,
+    Record,
+    centre,
+    chosen_record,
+    condition,
+    eliminate_unknown,
+    form_work,
+    group_record,
+    new_memory,
+    read_row,
+)
 from tfde_em.kernels.gaussians import NEGLIGIBLE
-from tfde_em.kernels.lanes import load_lanes, new_scratch
+from tfde_em.kernels.lanes import load_lanes
+from tfde_em.kernels.scratch import Scratch
 from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, log2
 from tfde_em.kernels.simd.shuffles import total
 from tfde_em.kernels.simd.vectors import (
-    DOUBLES,
     WIDE,
     address,
-    aligned,
     filled,
+    flush_denormals,
     fma,
     fnma,
-    if_less,
-    if_missing,
+    integers,
     maximum,
     minimum,
+    restore_denormals,
     scalars,
     sqrt,
     vectors,
 )
 
 _BUNDLE = 4
-
-
-class Groups(NamedTuple):
-    columns: NDArray[np.int64]  # (d,)
-    log_peaks: NDArray[np.float64]  # (group, lane)
-    means: NDArray[np.float64]  # (group, d, lane)
-    precisions: NDArray[np.float64]  # (group, d, d, lane)
-
-
-def gap_scratch(d: int) -> tuple[Any, Any]:
-    return new_scratch(2 * d * d + 3 * d + 2 + _BUNDLE * (d + 1), DOUBLES, np.float64), np.empty(
-        2 * d + 2, np.int64
-    )
-
-
-@helper
-def _sort_cells(groups: Groups, x: Any, indices: Any) -> tuple[Any, int, Any, int]:
-    """The positions of a row's observed cells, their number, and the same for its gaps."""
-    d, n_seen, n_gaps = len(groups.columns), 0, 0
-    seen, gaps = address(indices), address(indices) + (d + 1)
-    for j in range(d):
-        missing = x[groups.columns[j]] != x[groups.columns[j]]
-        seen[n_seen], gaps[n_gaps] = j, j
-        n_gaps += missing
-        n_seen += 1 - missing
-    return seen, n_seen, gaps, n_gaps
-
-
-@helper
-def _carve(d: int, scratch: Any) -> Any:
-    residuals = vectors(aligned(address(scratch)), DOUBLES)
-    factor = residuals + (3 * d + 2)
-    return residuals, residuals + d, residuals + 2 * d, factor, factor + d * d
-
-
-@helper
-def _group(groups: Groups, group: int) -> tuple[Any, Any]:
-    d = len(groups.columns)
-    means = vectors(address(groups.means), DOUBLES) + group * d
-    return means, vectors(address(groups.precisions), DOUBLES) + group * d * d
-
-
-@helper
-def _dot(row: Any, values: Any, count: int) -> Any:
-    """Gaps hold zeros and are not skipped: loops of one length cost no mispredicted branches."""
-    even = odd = filled(row[0], 0.0)
-    for j in range(0, count - 1, 2):
-        even, odd = fma(row[j], values[j], even), fma(row[j + 1], values[j + 1], odd)
-    return fma(row[count - 1], values[count - 1], even) + odd if count & 1 else even + odd
+INTERVAL_WORK = 200  # the multiplications that take as long as one interval's moments
 
 
 @helper
@@ -87,12 +52,8 @@ def _half_squares(precision: Any, residuals: Any, d: int) -> Any:
     """r' P r / 2, from two rows of the lower triangle at a time."""
     half = filled(residuals[0], 0.0)
     for i in range(d & 1, d, 2):
-        upper, lower, a, b = (
-            precision + i * d,
-            precision + (i + 1) * d,
-            residuals[i],
-            residuals[i + 1],
-        )
+        upper, lower = precision + i * d, precision + (i + 1) * d
+        a, b = residuals[i], residuals[i + 1]
         first, second = upper[i] * a * 0.5, fma(lower[i], a, lower[i + 1] * b * 0.5)
         for j in range(i):
             first, second = fma(upper[j], residuals[j], first), fma(lower[j], residuals[j], second)
@@ -101,123 +62,198 @@ def _half_squares(precision: Any, residuals: Any, d: int) -> Any:
 
 
 @helper
-def _substitute(factor: Any, q: int, count: int, values: Any) -> Any:
-    """Solve in place by the first `count` rows of the factor; return the squared length."""
-    squares = filled(values[0], 0.0)
-    for i in range(count):
-        value = values[i]
-        for j in range(i):
-            value = fnma(factor[i * q + j], values[j], value)
-        values[i] = value * factor[i * q + i]
-        squares = fma(values[i], values[i], squares)
-    return squares
+def _log_density(record: Record, pattern: Pattern, memory: Memory) -> Any:
+    logs, squares = condition(record, pattern, pattern.n_observed, pattern.n_observed, memory)
+    if pattern.by_precision:
+        logs += record.log_peak[0] + pattern.d * LOG2_ROOT_TAU
+        squares = _half_squares(record.precision, memory.residuals, pattern.d) * 2.0 - squares
+    logs = fnma(maximum(squares, 0.0), 0.5 * LOG2_E, logs - pattern.n_points * LOG2_ROOT_TAU)
+    return maximum(logs, -1e306)
 
 
 @helper
-def _factorise(groups: Groups, group: int, x: Any, pattern: Any, memory: Any) -> Any:
-    """Set the observed residuals, the Cholesky factor of the missing block (with its diagonal
-    inverted), and the whitened pull of the observed cells on it. Return that pull's squared length.
+def _log_bound(record: Record, pattern: Pattern, log_widths: Any, memory: Memory) -> Any:
+    """A bound above the log2 density, at the cost of one quadratic form.
+
+    It is Chernoff's, along the scaled residuals of the box's nearest corner, times a bound on the
+    mass of any box of this size.
     """
-    _, _, gaps, q = pattern
-    residuals, pulls, _, factor, _ = memory
-    d = len(groups.columns)
-    means, precision = _group(groups, group)
-    for j in range(d):
-        residual = x[groups.columns[j]] - means[j]
-        residuals[j] = if_missing(residual, 0.0, residual)
-    for i in range(q):
-        row = precision + gaps[i] * d
-        pulls[i] = _dot(row, residuals, d)
-        for j in range(i):
-            factor[i * q + j] = row[gaps[j]]
-        pivot = row[gaps[i]] - _substitute(factor, q, i, factor + i * q)
-        factor[i * q + i] = 1.0 / sqrt(maximum(pivot, row[gaps[i]] * 1e-15))
-    return _substitute(factor, q, q, pulls)
+    order, ends, slopes = memory.order, memory.ends, memory.residuals
+    logs = reach = spread = filled(slopes[0], 0.0)
+    for i in range(pattern.n_observed):
+        j = order[i]
+        mean = record.means[j]
+        residual = minimum(maximum(mean, ends[3 * i]), ends[3 * i + 1]) - mean
+        slopes[i] = residual * record.inverse_variances[j]
+        reach = fma(slopes[i], residual, reach)
+        row = record.covariance + j * pattern.d
+        line = residual * 0.5
+        for s in range(i):
+            line = fma(row[order[s]], slopes[s], line)
+        spread = fma(slopes[i], line, spread)
+        peak = record.log_sharpest[j]
+        logs += peak if i < pattern.n_points else minimum(peak + log_widths[i], 0.0)
+    ratio = reach / maximum(spread, fma(reach, 1e-9, 1e-300))
+    return maximum(fnma(reach * (0.25 * LOG2_E), ratio, logs), -1e306)
 
 
 @helper
-def _complete(pattern: Any, memory: Any) -> None:
-    """Set the gaps' expected residuals, and the lower triangle of their covariance."""
-    _, _, gaps, q = pattern
-    residuals, pulls, _, factor, covariance = memory
-    for i in range(q - 1, -1, -1):
-        value, inverse = pulls[i], factor[i * q + i]
-        for j in range(i + 1, q):
-            value = fma(factor[j * q + i], residuals[gaps[j]], value)
-        residuals[gaps[i]] = 0.0 - value * inverse
-        for j in range(q - 1, i - 1, -1):
-            entry = inverse if j == i else filled(inverse, 0.0)
-            for s in range(i + 1, q):
-                entry = fnma(factor[s * q + i], covariance[s * q + j], entry)
-            covariance[i * q + j] = covariance[j * q + i] = entry * inverse
+def _is_worth_choosing(pattern: Pattern) -> bool:
+    """Whether a group costs well more than it takes to bound it and to gather another."""
+    d, n_points, n_observed, by_precision = pattern
+    work = form_work(d, n_points, n_observed)[1 if by_precision else 0]
+    return work + INTERVAL_WORK * (n_observed - n_points) > d * d + n_observed * (n_observed + 6)
+
+
+@helper
+def _choose(ranks: Any, k: int, least: float, chosen: Any) -> int:
+    """List the components that rank at least so high, and repeat the last to fill its group."""
+    count = 0
+    for c in range(k):
+        chosen[count] = c
+        count += ranks[c] >= least
+    for spare in range(count, count + -count % GROUP):
+        chosen[spare] = chosen[count - 1]
+    return count
+
+
+@helper
+def _largest(values: Any, count: int) -> float:
+    top = -np.inf
+    for i in range(count):
+        top = values[i] if values[i] > top else top
+    return top
 
 
 @kernel
-def gap_logs(groups: Groups, block: Any, scratch: Any, indices: Any, joint: Any) -> None:
-    """Write the log2 densities of the rows with gaps into `joint`, as `gaussian_logs` does."""
-    d, k = len(groups.columns), joint.shape[1]
-    memory = _carve(d, scratch)
-    residuals, _, result, factor, _ = memory
+def gap_logs(
+    gaussians: Gaussians,
+    block: Any,
+    intervals: Any,
+    priors: Any,
+    cutoff: float,
+    scratch: Scratch,
+    joint: Any,
+) -> None:
+    """Write the log2 densities of the rows with NaN cells into `joint`, as `gaussian_logs` does.
+
+    `priors` is empty, or like `joint` and holds each component's other factors. Then a component
+    that is sure to end `cutoff` bits below its row's best may get only a bound.
+    """
+    mode = flush_denormals()
+    memory = new_memory(gaussians, scratch)
+    k, n_groups = joint.shape[1], len(gaussians.groups)
+    chosen, ranks = memory.chosen, scalars(memory.ranks)
+    result, log_widths = scalars(memory.values), scalars(memory.values + 1)
     for row in range(len(block)):
-        x = address(block) + row * block.shape[1]
-        pattern = _sort_cells(groups, x, indices)
-        q = pattern[3]
-        for group in range(len(groups.means) if q else 0):
-            half_squares = _factorise(groups, group, x, pattern, memory) * -0.5
-            half_squares += _half_squares(_group(groups, group)[1], residuals, d)
-            peak = vectors(address(groups.log_peaks), DOUBLES)[group] + q * LOG2_ROOT_TAU
-            for i in range(0, q, 2):
-                pair = (
-                    factor[i * q + i] * factor[(i + 1) * (q + 1)]
-                    if i + 1 < q
-                    else factor[i * q + i]
-                )
-                peak += log2(pair)
-            result[0] = fnma(maximum(half_squares, 0.0), LOG2_E, peak)
-            for lane in range(DOUBLES if (group + 1) * DOUBLES < k else k - group * DOUBLES):
-                joint[row // WIDE, group * DOUBLES + lane, row % WIDE] = scalars(result)[lane]
+        pattern = read_row(gaussians, block, intervals, row, memory)
+        if pattern.n_points == pattern.d:
+            continue
+        start = row // WIDE * k * WIDE + row % WIDE
+        out, prior = address(joint) + start, address(priors) + start
+        choosing = len(priors) > 0 and _is_worth_choosing(pattern)
+        if choosing:
+            for i in range(pattern.n_points, pattern.n_observed):
+                log_widths[i] = math.log2(memory.ends[3 * i + 2])
+            for group in range(n_groups):
+                record = group_record(gaussians, group)
+                memory.ranks[group] = _log_bound(record, pattern, log_widths, memory)
+            for c in range(k):
+                out[c * WIDE] = ranks[c]
+                ranks[c] += prior[c * WIDE]
+            count = _choose(ranks, k, _largest(ranks, k) - cutoff, chosen)
+            count -= count % GROUP if count > GROUP else 0
+        else:
+            count = n_groups * GROUP
+            for c in range(count):
+                chosen[c] = c
+        # First the highest bounds; then whatever may still come near the best of those.
+        best = -np.inf
+        for second in range(2 if choosing else 1):
+            if second:
+                count = _choose(ranks, k, best - cutoff, chosen)
+            for first in range(0, count, GROUP):
+                record = chosen_record(gaussians, chosen + first, pattern, memory)
+                memory.values[0] = _log_density(record, pattern, memory)
+                for lane in range(GROUP):
+                    c = chosen[first + lane]
+                    if c < k:
+                        out[c * WIDE] = result[lane]
+                    if choosing:
+                        ranks[c] = np.nan
+                        logit = result[lane] + prior[c * WIDE]
+                        best = logit if logit > best else best
+    restore_denormals(mode)
 
 
 @kernel
 def gap_moments(
-    groups: Groups, block: Any, weights: Any, joint: Any, scratch: Any, indices: Any, moments: Any
+    gaussians: Gaussians,
+    block: Any,
+    intervals: Any,
+    weights: Any,
+    joint: Any,
+    scratch: Scratch,
+    moments: Any,
 ) -> None:
-    """Add the expected moments of the rows with gaps to (group, d + 1, d + 1, lane) `moments`."""
-    d, k = len(groups.columns), joint.shape[1]
-    memory = _carve(d, scratch)
-    residuals, _, values, _, covariance = memory
-    waiting = covariance + d * d
-    for group in range(len(groups.means)):
-        means, out = (
-            _group(groups, group)[0],
-            vectors(address(moments), DOUBLES) + group * (d + 1) ** 2,
-        )
+    """Add the rows with gaps to the lower triangles of (2, group, d + 1, d + 1, lane) `moments`.
+
+    Rows in the precision form add their expected [x, 1] [x, 1]' to the first. The others add
+    [a, 1] [a, 1]' - K^-1 to the second, where K is the covariance of their observed cells and a is
+    its solution for their residuals: the covariance maps that sum to moments.
+    """
+    mode = flush_denormals()
+    memory = new_memory(gaussians, scratch)
+    d, k, n_groups = len(gaussians.columns), joint.shape[1], len(gaussians.groups)
+    order, unknown, outer, inner = memory.order, memory.unknown, memory.outer, memory.inner
+    waiting = memory.values
+    for group in range(n_groups):
+        record = group_record(gaussians, group)
+        direct = vectors(address(moments), GROUP) + group * (d + 1) ** 2
+        solved = direct + n_groups * (d + 1) ** 2
         n_waiting = 0
         for row in range(len(block)):
-            x = address(block) + row * block.shape[1]
-            pattern = _sort_cells(groups, x, indices)
-            _, _, gaps, q = pattern
-            share = filled(values[0], 0.0)
-            if q:
-                count = DOUBLES if (group + 1) * DOUBLES < k else k - group * DOUBLES
-                first = (row // WIDE * k + group * DOUBLES) * WIDE + row % WIDE
-                load_lanes(address(joint) + first, WIDE, count, 0.0, values)
-                share = values[0]
-            if total(share) > NEGLIGIBLE * weights[row]:
-                _factorise(groups, group, x, pattern, memory)
-                _complete(pattern, memory)
+            first = (row // WIDE * k + group * GROUP) * WIDE + row % WIDE
+            load_lanes(address(joint) + first, WIDE, k - group * GROUP, 0.0, memory.ranks)
+            share = memory.ranks[0]
+            if not total(share) > NEGLIGIBLE * weights[row]:
+                continue
+            pattern = read_row(gaussians, block, intervals, row, memory)
+            n, q = pattern.n_points, d - pattern.n_points
+            if q and pattern.by_precision:
+                eliminate_unknown(record, pattern, memory)
+                invert(outer, 0, q)
                 for i in range(q):
-                    line = out + gaps[i] * (d + 1)
+                    memory.residuals[unknown[i]] = outer.pulls[i]
+                    line, source = direct + unknown[i] * (d + 1), outer.inverse + i * outer.stride
                     for j in range(i + 1):
-                        line[gaps[j]] = fma(share, covariance[i * q + j], line[gaps[j]])
+                        line[unknown[j]] = fma(share, source[j], line[unknown[j]])
                 root = sqrt(share)
                 for i in range(d):
-                    waiting[i * _BUNDLE + n_waiting] = (means[i] + residuals[i]) * root
+                    waiting[i * _BUNDLE + n_waiting] = (
+                        record.means[i] + memory.residuals[i]
+                    ) * root
                 waiting[d * _BUNDLE + n_waiting] = root
                 n_waiting += 1
-            if n_waiting == _BUNDLE or (n_waiting and row == len(block) - 1):
-                _add_products(waiting, n_waiting, d + 1, out)
-                n_waiting = 0
+                if n_waiting == _BUNDLE:
+                    _add_products(waiting, n_waiting, d + 1, direct)
+                    n_waiting = 0
+            elif q:
+                centre(record, pattern, n, memory)
+                eliminate(record.covariance, d, order, n, n, n, memory.ends, inner)
+                invert(inner, 0, n)
+                last = solved + d * (d + 1)
+                last[d] += share
+                for i in range(n):
+                    line, source = solved + order[i] * (d + 1), inner.inverse + i * inner.stride
+                    pull = inner.pulls[i]
+                    last[order[i]] = fma(share, pull, last[order[i]])
+                    for j in range(i + 1):
+                        excess = fnma(pull, inner.pulls[j], source[j])
+                        line[order[j]] = fnma(share, excess, line[order[j]])
+        if n_waiting:
+            _add_products(waiting, n_waiting, d + 1, direct)
+    restore_denormals(mode)
 
 
 @helper
@@ -236,60 +272,128 @@ def _add_products(rows: Any, count: int, side: int, out: Any) -> None:
 
 @kernel
 def gap_conditionals(
-    groups: Groups,
+    gaussians: Gaussians,
     block: Any,
+    intervals: Any,
     logits: Any,
     cutoff: float,
+    picks: Any,
     cell_of: Any,
-    scratch: Any,
-    indices: Any,
+    scratch: Scratch,
     table: Any,
 ) -> None:
     """Each component's log2 weight, mean and scale for a cell, given the other cells of its row.
 
-    `logits` is log2 p(row, component), and `table[cell_of[row, column]]` is (3, group, lane). A
-    group that lies `cutoff` below its row's best keeps its logits and a stand-in leaf.
+    `logits` is log2 p(row, component), and `table` is (cell, 3, component), both in whole groups.
+    A component that lies `cutoff` below its row's best may keep its logit and get a stand-in leaf.
+    If there are `picks`, both hold only each row's picked component.
     """
-    d, n_groups = len(groups.columns), len(groups.means)
-    memory = _carve(d, scratch)
-    residuals, _, values, factor, covariance = memory
+    mode = flush_denormals()
+    memory = new_memory(gaussians, scratch)
+    columns, k, n_slots = gaussians.columns, len(gaussians.records), table.shape[2]
+    order, chosen, values = memory.order, memory.chosen, memory.values
     for row in range(len(block)):
-        x, wanted = address(block) + row * block.shape[1], False
-        for j in range(d):
-            wanted |= cell_of[row, groups.columns[j]] >= 0
+        cells, wanted = address(cell_of) + row * cell_of.shape[1], False
+        for j in range(len(columns)):
+            wanted |= cells[columns[j]] >= 0
         if not wanted:
             continue
-        pattern = _sort_cells(groups, x, indices)
-        seen, _, gaps, q = pattern
-        own = vectors(address(logits) + row * logits.shape[1], DOUBLES)
-        values[0] = own[0]
-        for group in range(n_groups):
-            values[0] = maximum(values[0], own[group])
-        top = scalars(values)[0]
-        for lane in range(DOUBLES):
-            top = scalars(values)[lane] if scalars(values)[lane] > top else top
-        for group in range(n_groups):
-            matters = total(if_less(own[group], top - cutoff, 0.0, 1.0)) > 0
-            if matters:
-                _factorise(groups, group, x, pattern, memory)
-                _complete(pattern, memory)
-            means, precision = _group(groups, group)
-            for a in range(d):
-                j = gaps[a] if a < q else seen[a - q]
-                cell, line = cell_of[row, groups.columns[j]], precision + j * d
+        pattern = read_row(gaussians, block, intervals, row, memory)
+        d, n_points, n_observed, by_precision = pattern
+        n_cells, first_wanted = n_observed, n_observed
+        for i in range(d):
+            if cells[columns[order[i]]] >= 0 and i >= n_observed:
+                order[i], order[n_cells] = order[n_cells], order[i]
+                n_cells += 1
+            elif cells[columns[order[i]]] >= 0 and i < first_wanted:
+                first_wanted = i
+        done = n_points if by_precision else 0
+
+        own = address(logits) + row * logits.shape[1]
+        offset, count = picks[row] if len(picks) else 0, GROUP
+        if len(picks):
+            for lane in range(GROUP):
+                chosen[lane] = offset - offset % GROUP + lane
+        else:
+            count = _choose(own, k, _largest(own, k) - cutoff, chosen)
+            if count == k or not _is_worth_choosing(pattern):
+                count = _whole_groups(chosen, count, memory.ranks)
+            for i in range(first_wanted, n_cells if count < n_slots else 0):
+                cell = cells[columns[order[i]]]
+                if cell >= 0:
+                    _stand_in(gaussians, order[i], own, address(table) + cell * 3 * n_slots)
+
+        for first in range(0, count, GROUP):
+            record = chosen_record(gaussians, chosen + first, pattern, memory)
+            condition(record, pattern, d if first_wanted < done else n_cells, n_cells, memory)
+            invert(
+                memory.inner, first_wanted - done if first_wanted > done else 0, n_observed - done
+            )
+            for i in range(d - done if first_wanted < done else 0):
+                memory.residuals[memory.unknown[i]] = memory.outer.pulls[i]
+            for i in range(first_wanted, n_cells):
+                cell = cells[columns[order[i]]]
                 if cell < 0:
                     continue
-                logit, mean, variance = own[group], means[j], filled(own[0], 1.0)
-                if matters and a < q:
-                    mean, variance = mean + residuals[j], covariance[a * q + a]
-                elif matters:
-                    for i in range(q):
-                        values[i] = line[gaps[i]]
-                    explained = _substitute(factor, q, q, values)
-                    variance = 1.0 / maximum(line[j] - explained, line[j] * 1e-15)
-                    pull = _dot(line, residuals, d)
-                    mean = fnma(pull, variance, mean + residuals[j])
-                    squares = minimum(pull * variance * pull, 1e306)
-                    logit += (squares * LOG2_E + log2(variance)) * 0.5 + LOG2_ROOT_TAU
-                out = vectors(address(table) + cell * table.shape[1], DOUBLES) + group
-                out[0], out[n_groups], out[2 * n_groups] = logit, mean, sqrt(variance)
+                values[0], values[1], values[2] = _leave_out(record, pattern, i, memory)
+                out, lanes = address(table) + cell * 3 * n_slots, scalars(values)
+                for lane in range(GROUP):
+                    slot = chosen[first + lane] - offset
+                    if 0 <= slot < n_slots:
+                        out[slot] = own[slot] - lanes[lane]
+                        out[n_slots + slot] = lanes[GROUP + lane]
+                        out[2 * n_slots + slot] = lanes[2 * GROUP + lane]
+    restore_denormals(mode)
+
+
+@helper
+def _stand_in(gaussians: Gaussians, j: int, logits: Any, entries: Any) -> None:
+    n_groups, out = len(gaussians.groups), vectors(entries, GROUP)
+    for group in range(n_groups):
+        out[group] = vectors(logits, GROUP)[group]
+        out[n_groups + group] = group_record(gaussians, group).means[j]
+        out[2 * n_groups + group] = filled(out[group], 1.0)
+
+
+@helper
+def _whole_groups(chosen: Any, count: int, spare: Any) -> int:
+    """Widen a rising list of components to their groups."""
+    groups, n_groups = integers(spare), 0
+    for i in range(count):
+        if i == 0 or chosen[i] // GROUP != groups[n_groups - 1]:
+            groups[n_groups] = chosen[i] // GROUP
+            n_groups += 1
+    for i in range(n_groups * GROUP):
+        chosen[i] = groups[i // GROUP] * GROUP + i % GROUP
+    return n_groups * GROUP
+
+
+@helper
+def _leave_out(record: Record, pattern: Pattern, i: int, memory: Memory) -> tuple[Any, Any, Any]:
+    """The log2 factor, the mean and the scale of the i-th cell in order, given the others."""
+    d, n_points, n_observed, by_precision = pattern
+    outer, inner = memory.outer, memory.inner
+    done = n_points if by_precision else 0
+    if i >= done:
+        mean, variance = inner.means[i - done], inner.variances[i - done]
+    else:
+        j, q, m = memory.order[i], d - n_points, n_observed - n_points
+        row = record.precision + j * d
+        pull = dot(row, memory.residuals, d)
+        for s in range(q):
+            outer.spare[s] = row[memory.unknown[s]]
+        # The sites move the unknown cells, and take back some of their freedom.
+        for s in range(m):
+            inner.spare[s] = dot(outer.inverse + (q - 1 - s) * outer.stride, outer.spare, q)
+            pull = fma(inner.spare[s], inner.pulls[s], pull)
+        precision = row[j] - inverse_form(outer, q) + inverse_form(inner, m)
+        variance = 1.0 / maximum(precision, row[j] * 1e-15)
+        mean = 0.0 - pull * variance
+    log_factor = filled(mean, 0.0)
+    if i < n_points:
+        squares = minimum(mean * mean / variance, 1e306)
+        log_factor = fma(squares, LOG2_E, log2(variance)) * -0.5 - LOG2_ROOT_TAU
+        mean += memory.ends[3 * i]
+    elif i < n_observed:
+        log_factor = interval_moments(memory.ends + 3 * i, mean, 1.0 / variance)[0]
+    return log_factor, mean, sqrt(variance)
