@@ -1,19 +1,53 @@
 """How kernels are compiled and cached."""
 
+import gc
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 # Full fastmath would remove the NaN tests that find missing cells, and reorder sums whose
 # order keeps far rows accurate.
 _FLAGS = {"nsz", "contract"}
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": _FLAGS, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": _FLAGS,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
+
+
+class _KernelCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        # Numba makes millions of objects that all stay alive, so collecting meanwhile is wasted.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+class _HelperLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """Leave helpers to the kernel that inlines them: they need no machine code of their own."""
+        for function in self._final_module.functions:
+            if b"alwaysinline" in b" ".join(function.attributes):
+                function.linkage = "available_externally"
+
+
+class _HelperCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__name__)
+        return super().compile_extra(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -21,12 +55,19 @@ def kernel(function: Callable[..., Any]) -> Any:
     # Numba names cache files after the function and watches only its own file. With the digest
     # of this whole folder in the name, a changed helper cannot leave a stale kernel.
     function.__qualname__ += f"_{_DIGEST}"
+    options = {"nogil": True, "pipeline_class": _KernelCompiler, **_OPTIONS}
     try:
-        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
+        return numba.njit(function, cache=True, **options)
     except RuntimeError:
-        return numba.njit(function, nogil=True, **_OPTIONS)
+        return numba.njit(function, **options)
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It allocates nothing and is inlined."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+    return numba.njit(
+        function,
+        forceinline=True,
+        no_cpython_wrapper=True,
+        pipeline_class=_HelperCompiler,
+        **_OPTIONS,
+    )
