@@ -3,6 +3,8 @@ import pickle
 import subprocess
 import sys
 
+import dask.dataframe as dd
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -226,3 +228,89 @@ def test_arrays_import_no_frame_library():
         "assert not {'narwhals', 'pandas', 'polars', 'pyarrow', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_block_with_gaps_is_built_with_each_types_own(backend):
+    holed = mixed(backend, gaps=True)
+    schema = infer_schema(holed)
+    built = schema.decode(encode(holed, schema))
+    if backend == "objects":
+        built, holed = (table.where(table.notna(), None) for table in (built, holed))
+    assert_same(built, holed)
+
+
+def test_types_without_a_gap_give_way_to_ones_with():
+    frame = pd.DataFrame({"count": np.int8([1, 2]), "flag": [True, False]})
+    raw = np.array([[np.nan, 1], [2, np.nan]])
+    expected = pd.DataFrame({"count": pd.array([None, 2], "Int8"), "flag": pd.array([True, None])})
+    assert_same(infer_schema(frame).decode(raw.copy()), expected)
+    np.testing.assert_array_equal(infer_schema([[1, 2]]).decode(raw.copy()), raw)
+    assert infer_schema([[1, "a"], [2, "b"]]).decode(raw).tolist() == [[None, "b"], [2, None]]
+    floats = infer_schema(pl.DataFrame({"a": [0.5]})).decode(np.array([[np.nan]]))
+    assert floats["a"].to_list() == [None]
+
+
+@pytest.mark.parametrize("codes", [["0007", "0120", "?"], [f"{n:03}" for n in range(150)]])
+def test_codes_with_leading_zeros_are_labels(codes):
+    table = pd.DataFrame({"code": codes * 3})
+    schema = infer_schema(table)
+    assert schema.categories == {"code": codes}
+    assert_same(schema.decode(encode(table, schema)), table)
+
+
+def test_numbered_codes_are_labels_and_quantities_with_units_are_refused():
+    numbers = [str(n) for n in range(30)] * 3
+    with pytest.warns(UserWarning, match="'family'.*'12A'.*labels"):
+        assert infer_schema(pd.DataFrame({"family": [*numbers, "12A"]})).levels.tolist() == [31]
+    for stray in ("12kg", "<5", "T"):
+        with pytest.raises(ValueError, match=f"numbers read as text.*'{stray}'"):
+            infer_schema(pd.DataFrame({"mass": [*numbers, stray]}))
+
+
+def test_one_error_names_every_bad_column():
+    good = pd.DataFrame({name: [1.5, 2.5] for name in "abcde"})
+    bad = good.assign(a=["1.5", "?"], b=[1, np.inf], c=[1j, 2], e=[1.5, dt.date(2020, 1, 1)])
+    with pytest.raises(ValueError, match="(?s)4 columns.*'a'.*'c'.*'e'.*'b'"):
+        infer_schema(bad)
+    with pytest.raises(ValueError, match="(?s)3 columns.*'a'.*'c'.*'e'"):
+        encode(bad, infer_schema(good))
+    with pytest.raises(ValueError, match="(?s)2 columns.*'b'.*'d'"):
+        encode(good.assign(b=np.inf, d=-np.inf))
+
+
+def test_whatever_has_names_is_matched_by_them():
+    schema = infer_schema(pd.DataFrame(X, columns=["a", "b"]))
+    swapped = {"b": X[:, 1], "a": X[:, 0]}
+    for table in (pa.record_batch(swapped), nw.from_native(pa.table(swapped))):
+        np.testing.assert_array_equal(encode(table, schema), X)
+
+    class Foreign:
+        columns = list(swapped)
+
+        def __array__(self, dtype=None, copy=None):
+            return X[:, ::-1]
+
+    with pytest.raises(TypeError, match="Foreign has column names"):
+        schema.read(Foreign())
+
+
+def test_an_arrow_dictionary_may_hold_a_null():
+    parts = (["x", None, "y"], ["y", "z", None])
+    chunks = [pa.array(part).dictionary_encode(null_encoding="encode") for part in parts]
+    table = pa.table({"a": pa.chunked_array(chunks)})
+    schema = infer_schema(table)
+    np.testing.assert_array_equal(encode(table, schema)[:, 0], [0, np.nan, 1, 1, 2, np.nan])
+    filled = schema.read(table).filled(np.zeros((6, 1)))
+    assert filled.schema == table.schema and filled["a"].to_pylist() == list("xxyyzx")
+
+
+def test_booleans_that_dask_reads_as_text(tmp_path):
+    (tmp_path / "rows.csv").write_text("x,flag\n1,True\n2,\n3,False\n")
+    tables = pd.read_csv(tmp_path / "rows.csv"), dd.read_csv(tmp_path / "rows.csv").compute()
+    for fitted in tables:
+        schema = infer_schema(fitted)
+        for table in tables:
+            np.testing.assert_array_equal(encode(table, schema)[:, 1], [1, np.nan, 0])
+            filled = schema.read(table).filled(np.ones((3, 2)))["flag"]
+            assert filled.dtype == table["flag"].dtype and filled[1] == table["flag"][0]

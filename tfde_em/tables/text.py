@@ -9,6 +9,7 @@ from collections.abc import Collection, Hashable, Mapping
 from tfde_em.tables import dates
 
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)*\.?|[.,]\d+)(e[-+]?\d+)?")
+_NUMBERED_CODE = re.compile(r"[A-Za-z]{1,3}\d+|\d+[A-Za-z]|\d{5}-\d{4}")
 _DAY = r"(0?[1-9]|[12]\d|3[01])"
 _YEAR = r"(1[5-9]|2[01])\d\d"
 _MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -76,6 +77,13 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
     else:
         suspect = bool(numbers and (marks or fractions))
     if not suspect:
+        return
+    if words and not (marks or fractions) and all(map(_NUMBERED_CODE.fullmatch, words)):
+        warnings.warn(
+            f"Column {label!r} holds whole numbers and codes such as {words[0]!r}, so all are "
+            "taken as labels. If they are quantities, convert the column to numbers.",
+            stacklevel=2,
+        )
         return
     commas = [number for number in fractions if "," in number]
     if marks or words:
