@@ -1,6 +1,8 @@
 """Fit a tensor train to a real table, and compare it with scikit-learn on held-out rows."""
 
 import argparse
+import csv
+import re
 import sys
 import time
 import warnings
@@ -12,25 +14,61 @@ from sklearn.mixture import GaussianMixture
 from tfde_em import AutoDensity, TTDensity
 
 LEAST_ROWS = 20
+UNNAMED = r"^Unnamed: \d+$"
 
 
 def read(options):
-    if options.csv is None:
-        from plotnine.data import diamonds
-
-        return diamonds
-    separator = options.sep.replace(r"\t", "\t")
-    layout = {"sep": separator, "decimal": options.decimal, "skiprows": options.skip}
+    """The file's table, with numbers as numbers, and codes such as 0007 as text."""
     # pandas would only warn as it dropped the cells past the header's last.
     with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
         table = pd.read_csv(
-            options.csv, **layout, na_values=options.na, index_col=False, skipinitialspace=True
+            options.csv,
+            sep=options.sep and options.sep.replace(r"\t", "\t"),  # None finds it in the header
+            engine="python",
+            encoding=options.encoding,
+            skiprows=options.skip,
+            na_values=options.na,
+            dtype=str,
+            index_col=False,
+            skipinitialspace=True,
         )
-    table = table.drop(columns=options.drop).dropna(how="all")
-    unnamed = table.filter(regex=r"^Unnamed: \d+$")
-    if held := list(unnamed.dropna(axis=1, how="all")):
-        raise ValueError(f"{held} have no header. Pass --skip for a title, or --drop for an index.")
-    return table.drop(columns=list(unnamed))
+    check_header(table)
+    # A first column without a name holds the row labels that pandas and R write.
+    unnamed = list(table.filter(regex=UNNAMED))
+    table = table.drop(columns=[*options.drop, *unnamed]).dropna(how="all")
+    return table.apply(as_numbers, decimal=options.decimal)
+
+
+def check_header(table):
+    header, held = list(table), table.dropna(axis=1, how="all")
+    if "\0" in "".join(header):
+        raise UnicodeError("its header holds null bytes")
+    nameless = [name for name in held.filter(regex=UNNAMED) if name != header[0]]
+    # Under a title, the true header stays in few cells, with its separators inside them.
+    first_row = " ".join(table.head(1).fillna("").to_numpy().ravel())
+    unsplit = header[-1] not in held and re.search(r"\S[,;\t]\S.*\S[,;\t]\S", first_row)
+    if nameless or unsplit or (len(header) > 1 and list(held) == header[:1]):
+        raise pd.errors.ParserError(f"they were read as the columns {header[:8]}")
+
+
+def as_numbers(column, decimal):
+    if column.str.fullmatch(r"0\d+\s*").any():
+        return column
+    try:
+        return pd.to_numeric(column.str.translate(str.maketrans(decimal + ".", "." + decimal)))
+    except ValueError:
+        return column
+
+
+def explain(error):
+    if isinstance(error, UnicodeError):
+        return f"The text cannot be decoded ({error}). Pass --encoding, such as cp1252 or utf-16."
+    if isinstance(error, pd.errors.ParserError | pd.errors.ParserWarning | csv.Error):
+        return (
+            f"The rows do not fit the header: {error}\nPass --skip for a title or a sep= line "
+            "above the header, or --sep if the separator was not found, as with a single column."
+        )
+    return f"{error}\nSee --na, --decimal, --drop, --sep, and --skip for a title, in --help."
 
 
 def comparable_splits(numbers, most_rows):
@@ -52,7 +90,7 @@ def best_gaussian_mixture(train, val):
 
 def compare(table, most_rows):
     """On the cells that scikit-learn can take: numeric columns, and rows without gaps."""
-    numbers = table.select_dtypes("number").dropna()
+    numbers = table.select_dtypes("number").dropna(axis=1, how="all").dropna()
     numbers = numbers.loc[:, numbers.nunique() > 1]
     if numbers.empty or len(numbers) < LEAST_ROWS:
         print(f"\nA comparison with scikit-learn needs {LEAST_ROWS} complete rows of numbers.")
@@ -74,27 +112,34 @@ def compare(table, most_rows):
         print(f"{name:30}{model.score(test):24.3f}{seconds:9.2f} s", flush=True)
 
 
-def main():
+def parse(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", nargs="?", help="your own table; by default, 53,940 diamonds")
     parser.add_argument("--rows", type=int, default=20_000, help="the most rows to compare on")
     parser.add_argument("--drop", nargs="+", default=[], help="columns to leave out")
     parser.add_argument("--na", nargs="+", help="further markers of a gap, such as ?")
-    parser.add_argument("--sep", default=",", help=r"the separator, such as ; or \t")
-    parser.add_argument("--decimal", default=".", help="the decimal mark")
+    parser.add_argument("--sep", help=r"the separator, such as ; or \t; by default it is found")
+    parser.add_argument("--decimal", default=".", choices=".,", help="the decimal mark")
+    parser.add_argument("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16")
     parser.add_argument("--skip", type=int, default=0, help="lines above the header")
-    options = parser.parse_args()
+    return parser.parse_args(arguments)
+
+
+def main():
+    options = parse()
     sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_, **__: f"{message}\n"
     try:
-        table = read(options)
+        if options.csv is None:
+            from plotnine.data import diamonds as table
+        else:
+            table = read(options)
         print(f"{len(table):,} rows, {table.shape[1]} columns. A first run compiles the kernels.")
         model = TTDensity(random_state=0).fit(table)
-    except (OSError, KeyError, TypeError, ValueError, pd.errors.ParserWarning) as error:
-        sys.exit(
-            f"{options.csv}: {error}\nSee --sep, --skip, --decimal, --na and --drop in --help."
-        )
+    except (OSError, LookupError, TypeError, ValueError, csv.Error, Warning) as error:
+        sys.exit(f"{options.csv}: {explain(error)}")
     print(f"\nThree rows drawn from a tensor train of rank {model.rank_}:")
-    print(model.sample(3).round(2).to_string(index=False))
+    print(model.sample(3).to_string(index=False, float_format="{:.6g}".format))
     compare(table, options.rows)
 
 
