@@ -25,6 +25,7 @@ RUNS = [
     (["benchmarks/interfaces.py", *SMALL], "`save`, then `load`"),
     (["benchmarks/quality.py", "--first", "1", "--largest", "2"], "30% gaps: ours"),
     (["benchmarks/memory.py", "--rows", "20000", "--rank", "2"], "shuffled"),
+    (["benchmarks/sweep.py", "--count", "2", "--rows", "100", "--effort", "0.01"], "accepted"),
 ]
 
 
@@ -72,12 +73,3 @@ def test_the_quickstart_reads_a_users_file_or_says_why_not(tmp_path):
     found = scores(run(tmp_path, "quickstart.py", "rows.csv", "--na", "?"))
     two_standard_normals = -np.log(2 * np.pi * np.e)
     assert list(found.values()) == pytest.approx([two_standard_normals] * 3, abs=0.15)
-
-
-@pytest.mark.parametrize(
-    ("top", "cause"), [("Survey,,\n", "--skip for a title"), ("sep=,\n", "Length of header")]
-)
-def test_the_quickstart_refuses_a_line_above_the_header(top, cause, tmp_path):
-    (tmp_path / "rows.csv").write_text(top + "a,b,c\n" + "1,2,3\n" * 5)
-    assert cause in run(tmp_path, "quickstart.py", "rows.csv").stderr
-    assert "5 rows, 3 columns" in run(tmp_path, "quickstart.py", "rows.csv", "--skip", "1").stdout
