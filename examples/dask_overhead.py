@@ -16,8 +16,9 @@ from distributed import Client, LocalCluster, wait
 
 from tfde_em import TTDensity
 from tfde_em.data.batch import Batch
+from tfde_em.data.reading import open_raw
 from tfde_em.data.remote import Fold, RemoteRows
-from tfde_em.estimators.training import open_partition
+from tfde_em.data.table import open_partition
 from tfde_em.tables.partitions import Partitions
 from tfde_em.workers import Workers, count_threads
 
@@ -49,7 +50,10 @@ def main() -> None:
 
     def round_seconds(fold: Fold, n_rows: int) -> float:
         rows = RemoteRows(
-            fold, partial(open_partition, schema, encoder, "the example"), n_rows, no_sample
+            fold,
+            partial(open_partition, partial(open_raw, schema, "the example"), encoder, 1.0),
+            n_rows,
+            no_sample,
         )
         return median_seconds(partial(rows.expectation, train, Workers(1)), options.repeats)
 

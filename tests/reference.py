@@ -17,7 +17,8 @@ from tfde_em.distributions.train import Train
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.encoder import Encoder, Encoding
 from tfde_em.encodings.warp import Warp
-from tfde_em.estimators.queries import Model, TableDistribution
+from tfde_em.estimators.model import Model
+from tfde_em.estimators.queries import TableDistribution
 from tfde_em.tables import Schema
 from tfde_em.tables.column import Column
 from tfde_em.tables.dtypes import FLOAT64

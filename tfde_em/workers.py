@@ -5,8 +5,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,12 +43,19 @@ def count_threads(n_jobs: int | None) -> int:
     return max(1, (cores or 1) + 1 + (n_jobs or -1))
 
 
-class Workers:
-    """The calling thread and, once there is work to share, `n_jobs - 1` others."""
+# The stop signals of the workers whose task is running, for any workers made within the task.
+_outer_stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("outer_stops", default=())
 
-    def __init__(self, n_jobs: int | None = 1, stop: threading.Event | None = None) -> None:
+
+class Workers:
+    """The calling thread and, once there is work to share, `n_jobs - 1` others.
+
+    Leaving the `with` block, as Ctrl-C does, ends every task at its next call of any `map`.
+    """
+
+    def __init__(self, n_jobs: int | None = 1) -> None:
         self.n_jobs = n_jobs
-        self._stop = stop or threading.Event()
+        self._stop = threading.Event()
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
@@ -57,21 +67,27 @@ class Workers:
             self._pool.shutdown()
 
     def serial(self) -> "Workers":
-        """Workers for use inside a task: they add no thread, and stop when these do."""
-        return Workers(1, self._stop)
+        """Workers for use inside a task: they add no thread."""
+        return Workers(1)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        results: list[Any] = [None] * len(items)
-        pending, lock = enumerate(items), threading.Lock()
+        results: dict[int, Result] = {}
+        pending = iter(range(len(items)))
+        lock = threading.Lock()
+        stops = (*_outer_stops.get(), self._stop)
 
         def work() -> None:
-            while not self._stop.is_set():
-                with lock:
-                    index, item = next(pending, (-1, None))
-                if index < 0:
-                    return
-                results[index] = function(item)  # type: ignore[arg-type]
-            raise CancelledError
+            token = _outer_stops.set(stops)
+            try:
+                while not any(stop.is_set() for stop in stops):
+                    with lock:
+                        index = next(pending, None)
+                    if index is None:
+                        return
+                    results[index] = function(items[index])
+                raise CancelledError
+            finally:
+                _outer_stops.reset(token)
 
         n_threads = count_threads(self.n_jobs) if len(items) > 1 else 1
         others = []
@@ -81,30 +97,26 @@ class Workers:
         work()
         for other in others:
             other.cancel() or other.result()
-        return results
+        return [results[index] for index in range(len(items))]
 
 
 @cache
-def _controller() -> Any:
-    from threadpoolctl import ThreadpoolController
-
+def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
 _blas_lock = threading.Lock()
-_blas_limits: list[Any] = []
+_blas_limits: list[Callable[[], None]] = []
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Keep BLAS's threads from fighting ours. The last of several callers lifts the limit."""
     with _blas_lock:
-        _blas_limits.append(
-            None if _blas_limits else _controller().limit(limits=1, user_api="blas")
-        )
+        limit = None if _blas_limits else _controller().limit(limits=1, user_api="blas")
+        _blas_limits.append(limit.restore_original_limits if limit else lambda: None)
     try:
         yield
     finally:
         with _blas_lock:
-            if (limit := _blas_limits.pop()) is not None:
-                limit.restore_original_limits()
+            _blas_limits.pop()()

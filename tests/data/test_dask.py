@@ -13,9 +13,10 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfde_em import CPDensity, GMMDensity, TRDensity, TTDensity
+from tfde_em.data import sampling
 from tfde_em.data.batch import Batch
+from tfde_em.data.reading import match_table
 from tfde_em.encodings.warp import Warp
-from tfde_em.estimators import training
 from tfde_em.workers import Workers
 
 FAMILIES = [TTDensity, TRDensity, CPDensity, GMMDensity]
@@ -24,7 +25,7 @@ SAMPLE, ROWS = 2000, 20_000
 
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
-    monkeypatch.setattr(training, "sample_size", lambda width: SAMPLE)
+    monkeypatch.setattr(sampling, "_SAMPLE_BYTES", 0)
 
 
 @pytest.fixture(scope="module")
@@ -103,16 +104,15 @@ def test_a_fit_makes_few_rounds(fraction):
 
     with dask.config.set(scheduler=scheduler):
         CPDensity(validation_fraction=fraction, random_state=0).fit(da.from_array(clusters(), 5000))
-    assert len(rounds) == 2 + 3
+    assert len(rounds) == 3 + 3
 
 
 def test_warped_statistics_are_those_in_memory():
     table, rng = frame(), np.random.default_rng(0)
     model = CPDensity(2, random_state=0).fit(table)
     schema, encoder, distribution, _ = model.model_
-    prepared = training.prepare(
-        partitioned(table), None, None, None, (schema, encoder), lambda _: 9, "", rng
-    )
+    matched = match_table(partitioned(table), None, schema, encoder, "")
+    prepared = matched.split(lambda _: 9, rng)
     warps = {1: Warp(0.0, 1.0, 0.1, 0.8)}
     rows = prepared.all_rows().rejoined(prepared.held_out).warped(warps)
     (visit,) = rows.batches(rows.count_batches(10), False, rng)
@@ -121,7 +121,7 @@ def test_warped_statistics_are_those_in_memory():
     )
     whole = Batch(values, np.ones(ROWS), offsets).warped(warps)
     found, expected = (each.expectation(distribution, Workers()) for each in (visit, whole))
-    assert (found.weight, prepared.n_rows, prepared.rows.n_rows) == (ROWS, ROWS, SAMPLE - 9)
+    assert (found.weight, matched.n_rows, prepared.rows.n_rows) == (ROWS, ROWS, SAMPLE - 9)
     assert found.log_likelihood == pytest.approx(expected.log_likelihood)
     assert_allclose(found.statistics, expected.statistics, rtol=1e-4, atol=0.01)
 

@@ -9,7 +9,7 @@ from densities import blobs, each_family, generator, mixed, normal
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfde_em import CPDensity
-from tfde_em.data import rows
+from tfde_em.data import sampling
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def mapped(monkeypatch, tmp_path):
     """Puts a table on disk. Fits then copy only 2,000 rows of it."""
 
     def put(X):
-        monkeypatch.setattr(rows, "_SAMPLE_BYTES", 0)
+        monkeypatch.setattr(sampling, "_SAMPLE_BYTES", 0)
         np.save(tmp_path / "X.npy", X)
         return np.load(tmp_path / "X.npy", "r")
 

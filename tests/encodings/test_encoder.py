@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tfde_em.estimators.training import fit_encoder
+from tfde_em.data.reading import prepare_table
 from tfde_em.kernels.scaling import standardise
 from tfde_em.tables import infer_schema
 
@@ -10,8 +10,7 @@ X = np.random.default_rng(0).normal(size=(200, 2))
 
 
 def learn(table, weights=None):
-    schema = infer_schema(table, weights=weights)
-    return fit_encoder(schema.read(table), schema.levels, weights)
+    return prepare_table(table, weights).encoder
 
 
 def encode(table):

@@ -77,7 +77,7 @@ def test_threads_change_nothing(make, monkeypatch):
     [(TTDensity(4), "fit"), (TTDensity(4), "partial_fit"), (AutoDensity(0.01), "fit")],
 )
 def test_an_interrupt_leaves_the_model_as_it_was(model, method, monkeypatch):
-    twin = pickle.loads(pickle.dumps(model.set_params(n_jobs=2).fit(normal())))
+    twin = pickle.loads(pickle.dumps(model.set_params(n_jobs=2, random_state=0).fit(normal())))
     threads, expectation = threading.active_count(), Batch.expectation
 
     def interrupted(*arguments):

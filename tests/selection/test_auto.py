@@ -11,7 +11,7 @@ from scipy import stats
 
 import tfde_em
 from tfde_em import AutoDensity, GMMDensity, plot
-from tfde_em.data import rows
+from tfde_em.data import sampling
 
 
 def auto(**arguments):
@@ -103,7 +103,7 @@ def test_plots():
 def test_tables_beyond_the_sample(kind, monkeypatch, tmp_path):
     X, fresh = np.exp(blobs(6000) / 3), np.exp(blobs(1000, stream=1) / 3)
     expected = auto().fit(X).score(fresh)
-    monkeypatch.setattr(rows, "_SAMPLE_BYTES", 0)
+    monkeypatch.setattr(sampling, "_SAMPLE_BYTES", 0)
     np.save(tmp_path / "X.npy", X)
     table = da.from_array(X, (1500, 3)) if kind == "dask" else np.load(tmp_path / "X.npy", "r")
     model = auto().fit(table)

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from tfde_em.distributions.base import Distribution
 from tfde_em.estimators.arguments import is_word
 from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.density import Density
-from tfde_em.estimators.protocol import Estimator, not_fitted
+from tfde_em.estimators.persistence import Persistent, not_fitted
+from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Queries
+from tfde_em.estimators.runner import QueryRunner
 from tfde_em.io import require
 from tfde_em.tables import Reader, is_dask
 
@@ -18,7 +21,7 @@ PARAMETERS = """random_state : int, generator or None
         As for a density. Where they are set, they replace those of `density`."""
 
 
-class Application(Estimator):
+class Application(Estimator, Persistent):
     density: Density | None
     random_state: Any
     n_jobs: int | None
@@ -52,6 +55,11 @@ class Application(Estimator):
         if "density_" not in vars(self):
             raise not_fitted(self)
         return self.density_
+
+    def _runner(self, *distributions: Distribution) -> QueryRunner:
+        density = self._queries
+        asked = distributions or (density.model_.distribution,)
+        return QueryRunner(asked, density.n_jobs, density.progress, type(self).__name__)
 
     def _read(self, X: Any) -> Reader:
         return self._queries.model_.schema.read(X, type(self).__name__)

@@ -10,15 +10,17 @@ import numpy as np
 from tfde_em.applications.base import PARAMETERS, Application
 from tfde_em.applications.class_models import fit_classes, is_rare, padded
 from tfde_em.arrays import Floats, Integers
-from tfde_em.data.rows import MemoryRows, sample_size
+from tfde_em.data.rows import MemoryRows, Split
+from tfde_em.data.sampling import sample_size
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.probabilities import log_of, normalise_logs
 from tfde_em.distributions.warped import shared_warps, warp_block
 from tfde_em.estimators import arguments
-from tfde_em.estimators.density import fitting
-from tfde_em.estimators.queries import Model, Queries, TableDistribution
-from tfde_em.estimators.training import Training, prepare
+from tfde_em.estimators.density import prepare_for
+from tfde_em.estimators.model import Model
+from tfde_em.estimators.progress import working
+from tfde_em.estimators.queries import Queries, TableDistribution
 from tfde_em.fitting.loop import Settings
 from tfde_em.io import checked_floats, require
 from tfde_em.io.checks import check_probabilities
@@ -68,31 +70,31 @@ class BayesClassifier(Application):
         template, name = self._new_density(), type(self).__name__
         rng = arguments.generator(template.random_state)
 
-        def rows_of(weights: Floats, known: Any, hold: Any = lambda _: 0) -> Training:
-            return prepare(X, weights, None, template.categorical, known, hold, name, rng)
-
-        with fitting(template, name) as (workers, on_pass):
+        with working(template.n_jobs, template.progress, name) as work:
             # One schema serves every class, so that their densities share units and levels.
-            schema, encoder, whole, _, _ = rows_of(weights, template._inherited_columns())
-            known = schema, encoder
-            owns = (rows_of(weights * (codes == code), known).rows for code in range(len(classes)))
+            table = prepare_for(template, X, weights, name)
+            schema, encoder, whole = table.schema, table.encoder, table.split(None, rng).rows
+            owns = (
+                table.select(codes == code).split(None, rng).rows for code in range(len(classes))
+            )
             most = max(2000, sample_size(schema.n_columns) // len(classes))
             samples = [rows.sample[np.arange(min(most, len(rows.sample)))] for rows in owns]
             densities: list[Queries] = []
             if self.density is None:
-                settings = Settings(Prior(encoder.floors), workers=workers, on_pass=on_pass)
+                settings = Settings(
+                    Prior(encoder.floors), workers=work.workers, on_pass=work.advance
+                )
+                generator = None if template.random_state is None else rng
                 for found in fit_classes(whole.sample, samples, schema.levels, settings, rng):
-                    model = Model.penalised(schema, encoder, found, rng)
+                    model = Model.penalised(schema, encoder, found, generator)
                     densities.append(TableDistribution(model, template.n_jobs, template.progress))
             else:
                 for code, batch in enumerate(padded(samples, schema.levels)):
-                    density = template.__sklearn_clone__()
-                    training = Training(schema, encoder, MemoryRows(batch), None, True)
+                    density, own = template.__sklearn_clone__(), table.select(codes == code)
+                    split = Split(MemoryRows(batch), None)
                     if not is_rare(samples[code]):
-                        training = rows_of(
-                            weights * (codes == code), known, density._count_held_out
-                        )
-                    densities.append(density._fit(training, workers, on_pass, rng))
+                        split = own.split(density._count_held_out, rng)
+                    densities.append(density._fit(own, split, work, rng))
         self._adopt(classes, priors, densities)
         return self
 
@@ -132,13 +134,14 @@ class BayesClassifier(Application):
 
         def answer(rows: slice) -> Floats:
             # A Jacobian that every class shares cancels.
-            block = warp_block(warps, self._queries._block(reader, rows))[0]
+            block = warp_block(warps, self._queries.model_.encoder.encode(reader.numbers(rows))[0])[
+                0
+            ]
             logs = np.stack([member.log_density(block) for member in members])
             logs = logs - logs[self.priors_ > 0].max(axis=0) + log_priors[:, None]
             return (logs - normalise_logs(logs, 0)[1]).T
 
-        asked = [part for member in members for part, _ in member.parts()]
-        return self._queries._gather(reader.n_rows, (len(members),), answer, members=asked)
+        return self._runner(*members).gather(reader.n_rows, (len(members),), answer)
 
     def predict_proba(self, X: Any) -> Floats:
         """Shape (rows, classes), in the order of `classes_`."""

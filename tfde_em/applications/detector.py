@@ -9,11 +9,12 @@ from tfde_em.applications.detector_models import PANEL, ROBUST, fit_views
 from tfde_em.applications.detector_scores import Fold, Judge, count_features
 from tfde_em.arrays import Floats
 from tfde_em.data.batch import Batch
-from tfde_em.data.rows import MemoryRows
+from tfde_em.data.rows import MemoryRows, Split
 from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.estimators import arguments
-from tfde_em.estimators.density import Density, fitting
-from tfde_em.estimators.training import Training, prepare
+from tfde_em.estimators.density import Density, prepare_for
+from tfde_em.estimators.progress import working
+from tfde_em.estimators.queries import cell_surprises
 from tfde_em.fitting.loop import Settings
 from tfde_em.io import checked_floats, require
 
@@ -63,11 +64,9 @@ class OutlierDetector(Application):
             raise ValueError(f"contamination must be at most 0.5, not {share!r}.")
         template, name = self._new_density(_EFFORT), type(self).__name__
         rng = arguments.generator(template.random_state)
-        with fitting(template, name) as (workers, on_pass):
-            known, categorical = template._inherited_columns(), template.categorical
-            schema, encoder, rows, _, _ = prepare(
-                X, None, None, categorical, known, lambda _: 0, name, rng
-            )
+        with working(template.n_jobs, template.progress, name) as work:
+            table, (workers, on_pass) = prepare_for(template, X, None, name), work
+            schema, encoder, rows = table.schema, table.encoder, table.split(None, rng).rows
             settings = Settings(Prior(encoder.floors), workers=workers, on_pass=on_pass)
             batch = rows.sample[:_MOST_ROWS]
             splits, plans = _splits(batch), PANEL if self.density is None else (ROBUST,)
@@ -81,8 +80,8 @@ class OutlierDetector(Application):
                 tame = _tame(train, screen, share)
                 n_held = template._count_held_out(len(tame))
                 held = tame[:n_held] if n_held else None
-                training = Training(schema, encoder, MemoryRows(tame[n_held:]), held, True)
-                return template.__sklearn_clone__()._fit(training, workers, on_pass, rng)
+                split = Split(MemoryRows(tame[n_held:]), held)
+                return template.__sklearn_clone__()._fit(table, split, work, rng)
 
             judge, copies = screen, []
             if self.density is not None:
@@ -110,7 +109,7 @@ class OutlierDetector(Application):
                 encoder.encode(raw)[0], 0.0 if unseen is None else unseen.sum(axis=1)
             )
 
-        return self._queries._gather(reader.n_rows, (), answer, members=self._judge.members)
+        return self._runner(*self._judge.members).gather(reader.n_rows, (), answer)
 
     def decision_function(self, X: Any) -> Floats:
         """`score_samples` less `offset_`: negative for an outlier."""
@@ -133,7 +132,7 @@ class OutlierDetector(Application):
         Where a row has no more observed cells, the entry is None after a fit on a frame, else -1.
         """
         reader, count = self._read(X), 1 if top is None else arguments.whole_number("top", top)
-        surprises = self._queries._surprises(reader)
+        surprises = cell_surprises(self._queries.model_, self._runner(), reader)
         ranking = np.argsort(-surprises, axis=1, kind="stable")[:, :count]
         ranking[np.isnan(np.take_along_axis(surprises, ranking, 1))] = -1
         if (names := self.density_.model_.schema.names) is not None:

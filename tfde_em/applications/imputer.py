@@ -8,6 +8,7 @@ import numpy as np
 
 from tfde_em.applications.base import PARAMETERS, Application
 from tfde_em.estimators import arguments
+from tfde_em.estimators.queries import impute_quantile
 from tfde_em.tables.sources import open_table
 
 _EFFORT = 0.3
@@ -47,7 +48,7 @@ class Imputer(Application):
 
     def transform(self, X: Any) -> Any:
         """A filled copy of `X`: the same kind of table, unless `set_output` asks for another."""
-        return self._output(self._queries._impute(self._read(X), self.strategy, None))
+        return self._output(self._queries.impute(self._read(X), self.strategy, None))
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, y, sample_weight).transform(X)
@@ -56,7 +57,7 @@ class Imputer(Application):
         """Multiple imputation: `n` copies of `X`, each with its own joint draw of the gaps."""
         reader, n = self._read(X), arguments.whole_number("n", n)
         rng = None if random_state is None else arguments.generator(random_state)
-        return [self._output(self._queries._impute(reader, "sample", rng)) for _ in range(n)]
+        return [self._output(self._queries.impute(reader, "sample", rng)) for _ in range(n)]
 
     def intervals(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """Two copies of `X`, with the lower and the upper end of a central interval in each gap.
@@ -65,7 +66,10 @@ class Imputer(Application):
         """
         tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
         reader = self._read(X)
-        low, high = (self._queries._impute_quantile(reader, level) for level in (tail, 1 - tail))
+        low, high = (
+            impute_quantile(self._queries.model_, self._runner(), reader, level)
+            for level in (tail, 1 - tail)
+        )
         return self._output(low), self._output(high)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

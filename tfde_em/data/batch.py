@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution, Trainable
 from tfde_em.distributions.warped import Warps, warp_block
 from tfde_em.workers import Workers, chunks
@@ -38,7 +38,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Any) -> "Batch":
+    def __getitem__(self, rows: slice | Integers) -> "Batch":
         values = self.values[rows] if isinstance(rows, slice) else self.values.take(rows, axis=0)
         return Batch(values, self.weights[rows], self.offsets[rows])
 

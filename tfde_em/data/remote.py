@@ -1,9 +1,9 @@
 """Training rows that stay on other workers, which send back only their statistics."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -13,9 +13,16 @@ from tfde_em.distributions.base import Trainable
 from tfde_em.distributions.warped import Warps
 from tfde_em.workers import Workers
 
-# Applies a function to each partition where it is, and combines lists of the results.
-Fold = Callable[[Callable[[Any], Expectation], Callable[[list[Expectation]], Expectation]], Any]
-Open = Callable[[Any], Read]  # a partition
+Result = TypeVar("Result")
+Open = Callable[[Sized], Read]  # a partition
+
+
+class Fold(Protocol):
+    """Applies a function to each partition where it is, and combines lists of the results."""
+
+    def __call__(
+        self, function: Callable[[Sized], Result], combine: Callable[[list[Result]], Result], /
+    ) -> Result: ...
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class RemoteRows(Rows):
         return replace(self, warps=(*self.warps, warps), sample=self.sample.warped(warps))
 
 
-def _expect(open: Open, warps: tuple[Warps, ...], model: Trainable, part: Any) -> Expectation:
+def _expect(open: Open, warps: tuple[Warps, ...], model: Trainable, part: Sized) -> Expectation:
     read = open(part)
     # One thread, since the scheduler already runs a task on each core.
     return expectation(

@@ -1,31 +1,43 @@
 """The density that needs no settings."""
 
-from collections.abc import Callable
-from typing import Any, final
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TypedDict, final
 
 import numpy as np
 
+from tfde_em import io
 from tfde_em.arrays import Floats
-from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.data.rows import Split
+from tfde_em.data.table import PreparedTable
+from tfde_em.distributions.base import Distribution, Prior, Trainable
 from tfde_em.distributions.cp import CP
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.train import Train
 from tfde_em.distributions.warped import Warped
-from tfde_em.estimators import arguments
-from tfde_em.estimators.density import Density, Record
-from tfde_em.estimators.training import Training
+from tfde_em.estimators import arguments, parameters
+from tfde_em.estimators.density import PARAMETERS, Density, Record
+from tfde_em.estimators.progress import Work
 from tfde_em.fitting.loop import Settings
-from tfde_em.io import checked_floats, require
 from tfde_em.selection.ensemble_search import search_ensemble
-from tfde_em.workers import Workers
 
 _FAMILIES: dict[type, str] = {Train: "TT", CP: "CP", GaussianMixture: "GMM"}
 
 
+class Member(TypedDict):
+    weight: float
+    family: str
+    rank: int
+    order: list[Hashable]
+    warped: list[Hashable]
+    score: float
+
+
 @final
+@dataclass(eq=False, repr=False)
 class AutoDensity(Density):
-    """A mixture of tensor trains and Gaussian mixtures, chosen and weighted on held-out rows.
+    __doc__ = f"""A mixture of tensor trains and Gaussian mixtures, chosen on held-out rows.
 
     Print a fitted model to see what it chose. `rank_`, `order_`, `history_` and `converged_` are
     those of its heaviest member.
@@ -34,70 +46,47 @@ class AutoDensity(Density):
     ----------
     effort : float
         Trades time for quality. The search, and later queries, take time about in proportion.
-    validation_fraction : float or None
-        The share of rows held out to choose and weigh the members. They return for a last refit.
-    categorical : list of columns, optional
-        Numeric columns to treat as categories.
-    random_state : int, generator or None
-    n_jobs : int or None
-        Threads; all cores by default. The result is the same for any number.
-    progress : bool or "auto"
+    {PARAMETERS}
+
+    Examples
+    --------
+    >>> import tfde_em
+    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+    >>> tfde_em.AutoDensity(effort=0.1).fit(X).sample(5).shape
+    (5, 2)
     """
 
-    def __init__(
-        self,
-        effort: float = 1.0,
-        *,
-        validation_fraction: float | None = 0.1,
-        categorical: Any = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        progress: Any = "auto",
-    ) -> None:
-        self.effort, self.validation_fraction = effort, validation_fraction
-        self.categorical, self.random_state = categorical, random_state
-        self.n_jobs, self.progress = n_jobs, progress
+    effort: float = 1.0
 
-    @property
-    def _searches(self) -> bool:
-        return True
-
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
+    def _check_arguments(self, X: object = None) -> None:
+        super()._check_arguments(X)
         arguments.number("effort", self.effort)
 
     def _train(
-        self,
-        training: Training,
-        workers: Workers,
-        on_pass: Callable[[], object],
-        rng: np.random.Generator,
+        self, table: PreparedTable, split: Split, work: Work, rng: np.random.Generator
     ) -> tuple[Distribution, Record]:
-        schema, encoder, rows, held_out, _ = training
-        settings = Settings(Prior(encoder.floors, 1.0), workers=workers, on_pass=on_pass)
+        prior, levels = Prior(table.encoder.floors, 1.0), table.schema.levels
+        settings = Settings(prior, workers=work.workers, on_pass=work.advance)
         found = search_ensemble(
-            rows, held_out, training.all_rows(), schema.levels, settings, self.effort, rng
+            split.rows, split.held_out, split.all_rows(), levels, settings, self.effort, rng
         )
-        record = Record(found.history, found.converged, training.n_rows, found.member_scores)
+        record = Record(found.history, found.converged, table.n_rows, found.member_scores)
         return found.ensemble, record
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> io.Fields:
         return super()._state() | {"member_scores": self._record.member_scores}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: io.Fields) -> None:
         super()._restore(state)
-        ensemble = self._ensemble
-        require(type(ensemble) is Ensemble, "an AutoDensity must hold an ensemble")
-        known = all(type(_unwarped(member)) in _FAMILIES for member in ensemble.members)
-        require(known, "an AutoDensity cannot hold such members")
-        scores = checked_floats(
-            state["member_scores"], "member_scores", len(ensemble.weights), finite=False
-        )
-        self._record = self._record._replace(member_scores=scores)
+        count = len([_unwarped(member) for member in self._ensemble.members])
+        scores = io.checked_floats(state["member_scores"], "member_scores", count, finite=False)
+        vars(self).update(_fitted_record=self._record._replace(member_scores=scores))
 
     @property
-    def _ensemble(self) -> Any:
-        return self.model_.distribution
+    def _ensemble(self) -> Ensemble:
+        if not isinstance(ensemble := self.model_.distribution, Ensemble):
+            raise ValueError("an AutoDensity must hold an ensemble")
+        return ensemble
 
     @property
     def weights_(self) -> Floats:
@@ -105,39 +94,48 @@ class AutoDensity(Density):
         return np.array(self._ensemble.weights)
 
     @property
-    def members_(self) -> list[dict[str, Any]]:
+    def members_(self) -> list[Member]:
         """Each member's weight, family, rank, column order, warped columns and held-out score."""
-        labels, found = self.columns_, []
-        scores = self._record.member_scores
-        for member, weight, score in zip(
-            self._ensemble.members, self.weights_, scores, strict=True
-        ):
-            inner = _unwarped(member)
-            order = (
-                inner.cores.structure.columns if isinstance(inner, Train) else range(len(labels))
+        labels, ensemble = self.columns_, self._ensemble
+        scores = np.asarray(self._record.member_scores)
+        return [
+            Member(
+                weight=float(weight),
+                family=_FAMILIES[type(_unwarped(member))],
+                rank=int(_unwarped(member).rank),
+                order=[labels[column] for column in parameters.order(_unwarped(member))],
+                warped=[labels[column] for column in getattr(member, "warps", ())],
+                score=float(score),
             )
-            found.append(
-                {
-                    "weight": float(weight),
-                    "family": _FAMILIES[type(inner)],
-                    "rank": int(inner.rank),
-                    "order": [labels[column] for column in order],
-                    "warped": [labels[column] for column in getattr(member, "warps", ())],
-                    "score": float(score),
-                }
+            for member, weight, score in zip(
+                ensemble.members, ensemble.weights, scores, strict=True
             )
-        return found
+        ]
 
     @property
     def rank_(self) -> int:
-        return int(self.members_[0]["rank"])
+        """The rank of the heaviest member."""
+        return self.members_[0]["rank"]
 
     @property
     def order_(self) -> np.ndarray:
+        """The columns in the order that the heaviest member holds them."""
         return self._labels(map(self.model_.schema.position, self.members_[0]["order"]))
 
     def summary(self) -> str:
-        """A readable account of the members."""
+        """A readable account of the members, as `print` shows it.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> tfde_em.AutoDensity(effort=0.1).fit(X).summary()[:39]
+        'AutoDensity of 2 columns, from 200 rows'
+        """
         members = self.members_
         lines = [
             f"AutoDensity of {self.n_features_in_} columns, from {self._record.n_rows:,} rows: "
@@ -158,9 +156,12 @@ class AutoDensity(Density):
         return self.summary() if self.__sklearn_is_fitted__() else repr(self)
 
 
-def _unwarped(member: Distribution) -> Any:
-    return member.inner if isinstance(member, Warped) else member
+def _unwarped(member: Distribution) -> Trainable:
+    inner = member.inner if isinstance(member, Warped) else member
+    if not isinstance(inner, Train | CP | GaussianMixture):
+        raise ValueError("an AutoDensity cannot hold such members")
+    return inner
 
 
-def _listed(labels: list[Any], most: int = 8) -> str:
+def _listed(labels: list[Hashable], most: int = 8) -> str:
     return ", ".join(map(str, labels[:most])) + ", ..." * (len(labels) > most)

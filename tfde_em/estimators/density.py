@@ -1,24 +1,59 @@
 """What every density estimator shares: the steps around a fit, and its record."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tfde_em import io
+from tfde_em.arrays import Floats
+from tfde_em.data.reading import match_table, prepare_table
+from tfde_em.data.rows import Split
+from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.base import Distribution
-from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators import arguments
-from tfde_em.estimators.progress import progress_bar
+from tfde_em.estimators.model import Model
+from tfde_em.estimators.persistence import Persistent, not_fitted
+from tfde_em.estimators.progress import Progress, Work, working
 from tfde_em.estimators.protocol import Estimator
-from tfde_em.estimators.queries import Model, Queries
-from tfde_em.estimators.training import Training, prepare
+from tfde_em.estimators.queries import Queries
 from tfde_em.fitting.loop import History
-from tfde_em.io import checked_count, checked_floats, require
-from tfde_em.tables import Schema, is_dask
-from tfde_em.workers import Workers, serial_blas
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
+PARAMETERS = """encoding : "auto" or "plain"
+        "auto" learns each numeric column's repeated values, grid and bounds, and respects them.
+        "plain" is the paper's model: Gaussians on the column as it is.
+    bounds : dict, optional
+        `{column: (low, high)}` in the column's own units, with None for an open end. It replaces
+        the learned bounds of those columns. A training value outside is an error.
+    validation_fraction : float or None
+        The share of rows held out for early stopping and selection. They return for a last refit.
+    categorical : list of columns, optional
+        Numeric columns to treat as categories.
+    random_state : int, generator or None
+        Fixes the fit, and the sequence of later draws. With None, every call draws afresh.
+    n_jobs : int or None
+        Threads; all cores by default. The result is the same for any number.
+    progress : bool or "auto"
+        Whether to show a bar. "auto" does on long work in a terminal or a notebook."""
+
+# The arguments of scikit-learn's GaussianMixture, and what to do instead.
+_ELSEWHERE = {
+    "n_components": "Use rank, as in GMMDensity(rank=3).",
+    "covariance_type": "GMMDensity has full covariances, and CPDensity diagonal ones.",
+    "reg_covar": "Use prior, as in GMMDensity(prior=2.0).",
+    "init_params": "Use init, as in GMMDensity(init='random').",
+    **dict.fromkeys(
+        ("weights_init", "means_init", "precisions_init", "warm_start"),
+        "Start from a fitted model, as in GMMDensity(init=model).",
+    ),
+    **dict.fromkeys(("verbose", "verbose_interval"), "Use progress=True."),
+}
 
 
 class Record(NamedTuple):
@@ -27,47 +62,45 @@ class Record(NamedTuple):
     history: History
     converged: bool
     n_rows: int  # that it learned from
-    member_scores: Any = None  # of an ensemble's members, on the held-out rows
+    member_scores: Floats | None = None  # of an ensemble's members, on the held-out rows
 
 
-@contextmanager
-def fitting(estimator: Any, title: str) -> Iterator[tuple[Workers, Callable[[], object]]]:
-    """The threads of one fit, and the function that counts its passes."""
-    with (
-        Workers(arguments.jobs(estimator.n_jobs)) as workers,
-        progress_bar(estimator.progress, title, "passes") as on_pass,
-        serial_blas(),
-    ):
-        yield workers, on_pass
+@dataclass(eq=False, repr=False, kw_only=True)
+class Density(Estimator, Queries, Persistent):
+    encoding: str = "auto"
+    bounds: Mapping[Any, Any] | None = None
+    validation_fraction: float | None = 0.1
+    categorical: Iterable[Hashable] | Hashable = None
+    random_state: arguments.Seed = None
+    n_jobs: int | None = None
+    progress: Progress = "auto"
 
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
+        for name in kwargs.keys() & _ELSEWHERE:
+            if name not in cls._defaults():
+                raise TypeError(cls._unknown_argument(name))
+        return super().__new__(cls)
 
-class Density(Estimator, Queries, ABC):
-    validation_fraction: float | None
-    categorical: Any
-    random_state: Any
-    _record: Record
+    @classmethod
+    def _unknown_argument(cls, name: str) -> str:
+        if name in _ELSEWHERE:
+            return f"Invalid parameter {name!r} for {cls.__name__}. {_ELSEWHERE[name]}"
+        return super()._unknown_argument(name)
 
-    def _check_arguments(self) -> None:
+    def _check_arguments(self, X: object = None) -> None:
         """Refuse a bad argument before the table is read."""
         if (fraction := self.validation_fraction) is not None:
             arguments.number("validation_fraction", fraction, below=1, also=", or None")
 
-    @abstractmethod
     def _train(
-        self,
-        training: Training,
-        workers: Workers,
-        on_pass: Callable[[], object],
-        rng: np.random.Generator,
-    ) -> tuple[Distribution, Record]: ...
+        self, table: PreparedTable, split: Split, work: Work, rng: np.random.Generator
+    ) -> tuple[Distribution, Record]:
+        raise NotImplementedError
 
     @property
-    @abstractmethod
     def _searches(self) -> bool:
         """Whether held-out rows choose a size, as well as when to stop."""
-
-    def _inherited_columns(self) -> tuple[Schema, Encoder] | None:
-        return None
+        return True
 
     def _count_held_out(self, n_rows: int) -> int:
         fraction = self.validation_fraction
@@ -77,8 +110,12 @@ class Density(Estimator, Queries, ABC):
             count = max(count, min(n_rows // 4, 100))
         return count if count > 1 else 0
 
-    def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None, X_val: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: object = None, *, sample_weight: ArrayLike | None = None, X_val: Any = None
+    ) -> Self:
         """Learn the joint density of a table.
+
+        A fit that fails or is interrupted leaves the estimator as it was.
 
         Parameters
         ----------
@@ -86,62 +123,92 @@ class Density(Estimator, Queries, ABC):
             It may have gaps, categories and dates, and may be memory-mapped or held by Dask.
         y : ignored
         sample_weight : array of shape (rows,), optional
-            Whole weights count rows. Others are scaled to a mean of 1.
+            Whole weights act as repeated rows. Others are scaled to a mean of 1.
         X_val : array or frame, optional
             Rows for early stopping and selection, in place of a share of `X`. They never train.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If an argument is bad, the table is empty or holds infinity, or the model would not
+            fit in memory.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> tfde_em.GMMDensity(2).fit(X).n_features_in_
+        2
         """
-        self._check_arguments()
-        if is_dask(X) and getattr(self, "solver", "em") != "em":
-            raise ValueError(
-                "Adam takes many small steps, and each would be a round on a Dask table. "
-                "Use solver='em', or fit a sample in memory."
-            )
+        self._check_arguments(X)
         rng, name = arguments.generator(self.random_state), type(self).__name__
-        with fitting(self, name) as (workers, on_pass):
-            known, hold = self._inherited_columns(), self._count_held_out
-            training = prepare(X, sample_weight, X_val, self.categorical, known, hold, name, rng)
-            return self._fit(training, workers, on_pass, rng)
+        with working(self.n_jobs, self.progress, name) as work:
+            table = prepare_for(self, X, sample_weight, name)
+            if X_val is None:
+                return self._fit(table, table.split(self._count_held_out, rng), work, rng)
+            split = table.split(None, rng)
+            others = match_table(X_val, None, table.schema, table.encoder, name)
+            held_out = others.split(None, rng).rows.sample
+            return self._fit(table, split._replace(held_out=held_out, borrowed=False), work, rng)
 
     def _fit(
-        self,
-        training: Training,
-        workers: Workers,
-        on_pass: Callable[[], object],
-        rng: np.random.Generator,
+        self, table: PreparedTable, split: Split, work: Work, rng: np.random.Generator
     ) -> Self:
-        distribution, record = self._train(training, workers, on_pass, rng)
-        model = Model.penalised(training.schema, training.encoder, distribution, rng)
+        distribution, record = self._train(table, split, work, rng)
+        return self._adopt(table, distribution, record, rng)
+
+    def _adopt(
+        self,
+        table: PreparedTable,
+        distribution: Distribution,
+        record: Record,
+        rng: np.random.Generator,
+        stream: object = None,
+    ) -> Self:
+        generator = None if self.random_state is None else rng
+        model = Model.penalised(table.schema, table.encoder, distribution, generator)
         # One update, so that an interrupted fit changes nothing.
-        vars(self).update(_fitted=model, _record=record, _stream=None)
+        vars(self).update(_fitted=model, _fitted_record=record, _stream=stream)
         return self
 
-    def _labels(self, positions: Any) -> np.ndarray:
-        schema = self.model_.schema
-        return np.fromiter(
-            (schema.labels[j] for j in positions), np.int64 if schema.names is None else object
-        )
+    @property
+    def _record(self) -> Record:
+        if "_fitted_record" not in vars(self):
+            raise not_fitted(self)
+        return vars(self)["_fitted_record"]
 
-    def _state(self) -> dict[str, Any]:
-        history, converged, n_rows, _ = self._record
+    def _labels(self, positions: Iterable[int]) -> np.ndarray:
+        schema = self.model_.schema
+        dtype = np.int64 if schema.names is None else object
+        return np.fromiter((schema.labels[j] for j in positions), dtype)
+
+    def _state(self) -> io.Fields:
+        record = self._record
         return super()._state() | {
-            "train_history": history.train,
-            "validation_history": history.validation,
-            "converged": bool(converged),
-            "n_rows": int(n_rows),
+            "train_history": record.history.train,
+            "validation_history": record.history.validation,
+            "converged": bool(record.converged),
+            "n_rows": int(record.n_rows),
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        train, validation = (
-            checked_floats(state[key], key, None, finite=False)
-            for key in ("train_history", "validation_history")
+    def _restore(self, state: io.Fields) -> None:
+        # Files of version 1 hold a generator even for an unseeded model.
+        super()._restore(
+            state | {"generator": None} if state and self.random_state is None else state
         )
-        require(type(state["converged"]) is bool, "converged must be true or false")
-        n_rows = checked_count(state["n_rows"], "n_rows", 1)
+        train = io.checked_floats(state["train_history"], "train_history", None, finite=False)
+        validation = state["validation_history"]
+        io.checked_floats(validation, "validation_history", None, finite=False)
+        io.require(type(state["converged"]) is bool, "converged must be true or false")
+        n_rows = io.checked_count(state["n_rows"], "n_rows", 1)
         record = Record(History(train, validation), state["converged"], n_rows)
-        vars(self).update(_record=record, _stream=None)
+        vars(self).update(_fitted_record=record, _stream=None)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> "Tags":
         tags = super().__sklearn_tags__()
         tags.estimator_type = "density_estimator"
         return tags
@@ -149,17 +216,16 @@ class Density(Estimator, Queries, ABC):
     @property
     def history_(self) -> History:
         """`train` and `validation`: the mean log-likelihood of each pass, before any refit."""
-        _ = self.model_
         return self._record.history
 
     @property
     def n_iter_(self) -> int:
+        """The number of passes over the rows."""
         return len(self.history_.train)
 
     @property
     def converged_(self) -> bool:
         """Whether the tolerance or the held-out rows ended the fit, and not the pass limit."""
-        _ = self.model_
         return self._record.converged
 
     @property
@@ -168,10 +234,63 @@ class Density(Estimator, Queries, ABC):
         return int(self.model_.distribution.n_parameters)
 
     def bic(self, X: Any) -> float:
-        """The Bayesian information criterion on `X`; lower is better."""
+        """The Bayesian information criterion.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+
+        Returns
+        -------
+        float
+            Lower is better.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 400, random_state=0)
+        >>> one, eight = (tfde_em.GMMDensity(rank, random_state=0).fit(X) for rank in (1, 8))
+        >>> eight.bic(X) < one.bic(X)
+        True
+        """
         total, count = self._total_score(X)
         return self.n_parameters_ * math.log(count) - 2 * total
 
     def aic(self, X: Any) -> float:
-        """Akaike's information criterion on `X`; lower is better."""
+        """Akaike's information criterion.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+
+        Returns
+        -------
+        float
+            Lower is better.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 400, random_state=0)
+        >>> one, eight = (tfde_em.GMMDensity(rank, random_state=0).fit(X) for rank in (1, 8))
+        >>> eight.aic(X) < one.aic(X)
+        True
+        """
         return 2 * self.n_parameters_ - 2 * self._total_score(X)[0]
+
+
+def prepare_for(
+    density: Density, X: Any, sample_weight: ArrayLike | None, owner: str
+) -> PreparedTable:
+    """The table as `density.fit` would read it, with errors that name `owner`."""
+    if isinstance(X, PreparedTable):
+        return X if sample_weight is None else X.select(weights=np.asarray(sample_weight, float))
+    plain = arguments.one_of("encoding", density.encoding, "auto", "plain") == "plain"
+    bounds = density.bounds
+    if bounds is not None and not isinstance(bounds, Mapping):
+        raise ValueError(f"bounds must be a dict of column: (low, high), not {bounds!r}.")
+    if isinstance(start := getattr(density, "init", None), Density):
+        return match_table(X, sample_weight, start.model_.schema, start.model_.encoder, owner)
+    return prepare_table(
+        X, sample_weight, categorical=density.categorical, plain=plain, bounds=bounds, owner=owner
+    )

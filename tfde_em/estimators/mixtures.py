@@ -1,101 +1,64 @@
 """The CP model and the full Gaussian mixture."""
 
-from abc import abstractmethod
-from typing import Any, final
+from dataclasses import dataclass
+from typing import final
 
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.distributions.cores import Cores
+from tfde_em.data.batch import Batch
+from tfde_em.distributions.cp import CP
+from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.estimators import parameters
 from tfde_em.estimators.family import PARAMETERS, FamilyDensity
-from tfde_em.estimators.training import Training
 from tfde_em.fitting.families import CPFamily, Family, GaussianFamily
-
-
-class MixtureDensity(FamilyDensity):
-    """Parameters are in the data's units, with NaN in the place of a categorical column."""
-
-    @property
-    @abstractmethod
-    def _cores(self) -> Cores: ...
-
-    @abstractmethod
-    def _moments(self) -> tuple[Any, Any]:
-        """The numeric columns' standardised means and scales, as (component, column)."""
-
-    def _spread(self, numeric: Any) -> Floats:
-        schema = self.model_.schema
-        values = np.full((len(self.weights_), schema.n_columns), np.nan)
-        values[:, schema.levels == 0] = numeric
-        return values * self.model_.encoder.scales
-
-    @property
-    def weights_(self) -> Floats:
-        """Shape (component,)."""
-        return self._cores.start.copy()
-
-    @property
-    def means_(self) -> Floats:
-        """Shape (component, column)."""
-        return self._spread(self._moments()[0]) + self.model_.encoder.centers
-
-    @property
-    def scales_(self) -> Floats:
-        """Standard deviations, of shape (component, column)."""
-        return self._spread(self._moments()[1])
-
-    @property
-    def level_probabilities_(self) -> dict[Any, Floats]:
-        """By categorical column: (component, level)."""
-        schema, cores = self.model_.schema, self._cores
-        return {
-            schema.labels[j]: cores.leaves(m).T.copy()
-            for j, m in cores.structure.core_of.items()
-            if schema.levels[j]
-        }
+from tfde_em.tables import Schema
 
 
 @final
-class CPDensity(MixtureDensity):
+@dataclass(eq=False, repr=False)
+class CPDensity(FamilyDensity):
     __doc__ = f"""A mixture of `rank` components in each of which the columns are independent.
-    {PARAMETERS}"""
 
-    def _recipe(self, training: Training) -> Family:
-        return CPFamily(training.schema.levels, np.arange(training.schema.n_columns))
+    {PARAMETERS}
 
-    @property
-    def _cores(self) -> Cores:
-        return self._trainable.cores
+    Examples
+    --------
+    >>> import tfde_em
+    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+    >>> tfde_em.CPDensity(8, random_state=0).fit(X).means_.shape
+    (8, 2)
+    """
 
-    def _moments(self) -> tuple[Any, Any]:
-        leaves = [
-            self._cores.leaves(j) for j in np.flatnonzero(self.model_.schema.levels == 0).tolist()
-        ]
-        means, scales = np.reshape(leaves, (-1, 2, len(self.weights_))).transpose(1, 2, 0)
-        return means, scales
+    _distribution_class = CP
+
+    def _family(self, schema: Schema, sample: Batch) -> Family:
+        return CPFamily(schema.levels, np.arange(schema.n_columns))
 
 
 @final
-class GMMDensity(MixtureDensity):
+@dataclass(eq=False, repr=False)
+class GMMDensity(FamilyDensity):
     __doc__ = f"""A mixture of `rank` Gaussians with full covariances.
 
     Categorical columns are independent of the others within a component.
-    {PARAMETERS}"""
 
-    def _recipe(self, training: Training) -> Family:
-        return GaussianFamily(training.schema.levels, np.arange(training.schema.n_columns))
+    {PARAMETERS}
 
-    @property
-    def _cores(self) -> Cores:
-        return self._trainable.mixture.cores
+    Examples
+    --------
+    >>> import tfde_em
+    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+    >>> tfde_em.GMMDensity(8, random_state=0).fit(X).covariances_.shape
+    (8, 2, 2)
+    """
 
-    def _moments(self) -> tuple[Any, Any]:
-        return self._trainable.means, np.linalg.norm(self._trainable.factors, axis=2)
+    _distribution_class = GaussianMixture
+
+    def _family(self, schema: Schema, sample: Batch) -> Family:
+        return GaussianFamily(schema.levels, np.arange(schema.n_columns))
 
     @property
     def covariances_(self) -> Floats:
-        """Shape (component, column, column)."""
-        scale, columns = self.model_.encoder.scales, self._trainable.columns
-        covariances = np.full((len(self.weights_), len(scale), len(scale)), np.nan)
-        covariances[:, columns[:, None], columns] = self._trainable.covariances
-        return covariances * np.outer(scale, scale)
+        """Shape (component, column, column), with NaN for a categorical column."""
+        return parameters.covariances(self.model_)

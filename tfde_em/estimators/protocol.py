@@ -2,39 +2,53 @@
 
 import copy
 import inspect
-import os
-import sys
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from tfde_em import io
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+    from sklearn.utils.metadata_routing import MetadataRequest
 
+Request = bool | str | None
 
-class NotFittedError(ValueError, AttributeError):
-    """Raised while scikit-learn is not loaded. Once it is, its own error is raised instead."""
-
-
-def not_fitted(estimator: object) -> Exception:
-    error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
-    return error(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
+_ROUTED_METHODS = ("fit", "score")
 
 
-class Persistent(io.Saveable):
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, for `tfde_em.load`. An earlier one is replaced whole or not at all."""
-        if not self.__sklearn_is_fitted__():
-            raise not_fitted(self)
-        io.save(self, path)
-
-
-class Estimator(Persistent):
+class Estimator:
     """Constructors only store their arguments; `fit` checks them."""
 
+    _sklearn_output_config: dict[str, str]
+    _requests: dict[tuple[str, str], Request]  # by method and parameter
+
     @classmethod
-    def _defaults(cls) -> dict[str, Any]:
-        return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
+    def _defaults(cls) -> dict[str, object]:
+        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+        return {parameter.name: parameter.default for parameter in parameters}
+
+    @classmethod
+    def _unknown_argument(cls, name: str) -> str:
+        return (
+            f"Invalid parameter {name!r} for {cls.__name__}. It takes {', '.join(cls._defaults())}."
+        )
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments; with `deep`, also those of any estimator among them."""
+        """The constructor's arguments.
+
+        Parameters
+        ----------
+        deep : bool
+            Whether to add those of any estimator among them, as `density__rank`.
+
+        Returns
+        -------
+        dict
+            The values by name.
+
+        Examples
+        --------
+        >>> from tfde_em import TTDensity
+        >>> TTDensity(4).get_params()["rank"]
+        4
+        """
         params = {name: getattr(self, name) for name in self._defaults()}
         for name, value in list(params.items()) if deep else ():
             if isinstance(value, Estimator):
@@ -44,37 +58,138 @@ class Estimator(Persistent):
     def _arguments(self) -> dict[str, Any]:
         return self.get_params(deep=False)
 
-    def set_params(self, **params: Any) -> Self:
-        """Change arguments, as `rank=8` or `density__rank=8`."""
+    def set_params(self, **params: object) -> Self:
+        """Change arguments.
+
+        Parameters
+        ----------
+        **params
+            Such as `rank=8`, or `density__rank=8` for an estimator among the arguments.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If there is no such argument.
+
+        Examples
+        --------
+        >>> from tfde_em import TTDensity
+        >>> TTDensity().set_params(rank=8)
+        TTDensity(rank=8)
+        """
         known = self._defaults()
         for key, value in sorted(params.items(), key=lambda item: "__" in item[0]):
             name, _, inner = key.partition("__")
             if name not in known or (inner and not isinstance(getattr(self, name), Estimator)):
-                raise ValueError(
-                    f"Invalid parameter {key!r} for {self!r}. It takes {', '.join(known)}."
-                )
+                raise ValueError(self._unknown_argument(key))
             if inner:
                 getattr(self, name).set_params(**{inner: value})
             else:
                 setattr(self, name, value)
         return self
 
+    def _metadata(self, method: str) -> list[str]:
+        """A method's parameters, other than the table and the labels."""
+        if not hasattr(self, method):
+            return []
+        names = inspect.signature(getattr(self, method)).parameters
+        return [name for name in names if name not in ("X", "y")]
+
+    def _request(self, method: str, requests: dict[str, Request]) -> Self:
+        for name, request in requests.items():
+            if name not in (known := self._metadata(method)):
+                owner = f"{type(self).__name__}.{method}"
+                raise TypeError(f"{owner} cannot request {name!r}. Its metadata is {known}.")
+            if not isinstance(request, Request):
+                raise ValueError(f"{name} must be True, False, None or a name, not {request!r}.")
+        changes = {(method, name): request for name, request in requests.items()}
+        self._requests = getattr(self, "_requests", {}) | changes
+        return self
+
+    def set_fit_request(self, **requests: Request) -> Self:
+        """Say what scikit-learn's metadata routing should pass to `fit`.
+
+        Parameters
+        ----------
+        **requests : bool, str or None
+            By parameter, such as `sample_weight`: True to pass it, False not to, None to refuse
+            it, or the name under which the caller gives it.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        TypeError
+            If `fit` has no such parameter.
+
+        Examples
+        --------
+        >>> from tfde_em import TTDensity
+        >>> model = TTDensity().set_fit_request(sample_weight=True)
+        """
+        return self._request("fit", requests)
+
+    def set_score_request(self, **requests: Request) -> Self:
+        """Say what scikit-learn's metadata routing should pass to `score`.
+
+        Parameters
+        ----------
+        **requests : bool, str or None
+            As for `set_fit_request`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from tfde_em import TTDensity
+        >>> model = TTDensity().set_score_request(sample_weight=True)
+        """
+        return self._request("score", requests)
+
+    def get_metadata_routing(self) -> "MetadataRequest":
+        """The requests of `fit` and `score`, for scikit-learn, which this imports.
+
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRequest
+
+        Examples
+        --------
+        >>> from tfde_em import TTDensity
+        >>> TTDensity().get_metadata_routing().score.requests
+        {'sample_weight': None}
+        """
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        routing, requests = MetadataRequest(type(self).__name__), getattr(self, "_requests", {})
+        for method in _ROUTED_METHODS:
+            for name in self._metadata(method):
+                getattr(routing, method).add_request(param=name, alias=requests.get((method, name)))
+        return routing
+
     def __sklearn_clone__(self) -> Self:
         """An unfitted copy. A fitted model given as `init` stays fitted, and is only ever read."""
 
-        def clone(name: str, value: Any) -> Any:
+        def clone(name: str, value: object) -> object:
             if isinstance(value, Estimator) and name != "init":
                 return value.__sklearn_clone__()
             return copy.deepcopy(value)
 
-        twin = type(self)(
-            **{name: clone(name, value) for name, value in self.get_params(False).items()}
-        )
-        if config := getattr(self, "_sklearn_output_config", None):
-            twin._sklearn_output_config = dict(config)  # type: ignore[attr-defined]
+        params = self.get_params(deep=False)
+        twin = type(self)(**{name: clone(name, value) for name, value in params.items()})
+        for name in vars(self).keys() & {"_sklearn_output_config", "_requests"}:
+            setattr(twin, name, dict(getattr(self, name)))
         return twin
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> "Tags":
         from sklearn.utils import InputTags, Tags, TargetTags
 
         return Tags(

@@ -1,65 +1,36 @@
 """The queries on tables that fitted models, marginals and conditionals all answer."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, final
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tfde_em import io
 from tfde_em.arrays import Floats
 from tfde_em.distributions import queries
 from tfde_em.distributions.base import Distribution
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators import arguments
-from tfde_em.estimators.progress import progress_bar
-from tfde_em.estimators.protocol import Persistent, not_fitted
-from tfde_em.io import require
+from tfde_em.estimators.model import Model
+from tfde_em.estimators.persistence import Persistent, not_fitted
+from tfde_em.estimators.progress import Progress
+from tfde_em.estimators.runner import QueryRunner, chunk_generator
 from tfde_em.limits import check_result
-from tfde_em.tables import Reader, Schema, is_dask
-from tfde_em.workers import Workers, chunks, serial_blas
-
-_TABLE_SLOTS = 1 << 21  # of conditionals in one chunk
-_CALLS_A_CHUNK = 4
+from tfde_em.tables import Reader, Schema, is_dask, read_weights
 
 
-class Model(NamedTuple):
-    """A distribution, and how its columns map to a user's."""
-
-    schema: Schema
-    encoder: Encoder
-    distribution: Distribution
-    generator: np.random.Generator  # for draws that bring no seed
-
-    @classmethod
-    def penalised(
-        cls,
-        schema: Schema,
-        encoder: Encoder,
-        distribution: Distribution,
-        generator: np.random.Generator,
-    ) -> "Model":
-        """A model in which an unseen category is less likely than any level can be."""
-        if encoder.levels.any():
-            encoder = encoder.with_penalties(distribution.least_probabilities())
-        return cls(schema, encoder, distribution, generator)
-
-    def encode_row(self, mapping: Mapping[Any, Any]) -> Floats:
-        """One encoded row, with gaps in the columns that `mapping` leaves out."""
-        raw = np.full((1, self.schema.n_columns), np.nan)
-        positions, values = self.schema.encode_row(mapping)
-        raw[0, positions] = values
-        return self.encoder.encode(raw)[0][0]
-
-
-class Queries(Persistent):
+class Queries:
     """Columns are names after a fit on a frame, and positions after a fit on an array.
 
-    NaN, None or null is a missing cell, which every query marginalises exactly.
+    NaN, None or null is a missing cell, which every query marginalises exactly. In place of a
+    table, a query takes a `Reader` from `model_.schema.read`, whose errors name its own owner.
     """
 
     n_jobs: int | None
-    progress: Any
+    progress: Progress
     _fitted: Model
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -67,20 +38,22 @@ class Queries(Persistent):
 
     @property
     def model_(self) -> Model:
+        """The fit's immutable parts: `schema`, `encoder`, `distribution` and `generator`."""
         if "_fitted" not in vars(self):
             raise not_fitted(self)
         return self._fitted
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> io.Fields:
         return self.model_._asdict()
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: io.Fields) -> None:
         model = Model(*(state[name] for name in Model._fields))
-        require(
-            all(map(isinstance, model, (Schema, Encoder, Distribution, np.random.Generator))),
+        kinds = Schema, Encoder, Distribution, np.random.Generator | None
+        io.require(
+            all(map(isinstance, model, kinds)),
             "a model needs a schema, an encoder, a distribution and a generator",
         )
-        require(
+        io.require(
             np.array_equal(model.schema.levels, model.distribution.levels)
             and np.array_equal(model.schema.levels, model.encoder.levels),
             "the distribution's columns and levels are not the schema's",
@@ -89,6 +62,7 @@ class Queries(Persistent):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns."""
         return self.model_.schema.n_columns
 
     @property
@@ -101,113 +75,136 @@ class Queries(Persistent):
         return np.array(self.columns_, dtype=object)
 
     @property
-    def columns_(self) -> list[Any]:
+    def columns_(self) -> list[Hashable]:
         """The columns' names, or their positions."""
         return list(self.model_.schema.labels)
 
     @property
-    def categories_(self) -> dict[Any, list[Any]]:
+    def categories_(self) -> dict[Hashable, list[Hashable]]:
         """The levels of each categorical column."""
         return self.model_.schema.categories
 
     def _read(self, X: Any) -> Reader:
-        return self.model_.schema.read(X, type(self).__name__)
+        return X if isinstance(X, Reader) else self.model_.schema.read(X, type(self).__name__)
 
-    def _block(self, reader: Reader, rows: slice) -> Floats:
-        return self.model_.encoder.encode(reader.numbers(rows))[0]
+    @property
+    def _runner(self) -> QueryRunner:
+        distributions = (self.model_.distribution,)
+        return QueryRunner(distributions, self.n_jobs, self.progress, type(self).__name__)
 
-    def _gather(
-        self,
-        n_rows: int,
-        shape: tuple[int, ...],
-        answer: Callable[[slice], Floats],
-        wanted: float = 0,
-        members: Sequence[Distribution] = (),
-    ) -> Floats:
-        """Answer chunks of rows on all threads. `wanted` cells of a row get their conditionals.
-
-        `members` are the distributions that `answer` asks, if they are not the model's own.
-        """
-        distribution, width = self.model_.distribution, self.model_.schema.n_columns
-        most = int(_TABLE_SLOTS / (wanted * distribution.cell_slots)) if wanted else 1 << 16
-        members = members or [member for member, _ in distribution.parts()]
-        cost = sum(member.cost for member in members) * (4 if wanted else 1) + 20 * width
-        # Threads queue for the GIL between kernels, so many members need longer chunks.
-        parts = chunks(n_rows, cost / max(1, len(members) / _CALLS_A_CHUNK), width, most)
-        if len(parts) == 1:
-            return answer(parts[0])
-        check_result(n_rows, int(np.prod(shape)))
-        result = np.empty((n_rows, *shape))
-        with (
-            Workers(arguments.jobs(self.n_jobs)) as workers,
-            progress_bar(self.progress, type(self).__name__, "chunks", len(parts)) as advance,
-            serial_blas(),
-        ):
-
-            def store(rows: slice) -> None:
-                result[rows] = answer(rows)
-                advance()
-
-            workers.map(store, parts)
-        return result
-
-    def _seeder(self, random_state: Any) -> Callable[[slice], np.random.Generator]:
-        """A generator for each chunk, so that draws do not depend on the threads."""
-        rng = self.model_.generator if random_state is None else arguments.generator(random_state)
-        seed = int(rng.integers(2**63))
-        return lambda rows: np.random.default_rng([seed, rows.start])
-
-    def _position(self, column: Any, categorical: bool) -> int:
+    def _position(self, column: Hashable, categorical: bool) -> int:
         position = self.model_.schema.position(column)
-        if bool(self.model_.schema.levels[position]) != categorical:
-            kind, others = (
-                ("numeric", "quantile or cdf") if categorical else ("categorical", "probabilities")
-            )
-            raise ValueError(f"Column {column!r} is {kind}: use {others}.")
+        if self.model_.schema.levels[position] and not categorical:
+            raise ValueError(f"Column {column!r} is categorical: use probabilities.")
+        if categorical and not self.model_.schema.levels[position]:
+            raise ValueError(f"Column {column!r} is numeric: use quantile or cdf.")
         return position
 
-    def _for_tasks(self) -> Self:
-        """The model as it is now, to run quietly on one of a Dask worker's threads."""
-        _, twin = self.model_, copy.copy(self)
-        twin.n_jobs, twin.progress = 1, False
-        return twin
-
     def score_samples(self, X: Any) -> Floats:
-        """The log density of each row's observed cells, in the data's own units: shape (rows,).
+        """The log density of each row's observed cells, in the data's own units.
 
-        A Dask array gives a lazy Dask array, and a Dask frame a lazy series.
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+
+        Returns
+        -------
+        array of shape (rows,)
+            A Dask array gives a lazy Dask array, and a Dask frame a lazy series.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> model.score_samples(X).shape
+        (200,)
         """
         if is_dask(X):
             from tfde_em.tables.partitions import Partitions
 
-            return Partitions(X).map_rows(self._for_tasks().score_samples)
-        reader, distribution = self._read(X), self.model_.distribution
-
-        def answer(rows: slice) -> Floats:
-            block, offsets = self.model_.encoder.encode(reader.numbers(rows))
-            return queries.log_density(distribution, block) + offsets
-
-        return self._gather(reader.n_rows, (), answer)
+            return Partitions(X).map_rows(_Task(self.model_, type(self).__name__).scores)
+        return row_scores(self.model_, self._runner, self._read(X))
 
     def _total_score(self, X: Any) -> tuple[float, int]:
         """The sum of the rows' scores, and their number."""
         if is_dask(X):
             from tfde_em.tables.partitions import Partitions
 
-            total, count = Partitions(X).fold(
-                self._for_tasks()._total_score, partial(np.sum, axis=0)
-            )
+            task = _Task(self.model_, type(self).__name__)
+            total, count = Partitions(X).fold(task.total, partial(np.sum, axis=0))
             return float(total), int(count)
         scores = self.score_samples(X)
         return float(scores.sum()), len(scores)
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """The mean of `score_samples`. `y` is ignored."""
-        total, count = self._total_score(X)
-        return total / count
+    def score(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean of `score_samples`.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        y : ignored
+        sample_weight : array of shape (rows,), optional
+
+        Returns
+        -------
+        float
+            Higher is better.
+
+        Raises
+        ------
+        ValueError
+            If the weights are negative or misshapen, or come with a Dask table.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> model.score(X) > model.score(X + 10)
+        True
+        """
+        if sample_weight is None:
+            total, count = self._total_score(X)
+            return total / count
+        if is_dask(X):
+            raise ValueError("sample_weight is not supported with a Dask table.")
+        scores = self.score_samples(X)
+        weights = read_weights(sample_weight, len(scores))
+        return float(
+            np.average(scores, weights=None if weights is None else weights / weights.max())
+        )
 
     def score_cells(self, X: Any) -> Any:
-        """log p(cell given the rest of its row), as a table like `X`; NaN for a missing cell."""
+        """log p(cell given the rest of its row).
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+
+        Returns
+        -------
+        table like `X`
+            NaN for a missing cell.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> model.score_cells(X).shape
+        (200, 2)
+        """
         reader, (schema, encoder, distribution, _) = self._read(X), self.model_
 
         def answer(rows: slice) -> Floats:
@@ -217,191 +214,402 @@ class Queries(Persistent):
             unseen = encoder.unseen(raw)
             return scores if unseen is None else np.where(unseen, unseen, scores)
 
-        return reader.labelled(
-            self._gather(reader.n_rows, (schema.n_columns,), answer, schema.n_columns)
-        )
+        width = schema.n_columns
+        return reader.labelled(self._runner.gather(reader.n_rows, (width,), answer, width))
 
     def surprise(self, X: Any) -> Any:
-        """-log of each cell's tail probability given the rest of its row, as a table like `X`.
+        """-log of each cell's tail probability given the rest of its row.
 
         Unlike `score_cells` it has no units, so the largest in a row is the cell to blame. A
-        number's tail is two-sided; a category's is the mass of the levels that are no likelier. A
-        missing cell gets NaN.
+        number's tail is two-sided; a category's is the mass of the levels that are no likelier.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+
+        Returns
+        -------
+        table like `X`
+            NaN for a missing cell.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> int(model.surprise([[0.0, 50.0]]).argmax())
+        1
         """
         reader = self._read(X)
-        return reader.labelled(self._surprises(reader))
+        return reader.labelled(cell_surprises(self.model_, self._runner, reader))
 
-    def _surprises(self, reader: Reader) -> Floats:
-        schema, encoder, distribution, _ = self.model_
+    def sample(self, n: int = 1, random_state: arguments.Seed = None) -> Any:
+        """Draw independent rows.
 
-        def answer(rows: slice) -> Floats:
-            raw = reader.numbers(rows)
-            block = encoder.encode(raw)[0]
-            surprises = queries.cell_surprises(distribution, block, encoder.resolutions)
-            unseen = encoder.unseen(raw)
-            return surprises if unseen is None else np.where(unseen, -unseen, surprises)
+        Parameters
+        ----------
+        n : int
+            The number of rows.
+        random_state : int, generator or None
+            By default the model's own sequence of draws goes on.
 
-        return self._gather(reader.n_rows, (schema.n_columns,), answer, schema.n_columns)
+        Returns
+        -------
+        table of shape (n, columns)
+            Of the kind and the types that were fitted.
 
-    def sample(self, n: int = 1, random_state: Any = None) -> Any:
-        """`n` independent rows, as the kind of table that was fitted."""
-        model, n, seeder = self.model_, arguments.whole_number("n", n), self._seeder(random_state)
+        Raises
+        ------
+        ValueError
+            If `n` is not a positive integer, or the rows would not fit in memory.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> model.sample(5).shape
+        (5, 2)
+        """
+        model, n = self.model_, arguments.whole_number("n", n)
         check_result(n, model.schema.n_columns)
+        seed = model.next_seed(random_state)
 
         def answer(rows: slice) -> Floats:
-            count, steps = rows.stop - rows.start, model.encoder.steps
-            return model.encoder.decode(model.distribution.sample(count, steps, seeder(rows)))
+            count, rng = rows.stop - rows.start, chunk_generator(seed, rows)
+            return model.encoder.decode(model.distribution.sample(count, model.encoder.steps, rng))
 
-        return model.schema.decode(self._gather(n, (model.schema.n_columns,), answer))
+        return model.schema.decode(self._runner.gather(n, (model.schema.n_columns,), answer))
 
-    def impute(self, X: Any, strategy: str = "mean", random_state: Any = None) -> Any:
-        """A copy of `X` with its gaps filled, given each row's observed cells.
+    def impute(self, X: Any, strategy: str = "mean", random_state: arguments.Seed = None) -> Any:
+        """Fill the gaps, given each row's observed cells.
 
-        `strategy` is "mean", "median", or "sample" for one joint draw of a row's gaps. A category
-        gets its mode unless sampled.
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        strategy : "mean", "median" or "sample"
+            "sample" is one joint draw of the gaps of a row. A category gets its mode unless sampled.
+        random_state : int, generator or None
+            By default the model's own sequence of draws goes on.
+
+        Returns
+        -------
+        table like `X`
+            A copy, in which the observed cells are unchanged.
+
+        Raises
+        ------
+        ValueError
+            If the strategy is unknown, or the columns are not those of the fit.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> float(model.impute([[2.0, float("nan")]])[0, 0])
+        2.0
         """
-        return self._impute(self._read(X), strategy, random_state)
-
-    def _impute(self, reader: Reader, strategy: str, random_state: Any) -> Any:
+        model, runner, reader = self.model_, self._runner, self._read(X)
+        distribution = model.distribution
         if arguments.one_of("strategy", strategy, "mean", "median", "sample") == "median":
-            return self._impute_quantile(reader, 0.5)
-        distribution, steps = self.model_.distribution, self.model_.encoder.steps
-        if strategy == "sample":
-            seeder = self._seeder(random_state)
-            return self._fill(
-                reader, lambda block, rows: distribution.draw(block, steps, seeder(rows))
+            return impute_quantile(model, runner, reader, 0.5)
+        if strategy == "mean":
+            return _fill(
+                model,
+                runner,
+                reader,
+                lambda block, _: queries.impute_means(distribution, block),
+                True,
             )
-        return self._fill(
-            reader, lambda block, _: queries.impute_means(distribution, block), means=True
-        )
+        seed = model.next_seed(random_state)
 
-    def _impute_quantile(self, reader: Reader, level: float) -> Any:
-        distribution, steps = self.model_.distribution, self.model_.encoder.steps
-        return self._fill(
-            reader, lambda block, _: queries.impute_quantiles(distribution, block, level, steps)
-        )
+        def draw(block: Floats, rows: slice) -> Floats:
+            return distribution.draw(block, model.encoder.steps, chunk_generator(seed, rows))
 
-    def _fill(
-        self, reader: Reader, fill: Callable[[Floats, slice], Floats], means: bool = False
-    ) -> Any:
-        """The table with its gaps taken from `fill`, which sees each chunk's rows that have any."""
-        width, distribution = self.model_.schema.n_columns, self.model_.distribution
-        encoder = self.model_.encoder
-        wanted = width / 3 / (len(distribution.parts()) if means else 1)
+        return _fill(model, runner, reader, draw)
 
-        def answer(rows: slice) -> Floats:
-            block = encoder.encode(reader.numbers(rows))[0]
-            # A NaN spreads to its row's sum.
-            if len(gappy := np.flatnonzero(np.isnan(np.einsum("ij->i", block)))):
-                block[gappy] = fill(block.take(gappy, axis=0), rows)
-            return encoder.decode(block, means)
+    def quantile(self, X: Any, column: Hashable, q: ArrayLike) -> np.ndarray:
+        """Quantiles of a numeric column given each row's other cells.
 
-        return reader.filled(self._gather(reader.n_rows, (width,), answer, wanted))
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        column : name or position
+        q : float or sequence of floats
+            Probabilities from 0 to 1.
 
-    def quantile(self, X: Any, column: Any, q: Any) -> np.ndarray:
-        """Quantiles of a numeric column given each row's other cells: shape (rows, len(q)).
+        Returns
+        -------
+        array of shape (rows, len(q))
+            A single `q` gives shape (rows,). Dates are datetime64, in UTC if they have a zone.
 
-        A single `q` gives shape (rows,). Dates come back as datetime64, in UTC if they have a zone.
+        Raises
+        ------
+        ValueError
+            If the column is unknown or categorical, or `q` is not a probability.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> model.quantile(X, 1, [0.05, 0.95]).shape
+        (200, 2)
         """
-        position, reader, model = (
-            self._position(column, categorical=False),
-            self._read(X),
-            self.model_,
-        )
+        position = self._position(column, categorical=False)
+        reader, (schema, encoder, distribution, _) = self._read(X), self.model_
         levels = np.array(q, dtype=np.float64, ndmin=1)
         if levels.ndim > 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"q must be one or more probabilities from 0 to 1, not {q!r}.")
 
         def answer(rows: slice) -> Floats:
-            posterior = queries.posterior(model.distribution, self._block(reader, rows), position)
-            return queries.quantiles(posterior, levels, model.encoder.steps[position])
+            block = encoder.encode(reader.numbers(rows))[0]
+            posterior = queries.posterior(distribution, block, position)
+            return queries.quantiles(posterior, levels, encoder.steps[position])
 
-        found = self._gather(reader.n_rows, levels.shape, answer, 1)
-        found = model.encoder.select([position]).decode(found.reshape(-1, 1)).reshape(found.shape)
-        return model.schema.decode_column(position, found if np.ndim(q) else found[:, 0])
+        found = self._runner.gather(reader.n_rows, levels.shape, answer, 1)
+        found = encoder.select([position]).decode(found.reshape(-1, 1)).reshape(found.shape)
+        return schema.decode_column(position, found if np.ndim(q) else found[:, 0])
 
-    def cdf(self, X: Any, column: Any) -> Floats:
-        """P(column <= the row's own cell) given the row's other cells: shape (rows,).
+    def cdf(self, X: Any, column: Hashable) -> Floats:
+        """P(column <= the row's own cell) given the row's other cells.
 
-        It is NaN where that cell is missing.
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        column : name or position
+
+        Returns
+        -------
+        array of shape (rows,)
+            NaN where that cell is missing.
+
+        Raises
+        ------
+        ValueError
+            If the column is unknown or categorical.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> model.cdf([[0.0, -99.0], [0.0, 99.0]], 1).round().tolist()
+        [0.0, 1.0]
         """
-        position, reader, model = (
-            self._position(column, categorical=False),
-            self._read(X),
-            self.model_,
-        )
-        step, lowest = model.encoder.steps[position], model.encoder.lowest[position]
+        position = self._position(column, categorical=False)
+        reader, (_, encoder, distribution, _) = self._read(X), self.model_
+        step, lowest = encoder.steps[position], encoder.lowest[position]
 
         def answer(rows: slice) -> Floats:
-            return queries.cdf(
-                model.distribution, self._block(reader, rows), position, step, lowest
-            )
+            block = encoder.encode(reader.numbers(rows))[0]
+            return queries.cdf(distribution, block, position, step, lowest)
 
-        return self._gather(reader.n_rows, (), answer, 1)
+        return self._runner.gather(reader.n_rows, (), answer, 1)
 
-    def probabilities(self, X: Any, column: Any) -> Floats:
-        """A categorical column's levels given each row's other cells: shape (rows, levels).
+    def probabilities(self, X: Any, column: Hashable) -> Floats:
+        """A categorical column's levels given each row's other cells.
 
-        The levels are in the order of `categories_[column]`.
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        column : name or position
+
+        Returns
+        -------
+        array of shape (rows, levels)
+            The levels are in the order of `categories_[column]`.
+
+        Raises
+        ------
+        ValueError
+            If the column is unknown or numeric.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = [[0.5, "a"], [0.7, "a"], [3.1, "b"], [2.4, "b"]]
+        >>> tfde_em.CPDensity(1).fit(X).probabilities(X, 1).shape
+        (4, 2)
         """
-        position, reader, model = (
-            self._position(column, categorical=True),
-            self._read(X),
-            self.model_,
-        )
+        position = self._position(column, categorical=True)
+        reader, (schema, encoder, distribution, _) = self._read(X), self.model_
 
         def answer(rows: slice) -> Floats:
-            return queries.posterior(
-                model.distribution, self._block(reader, rows), position
-            ).probabilities()
+            block = encoder.encode(reader.numbers(rows))[0]
+            return queries.posterior(distribution, block, position).probabilities()
 
-        return self._gather(reader.n_rows, (model.schema.levels[position],), answer, 1)
+        return self._runner.gather(reader.n_rows, (schema.levels[position],), answer, 1)
 
-    def marginal(self, columns: Any) -> "TableDistribution":
-        """The distribution of some columns, in the order given."""
+    def marginal(self, columns: Iterable[Hashable] | Hashable) -> "TableDistribution":
+        """The distribution of some columns.
+
+        Parameters
+        ----------
+        columns : sequence of names or positions
+            In the order that the result should have.
+
+        Returns
+        -------
+        TableDistribution
+
+        Raises
+        ------
+        ValueError
+            If a column is unknown or repeated, or there is none.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> model.marginal([1]).sample(5).shape
+        (5, 1)
+        """
         schema = self.model_.schema
-        keep = [
-            schema.position(column)
-            for column in (columns if arguments.is_sequence(columns) else [columns])
-        ]
+        keep = list(map(schema.position, columns if arguments.is_sequence(columns) else [columns]))
         if not keep or len(set(keep)) < len(keep):
             raise ValueError(f"marginal needs one or more different columns, not {columns!r}.")
         return self._restricted(keep, np.full(schema.n_columns, np.nan))
 
     def condition(self, mapping: Mapping[Any, Any]) -> "TableDistribution":
-        """The distribution of the other columns, given values for some."""
+        """The distribution of the other columns, given values for some.
+
+        Parameters
+        ----------
+        mapping : dict
+            The values, by column.
+
+        Returns
+        -------
+        TableDistribution
+
+        Raises
+        ------
+        ValueError
+            If a column or a category is unknown, or no column is left.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> model.condition({0: 1.5}).sample(5).shape
+        (5, 1)
+        """
         evidence = self.model_.encode_row(mapping)
         if not np.isnan(evidence).any():
             raise ValueError("condition leaves no column: every one was given a value.")
         return self._restricted(np.flatnonzero(np.isnan(evidence)).tolist(), evidence)
 
     def _restricted(self, keep: list[int], evidence: Floats) -> "TableDistribution":
-        schema, encoder, distribution, rng = self.model_
+        schema, encoder, distribution, generator = self.model_
         restricted = distribution.restrict(np.array(keep), evidence)[0]
-        return TableDistribution(
-            Model(schema.select(keep), encoder.select(keep), restricted, rng),
-            self.n_jobs,
-            self.progress,
-        )
+        model = Model(schema.select(keep), encoder.select(keep), restricted, generator)
+        return TableDistribution(model, self.n_jobs, self.progress)
 
 
-class TableDistribution(Queries):
+@final
+class TableDistribution(Queries, Persistent):
     """A marginal or a conditional. It takes and returns only its own columns.
 
     After a fit on an array, those are numbered from 0 again.
+
+    Examples
+    --------
+    >>> import tfde_em
+    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+    >>> model.marginal([1])
+    TableDistribution(columns=[0])
     """
 
-    def __init__(self, model: Model, n_jobs: int | None, progress: Any) -> None:
-        self._fitted, self.n_jobs, self.progress = model, n_jobs, progress
+    def __init__(self, model: Model, n_jobs: int | None, progress: Progress) -> None:
+        self._fitted = model
+        self.n_jobs = n_jobs
+        self.progress = progress
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> io.Fields:
         return {"n_jobs": self.n_jobs, "progress": self.progress}
 
     @classmethod
-    def _from_arguments(cls, arguments: dict[str, Any]) -> Self:
+    def _from_arguments(cls, arguments: io.Fields) -> Self:
         blank = cls.__new__(cls)
         blank.n_jobs, blank.progress = arguments["n_jobs"], arguments["progress"]
         return blank
 
     def __repr__(self) -> str:
         return f"TableDistribution(columns={self.columns_!r})"
+
+
+@dataclass(frozen=True)
+class _Task:
+    """Scores a partition quietly, on one of a Dask worker's threads."""
+
+    model: Model
+    owner: str
+
+    def scores(self, part: Any) -> Floats:
+        runner = QueryRunner((self.model.distribution,), 1, False, self.owner)
+        return row_scores(self.model, runner, self.model.schema.read(part, self.owner))
+
+    def total(self, part: Any) -> tuple[float, int]:
+        return float(self.scores(part).sum()), len(part)
+
+
+def row_scores(model: Model, runner: QueryRunner, reader: Reader) -> Floats:
+    def answer(rows: slice) -> Floats:
+        block, offsets = model.encoder.encode(reader.numbers(rows))
+        return queries.log_density(model.distribution, block) + offsets
+
+    return runner.gather(reader.n_rows, (), answer)
+
+
+def cell_surprises(model: Model, runner: QueryRunner, reader: Reader) -> Floats:
+    """`surprise` as an array, with the columns in the schema's order."""
+    encoder, width = model.encoder, model.schema.n_columns
+
+    def answer(rows: slice) -> Floats:
+        raw = reader.numbers(rows)
+        block = encoder.encode(raw)[0]
+        surprises = queries.cell_surprises(model.distribution, block, encoder.resolutions)
+        unseen = encoder.unseen(raw)
+        return surprises if unseen is None else np.where(unseen, -unseen, surprises)
+
+    return runner.gather(reader.n_rows, (width,), answer, width)
+
+
+def impute_quantile(model: Model, runner: QueryRunner, reader: Reader, level: float) -> Any:
+    """The table with a quantile in each numeric gap, and the mode in each other."""
+
+    def fill(block: Floats, _: slice) -> Floats:
+        return queries.impute_quantiles(model.distribution, block, level, model.encoder.steps)
+
+    return _fill(model, runner, reader, fill)
+
+
+def _fill(
+    model: Model,
+    runner: QueryRunner,
+    reader: Reader,
+    fill: Callable[[Floats, slice], Floats],
+    means: bool = False,
+) -> Any:
+    """The table with its gaps taken from `fill`, which sees each chunk's rows that have any."""
+    encoder, width = model.encoder, model.schema.n_columns
+    wanted = width / 3 / (len(model.distribution.parts()) if means else 1)
+
+    def answer(rows: slice) -> Floats:
+        block = encoder.encode(reader.numbers(rows))[0]
+        # A NaN spreads to its row's sum.
+        if len(gappy := np.flatnonzero(np.isnan(np.einsum("ij->i", block)))):
+            block[gappy] = encoder.decode(fill(block.take(gappy, axis=0), rows), means)
+        return block  # only its gaps are read
+
+    return reader.filled(runner.gather(reader.n_rows, (width,), answer, wanted))

@@ -7,7 +7,7 @@ import datetime as dt
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -21,36 +21,16 @@ Fields = dict[str, Any]
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-class Saveable:
-    """An object that a file holds as its class's name, its arguments and its state."""
+@runtime_checkable
+class Saveable(Protocol):
+    """An object that a file holds as its class's name, its arguments and any fitted state."""
 
-    def _arguments(self) -> Fields:
-        raise NotImplementedError
+    def __sklearn_is_fitted__(self) -> bool: ...
 
-    @classmethod
-    def _from_arguments(cls, arguments: Fields) -> Self:
-        return cls(**arguments)
-
-    def _state(self) -> Fields:
-        """What a fit learned. The keys become part of the file format."""
-        raise NotImplementedError
-
-    def _restore(self, state: Fields) -> None:
-        """Take up a state from a file. Each value is sound; raise ValueError if they disagree."""
-        raise NotImplementedError
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return any(name.endswith("_") for name in vars(self))
-
-    def __to_file__(self) -> tuple[Fields, Fields | None]:
-        return self._arguments(), self._state() if self.__sklearn_is_fitted__() else None
+    def __to_file__(self) -> tuple[Fields, Fields | None]: ...
 
     @classmethod
-    def __from_file__(cls, arguments: Fields, state: Fields | None) -> Self:
-        model: Self = cls._from_arguments(arguments)
-        if state is not None:
-            model._restore(state)
-        return model
+    def __from_file__(cls, arguments: Fields, state: Fields | None) -> Self: ...
 
 
 class Writer:

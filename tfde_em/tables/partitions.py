@@ -57,10 +57,9 @@ class Partitions:
         lengths, representatives = dask.compute(list(map(dask.delayed(len), self._parts)), found)
         return lengths, _present(representatives)
 
-    def sample(self, lengths: Sequence[int], size: int, rng: np.random.Generator) -> Table:
-        """Up to `size` rows in memory, each as likely as any other."""
+    def take(self, lengths: Sequence[int], chosen: np.ndarray) -> Table:
+        """One round: the rows at some ascending positions, in memory."""
         starts = np.cumsum([0, *lengths])
-        chosen = np.sort(rng.choice(starts[-1], min(size, starts[-1]), replace=False))
         shares = np.split(chosen, chosen.searchsorted(starts[1:-1]))
         wanted = zip(self._parts, shares, starts, strict=False)
         taken = [dask.delayed(take_rows)(part, rows - at) for part, rows, at in wanted if len(rows)]

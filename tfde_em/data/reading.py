@@ -1,0 +1,126 @@
+"""From a user's table, in memory, on disk or on Dask, to a prepared one."""
+
+import math
+from collections.abc import Mapping, Sized
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tfde_em.arrays import Floats
+from tfde_em.data.sampling import sample_rows, sample_size
+from tfde_em.data.table import Bounds, PreparedTable, RawTable, RemoteTable, as_counts
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.limits import check_table
+from tfde_em.tables import Schema, count_rows, infer_schema, is_dask, read_weights
+
+
+def prepare_table(
+    X: Any,
+    sample_weight: object = None,
+    *,
+    categorical: object = None,
+    plain: bool = False,
+    bounds: Mapping[Any, Any] | None = None,
+    owner: str = "the model",
+) -> PreparedTable:
+    """Learn a table's schema and encoder. `owner` is the class that errors name."""
+    raw = _read(X, sample_weight, None, categorical, owner)
+    return PreparedTable(raw, raw.learn_encoder(plain, raw_bounds(raw.schema, bounds or {})))
+
+
+def match_table(
+    X: Any, sample_weight: object, schema: Schema, encoder: Encoder, owner: str
+) -> PreparedTable:
+    """Read a table under the schema and encoder of another."""
+    return PreparedTable(_read(X, sample_weight, schema, None, owner), encoder)
+
+
+def open_raw(schema: Schema, owner: str, X: Any, weights: Floats | None = None) -> RawTable:
+    reader = schema.read(X, owner)
+    return RawTable(schema, reader.numbers, reader.n_rows, weights)
+
+
+def _read(
+    X: Any, sample_weight: object, schema: Schema | None, categorical: object, owner: str
+) -> RawTable:
+    if is_dask(X):
+        if sample_weight is not None:
+            raise ValueError(
+                "sample_weight is not supported with a Dask table. Repeat or resample its rows, "
+                "or call compute() first."
+            )
+        return _read_partitions(X, schema, categorical, owner)
+    n_rows = count_rows(X)
+    check_table(n_rows, np.shape(X)[-1] if hasattr(X, "shape") else 1)
+    weights = read_weights(sample_weight, n_rows)
+    weights = None if weights is None else as_counts(weights)
+    schema = schema or infer_schema(X, categorical, weights)
+    return open_raw(schema, owner, X, weights).in_memory()
+
+
+def _read_partitions(X: Any, schema: Schema | None, categorical: object, owner: str) -> RawTable:
+    from tfde_em.tables.partitions import Partitions, with_representatives
+
+    table = Partitions(X)
+    lengths, representatives = table.survey(categorical)
+    n_rows = sum(lengths)
+    rows = sample_rows(n_rows, sample_size(table.n_columns), np.random.default_rng(0))
+    sample = table.take(lengths, rows)
+    if schema is None:
+        evidence = with_representatives(sample, representatives, categorical)
+        schema = infer_schema(evidence, categorical)
+    raw = open_raw(schema, owner, sample).in_memory()
+    if raw.n_rows == n_rows:
+        return raw
+    return replace(raw, remote=RemoteTable(table.fold, partial(open_raw, schema, owner), n_rows))
+
+
+def raw_bounds(schema: Schema, bounds: Mapping[Any, Any]) -> Bounds:
+    """The user's bounds by position and in raw units. An open end is infinite."""
+    found = {}
+    for column, ends in bounds.items():
+        position = schema.position(column)
+        if schema.levels[position]:
+            raise ValueError(f"bounds names column {column!r}, which is categorical.")
+        if isinstance(ends, str | set | Mapping) or not isinstance(ends, Sized) or len(ends) != 2:
+            raise ValueError(f"The bounds of column {column!r} must be (low, high), not {ends!r}.")
+        low, high = map(partial(_raw_end, schema, column), bounds[column], (-math.inf, math.inf))
+        if not low < high:
+            raise ValueError(f"The bounds of column {column!r} must rise, but they are {ends!r}.")
+        found[position] = low, high
+    return found
+
+
+def _raw_end(schema: Schema, column: object, end: object, open_end: float) -> float:
+    if end is None:
+        return open_end
+    if isinstance(end, Real) and math.isinf(end):
+        return float(end)
+    return float(schema.encode_row({column: end})[1][0])
+
+
+def widened(table: PreparedTable) -> PreparedTable:
+    """A later chunk of a stream, which may bring fractions or negatives but no new level."""
+    schema, encoder = table.schema, table.encoder
+    for raw, numbers in table.raw.chunks():
+        if (unseen := encoder.unseen(raw)) is not None:
+            row, position = np.argwhere(unseen)[0]
+            raise ValueError(
+                f"Column {schema.labels[position]!r} has a new category in row {numbers[row]}. "
+                "partial_fit cannot add one: put every category in the first chunk, or fit again."
+            )
+        encoder = encoder.widened(raw)
+    if encoder is table.encoder:
+        return table
+    columns = (
+        column.fractional() if changed and not column.is_time else column
+        for column, changed in zip(
+            schema.columns, table.encoder.whole & ~encoder.whole, strict=True
+        )
+    )
+    return PreparedTable(
+        replace(table.raw, schema=replace(schema, columns=tuple(columns))), encoder
+    )

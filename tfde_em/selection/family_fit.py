@@ -1,0 +1,79 @@
+"""The whole fit of one family: its start, any search for its rank, restarts and the last refit."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from tfde_em.data.batch import Batch
+from tfde_em.data.rows import Split
+from tfde_em.distributions.base import Trainable
+from tfde_em.fitting.families import Family, Rank
+from tfde_em.fitting.loop import Run, Settings, fit, polish
+from tfde_em.selection.rank_search import RankSearch
+
+_MOST_ADAM_RANK = 32
+
+
+@dataclass(frozen=True)
+class FamilyFit:
+    origin: Family | Trainable  # a family to start anew, or a model to go on from
+    rank: Rank | None  # None searches for it
+    random_starts: int = 0  # draws to take the best of; 0 starts from k-means
+    n_init: int = 1
+    adapts_prior: bool = True
+    stops_early: bool = True  # or else, held-out rows only choose the rank
+
+    def run(self, split: Split, settings: Settings, rng: np.random.Generator) -> Run:
+        attempts = (self._attempt(split, settings, rng) for _ in range(self.n_init))
+        # Adam can overflow. The fit then stops at its best pass, or is refused below.
+        with np.errstate(all="ignore" if settings.solver == "adam" else None):
+            run, settings = max(attempts, key=lambda found: found[0].merit)
+        if not np.isfinite(run.merit):
+            raise ValueError(
+                "The log-likelihood is not finite. Lower learning_rate, or raise prior."
+            )
+        refits = self.stops_early and settings.tol is not None
+        if split.remote or (refits and split.borrowed and split.held_out):
+            return run._replace(model=polish(run.model, split.all_rows(), settings, rng))
+        return run
+
+    def _attempt(
+        self, split: Split, settings: Settings, rng: np.random.Generator
+    ) -> tuple[Run, Settings]:
+        """One whole fit, and the settings under which it ended."""
+        family, rows, held_out = self.origin, split.rows, split.held_out
+        if not isinstance(family, Family):
+            return fit(family, rows, held_out, settings, rng), settings
+        start = partial(self._start, family, rows.sample, settings, rng)
+        if self.rank is not None or held_out is None:
+            return fit(start(self.rank or 1), rows, held_out, settings, rng), settings
+        if settings.solver == "em":
+            search = RankSearch(family, rows, held_out, settings, start, rng, self.adapts_prior)
+            search.run()
+            settings = search.settings
+        else:
+            # EM chooses Adam's rank and start, since Adam would take minutes on each rank.
+            prior = settings.prior._replace(strength=1.0)
+            by_em = replace(settings, prior=prior, solver="em", batch_size="auto")
+            search = RankSearch(family, rows, held_out, by_em, start, rng)
+            search.run(most=_MOST_ADAM_RANK)
+        if split.borrowed and not self.stops_early:
+            return fit(search.best.model, rows.rejoined(held_out), None, settings, rng), settings
+        if settings.solver == "em":
+            return search.finish(), settings
+        return fit(search.best.model, rows, held_out, settings, rng), settings
+
+    def _start(
+        self,
+        family: Family,
+        sample: Batch,
+        settings: Settings,
+        rng: np.random.Generator,
+        rank: Rank,
+    ) -> Trainable:
+        family.check(rank)
+        if not self.random_starts:
+            return family.kmeans(sample, rank, settings.prior, rng)
+        floors = settings.prior.floors
+        return family.best_random(sample, rank, floors, self.random_starts, settings.workers, rng)
