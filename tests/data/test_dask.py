@@ -204,8 +204,9 @@ def test_refusals():
     for call in (model.fit, model.score):
         with pytest.raises(ValueError, match="no rows"):
             call(lazy[lazy[:, 0] > 99])
-    with pytest.raises(ValueError, match="'id' looks like an identifier"):
+    with pytest.warns(UserWarning, match="Left out of the model: 'id'"):
         model.fit(partitioned(frame().assign(id=[f"row {i}" for i in range(ROWS)])))
+    assert model.ignored_ == ["id"]
     X[-1, 2] = np.inf
     with pytest.raises(ValueError, match="Column 2 contains infinity"):
         model.fit(da.from_array(X, 5000))

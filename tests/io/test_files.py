@@ -21,6 +21,7 @@ from tfde_em import CPDensity, GMMDensity, TRDensity, TTDensity, loading
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.warp import Warp
+from tfde_em.estimators.persistence import Persistent
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import TableDistribution
 from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, WEIGHTED
@@ -131,7 +132,7 @@ def test_a_generator_as_random_state(wrap, bits, path):
     )
 
 
-class Holder(Estimator):
+class Holder(Estimator, Persistent):
     __module__ = "tfde_em.holder"
 
     def __init__(self, density=None):

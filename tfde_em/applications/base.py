@@ -1,5 +1,6 @@
 """What the applications share: the density that they hold."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,11 @@ class Application(Estimator, Persistent):
     def feature_names_in_(self) -> np.ndarray:
         """The columns' names, if all are strings."""
         return self._queries.feature_names_in_
+
+    @property
+    def ignored_(self) -> list[Hashable]:
+        """The columns that were left out of the model, such as identifiers and empty ones."""
+        return self._queries.ignored_
 
     def _state(self) -> dict[str, Any]:
         return {"density": self.density_}

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfde_em.arrays import Floats
 from tfde_em.data.sampling import sample_rows, sample_size
@@ -19,7 +20,7 @@ from tfde_em.tables import Schema, count_rows, infer_schema, is_dask, read_weigh
 
 def prepare_table(
     X: Any,
-    sample_weight: object = None,
+    sample_weight: ArrayLike | None = None,
     *,
     categorical: object = None,
     plain: bool = False,
@@ -32,7 +33,7 @@ def prepare_table(
 
 
 def match_table(
-    X: Any, sample_weight: object, schema: Schema, encoder: Encoder, owner: str
+    X: Any, sample_weight: ArrayLike | None, schema: Schema, encoder: Encoder, owner: str
 ) -> PreparedTable:
     """Read a table under the schema and encoder of another."""
     return PreparedTable(_read(X, sample_weight, schema, None, owner), encoder)
@@ -44,7 +45,7 @@ def open_raw(schema: Schema, owner: str, X: Any, weights: Floats | None = None) 
 
 
 def _read(
-    X: Any, sample_weight: object, schema: Schema | None, categorical: object, owner: str
+    X: Any, sample_weight: ArrayLike | None, schema: Schema | None, categorical: object, owner: str
 ) -> RawTable:
     if is_dask(X):
         if sample_weight is not None:
@@ -99,7 +100,7 @@ def _raw_end(schema: Schema, column: object, end: object, open_end: float) -> fl
         return open_end
     if isinstance(end, Real) and math.isinf(end):
         return float(end)
-    return float(schema.encode_row({column: end})[1][0])
+    return schema.raw_value(schema.position(column), end)
 
 
 def widened(table: PreparedTable) -> PreparedTable:

@@ -138,7 +138,7 @@ class PreparedTable:
         raw, encoder = replace(self.raw, remote=None), self.encoder
         if rows is not None:
             chosen = rows if rows.dtype == bool else np.bincount(rows, minlength=raw.length)
-            weights = chosen * (1.0 if weights is None else weights)
+            weights = chosen.astype(np.float64) if weights is None else weights * chosen
         if weights is not None:
             weights = weights * (1.0 if raw.weights is None else raw.weights)
             raw = replace(raw, weights=as_counts(weights))

@@ -138,7 +138,7 @@ class AutoDensity(Density):
         """
         members = self.members_
         lines = [
-            f"AutoDensity of {self.n_features_in_} columns, from {self._record.n_rows:,} rows: "
+            f"AutoDensity of {len(self.columns_)} columns, from {self._record.n_rows:,} rows: "
             f"{len(members)} member{'s' * (len(members) > 1)}",
             "weight  family  rank  warped  held-out score  order",
         ]

@@ -160,7 +160,7 @@ class FamilyDensity(Density):
         if not self.__sklearn_is_fitted__():
             return self.fit(X)
         model, record, name = self.model_, self._record, type(self).__name__
-        distribution = parameters.trainable(model)
+        distribution: Trainable = parameters.trainable(model)
         # A copy of the generator, so that a refused or interrupted chunk changes nothing.
         rng = copy.deepcopy(model.generator) or arguments.generator(self.random_state)
         with working(self.n_jobs, self.progress, name) as work:

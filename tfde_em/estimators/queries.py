@@ -62,30 +62,38 @@ class Queries:
 
     @property
     def n_features_in_(self) -> int:
-        """The number of columns."""
-        return self.model_.schema.n_columns
+        """The number of columns, with any that are ignored."""
+        return len(self.model_.schema.all_labels)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The columns' names, if all are strings."""
-        if not all(isinstance(label, str) for label in self.columns_):
+        labels = self.model_.schema.all_labels
+        if not all(isinstance(label, str) for label in labels):
             raise AttributeError(
                 "feature_names_in_ needs a fit on a frame whose names are strings."
             )
-        return np.array(self.columns_, dtype=object)
+        return np.array(labels, dtype=object)
 
     @property
     def columns_(self) -> list[Hashable]:
-        """The columns' names, or their positions."""
+        """The modelled columns' names, or their positions."""
         return list(self.model_.schema.labels)
+
+    @property
+    def ignored_(self) -> list[Hashable]:
+        """The columns that were left out of the model, such as identifiers and empty ones."""
+        return [column.name for column in self.model_.schema.ignored]
 
     @property
     def categories_(self) -> dict[Hashable, list[Hashable]]:
         """The levels of each categorical column."""
         return self.model_.schema.categories
 
-    def _read(self, X: Any) -> Reader:
-        return X if isinstance(X, Reader) else self.model_.schema.read(X, type(self).__name__)
+    def _read(self, X: Any, *absent: int) -> Reader:
+        if isinstance(X, Reader):
+            return X
+        return self.model_.schema.read(X, type(self).__name__, absent)
 
     @property
     def _runner(self) -> QueryRunner:
@@ -293,7 +301,7 @@ class Queries:
         ----------
         X : array or frame of shape (rows, columns)
         strategy : "mean", "median" or "sample"
-            "sample" is one joint draw of the gaps of a row. A category gets its mode unless sampled.
+            "sample" is one joint draw of a row's gaps. A category gets its mode unless sampled.
         random_state : int, generator or None
             By default the model's own sequence of draws goes on.
 
@@ -363,7 +371,7 @@ class Queries:
         (200, 2)
         """
         position = self._position(column, categorical=False)
-        reader, (schema, encoder, distribution, _) = self._read(X), self.model_
+        reader, (schema, encoder, distribution, _) = self._read(X, position), self.model_
         levels = np.array(q, dtype=np.float64, ndmin=1)
         if levels.ndim > 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"q must be one or more probabilities from 0 to 1, not {q!r}.")
@@ -439,7 +447,7 @@ class Queries:
         (4, 2)
         """
         position = self._position(column, categorical=True)
-        reader, (schema, encoder, distribution, _) = self._read(X), self.model_
+        reader, (schema, encoder, distribution, _) = self._read(X, position), self.model_
 
         def answer(rows: slice) -> Floats:
             block = encoder.encode(reader.numbers(rows))[0]
