@@ -2,6 +2,7 @@
 
 import datetime as dt
 
+import dateutil
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -110,6 +111,8 @@ def test_seasons_and_part_numbers_are_no_months(labels):
     "zone", ["Europe/Paris", tz.gettz("America/New_York"), "Australia/Lord_Howe"]
 )
 def test_local_midnights_stay_midnights(zone):
+    if not isinstance(zone, str) and pd.__version__ < "3" <= dateutil.__version__:
+        pytest.skip("This pandas cannot itself use this dateutil's zones.")
     table = pd.DataFrame({"day": DAYS.tz_localize(zone)})
     model = GMMDensity(1, random_state=0).fit(table)
     draws = model.sample(300)["day"]
@@ -142,6 +145,7 @@ def test_monthly_dates_count_months(frequency, zone):
         raw = raw_of(schema, table)
         assert_array_equal(np.diff(raw[:, 0]), 1)
         assert schema.decode(raw + 7)["month"].tolist() == list(months[start + 7 : start + 47])
+        assert np.isnan(raw_of(schema, table.shift())[0, 0])
         assert 0.4 < schema.raw_value(0, months[start] + pd.Timedelta(days=15)) - raw[0, 0] < 0.6
 
 

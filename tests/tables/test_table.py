@@ -183,6 +183,7 @@ def test_encode_row_agrees_with_block():
         (X[:12, :0], r"0 feature\(s\) \(shape=\(12, 0\)\) while a minimum of 1 is required."),
         (X + 1j, "Complex data not supported"),
         (scipy.sparse.csr_array(X), "sparse"),
+        (scipy.sparse.dok_array(X), "sparse"),
         ([[1, 2], [3]], "equal length"),
         ([[1.0, np.inf]], "Column 1 contains infinity"),
         ([[np.nan, np.nan]], r"No column is left.* 0, 1 \(no observed"),
@@ -266,6 +267,21 @@ def test_numbered_codes_are_labels_and_quantities_with_units_are_refused():
     for stray in ("12kg", "<5", "T"):
         with pytest.raises(ValueError, match=f"numbers read as text.*'{stray}'"):
             infer_schema(pd.DataFrame({"mass": [*numbers, stray]}))
+
+
+@pytest.mark.parametrize("n", [128, 131])
+def test_each_slice_of_a_polars_frame(n):
+    frame = pl.DataFrame(X[:n])
+    reader = infer_schema(frame).read(frame)
+    for rows in (ALL, slice(0, 64), slice(64, 128), slice(127, 999), slice(5, 5), slice(1, 9, 3)):
+        np.testing.assert_array_equal(reader.numbers(rows), X[:n][rows])
+
+
+@pytest.mark.parametrize("form", ["${}.50", "{}%", "{}.1 mm", "{}.5kg", "({}.2)", "{}.2-", "−{}"])
+def test_numbers_with_signs_or_units_are_not_taken_for_names(form):
+    with pytest.raises(ValueError, match="numbers read as text.*signs and units"):
+        infer_schema([[form.format(n)] for n in range(30)])
+    assert infer_schema([[form.format(n % 4)] for n in range(30)]).levels.tolist() == [4]
 
 
 def test_one_error_names_every_bad_column():

@@ -16,7 +16,7 @@ from tfde_em.tables.dtypes import FLOAT64, NUMBERS, Dtype
 
 @dataclass(frozen=True)
 class Layout:
-    """All but `ignored` and `all_labels` is about the modelled columns alone."""
+    """All but `ignored`, `reasons` and `all_labels` is about the modelled columns alone."""
 
     columns: tuple[Column, ...]
     names: tuple[Hashable, ...] | None
@@ -68,15 +68,17 @@ class Layout:
         return {label: position for position, label in enumerate(self.labels)}
 
     @cached_property
+    def reasons(self) -> dict[Hashable, str]:
+        """Why each ignored column was left out, by its label."""
+        return {column.name: column.reason for column in self.ignored}
+
+    @cached_property
     def codes(self) -> list[dict[Cell, int]]:
         return [column.codes() for column in self.columns]
 
     def position(self, column: object) -> int:
-        for ignored in self.ignored:
-            if isinstance(column, Hashable) and column == ignored.name:
-                raise ValueError(
-                    f"Column {column!r} was left out of the model ({REASONS[ignored.reason]})."
-                )
+        if isinstance(column, Hashable) and (reason := self.reasons.get(column)):
+            raise ValueError(f"Column {column!r} was left out of the model ({REASONS[reason]}).")
         return find_column(self.positions, column)
 
     def read_cell(self, position: int, cell: Cell) -> float:

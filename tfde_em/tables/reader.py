@@ -189,7 +189,7 @@ class RowReader(Reader):
         errors: list[Exception] = []
         for name, cell in zip(names, source.cells, strict=True):
             if (j := positions.get(name)) is None:
-                unknown += [] if name in schema.all_labels else [name]
+                unknown += [] if name in schema.reasons else [name]
                 continue
             try:
                 raw[j] = read_cell(j, cell)
@@ -209,7 +209,7 @@ class RowReader(Reader):
     def labelled(self, matrix: Floats) -> Table:
         cells = dict.fromkeys(self._source.names, math.nan)
         cells.update(zip(self._keys, matrix[0].tolist(), strict=True))
-        return self._source.rebuild(cells)
+        return self._source.rebuild(cells, numbers=True)
 
     def filled(self, values: Floats) -> Table:
         cells = dict(zip(self._source.names, self._source.cells, strict=True))

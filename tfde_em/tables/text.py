@@ -9,6 +9,12 @@ from collections.abc import Collection, Hashable, Mapping
 from tfde_em.tables import dates
 
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)*\.?|[.,]\d+)(e[-+]?\d+)?")
+_AMOUNT = r"\d+([.,]\d+)*"
+# Such as $3.50, 12%, 39.1 mm, 2.5kg, (4.2), 4.2- and a typeset minus.
+_MEASURE = re.compile(
+    rf"[-+]?[$€£¥−] ?{_AMOUNT}|[-+]?{_AMOUNT}( ?[%€°]| [a-zµ°/]{{1,4}}|[.,]\d+[a-zµ°/]{{1,4}}|-)"
+    rf"|\([$€£¥]?{_AMOUNT}\)"
+)
 _NUMBERED_CODE = re.compile(r"[A-Za-z]{1,3}\d+|\d+[A-Za-z]|\d{5}-\d{4}")
 _DAY = r"(0?[1-9]|[12]\d|3[01])"
 _YEAR = r"(1[5-9]|2[01])\d\d"
@@ -68,6 +74,10 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
         else:
             (marks if text in _GAP_MARKS else words).append(level)
     fractions = [number for number in numbers if not number.strip().lstrip("+-").isdigit()]
+    measures = [word for word in words if _MEASURE.fullmatch(word.strip().lower())]
+    quantities = len(measures) + len(numbers)
+    if measures and quantities > _FEW_CODES and _nearly_all(quantities, len(numbers) + len(words)):
+        raise _read_as_text(label, measures[0], "Strip their signs and units and convert them")
     if not fractions and _are_codes(numbers, alone=not (marks or words)):
         return
     if len(numbers) > _FEW_CODES:
@@ -96,7 +106,11 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
         )
     else:
         example, advice = numbers[0], "Strip any spaces and convert the column to numbers"
-    raise ValueError(
+    raise _read_as_text(label, example, advice)
+
+
+def _read_as_text(label: Hashable, example: str, advice: str) -> ValueError:
+    return ValueError(
         f"Column {label!r} holds numbers read as text, with values such as {example!r}. {advice}, "
         "or name the column in `categorical` if these are categories."
     )

@@ -52,6 +52,8 @@ def open_table(X: Table) -> Source:
     """Wrap a table without copying it, and check its shape."""
     if hasattr(type(X), "__array_interface__"):
         return ArraySource(X)
+    if hasattr(type(X), "nnz"):  # some of which are dicts
+        raise TypeError("A sparse matrix is not supported. Convert it with X.toarray().")
     if isinstance(X, Mapping) or _is(X, "pandas", "Series"):
         return RowSource(X)
     for backend, frame in _FRAMES.items():

@@ -106,8 +106,6 @@ class ArraySource(Source):
 
 
 def _as_array(X: Table) -> np.ndarray:
-    if hasattr(X, "nnz"):
-        raise TypeError("A sparse matrix is not supported. Convert it with X.toarray().")
     try:
         table = np.asarray(X)
     except ValueError as error:

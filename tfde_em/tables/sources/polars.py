@@ -1,7 +1,7 @@
 """polars frames."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import narwhals as nw
 import numpy as np
@@ -17,6 +17,7 @@ from tfde_em.tables.sources.base import NewColumn, Patch, Rows, Source
 _PLAIN = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt8}
 # Below this many rows, a Python loop beats starting polars' engine.
 _FEW_ROWS = 2_000
+_FEW_CELLS = 2**21
 
 
 class PolarsSource(Source):
@@ -39,12 +40,29 @@ class PolarsSource(Source):
 
     def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
         frame = self.table
+        if positions is None and self.all_numbers and isinstance(rows, slice):
+            return self._all_columns(rows)
         if positions is not None:
             frame = pl.DataFrame([frame.to_series(j) for j in positions])
         frame = frame[rows]
         if not (self.all_numbers or _PLAIN.issuperset(map(type, frame.dtypes))):
             frame = frame.cast(pl.Float64)
         return frame.to_numpy().astype(np.float64, copy=False)
+
+    def _all_columns(self, rows: slice) -> Floats:
+        # Each conversion has a cost for every column, so a small frame is converted only once.
+        # Columns that lie a power of two apart evict each other from the cache as rows are read.
+        start, stop, step = rows.indices(self.n_rows)
+        small = self.n_rows * self.n_columns <= _FEW_CELLS and self.n_rows % 64
+        if small:
+            return self._converted[rows]
+        first = max(start - 1, 0)
+        block = self.table[first : stop + (first == start)].to_numpy()
+        return block[start - first : stop - first : step].astype(np.float64, copy=False)
+
+    @cached_property
+    def _converted(self) -> Floats:
+        return self.table.to_numpy().astype(np.float64, copy=False)
 
     def times(self, rows: Rows, position: int) -> np.ndarray:
         return self.table.to_series(position)[rows].to_numpy()

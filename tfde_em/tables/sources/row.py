@@ -21,9 +21,10 @@ class RowSource(ArraySource):
     def take(self, rows: Rows) -> Table:
         return self.row if len(self.table[rows]) == 1 else self.table[rows]
 
-    def rebuild(self, cells: dict[Hashable, Cell]) -> Table:
-        """A row of the same kind."""
+    def rebuild(self, cells: dict[Hashable, Cell], numbers: bool = False) -> Table:
+        """A row of the same kind. A Series of objects stays one, unless it holds `numbers`."""
         if self.is_mapping:
             return cells
         index = self.row.index if tuple(cells) == self.names else np.fromiter(cells, object)
-        return type(self.row)(list(cells.values()), index, name=self.row.name)
+        dtype = object if self.row.dtype == object and not numbers else None
+        return type(self.row)(list(cells.values()), index, dtype, self.row.name)
