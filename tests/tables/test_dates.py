@@ -94,7 +94,7 @@ def test_a_stray_value_among_dates_is_named(stray, message):
 
 
 @pytest.mark.parametrize(
-    "form", ["%d/%m/%Y", "%m/%d/%y %H:%M", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y"]
+    "form", ["%d/%m/%Y", "%m/%d/%y %H:%M", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%Y %b"]
 )
 @pytest.mark.parametrize("days", [DAYS, DAYS[:3].repeat(20)])
 def test_other_spellings_are_told_to_be_parsed(form, days):

@@ -72,6 +72,8 @@ def test_they_ride_along(frame):
     with pytest.warns(UserWarning, match="'name'.*'blank'.*'tags'.*'remark'") as caught:
         model = GMMDensity(1, random_state=0).fit(table)
     assert len(caught) == 1 and model.columns_ == ["size", "kind"]
+    assert model.ignored_ == ["name", "blank", "tags", "remark"]
+    assert model.feature_names_in_.tolist() == list(people())
     bare = frame({name: people()[name] for name in ("kind", "size")})
     scores = GMMDensity(1, random_state=0).fit(bare).score_samples(bare)
     np.testing.assert_allclose(model.score_samples(table), scores, atol=1e-5)

@@ -88,6 +88,15 @@ def test_one_row_is_not_fitted(row):
         infer_schema(row)
 
 
+def test_queries_need_not_be_given_their_column(model):
+    median = model.quantile(TABLE, "x", 0.5)
+    assert_array_equal(model.quantile(TABLE.drop(columns="x"), "x", 0.5), median)
+    row = TABLE.drop(columns="kind").iloc[0]
+    np.testing.assert_allclose(
+        model.probabilities(row, "kind"), model.probabilities(TABLE, "kind")[:1]
+    )
+
+
 def test_the_column_asked_about_may_be_absent():
     schema = infer_schema(TABLE)
     expected = schema.read(TABLE.assign(count=None)).numbers(ALL)

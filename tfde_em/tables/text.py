@@ -21,6 +21,7 @@ _YEAR = r"(1[5-9]|2[01])\d\d"
 _MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _OTHER_DATE = re.compile(
     rf"({_DAY}[-/.]{_DAY}[-/.]{_YEAR}|{_DAY}/{_DAY}/\d\d|{_YEAR}[-/.]{_DAY}[-/.]{_DAY}"
+    rf"|{_YEAR}[- ]{_MONTH_NAME}|{_MONTH_NAME}[- ]{_YEAR}"
     rf"|({_DAY}[- ]?{_MONTH_NAME}|{_MONTH_NAME} {_DAY}),?[- ]?({_YEAR}|\d\d))([ t,].*)?"
 )
 _GAP_MARKS = {"", "?", "??", "-", "--", ".", "*", "na", "n/a", "n.a.", "#n/a", "nan", "null"}
