@@ -58,6 +58,7 @@ class Fit:
             options["batch_size"] = None
         return FAMILIES[self.family](
             self.rank,
+            encoding="plain",
             max_iter=min(self.max_iter, _QUICK_PASSES) if quick else self.max_iter,
             n_starts=5 if quick else 500,
             validation_fraction=None,

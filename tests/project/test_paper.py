@@ -81,7 +81,8 @@ def test_figure1_matches_sizes_and_fits_by_maximum_likelihood(run, data):
     ]:
         row = power.loc[family]
         model = kind(int(row["rank"]), prior=0, max_iter=3, batch_size=None, **options)
-        model.set_params(tol=1e-5, validation_fraction=None, random_state=1).fit(train)
+        model.set_params(encoding="plain", tol=1e-5, validation_fraction=None, random_state=1)
+        model.fit(train)
         assert row["test"] == pytest.approx(-model.score(test), rel=1e-4)
         assert row["parameters"] == pytest.approx(power.loc["TT", "parameters"], rel=0.15)
 

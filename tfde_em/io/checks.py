@@ -27,6 +27,8 @@ def check_type(value: object, hint: object, what: str) -> None:
 
 
 def _conforms(value: object, hint: object) -> bool:
+    if type(value) is hint:
+        return True
     if hint in _SCALARS:
         return isinstance(value, _SCALARS[hint]) and (hint is bool or type(value) is not bool)
     origin, parts = get_origin(hint) or hint, get_args(hint)

@@ -73,8 +73,9 @@ def build(name: str, fields: Mapping[str, object]) -> object:
     require(name in _RECORDS, f"the type {name!r} is unknown")
     record = _RECORDS[name]
     for field, value in fields.items():
-        require(field in record.hints, f"a {name} has no field {field!r}")
-        check_type(value, record.hints[field], f"{name}.{field}")
+        if type(value) is not record.hints.get(field):
+            require(field in record.hints, f"a {name} has no field {field!r}")
+            check_type(value, record.hints[field], f"{name}.{field}")
     built = record.build(**fields)
     if record.check:
         record.check(built)

@@ -69,6 +69,8 @@ class Writer:
                 return {"timedelta": value // dt.timedelta(microseconds=1)}
             case range():
                 return {"range": [value.start, value.stop, value.step]}
+            case list():
+                return self._each(value)
             case tuple():
                 return {"tuple": self._each(value)}
             case set() | frozenset():
