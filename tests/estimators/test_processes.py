@@ -1,19 +1,24 @@
 """Imports, threads, child processes and interruptions."""
 
+import copy
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
+import numba
+import numpy as np
 import pytest
 from densities import blobs, each_density, normal
 from numpy.testing import assert_array_equal
 
-from tfde_em import AutoDensity, TTDensity
+from tfde_em import AutoDensity, Imputer, TTDensity, load
 from tfde_em.data.batch import Batch
+from tfde_em.estimators import progress as progress_module
+from tfde_em.tables import Reader
 from tfde_em.workers import Workers
 
 
@@ -102,3 +107,83 @@ def test_a_failure_on_another_thread_is_raised():
 
     with Workers(2) as workers, pytest.raises(ZeroDivisionError):
         workers.map(task, range(2))
+
+
+def reloaded(model, path):
+    model.save(path)
+    return load(path)
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize(
+    "duplicate",
+    [lambda model, _: pickle.loads(pickle.dumps(model)), lambda m, _: copy.deepcopy(m), reloaded],
+    ids=["pickle", "deepcopy", "file"],
+)
+def test_copies_draw_alike_only_if_seeded(seed, duplicate, tmp_path):
+    gaps = np.full((5, 2), np.nan)
+    model = TTDensity(2, random_state=seed).fit(normal()).partial_fit(normal())
+    imputer = Imputer(TTDensity(2), strategy="sample", random_state=seed).fit(normal())
+    for original, draw in [
+        (model, lambda each: each.sample(5)),
+        (model, lambda each: each.impute(gaps, "sample")),
+        (model.condition({0: 1.0}), lambda each: each.sample(5)),
+        (imputer, lambda each: each.transform(gaps)),
+    ]:
+        first, second = (draw(duplicate(original, tmp_path / "model")) for _ in range(2))
+        assert_array_equal(first == second, seed is not None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a safe fork")
+def test_forks_and_joblib_workers_draw_apart():
+    code = """
+import joblib, multiprocessing, pickle, sys
+model = pickle.load(sys.stdin.buffer)
+def draw(_):
+    return model.sample()[0, 0]
+draws = [draw(0)]
+with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+    draws += pool.map(draw, range(3), chunksize=1)
+parallel = joblib.Parallel(2, backend="multiprocessing")
+draws += [rows[0, 0] for rows in parallel(joblib.delayed(model.sample)() for _ in range(3))]
+print(len(set(draws)))
+"""
+    assert int(run(code, pickle.dumps(TTDensity(2).fit(normal())))) == 7
+
+
+def test_an_interrupt_ends_a_fit_that_another_thread_runs():
+    both, outcome = threading.Barrier(2, timeout=60), []
+
+    def task(_):
+        both.wait()
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        with pytest.raises(CancelledError):
+            TTDensity(2, tol=None, max_iter=100_000, n_jobs=1).fit(normal())
+        outcome.append("ended")
+
+    with pytest.raises(KeyboardInterrupt), Workers(2) as workers:
+        workers.map(task, range(2))
+    assert outcome == ["ended"]
+
+
+@pytest.mark.parametrize(("progress", "terminal"), [("auto", True), ("auto", False), (False, True)])
+def test_a_person_is_told_once_that_kernels_compile(progress, terminal, monkeypatch, capsys):
+    model, original = TTDensity(2, progress=progress).fit(normal()), Reader.numbers
+    model.score(normal())
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setattr(progress_module._NOTICE, "shown", False)
+    model.score(normal())
+    assert not capsys.readouterr().err
+
+    def numbers(*arguments):
+        def kernel():
+            return 0
+
+        kernel.__module__ = "tfde_em.kernels.new"
+        numba.njit(kernel)()
+        return original(*arguments)
+
+    monkeypatch.setattr(Reader, "numbers", numbers)
+    model.score(normal()), model.score(normal())
+    assert capsys.readouterr().err.count("compiling") == (terminal and bool(progress))

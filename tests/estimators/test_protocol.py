@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 from densities import blobs, each_density, each_family, mixed
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import NotFittedError, UnsetMetadataPassedError
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from tfde_em import TTDensity
+from tfde_em import AutoDensity, BayesClassifier, GMMDensity, Imputer, TTDensity
 
 
 @each_density
@@ -72,3 +73,67 @@ def test_parameters_are_set_and_shown():
     assert repr(TTDensity().set_params(rank=[2, 3], tol=None)) == "TTDensity(rank=[2, 3], tol=None)"
     with pytest.raises(ValueError, match="Invalid parameter 'ranks'"):
         TTDensity().set_params(ranks=2)
+
+
+@pytest.mark.parametrize("family", [GMMDensity, TTDensity, AutoDensity])
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("n_components", "rank"), ("covariance_type", "CPDensity"), ("warm_start", "init=model")],
+)
+def test_arguments_of_gaussian_mixture_get_advice(family, name, advice):
+    message = f"'{name}' for {family.__name__}.*{advice}"
+    with pytest.raises(TypeError, match=message):
+        family(**{name: 3})
+    with pytest.raises(ValueError, match=message):
+        family().set_params(**{name: 3})
+    with pytest.raises(TypeError, match=f"^{family.__name__}.*'colour'"):
+        family(colour=3)
+
+
+def test_a_weighted_score_is_that_of_repeated_rows():
+    X, weights = blobs(), np.arange(600) % 3
+    model = TTDensity(2).fit(X)
+    for scaled in (weights, weights * 1e307):
+        assert_allclose(model.score(X, sample_weight=scaled), model.score(X.repeat(weights, 0)))
+    with pytest.raises(ValueError, match="negative"):
+        model.score(X, sample_weight=-weights)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_weights_reach_fit_and_score_in_a_grid_search(routing):
+    X, weights = blobs(), np.where(np.arange(600) < 150, 1.0, 1e-3)
+    model, folds = GMMDensity(random_state=0), KFold(2, shuffle=True, random_state=0)
+    model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+    with config_context(enable_metadata_routing=routing):
+        search = GridSearchCV(model, {"rank": [1]}, cv=folds).fit(X, sample_weight=weights)
+    expected = [
+        GMMDensity(1, random_state=0)
+        .fit(X[train], sample_weight=weights[train])
+        .score(X[test], sample_weight=weights[test])
+        for train, test in folds.split(X)
+    ]
+    assert_allclose(search.best_score_, np.mean(expected))
+
+
+def test_routing_reaches_the_applications_under_an_alias():
+    X, y, weights = blobs(), np.arange(600) % 2, 1 + np.arange(600) % 2 * 2
+    density = GMMDensity(1, prior=0)
+    steps = [Imputer(density), BayesClassifier(density)]
+    with config_context(enable_metadata_routing=True):
+        with pytest.raises(UnsetMetadataPassedError):
+            make_pipeline(*steps).fit(X, y, sample_weight=weights)
+        pipeline = make_pipeline(*(step.set_fit_request(sample_weight="size") for step in steps))
+        imputer, classifier = clone(pipeline).fit(X, y, size=weights)
+    assert_allclose(imputer.density_.means_[0], np.average(X, 0, weights), atol=1e-3)
+    assert_allclose(classifier.priors_, [0.25, 0.75])
+    with pytest.raises(TypeError, match="GMMDensity.fit cannot request 'groups'"):
+        density.set_fit_request(groups=True)
+
+
+def test_ignored_columns_are_listed_and_counted():
+    table = mixed().assign(name=[f"row {i}" for i in range(200)], blank=np.nan)
+    with pytest.warns(UserWarning, match="'name'.*'blank'"):
+        model = TTDensity(2).fit(table)
+    assert model.ignored_ == ["name", "blank"] and model.columns_ == list(table)[:3]
+    assert model.n_features_in_ == 5 and list(model.feature_names_in_) == list(table)
+    assert_array_equal(*(model.quantile(X, "size", 0.5) for X in (table, table[["kind", "count"]])))
