@@ -3,10 +3,10 @@
 import dask.array as da
 import numpy as np
 import pytest
-from densities import blobs, each_density, generator, mixed, normal
+from densities import FAMILIES, blobs, each_density, generator, mixed, normal
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tfde_em import CPDensity
+from tfde_em import AutoDensity, CPDensity
 from tfde_em.data import sampling
 from tfde_em.data.copies import hash_rows
 from tfde_em.data.reading import prepare_table
@@ -39,10 +39,11 @@ def test_frequencies_that_share_a_factor_lose_it():
     assert_array_equal(five.weights, 1)
 
 
-@each_density
-def test_uneven_copies_do_not_overfit(make):
+@pytest.mark.parametrize("model", [*(family() for family in FAMILIES), AutoDensity(0.2)], ids=repr)
+def test_uneven_copies_do_not_overfit(model):
     X, fresh = blobs(300), blobs(2000, stream=1)
-    assert make().fit(uneven(X)).score(fresh) > make().fit(X).score(fresh) - 0.25
+    model.set_params(random_state=0)
+    assert model.fit(uneven(X)).score(fresh) > model.fit(X).score(fresh) - 0.25
 
 
 def test_uneven_copies_keep_their_shares():

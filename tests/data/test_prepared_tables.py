@@ -10,13 +10,13 @@ from numpy.testing import assert_allclose
 from tfde_em import CPDensity, GMMDensity
 from tfde_em.data import sampling
 from tfde_em.data.reading import prepare_table, raw_bounds
-from tfde_em.tables import Reader
+from tfde_em.tables.reader import TableReader
 
 
 def test_subsets_share_the_encoder_and_read_nothing(monkeypatch):
     X, weights = blobs(), generator().random(600)
     table, rows = prepare_table(X, plain=True), X[:, 0] > 3
-    monkeypatch.setattr(Reader, "_unscaled", lambda *_: pytest.fail("the table was read again"))
+    monkeypatch.setattr(TableReader, "_numbers", lambda *_: pytest.fail("the table was read again"))
     for chosen in (rows, np.flatnonzero(rows)):
         model = GMMDensity(1, prior=0).fit(table.select(chosen, weights, columns=[2, 0]))
         expected = np.average(X[rows], axis=0, weights=weights[rows])

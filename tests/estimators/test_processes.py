@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from tfde_em import AutoDensity, Imputer, TTDensity, load
 from tfde_em.data.batch import Batch
 from tfde_em.estimators import progress as progress_module
-from tfde_em.tables import Reader
+from tfde_em.tables.reader import TableReader
 from tfde_em.workers import Workers
 
 
@@ -169,7 +169,7 @@ def test_an_interrupt_ends_a_fit_that_another_thread_runs():
 
 @pytest.mark.parametrize(("progress", "terminal"), [("auto", True), ("auto", False), (False, True)])
 def test_a_person_is_told_once_that_kernels_compile(progress, terminal, monkeypatch, capsys):
-    model, original = TTDensity(2, progress=progress).fit(normal()), Reader.numbers
+    model, original = TTDensity(2, progress=progress).fit(normal()), TableReader.numbers
     model.score(normal())
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     monkeypatch.setattr(progress_module._NOTICE, "shown", False)
@@ -184,6 +184,6 @@ def test_a_person_is_told_once_that_kernels_compile(progress, terminal, monkeypa
         numba.njit(kernel)()
         return original(*arguments)
 
-    monkeypatch.setattr(Reader, "numbers", numbers)
+    monkeypatch.setattr(TableReader, "numbers", numbers)
     model.score(normal()), model.score(normal())
     assert capsys.readouterr().err.count("compiling") == (terminal and bool(progress))
