@@ -48,13 +48,10 @@ def main() -> None:
 
     no_sample = Batch(X[:0], np.empty(0), np.empty(0))
 
+    read = partial(open_partition, partial(open_raw, schema, "the example"), encoder, 1.0)
+
     def round_seconds(fold: Fold, n_rows: int) -> float:
-        rows = RemoteRows(
-            fold,
-            partial(open_partition, partial(open_raw, schema, "the example"), encoder, 1.0),
-            n_rows,
-            no_sample,
-        )
+        rows = RemoteRows(fold, read, n_rows, no_sample)
         return median_seconds(partial(rows.expectation, train, Workers(1)), options.repeats)
 
     rate = len(X) / round_seconds(lambda function, _: function(X), len(X))
