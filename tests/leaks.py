@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 
 from tfde_em.distributions.warped import Warped
-from tfde_em.encodings.warp import warp_block
 
 # Relative tolerances. Any lone number is sought exactly. A column's extremes and whole rows are
 # too few to match by chance, so they are also sought as they would come out of float32 sums.
@@ -106,7 +105,7 @@ def _blocks(table, parts):
             yield "standardised", names, encoded
             for member in _pickled(model.distribution)[1]:
                 if isinstance(member, Warped):
-                    yield "warped", names, warp_block(member.warps, encoded)[0]
+                    yield "warped", names, member.view.forward(encoded)[0]
 
 
 def _held(sought, stored, tolerance):

@@ -16,7 +16,7 @@ from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.encoder import Encoder, Encoding
-from tfde_em.encodings.warp import Warp
+from tfde_em.encodings.spline import Spline, View
 from tfde_em.estimators.model import Model
 from tfde_em.estimators.queries import TableDistribution
 from tfde_em.tables import Schema
@@ -76,14 +76,33 @@ def gmm(k, levels, scale=0.6, condition=9.0, seed=0):
     return GaussianMixture(mixture, numeric, rng.normal(size=(k, d)), factors)
 
 
+def spline(center=0.0, width=1.0):
+    """Close to an asinh."""
+    angles = np.linspace(-3, 3, 9)
+    return Spline.through([(center + width * np.sinh(angles), 2 * angles - 0.3)])
+
+
+def through(spline, x):
+    """A spline's images and log slopes, as a ratio of two quadratics in Bernstein form."""
+    places, images = spline.places, spline.images
+    inside = np.clip(x, places[0], places[-1])
+    k = np.clip(places.searchsorted(inside, "right") - 1, 0, len(places) - 2)
+    width, height = np.diff(places)[k], np.diff(images)[k]
+    first, last = (spline.slopes[k] * (width / height)[..., None]).T
+    t = (inside - places[k]) / width + 1e-30j  # a complex step gives the slope
+    ratio = (t * t + first * t * (1 - t)) / (t * t + (first + last) * t * (1 - t) + (1 - t) ** 2)
+    slopes = ratio.imag * 1e30 * height / width
+    return images[k] + height * ratio.real + (x - inside) * slopes, np.log(slopes)
+
+
 def example(kind, levels=MIXED, scale=0.6, seed=0):
     """A small distribution of one of the `KINDS`."""
     if kind == "ensemble":
         members = (example(name, levels, scale, seed + n) for n, name in enumerate(KINDS[1:5]))
-        return Ensemble(tuple(members), np.array([0.1, 0.2, 0.3, 0.4]))
+        return Ensemble.weighted(tuple(members), np.array([0.1, 0.2, 0.3, 0.4]))
     if kind.startswith("warped"):
         numeric = np.flatnonzero(np.equal(levels, 0)).tolist()
-        warps = {numeric[0]: Warp(0.3, 0.8, 0.2, 0.5), numeric[-1]: Warp(-0.5, 1.5, -0.1, 0.4)}
+        warps = View({numeric[0]: spline(0.3, 0.8), numeric[-1]: spline(-0.5, 1.5)})
         return Warped(example(kind.split()[1], levels, scale, seed + 7), warps)
     bonds = [2, 3, 4, 2, 3, 2][: len(levels) + 1]
     return {
@@ -119,8 +138,7 @@ def noise(levels, n_rows, gaps=0.0, seed=1):
 
 
 def typical(distribution, n_rows, gaps=0.0, seed=1):
-    steps = np.zeros(len(distribution.levels))
-    return with_gaps(distribution.sample(n_rows, steps, np.random.default_rng(seed)), gaps, seed)
+    return with_gaps(distribution.sample(n_rows, np.random.default_rng(seed)), gaps, seed)
 
 
 def unclosed(ring, n_rows):
@@ -265,9 +283,10 @@ def log_density(distribution, block):
         return logsumexp(logs, axis=0, b=distribution.weights[:, None])
     if isinstance(distribution, Warped):
         warped, jacobian = block.copy(), 0.0
-        for j, (center, width, shift, spread, *_) in distribution.warps.items():
-            warped[:, j] = (np.arcsinh((block[:, j] - center) / width) - shift) / spread
-            jacobian -= np.nan_to_num(np.log(spread * np.hypot(width, block[:, j] - center)))
+        for j, own in distribution.view.splines.items():
+            seen = ~np.isnan(block[:, j])
+            warped[seen, j], log_slopes = through(own, block[seen, j])
+            jacobian = jacobian + np.bincount(np.flatnonzero(seen), log_slopes, len(block))
         return log_density(distribution.inner, warped) + jacobian
     return (_forward if isinstance(distribution, Train | Ring) else by_components)(
         distribution, block

@@ -11,12 +11,13 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
+from reference import spline
 
 from tfde_em import CPDensity, GMMDensity, TRDensity, TTDensity
 from tfde_em.data import sampling
 from tfde_em.data.batch import Batch
 from tfde_em.data.reading import match_table
-from tfde_em.encodings.warp import Warp
+from tfde_em.encodings.spline import View
 from tfde_em.workers import Workers
 
 FAMILIES = [TTDensity, TRDensity, CPDensity, GMMDensity]
@@ -113,7 +114,7 @@ def test_warped_statistics_are_those_in_memory():
     schema, encoder, distribution, _ = model.model_
     matched = match_table(partitioned(table), None, schema, encoder, "")
     prepared = matched.split(lambda _: 9, rng)
-    warps = {1: Warp(0.0, 1.0, 0.1, 0.8)}
+    warps = View({1: spline()})
     rows = prepared.all_rows().rejoined(prepared.held_out).warped(warps)
     (visit,) = rows.batches(rows.count_batches(10), False, rng)
     values, offsets = encoder.encode_training(

@@ -205,10 +205,10 @@ def test_draws_and_conditioning_follow_rejection_sampling(second, error):
     lows = np.where(np.isnan(highs), np.nan, 0.3)
     free = rng.standard_normal((100_000, 3)) @ model.factors[0].T
     expected = free[~((free < lows) | (free > highs)).any(axis=1), 2]
-    drawn = model.draw(np.tile(lows, (8000, 1)), np.zeros(3), rng, np.tile(highs, (8000, 1)))
+    drawn = model.draw(np.tile(lows, (8000, 1)), rng, np.tile(highs, (8000, 1)))
     assert stats.ks_2samp(drawn[:, 2], expected).statistic < error
     given, log_evidence = model.restrict(np.array([2]), lows, highs)
-    assert stats.ks_2samp(given.sample(20_000, np.zeros(1), rng)[:, 0], expected).statistic < error
+    assert stats.ks_2samp(given.sample(20_000, rng)[:, 0], expected).statistic < error
     assert log_evidence == pytest.approx(model.log_density(lows[None], highs[None])[0], abs=1e-7)
 
 

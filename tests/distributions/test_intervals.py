@@ -83,7 +83,7 @@ def test_draws_fill_the_gaps_given_the_intervals(kind):
     model, count = ref.example(kind, scale=0.3), 20_000
     lows, highs = np.array([[[0.8, np.nan, -np.inf, 1, 0.2]], [[1.5, np.nan, -0.5, 1, 0.2001]]])
     block, rng = lows.repeat(count, axis=0), np.random.default_rng(0)
-    drawn = model.draw(block, np.zeros(5), rng, highs.repeat(count, axis=0))
+    drawn = model.draw(block, rng, highs.repeat(count, axis=0))
     assert_array_equal(ref.replaced(drawn, 1, np.nan), block)
     logs = [expected(model, *with_cell(lows, highs, 1, level, level))[0] for level in range(3)]
     chances = np.exp(logs - expected(model, lows, highs))

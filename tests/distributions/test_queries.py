@@ -164,14 +164,12 @@ def test_a_conditional_is_exact_thousands_of_nats_into_a_tail(kind):
     evidence = {0: np.nanmax(block[:, 0])}
     found = ref.as_table(model).condition(evidence).score_samples(block[:, 1:])
     expected = given(model, block, [1, 2, 3, 4], evidence)
-    if kind == "ensemble":  # whose members' weights are plain floats
-        found, expected = np.maximum(found, -650), np.maximum(expected, -650)
     ref.assert_scores_close(found, expected)
 
 
 def test_a_member_of_no_weight_changes_nothing():
     first, block = ref.example("train"), ref.noise(ref.MIXED, 9, gaps=0.3)
-    table = ref.as_table(Ensemble((ref.example("cp"), first), np.array([0.0, 1.0])))
+    table = ref.as_table(Ensemble.weighted((ref.example("cp"), first), np.array([0.0, 1.0])))
     ref.assert_scores_close(table.score_samples(block), ref.log_density(first, block))
     ref.assert_scores_close(table.score_cells(block), ref.cell_scores(first, block))
 

@@ -15,12 +15,13 @@ import pandas as pd
 import pytest
 from model_files import round_trip
 from numpy.testing import assert_array_equal
+from reference import spline
 
 import tfde_em
 from tfde_em import CPDensity, GMMDensity, TRDensity, TTDensity, loading
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import Warped
-from tfde_em.encodings.warp import Warp
+from tfde_em.encodings.spline import View
 from tfde_em.estimators.persistence import Persistent
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import TableDistribution
@@ -50,9 +51,9 @@ def fitted(family):
     if family is not Ensemble:
         return family(3, max_iter=5, random_state=0).fit(table())
     train, ring, cp, gmm = (fitted(each).model_.distribution for each in FAMILIES)
-    inner = Ensemble((Warped(ring, {2: Warp(0.1, 2.0, 0.2, 0.7)}), cp), np.array([0.5, 0.5]))
-    members = Warped(inner, {0: Warp(0.0, 1.0, 0.0, 1.0)}), train, Warped(gmm, {})
-    nested = Ensemble(members, np.array([0.2, 0.3, 0.5]))
+    inner = Ensemble.weighted((Warped(ring, View({2: spline(0.1, 2.0)})), cp), np.array([0.5, 0.5]))
+    members = inner, Warped(train, View({0: spline()})), Warped(gmm, View())
+    nested = Ensemble.weighted(members, np.array([0.2, 0.3, 0.5]))
     return TableDistribution(fitted(TTDensity).model_._replace(distribution=nested), 1, False)
 
 

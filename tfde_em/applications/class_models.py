@@ -16,10 +16,8 @@ from tfde_em.data.batch import Batch
 from tfde_em.data.rows import MemoryRows
 from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.distributions.ensemble import Ensemble
-from tfde_em.distributions.warped import Warped, warp_floors
 from tfde_em.fitting.families import mixture_family
 from tfde_em.fitting.loop import Settings, fit
-from tfde_em.fitting.warping import fit_warps
 
 _RARE = 30  # a class with fewer rows borrows the spread of the others
 _LENT_ROWS = 2000
@@ -78,12 +76,10 @@ def fit_classes(
 ) -> list[Distribution]:
     """One density for each class's rows. `whole` is a sample of all of them."""
     ample, recipe = len(whole) >= _ENOUGH_ROWS, mixture_family(levels)
-    warps = fit_warps(whole, levels, settings.prior.floors) if ample else {}
     serial = replace(settings, max_iter=_PASSES, tol=None, workers=settings.workers.serial())
 
     def fit_each(batches: Sequence[Batch], style: _Style, copies: int = 1) -> list[Distribution]:
-        own = {} if style.linear else warps
-        floors = np.maximum(warp_floors(own, settings.prior.floors), style.floor)
+        floors = np.maximum(settings.prior.floors, style.floor)
         prior = Prior(floors, style.strength)
 
         def fitted(task: tuple[Batch, int, np.random.Generator]) -> Distribution:
@@ -93,7 +89,7 @@ def fit_classes(
 
         ranks = [1 if style.linear else _rank(batch, levels) for batch in batches]
         counts = [copies if rank > 1 else 1 for rank in ranks]
-        rows = padded([batch.warped(own) for batch in batches], levels)
+        rows = padded(batches, levels)
         tasks = [
             (batch, rank, child)
             for batch, rank, count in zip(rows, ranks, counts, strict=True)
@@ -101,12 +97,12 @@ def fit_classes(
         ]
         models = iter(settings.workers.map(fitted, tasks))
         mixtures = [
-            Ensemble(tuple(islice(models, count)), np.full(count, 1 / count))
+            Ensemble.weighted(tuple(islice(models, count)), np.full(count, 1 / count))
             if count > 1
             else next(models)
             for count in counts
         ]
-        return [Warped(mixture, own) if own else mixture for mixture in mixtures]
+        return list(mixtures)
 
     best = _SMOOTH
     heads = [batch[: min(len(batch) // 4, 1 + 4000 // len(classes))] for batch in classes]

@@ -15,7 +15,6 @@ from tfde_em.data.sampling import sample_size
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.probabilities import log_of, normalise_logs
-from tfde_em.distributions.warped import shared_warps, warp_block
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import prepare_for
 from tfde_em.estimators.model import Model
@@ -121,23 +120,24 @@ class BayesClassifier(Application):
 
     def _adopt(self, classes: np.ndarray, priors: Floats, densities: list[Queries]) -> None:
         first = densities[0]
-        mixture = Ensemble(tuple(density.model_.distribution for density in densities), priors)
-        model = Model.penalised(*first.model_[:2], mixture, first.model_.generator)
+        mixture = Ensemble.weighted(
+            tuple(density.model_.distribution for density in densities), priors
+        )
+        model = Model.penalised(
+            first.model_.schema, first.model_.encoder, mixture, first.model_.generator
+        )
         joint = TableDistribution(model, first.n_jobs, first.progress)
         vars(self).update(classes_=classes, priors_=priors, densities_=densities, density_=joint)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """Shape (rows, classes), in the order of `classes_`."""
         reader = self._read(X)
-        warps, members = shared_warps(self.density_.model_.distribution.members)
+        members = self.density_.model_.distribution.members
         log_priors = log_of(self.priors_)
 
         def answer(rows: slice) -> Floats:
-            # A Jacobian that every class shares cancels.
-            block = warp_block(warps, self._queries.model_.encoder.encode(reader.numbers(rows))[0])[
-                0
-            ]
-            logs = np.stack([member.log_density(block) for member in members])
+            block, highs, *_ = self._queries.model_.encoder.encode(reader.numbers(rows))
+            logs = np.stack([member.log_density(block, highs) for member in members])
             logs = logs - logs[self.priors_ > 0].max(axis=0) + log_priors[:, None]
             return (logs - normalise_logs(logs, 0)[1]).T
 

@@ -104,7 +104,7 @@ class OutlierDetector(Application):
 
         def answer(rows: slice) -> Floats:
             raw, encoder = reader.numbers(rows), self._queries.model_.encoder
-            unseen = encoder.unseen(raw)
+            unseen = encoder.encode(raw).penalties
             return self._judge.scores(
                 encoder.encode(raw)[0], 0.0 if unseen is None else unseen.sum(axis=1)
             )

@@ -13,11 +13,9 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.rows import MemoryRows
 from tfde_em.distributions.base import Distribution, Prior
-from tfde_em.distributions.warped import Warped, warp_floors
 from tfde_em.fitting.families import CPFamily, TrainFamily, mixture_family
 from tfde_em.fitting.loop import Settings, fit
 from tfde_em.fitting.ordering import dependence, greedy_order
-from tfde_em.fitting.warping import fit_warps
 
 Views = tuple[tuple[Distribution, ...], ...]
 
@@ -54,8 +52,7 @@ def fit_views(
     rng: np.random.Generator,
 ) -> Views:
     batch, floors = batch[:_MOST_ROWS], settings.prior.floors
-    warps = fit_warps(batch, levels, floors)
-    batches = batch, batch.warped(warps)
+    batches = batch, batch
     recipes = {
         "GMM": mixture_family(levels),
         "CP": CPFamily(levels, np.arange(len(levels))),
@@ -66,9 +63,7 @@ def fit_views(
         (family, rank, floor, warped, trimmed), rng = task
         rows, recipe = batches[warped], recipes[family]
         rank = recipe.afforded(max(1, min(rank, len(batch) // _ROWS_A_COMPONENT)), len(batch))
-        prior = Prior(
-            np.maximum(warp_floors(warps, floors) if warped else floors, floor), strength=3.0
-        )
+        prior = Prior(np.maximum(floors, floor), strength=3.0)
         own = replace(
             settings, prior=prior, max_iter=16, tol=None, workers=settings.workers.serial()
         )
@@ -85,7 +80,7 @@ def fit_views(
         model = fit(
             model, MemoryRows(kept), None, replace(own, max_iter=3) if trimmed else own, rng
         ).model
-        return Warped(model, warps) if warped and warps else model
+        return model
 
     flat = [plan for view in plans for plan in view]
     models = iter(settings.workers.map(fitted, list(zip(flat, rng.spawn(len(flat)), strict=True))))

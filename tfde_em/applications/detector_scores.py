@@ -112,7 +112,7 @@ def _with_gaps(rows: Floats, copies: int, rng: np.random.Generator) -> Floats:
 def _choose_probes(views: Views, rows: Floats, rng: np.random.Generator) -> Floats:
     """A few rows that every view finds ordinary, with any gaps drawn."""
     rows = rows[:200]
-    rows = views[0][0].draw(rows, np.zeros(rows.shape[1]), rng) if np.isnan(rows).any() else rows
+    rows = views[0][0].draw(rows, rng) if np.isnan(rows).any() else rows
     ranks = _view_logs(views, rows).argsort(axis=0).argsort(axis=0).min(axis=1)
     return rows[ranks >= np.quantile(ranks, 0.7, method="lower")][:_N_PROBES]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution, Trainable
-from tfde_em.distributions.warped import Warps, warp_block
+from tfde_em.encodings.spline import View
 from tfde_em.workers import Workers, chunks
 
 _WAVE_BYTES = 16 << 20  # of chunks' statistics that may wait to be added
@@ -33,7 +33,7 @@ class Expectation(NamedTuple):
 class Batch:
     values: Floats
     weights: Floats
-    offsets: Floats  # turn a standardised log density into the data's units
+    offsets: Floats  # turn a latent log density into the data's units
 
     def __len__(self) -> int:
         return len(self.values)
@@ -51,11 +51,11 @@ class Batch:
     def weight(self) -> float:
         return float(self.weights.sum())
 
-    def warped(self, warps: Warps) -> "Batch":
-        if not warps:
+    def warped(self, view: View) -> "Batch":
+        if not view:
             return self
-        values, log_slopes = warp_block(warps, self.values)
-        return Batch(values, self.weights, self.offsets + log_slopes)
+        values, _, log_slopes = view.forward(self.values)
+        return Batch(values, self.weights, self.offsets + np.einsum("ij->i", log_slopes))
 
     def scores(self, model: Distribution, workers: Workers) -> Floats:
         parts = chunks(len(self), model.cost, self.values.shape[1])

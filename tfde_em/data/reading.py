@@ -1,6 +1,7 @@
 """From a user's table, in memory, on disk or on Dask, to a prepared one."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sized
 from dataclasses import replace
 from functools import partial
@@ -29,7 +30,27 @@ def prepare_table(
 ) -> PreparedTable:
     """Learn a table's schema and encoder. `owner` is the class that errors name."""
     raw = _read(X, sample_weight, None, categorical, owner)
-    return PreparedTable(raw, raw.learn_encoder(plain, raw_bounds(raw.schema, bounds or {})))
+    return encoded(raw, plain, bounds)
+
+
+def encoded(raw: RawTable, plain: bool, bounds: Mapping[Any, Any] | None) -> PreparedTable:
+    """Learn an encoder, and say which cells it sets aside."""
+    encoder = raw.learn_encoder(plain, raw_bounds(raw.schema, bounds or {}))
+    far = [j for j, column in enumerate(encoder.columns) if column.reach < math.inf]
+    cells = [
+        f"{raw.schema.decode_column(j, block[[row], j])[0]} in row {numbers[row]} of column "
+        f"{raw.schema.labels[j]!r}"
+        for block, numbers in (raw.chunks() if far else ())
+        for row, j in np.argwhere(encoder.set_aside(block)).tolist()
+    ]
+    if far:
+        where = "; ".join(cells[:10]) or ", ".join(repr(raw.schema.labels[j]) for j in far)
+        warnings.warn(
+            f"A few cells lie over 10,000 times further out than the rest of their column, and "
+            f"count as gaps in training: {where}.",
+            stacklevel=2,
+        )
+    return PreparedTable(raw, encoder)
 
 
 def match_table(
@@ -103,25 +124,33 @@ def _raw_end(schema: Schema, column: object, end: object, open_end: float) -> fl
     return schema.raw_value(schema.position(column), end)
 
 
-def widened(table: PreparedTable) -> PreparedTable:
-    """A later chunk of a stream, which may bring fractions or negatives but no new level."""
-    schema, encoder = table.schema, table.encoder
-    for raw, numbers in table.raw.chunks():
-        if (unseen := encoder.unseen(raw)) is not None:
+def later_chunk(table: RawTable) -> RawTable:
+    """A chunk of a stream, which may bring fractions to a column of integers but no new level."""
+    schema = table.schema
+    fractional = np.zeros(schema.n_columns, bool)
+    for raw, numbers in table.chunks():
+        if (unseen := (raw < 0) & (schema.levels > 0)).any():
             row, position = np.argwhere(unseen)[0]
             raise ValueError(
                 f"Column {schema.labels[position]!r} has a new category in row {numbers[row]}. "
                 "partial_fit cannot add one: put every category in the first chunk, or fit again."
             )
-        encoder = encoder.widened(raw)
-    if encoder is table.encoder:
-        return table
-    columns = (
+        fractional |= (np.floor(raw) < raw).any(axis=0)
+    columns = tuple(
         column.fractional() if changed and not column.is_time else column
-        for column, changed in zip(
-            schema.columns, table.encoder.whole & ~encoder.whole, strict=True
-        )
+        for column, changed in zip(schema.columns, fractional, strict=True)
     )
-    return PreparedTable(
-        replace(table.raw, schema=replace(schema, columns=tuple(columns))), encoder
+    return (
+        table
+        if columns == schema.columns
+        else replace(table, schema=replace(schema, columns=columns))
     )
+
+
+def with_draws(chunk: RawTable, draws: Floats, n_rows: int) -> RawTable:
+    """A chunk's sample, after draws that stand in for `n_rows` earlier rows."""
+    sample = chunk.sample
+    block = np.concatenate([draws, sample.raw])
+    own = sample.weights * (chunk.n_rows / sample.weights.sum())
+    weights = np.append(np.full(len(draws), n_rows / len(draws)), own)
+    return RawTable(chunk.schema, block.__getitem__, len(block), weights / weights.mean())

@@ -10,7 +10,7 @@ import numpy as np
 from tfde_em.data.batch import Batch, Expectation, expectation
 from tfde_em.data.rows import Read, Rows, Visit
 from tfde_em.distributions.base import Trainable
-from tfde_em.distributions.warped import Warps
+from tfde_em.encodings.spline import View
 from tfde_em.workers import Workers
 
 Result = TypeVar("Result")
@@ -33,7 +33,7 @@ class RemoteRows(Rows):
     open: Open
     n_rows: int
     sample: Batch
-    warps: tuple[Warps, ...] = ()
+    views: tuple[View, ...] = ()
 
     polish_passes = 3
 
@@ -44,20 +44,20 @@ class RemoteRows(Rows):
         yield self
 
     def expectation(self, model: Trainable, workers: Workers) -> Expectation:
-        return self.fold(partial(_expect, self.open, self.warps, model), _add)
+        return self.fold(partial(_expect, self.open, self.views, model), _add)
 
     def rejoined(self, held_out: Batch) -> Rows:
         return self  # rows are held out of the sample alone
 
-    def warped(self, warps: Warps) -> Rows:
-        return replace(self, warps=(*self.warps, warps), sample=self.sample.warped(warps))
+    def warped(self, view: View) -> Rows:
+        return replace(self, views=(*self.views, view), sample=self.sample.warped(view))
 
 
-def _expect(open: Open, warps: tuple[Warps, ...], model: Trainable, part: Sized) -> Expectation:
+def _expect(open: Open, views: tuple[View, ...], model: Trainable, part: Sized) -> Expectation:
     read = open(part)
     # One thread, since the scheduler already runs a task on each core.
     return expectation(
-        lambda rows: reduce(Batch.warped, warps, read(rows)), len(part), model, Workers(1)
+        lambda rows: reduce(Batch.warped, views, read(rows)), len(part), model, Workers(1)
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tfde_em.arrays import Integers
 from tfde_em.data.batch import Batch, Expectation, expectation
 from tfde_em.distributions.base import Trainable
-from tfde_em.distributions.warped import Warps
+from tfde_em.encodings.spline import View
 from tfde_em.workers import Workers
 
 Read = Callable[[slice | Integers], Batch]
@@ -39,7 +39,7 @@ class Rows(ABC):
         """With the rows that were held out of these."""
 
     @abstractmethod
-    def warped(self, warps: Warps) -> "Rows": ...
+    def warped(self, view: View) -> "Rows": ...
 
 
 class MemoryRows(Rows):
@@ -57,8 +57,8 @@ class MemoryRows(Rows):
     def rejoined(self, held_out: Batch) -> Rows:
         return MemoryRows(Batch.join(self.sample, held_out))
 
-    def warped(self, warps: Warps) -> Rows:
-        return MemoryRows(self.sample.warped(warps))
+    def warped(self, view: View) -> Rows:
+        return MemoryRows(self.sample.warped(view))
 
 
 @dataclass(frozen=True)
@@ -102,12 +102,12 @@ class StreamedRows(Rows):
     def rejoined(self, held_out: Batch) -> Rows:
         return replace(self, read=self.read_all)
 
-    def warped(self, warps: Warps) -> Rows:
+    def warped(self, view: View) -> Rows:
         return StreamedRows(
-            lambda rows: self.read(rows).warped(warps),
-            lambda rows: self.read_all(rows).warped(warps),
+            lambda rows: self.read(rows).warped(view),
+            lambda rows: self.read_all(rows).warped(view),
             self.n_rows,
-            self.sample.warped(warps),
+            self.sample.warped(view),
         )
 
 
@@ -118,6 +118,17 @@ class Split(NamedTuple):
     held_out: Batch | None
     borrowed: bool = True  # whether the held-out rows are training rows, which may return
     remote: Rows | None = None  # the table that `rows` sample, which only the last passes visit
+
+    def warped(self, view: View) -> "Split":
+        if not view:
+            return self
+        held_out, remote = self.held_out, self.remote
+        return Split(
+            self.rows.warped(view),
+            held_out and held_out.warped(view),
+            self.borrowed,
+            remote and remote.warped(view),
+        )
 
     def all_rows(self) -> Rows:
         if self.remote is not None:

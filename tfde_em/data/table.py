@@ -15,6 +15,7 @@ from tfde_em.data.rows import MemoryRows, Split, StreamedRows
 from tfde_em.data.sampling import sample_rows, sample_size
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.learning import learn_encoder
+from tfde_em.encodings.scaling import MOST_FAR_ROWS
 from tfde_em.tables import Schema
 
 Bounds = Mapping[int, tuple[float, float]]
@@ -124,6 +125,11 @@ class PreparedTable:
     def n_rows(self) -> int:
         """Those of positive weight, on all of Dask's partitions."""
         return self.raw.remote.n_rows if self.raw.remote else self.raw.n_rows
+
+    def foreseen(self) -> bool:
+        """Whether the encoder can represent every row, but for a few that it sets aside."""
+        raw = _unsupported(self.encoder, {}, [self.raw.sample.raw])
+        return len(raw) <= MOST_FAR_ROWS and bool(self.encoder.set_aside(raw).any(axis=1).all())
 
     def select(
         self,

@@ -1,17 +1,19 @@
 """The primitives that every distribution offers, and those that make one trainable.
 
-A *block* is a C-contiguous float64 array of rows: numeric cells are standardised, categorical
-cells are codes, and a missing cell is NaN.
+A *block* is a C-contiguous float64 array of rows: numeric cells are latent numbers,
+categorical cells are codes, and a missing cell is NaN. Where `highs` exceeds the block, the cell is
+the interval between the two, and gives its mass in place of its density.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.conditional import Cells, Conditional
+from tfde_em.distributions.conditional import Cells, Part
 
 
 class Prior(NamedTuple):
@@ -47,30 +49,34 @@ class Distribution(ABC):
         """For each column, a bound below the probability of any level in any row."""
 
     @abstractmethod
-    def log_density(self, block: Floats) -> Floats:
+    def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
         """The log density of each row's observed cells."""
 
     @abstractmethod
-    def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
+    def conditionals(
+        self, block: Floats, cells: Cells, highs: Floats | None = None
+    ) -> Mapping[int, Sequence[Part]]:
         """By column: the wanted cells' mixtures, weighted by p(the other cells, component)."""
 
     @abstractmethod
-    def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
-        """Independent rows. A column with a positive step will be rounded to it; see `lattice`."""
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
+        """Independent rows."""
 
     @abstractmethod
-    def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
+    def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
         """A copy of the block whose gaps are drawn jointly, given each row's observed cells."""
 
     @abstractmethod
-    def restrict(self, keep: Integers, evidence: Floats) -> tuple["Distribution", float]:
+    def restrict(
+        self, keep: Integers, evidence: Floats, highs: Floats | None = None
+    ) -> tuple["Distribution", float]:
         """The columns `keep` given the observed cells of one row, and that row's log density."""
 
-    def parts(self) -> list[tuple["Distribution", float]]:
-        """This as a sum of distributions, with their log weights."""
-        return [(self, 0.0)]
+    def parts(self) -> list["Distribution"]:
+        """The single families that a query visits."""
+        return [self]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # Leaves out the cached arrays, which are packed for this machine's vectors.
         return type(self), tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
 

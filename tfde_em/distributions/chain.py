@@ -138,10 +138,10 @@ class Chain(Factored):
                 links.append(Link.hidden(logs))
         return links, log_factor
 
-    def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
         layout = self.cores.structure.layout
         places = np.empty((len(layout) + 1, n_rows), np.int64)
         places[0] = firsts = choose_many(self.cores.start, n_rows, rng)
         uniforms = rng.random((len(layout), n_rows))
-        sample_paths(layout, self.cores.sums(steps), firsts, uniforms, places)
-        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), places, steps, rng)
+        sample_paths(layout, self.cores.sums, firsts, uniforms, places)
+        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), places, rng)

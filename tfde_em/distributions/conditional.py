@@ -1,18 +1,22 @@
 """One column's mixture in each of many rows, as one distribution sees it."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.lattice import sharpened
-from tfde_em.encodings.warp import Warp
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.encodings import means as decoded
+from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.spline import Spline
 from tfde_em.kernels import reductions
 from tfde_em.kernels.reductions import Components
 
 _EMPTY = np.empty(0)
+
+# Each cell's log p(other cells), which weighs one part against others, and the part's answers.
+Answer = tuple[Floats, Floats]
 
 
 class Cells(NamedTuple):
@@ -41,86 +45,124 @@ class Cells(NamedTuple):
 
 
 class Conditional(NamedTuple):
-    """Every method also returns each cell's log p(other cells), to weigh this against others."""
+    """A mixture of leaves. Points are on the latent line, which `spline` maps to the leaves'."""
 
     components: Components
     rows: Integers  # each cell's row of the components' table
     offsets: Floats  # what each cell's log weights leave out
     leaves: Floats  # (2, component) means and scales, or (level, component) probabilities
-    warp: Warp | None = None
+    spline: Spline | None = None
 
     def shifted(self, offsets: Floats | float) -> "Conditional":
         return self._replace(offsets=self.offsets + offsets)
 
-    def subset(self, cells: Any) -> "Conditional":
+    def subset(self, cells: Booleans) -> "Conditional":
         return self._replace(rows=self.rows[cells], offsets=self.offsets[cells])
 
-    def _gaussians(self) -> tuple[Floats, Floats]:
-        table, slots, _, moving = self.components
-        if not moving:
-            return self.leaves[0], self.leaves[1]
-        return table[self.rows, moving:][:, : len(slots)], table[self.rows, 2 * moving :][
-            :, : len(slots)
-        ]
+    def through(self, spline: Spline) -> "Part":
+        if spline.binned:
+            return Histogram(*self.probabilities(), spline)
+        return self._replace(spline=spline)
 
-    def _with_gaussians(self, means: Floats, scales: Floats) -> "Conditional":
-        table, slots, _, moving = self.components
-        if not moving:
-            return self._replace(leaves=np.stack([means, scales]))
-        table = table[self.rows]
-        table[:, moving:][:, : len(slots)], table[:, 2 * moving :][:, : len(slots)] = means, scales
-        components = self.components._replace(table=table)
-        return self._replace(components=components, rows=np.arange(len(table)))
+    def _latent(self, values: Floats) -> Floats:
+        return self.spline.backward(values) if self.spline else values
 
-    def sharpened(self, step: float) -> "Conditional":
-        means, scales = self._gaussians()
-        step = self.warp.step(step) if self.warp else step
-        return self._with_gaussians(means, sharpened(means, scales, step))
-
-    def support(self) -> tuple[Any, Any]:
+    def support(self) -> tuple[Floats, Floats]:
         """Bounds outside which no component has any mass."""
-        means, scales = self._gaussians()
+        table, slots, _, moving = self.components
+        means, scales = self.leaves
+        if moving:
+            means, scales = (table[self.rows, k * moving : k * moving + len(slots)] for k in (1, 2))
         low, high = (means - 40 * scales).min(axis=-1), (means + 40 * scales).max(axis=-1)
-        return (self.warp.backward(low), self.warp.backward(high)) if self.warp else (low, high)
+        return self._latent(low), self._latent(high)
 
     def _reduce(
-        self, kernel: Any, shape: tuple[int, ...], *arguments: Any
-    ) -> tuple[Floats, Floats]:
+        self, kernel: Callable[..., None], shape: tuple[int, ...], *arguments: Floats
+    ) -> Answer:
         log_mass, out = np.empty(len(self.rows)), np.empty((len(self.rows), *shape))
         scratch = reductions.reduction_scratch(self.components, *shape)
         kernel(self.components, self.rows, *arguments, scratch, log_mass, out)
         return log_mass + self.offsets, out
 
     def _at(
-        self, kernel: Any, shape: tuple[int, ...], points: Floats
-    ) -> tuple[Floats, Floats, Any]:
-        points, log_slopes = self.warp.forward(points) if self.warp else (np.array(points), 0.0)
-        moving = self.components.moving
-        means, inverses = (
-            (_EMPTY, _EMPTY) if moving else (self.leaves[0].copy(), 1 / self.leaves[1])
-        )
+        self, kernel: Callable[..., None], shape: tuple[int, ...], points: Floats
+    ) -> tuple[Floats, Floats, Floats | float]:
+        points, log_slopes = self.spline.forward(points) if self.spline else (np.array(points), 0.0)
+        means, inverses = _EMPTY, _EMPTY
+        if not self.components.moving:
+            means, inverses = self.leaves[0].copy(), 1 / self.leaves[1]
         return *self._reduce(kernel, shape, means, inverses, points), log_slopes
 
-    def probabilities(self) -> tuple[Floats, Floats]:
-        return self._reduce(
-            reductions.expectations, (len(self.leaves),), self.leaves.T.copy(), _EMPTY
-        )
+    def probabilities(self) -> Answer:
+        return self._reduce(reductions.expectations, (len(self.leaves),), self.leaves.T.copy())
 
-    def mean(self) -> tuple[Floats, Floats]:
-        means, warp = self.leaves[0], _EMPTY
-        if self.warp and self.components.moving:
-            warp = np.array(self.warp, np.float64)
-        elif self.warp:
-            means = self.warp.means(self.leaves)
-        return self._reduce(reductions.expectations, (1,), means[:, None].copy(), warp)
+    def middle(self) -> Answer:
+        """(cell, 1): a latent point in the bulk."""
+        log_mass, means = self._reduce(reductions.expectations, (1,), self.leaves[:1].T.copy())
+        return log_mass, self._latent(means)
 
-    def log_density(self, points: Floats) -> tuple[Floats, Floats]:
+    def mean(self, encoding: Encoding) -> Answer:
+        """(cell, 1): the mean of the standardised values."""
+        if decoded.is_straight(encoding, self.spline):
+            return self.middle()
+        table, slots, _, moving = self.components
+        if moving:
+            log_mass, means = decoded.mixture_means(
+                encoding, self.spline, table, self.rows, len(slots), moving
+            )
+            return log_mass + self.offsets, means[:, None]
+        means = decoded.gaussian_means(encoding, self.spline, self.leaves[0], self.leaves[1])
+        return self._reduce(reductions.expectations, (1,), means[:, None].copy())
+
+    def log_density(self, points: Floats) -> Answer:
         log_mass, logs, log_slopes = self._at(reductions.log_densities, (), points)
         return log_mass, logs + log_slopes
 
-    def tails(self, points: Floats) -> tuple[Floats, Floats]:
+    def tails(self, points: Floats) -> Answer:
         """(cell, 3): the mass below each point, the mass above it, and the density there."""
         log_mass, out, log_slopes = self._at(reductions.tails, (3,), points)
-        if self.warp:
+        if self.spline:
             out[:, 2] *= np.exp(log_slopes)
         return log_mass, out
+
+
+class Histogram(NamedTuple):
+    """The same for a few-valued column that the distribution sees as categories."""
+
+    log_mass: Floats
+    chances: Floats  # (cell, bin)
+    spline: Spline
+
+    def shifted(self, offsets: Floats | float) -> "Histogram":
+        return self._replace(log_mass=self.log_mass + offsets)
+
+    def subset(self, cells: Booleans) -> "Histogram":
+        return Histogram(self.log_mass[cells], self.chances[cells], self.spline)
+
+    def support(self) -> tuple[Floats, Floats]:
+        return self.spline.places[:1], self.spline.places[-1:]
+
+    def probabilities(self) -> Answer:
+        return self.log_mass, self.chances
+
+    def middle(self) -> Answer:
+        edges = self.spline.places[:, None]
+        return self.log_mass, self.chances @ (edges[1:] + edges[:-1]) / 2
+
+    def mean(self, encoding: Encoding) -> Answer:
+        values = (encoding.values[:, None] - encoding.center) / encoding.scale
+        return self.log_mass, self.chances @ values
+
+    def log_density(self, points: Floats) -> Answer:
+        return self.log_mass, np.log(self.tails(points)[1][:, 2] + 1e-300)
+
+    def tails(self, points: Floats) -> Answer:
+        edges, widths = self.spline.places, np.diff(self.spline.places)
+        shares = ((points[:, None] - edges[:-1]) / widths).clip(0, 1)
+        bins = edges[1:-1].searchsorted(points, "right")
+        density = self.chances[np.arange(len(bins)), bins] / widths[bins]
+        below, above = (np.einsum("cb,cb->c", self.chances, each) for each in (shares, 1 - shares))
+        return self.log_mass, np.column_stack([below, above, density])
+
+
+Part = Conditional | Histogram

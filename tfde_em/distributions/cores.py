@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Prior
-from tfde_em.distributions.lattice import sharpened
 from tfde_em.distributions.probabilities import log_of, normals
 from tfde_em.kernels import gradients, updates
 from tfde_em.kernels.edges import Plan, plan_edges
@@ -221,30 +220,21 @@ class Cores:
         return logs.reshape(self.grids[m].shape[1:])
 
     @cached_property
-    def _sums_by_steps(self) -> dict[bytes, Floats]:
-        return {}
-
-    def sums(self, steps: Floats) -> Floats:
-        """The values as draws need them: running sums of probabilities, and sharpened scales."""
-        if (sums := self._sums_by_steps.get(steps.tobytes())) is None:
-            sums = self.values.copy()
-            for grid, core in zip(self.structure.grids(sums), self.structure.layout, strict=True):
-                grid[0] = grid[0].cumsum(axis=1)
-                if core[LEVELS]:
-                    grid[1:] = grid[1:].cumsum(axis=0)
-                elif core[COLUMN] >= 0:
-                    grid[2] = sharpened(grid[1], grid[2], steps[core[COLUMN]])
-            self._sums_by_steps[steps.tobytes()] = sums
+    def sums(self) -> Floats:
+        """The values as draws need them: with running sums in place of probabilities."""
+        sums = self.values.copy()
+        for grid, core in zip(self.structure.grids(sums), self.structure.layout, strict=True):
+            grid[0] = grid[0].cumsum(axis=1)
+            if core[LEVELS]:
+                grid[1:] = grid[1:].cumsum(axis=0)
         return sums
 
-    def fill(
-        self, block: Floats, places: Integers, steps: Floats, rng: np.random.Generator
-    ) -> Floats:
+    def fill(self, block: Floats, places: Integers, rng: np.random.Generator) -> Floats:
         """Draw the block's gaps in these cores' columns, from the edges `places[core, row]`."""
         n_gaps, levels = int(np.count_nonzero(np.isnan(block))), self.structure.levels
         noise = normals(0 if levels.all() else n_gaps, rng)
         uniforms = rng.random(n_gaps if levels.any() else 0)
-        draw_leaves(self.structure.layout, self.sums(steps), places, noise, uniforms, block)
+        draw_leaves(self.structure.layout, self.sums, places, noise, uniforms, block)
         return block
 
     def free(self) -> Floats:

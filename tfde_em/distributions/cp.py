@@ -126,15 +126,13 @@ class CP(Factored):
         """Draw each row's component."""
         return choose(normalise_logs(logits[:, : self.rank].T / LOG2_E, 0)[0], rng)
 
-    def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
         picks = choose_many(self.cores.start, n_rows, rng)
-        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), picks[None], steps, rng)
+        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), picks[None], rng)
 
-    def draw(
-        self, block: Floats, steps: Floats, rng: np.random.Generator, highs: Floats | None = None
-    ) -> Floats:
+    def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
         picks = self.pick(self.logits(block, None, highs), rng)
-        return self.cores.fill(block.copy(), picks[None], steps, rng)
+        return self.cores.fill(block.copy(), picks[None], rng)
 
     def restrict(
         self,

@@ -1,17 +1,20 @@
 """A weighted mixture of whole distributions."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution
-from tfde_em.distributions.conditional import Cells, Conditional
+from tfde_em.distributions.conditional import Cells, Part
 from tfde_em.distributions.probabilities import (
     choose,
     choose_many,
     groups_of,
+    log_normalise,
     log_of,
     normalise_logs,
 )
@@ -21,7 +24,6 @@ def draw_from_members(
     members: Iterable[Distribution],
     posteriors: Floats,
     block: Floats,
-    steps: Floats,
     rng: np.random.Generator,
     highs: Floats | None = None,
 ) -> Floats:
@@ -31,15 +33,25 @@ def draw_from_members(
         members, groups_of(choose(posteriors, rng), len(posteriors)), strict=True
     ):
         if len(rows):
-            bounds = () if highs is None else (highs[rows],)
-            drawn[rows] = member.draw(block[rows], steps, rng, *bounds)
+            drawn[rows] = member.draw(block[rows], rng, None if highs is None else highs[rows])
     return drawn
 
 
 @dataclass(frozen=True, eq=False)
 class Ensemble(Distribution):
     members: tuple[Distribution, ...]
-    weights: Floats
+    log_weights: Floats = field(kw_only=True)  # far evidence leaves weights too small for a float
+
+    @classmethod
+    def weighted(cls, members: Iterable[Distribution], weights: Floats) -> Self:
+        return cls(tuple(members), log_weights=np.maximum(log_of(weights), -1e300))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return partial(Ensemble, log_weights=self.log_weights), (self.members,)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.exp(self.log_weights)
 
     @property
     def levels(self) -> Integers:
@@ -57,43 +69,43 @@ class Ensemble(Distribution):
     def cell_slots(self) -> int:
         return sum(member.cell_slots for member in self.members)
 
-    def parts(self) -> list[tuple[Distribution, float]]:
-        return list(zip(self.members, log_of(self.weights).tolist(), strict=True))
+    def parts(self) -> list[Distribution]:
+        return [part for member in self.members for part in member.parts()]
 
     def least_probabilities(self) -> Floats:
         return np.min([member.least_probabilities() for member in self.members], axis=0)
 
-    def posteriors(self, block: Floats) -> tuple[Floats, Floats]:
-        logs = np.stack([member.log_density(block) for member in self.members])
-        return normalise_logs(logs + log_of(self.weights)[:, None], 0)
+    def posteriors(self, block: Floats, highs: Floats | None = None) -> tuple[Floats, Floats]:
+        logs = np.stack([member.log_density(block, highs) for member in self.members])
+        return normalise_logs(logs + self.log_weights[:, None], 0)
 
-    def log_density(self, block: Floats) -> Floats:
-        return self.posteriors(block)[1]
+    def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
+        return self.posteriors(block, highs)[1]
 
-    def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
-        found: dict[int, list[Conditional]] = {column: [] for column, _ in cells.spans()}
-        for member, log_weight in zip(self.members, log_of(self.weights), strict=True):
-            for column, parts in member.conditionals(block, cells).items():
+    def conditionals(
+        self, block: Floats, cells: Cells, highs: Floats | None = None
+    ) -> dict[int, list[Part]]:
+        found: dict[int, list[Part]] = {column: [] for column, _ in cells.spans()}
+        for member, log_weight in zip(self.members, self.log_weights, strict=True):
+            for column, parts in member.conditionals(block, cells, highs).items():
                 found[column] += [part.shifted(log_weight) for part in parts]
         return found
 
-    def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
         block, count = np.empty((n_rows, len(self.levels))), len(self.members)
         groups = groups_of(choose_many(self.weights, n_rows, rng), count)
         for member, rows in zip(self.members, groups, strict=True):
             if len(rows):
-                block[rows] = member.sample(len(rows), steps, rng)
+                block[rows] = member.sample(len(rows), rng)
         return block
 
-    def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
-        return draw_from_members(self.members, self.posteriors(block)[0], block, steps, rng)
+    def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
+        return draw_from_members(self.members, self.posteriors(block, highs)[0], block, rng, highs)
 
-    def restrict(self, keep: Integers, evidence: Floats) -> tuple["Ensemble", float]:
-        members, logs = zip(
-            *(member.restrict(keep, evidence) for member in self.members), strict=True
-        )
-        weights, log_evidence = normalise_logs(np.array(logs) + log_of(self.weights))
-        alive = np.flatnonzero(weights)
-        return Ensemble(tuple(members[index] for index in alive), weights[alive]), float(
-            log_evidence
-        )
+    def restrict(
+        self, keep: Integers, evidence: Floats, highs: Floats | None = None
+    ) -> tuple["Ensemble", float]:
+        found = [member.restrict(keep, evidence, highs) for member in self.members]
+        log_weights, log_evidence = log_normalise(self.log_weights + [log for _, log in found])
+        members = tuple(member for member, _ in found)
+        return Ensemble(members, log_weights=log_weights), float(log_evidence)

@@ -12,7 +12,6 @@ from tfde_em.distributions.base import Prior, Trainable
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.cores import Cores, Structure, renumber
 from tfde_em.distributions.cp import CP
-from tfde_em.distributions.lattice import rounding_variance, sharpened
 from tfde_em.distributions.probabilities import choose_many, normals
 from tfde_em.distributions.splitting import split_states
 from tfde_em.kernels import gaps, gaussians
@@ -299,67 +298,40 @@ class GaussianMixture(Trainable):
             points[rows] = part.points
         return points
 
-    def _deviations(self, picks: Integers, steps: Floats, rng: np.random.Generator) -> Floats:
-        """Draws about 0 from each row's component, less the variance that rounding will add."""
-        factors = self.factors
-        if steps[self.columns].any():
-            rounding = rounding_variance(self.means, steps[self.columns])
-            factors = covariances.roots(
-                self.covariances - rounding[:, None] * np.eye(len(self.columns))
-            )
+    def _deviations(self, picks: Integers, rng: np.random.Generator) -> Floats:
+        """Draws about 0 from each row's component."""
         # Drawn in order of component, so that each takes one matrix product.
         noise = normals(len(picks) * len(self.columns), rng).reshape(len(picks), len(self.columns))
         grouped, first = np.empty_like(noise), 0
-        for factor, last in zip(factors, np.bincount(picks).cumsum().tolist(), strict=False):
+        for factor, last in zip(self.factors, np.bincount(picks).cumsum().tolist(), strict=False):
             np.dot(noise[first:last], factor.T, out=grouped[first:last])
             first = last
         places = np.empty_like(picks)
         places[picks.astype(np.uint16).argsort(kind="stable")] = np.arange(len(picks))
         return grouped.take(places, axis=0)
 
-    @staticmethod
-    def _top_up(means: Floats, scales: Floats, step: float, rng: np.random.Generator) -> Floats:
-        """The noise that takes a draw from `_deviations` up to its sharpened scale."""
-        lacking = sharpened(means, scales, step) ** 2 - np.maximum(
-            scales**2 - rounding_variance(means, step), 0
-        )
-        return np.sqrt(np.maximum(lacking, 0)) * rng.standard_normal(len(means))
-
-    def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
         picks = choose_many(self.mixture.cores.start, n_rows, rng)
-        cells = self._deviations(picks, steps, rng)
+        cells = self._deviations(picks, rng)
         cells += self.means.take(picks, axis=0)
-        for j in np.flatnonzero(steps[self.columns]):
-            scales = np.linalg.norm(self.factors[:, j], axis=1)
-            cells[:, j] += self._top_up(
-                self.means[picks, j], scales[picks], steps[self.columns[j]], rng
-            )
         if len(self.columns) == len(self.levels):
             return cells
         block = np.full((n_rows, len(self.levels)), np.nan)
         block[:, self.columns] = cells
-        return self.mixture.cores.fill(block, picks[None], steps, rng)
+        return self.mixture.cores.fill(block, picks[None], rng)
 
-    def draw(
-        self, block: Floats, steps: Floats, rng: np.random.Generator, highs: Floats | None = None
-    ) -> Floats:
+    def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
         """Matheron's rule: a free draw, plus the regression of the gaps on its errors elsewhere."""
         evidence = self._evidence(block, highs)
         picks = self.mixture.pick(self._logits(evidence, _CUTOFF), rng)
         deviations, wanted = np.zeros_like(block), np.isnan(block) & (self.levels == 0)
         points = self._drawn_intervals(evidence, np.flatnonzero(wanted.any(axis=1)), picks, rng)
-        deviations[:, self.columns] = self._deviations(picks, steps, rng)
+        deviations[:, self.columns] = self._deviations(picks, rng)
         moved, drawn = points - deviations, block.copy()
-        if steps.any():
-            moved -= rng.standard_normal(block.shape) * steps / np.sqrt(12)
-            means, scales = self._picked_moments(_Evidence(points), wanted, picks)
-            cell_steps = np.broadcast_to(steps, block.shape)[wanted]
-        cells = self._picked_moments(_Evidence(moved), wanted, picks)[0] + deviations[wanted]
-        for step in np.unique(steps[steps > 0]):
-            at = cell_steps == step
-            cells[at] += self._top_up(means[at], scales[at], step, rng)
-        drawn[wanted] = cells
-        return self.mixture.cores.fill(drawn, picks[None], steps, rng)
+        drawn[wanted] = (
+            self._picked_moments(_Evidence(moved), wanted, picks)[0] + deviations[wanted]
+        )
+        return self.mixture.cores.fill(drawn, picks[None], rng)
 
     def restrict(
         self, keep: Integers, evidence: Floats, highs: Floats | None = None

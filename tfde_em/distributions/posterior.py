@@ -1,18 +1,21 @@
 """One column's distribution in each of many rows, given each row's other cells."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tfde_em.arrays import Floats
-from tfde_em.distributions.conditional import Conditional
+from tfde_em.arrays import Booleans, Floats
+from tfde_em.distributions.conditional import Answer, Part
 from tfde_em.distributions.probabilities import normalise_logs
+from tfde_em.encodings.column import Encoding
 
 _TOLERANCE = 1e-8  # of a quantile, in normal deviates
 _MOST_STEPS = 200
 
 
-def mix(answers: list[tuple[Floats, Floats]]) -> Floats:
+def mix(answers: list[Answer]) -> Floats:
     """Average the parts' (cell, value) answers by their log masses."""
     if len(answers) == 1:
         return answers[0][1]
@@ -24,13 +27,15 @@ def mix(answers: list[tuple[Floats, Floats]]) -> Floats:
 class Posterior:
     """A mixture of parts, each weighted by how well it explains the row's other cells."""
 
-    parts: list[Conditional]
+    parts: Sequence[Part]
 
     def probabilities(self) -> Floats:
         return mix([part.probabilities() for part in self.parts])
 
-    def mean(self) -> Floats:
-        return mix([part.mean() for part in self.parts])[:, 0]
+    def mean(self, encoding: Encoding) -> Floats:
+        """Of the column's values, in the data's units."""
+        means = mix([part.mean(encoding) for part in self.parts])[:, 0]
+        return (encoding.center + encoding.scale * means).clip(encoding.low, encoding.high)
 
     def tails(self, points: Floats) -> Floats:
         """(cell, 3): the mass below each point, the mass above it, and the density there."""
@@ -42,24 +47,29 @@ class Posterior:
         log_masses -= log_masses.max(axis=0)
         return normalise_logs(log_masses + logs, 0)[1] - normalise_logs(log_masses, 0)[1]
 
-    def sharpened(self, step: float) -> "Posterior":
-        """The distribution that, rounded to multiples of `step`, is the column's."""
-        return Posterior([part.sharpened(step) for part in self.parts]) if step else self
+    def subset(self, cells: Booleans) -> "Posterior":
+        return self if cells.all() else Posterior([part.subset(cells) for part in self.parts])
 
-    def quantile(self, level: float, step: float = 0.0) -> Floats:
-        """Invert the distribution function; with a `step`, only as far as rounding needs.
+    @cached_property
+    def _bracket(self) -> tuple[Floats, Floats, Floats]:
+        """A point in the bulk, and two between which all the mass lies."""
+        low = high = middle = mix([part.middle() for part in self.parts])[:, 0]
+        for least, most in (part.support() for part in self.parts):
+            low, high = np.minimum(low, least), np.maximum(high, most)
+        return middle, low, high
+
+    def quantile(self, level: float, decode: Callable[[Floats], Floats] | None = None) -> Floats:
+        """Invert the distribution function; with `decode`, only until the value is known.
 
         Newton's method runs on the probit scale, where one Gaussian takes one step. A bracket
         catches it between modes.
         """
         from scipy.special import ndtri
 
+        x, low, high = self._bracket
+        result = np.full(len(x), ndtri(level))
         if level in (0, 1):
-            return np.full(len(self.parts[0].rows), ndtri(level))
-        result = self.mean()
-        low, high, x = result.copy(), result.copy(), result.copy()
-        for least, most in (part.support() for part in self.parts):
-            low, high = np.minimum(low, least), np.maximum(high, most)
+            return result
         active, posterior, stride = np.arange(len(x)), self, high - low
         for _ in range(_MOST_STEPS):
             below, above, density = posterior.tails(x).T
@@ -75,11 +85,11 @@ class Posterior:
             close = np.abs(error) < np.where(newton, _TOLERANCE**0.5, _TOLERANCE)
             result[active] = np.where(close & ~newton, x, following)
             going = ~close & (high - low > 1e-12 * (1e-3 + np.abs(x)))
-            if step:
-                going &= np.rint(low / step) != np.rint(high / step)
+            if decode:
+                going &= decode(low) != decode(high)
             if not going.any():
                 break
             stride = np.where(newton, np.abs(move), high - low)[going]
             active, x, low, high = active[going], following[going], low[going], high[going]
-            posterior = Posterior([part.subset(going) for part in posterior.parts])
+            posterior = posterior.subset(going)
         return result

@@ -10,7 +10,7 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.chain import Chain, Link, join_links
 from tfde_em.distributions.conditional import Cells, Conditional
-from tfde_em.distributions.cores import LEAST_LOG_WEIGHT, Cores, Structure, subset
+from tfde_em.distributions.cores import Cores, Structure, subset
 from tfde_em.distributions.ensemble import Ensemble, draw_from_members
 from tfde_em.distributions.factored import FAR, kernel_highs
 from tfde_em.distributions.probabilities import log_normalise, log_of, normalise_logs
@@ -127,11 +127,9 @@ class Ring(Chain):
         table[numbers, 0] = logs.max(axis=1)
         table[numbers, 1:] = logs - table[numbers, :1]
 
-    def draw(
-        self, block: Floats, steps: Floats, rng: np.random.Generator, highs: Floats | None = None
-    ) -> Floats:
+    def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
         posteriors = self._origins(block, highs)[0]
-        return draw_from_members(self._trains(), posteriors, block, steps, rng, highs)
+        return draw_from_members(self._trains(), posteriors, block, rng, highs)
 
     def restrict(
         self, keep: Integers, evidence: Floats, highs: Floats | None = None
@@ -148,7 +146,7 @@ class Ring(Chain):
         origins = np.flatnonzero(self.cores.start).tolist()
         trains, log_masses = zip(*(_opened_train(links, origin) for origin in origins), strict=True)
         log_weights, log_total = log_normalise(log_start[origins] + log_masses)
-        return _mixture(trains, log_weights), float(log_factor + log_total)
+        return Ensemble(trains, log_weights=log_weights), float(log_factor + log_total)
 
 
 def _opened_train(links: list[Link], origin: int) -> tuple[Train, float]:
@@ -157,17 +155,3 @@ def _opened_train(links: list[Link], origin: int) -> tuple[Train, float]:
     links = [links[0].between(own, every), *links[1:]]
     links[-1] = links[-1].between(every, own)
     return Train.normalised(np.zeros(1), links)
-
-
-def _mixture(trains: tuple[Train, ...], log_weights: Floats) -> Ensemble:
-    """An ensemble's weights are floats, so a train's start takes what its weight cannot hold."""
-    raised = np.maximum(log_weights, LEAST_LOG_WEIGHT)
-    members = []
-    for train, lost in zip(trains, log_weights - raised, strict=True):
-        if lost:
-            cores = train.cores
-            underflows = cores.underflows.copy() if len(cores.underflows) else 0 * cores.values
-            underflows[: len(cores.start)] += lost
-            train = Train(Cores(cores.structure, cores.values, underflows))
-        members.append(train)
-    return Ensemble(tuple(members), np.exp(raised))

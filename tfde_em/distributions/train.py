@@ -100,9 +100,7 @@ class Train(Chain):
             found.append((ends + [1, 1 + self.cell_slots // 2], log_weights, leaves))
         return found
 
-    def draw(
-        self, block: Floats, steps: Floats, rng: np.random.Generator, highs: Floats | None = None
-    ) -> Floats:
+    def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
         structure, n_rows = self.cores.structure, len(block)
         n_bonds, widest = len(structure.layout) + 1, structure.plan.widest
         futures = np.empty((n_rows, n_bonds, widest + 1))
@@ -121,7 +119,7 @@ class Train(Chain):
             path_scratch(widest),
             places,
         )
-        return self.cores.fill(block.copy(), places, steps, rng)
+        return self.cores.fill(block.copy(), places, rng)
 
     def restrict(
         self, keep: Integers, evidence: Floats, highs: Floats | None = None

@@ -1,88 +1,109 @@
-"""A distribution fitted to warped columns, seen in the original units."""
+"""A distribution fitted to a view of the latent columns, seen on the latent line."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution
-from tfde_em.distributions.conditional import Cells, Conditional
-from tfde_em.encodings.warp import Warps, warp_block
-
-
-def warp_steps(warps: Warps, steps: Floats) -> Floats:
-    return np.array([warps[j].step(step) if j in warps else step for j, step in enumerate(steps)])
-
-
-def warp_floors(warps: Warps, floors: Floats) -> Floats:
-    return np.maximum(warp_steps(warps, floors), floors)
+from tfde_em.distributions.conditional import Cells, Conditional, Part
+from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.probabilities import log_normalise
+from tfde_em.encodings.spline import View
 
 
 @dataclass(frozen=True, eq=False)
 class Warped(Distribution):
     inner: Distribution
-    warps: Warps
+    view: View
 
-    @property
+    @cached_property
     def levels(self) -> Integers:
-        return self.inner.levels
+        levels = self.inner.levels.copy()
+        levels[self.view.binned] = 0
+        return levels
 
     @property
     def cost(self) -> float:
-        return self.inner.cost + 25 * len(self.warps)
+        return self.inner.cost + 60 * len(self.view.splines)
 
     @property
     def n_parameters(self) -> int:
-        return self.inner.n_parameters + 2 * len(self.warps)
+        return self.inner.n_parameters
 
     @property
     def cell_slots(self) -> int:
         return self.inner.cell_slots
 
+    def parts(self) -> list[Distribution]:
+        return self.inner.parts()
+
     def least_probabilities(self) -> Floats:
         return self.inner.least_probabilities()
 
-    def log_density(self, block: Floats) -> Floats:
-        warped, log_slopes = warp_block(self.warps, block)
-        return self.inner.log_density(warped) + log_slopes
+    def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
+        block, highs, log_slopes = self.view.forward(block, highs)
+        return self.inner.log_density(block, highs) + np.einsum("ij->i", log_slopes)
 
-    def conditionals(self, block: Floats, cells: Cells) -> dict[int, list[Conditional]]:
-        log_slopes = np.zeros(block.shape)
-        warped, totals = warp_block(self.warps, block, log_slopes)
-        found = self.inner.conditionals(warped, cells)
+    def conditionals(
+        self, block: Floats, cells: Cells, highs: Floats | None = None
+    ) -> dict[int, list[Part]]:
+        block, highs, log_slopes = self.view.forward(block, highs)
+        found, totals = self.inner.conditionals(block, cells, highs), log_slopes.sum(axis=1)
+        mapped = {}
         for column, span in cells.spans():
             others = totals[cells.rows[span]] - log_slopes[cells.rows[span], column]
-            warp = self.warps.get(column)
-            found[column] = [
-                part._replace(offsets=part.offsets + others, warp=warp) for part in found[column]
-            ]
-        return found
+            parts = [part.shifted(others) for part in found[column]]
+            if spline := self.view.splines.get(column):
+                parts = [part.through(spline) for part in parts if isinstance(part, Conditional)]
+            mapped[column] = parts
+        return mapped
 
-    def _unwarp(self, block: Floats) -> Floats:
-        for column, warp in self.warps.items():
-            block[:, column] = warp.backward(block[:, column])
-        return block
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
+        return self.view.backward(self.inner.sample(n_rows, rng))
 
-    def sample(self, n_rows: int, steps: Floats, rng: np.random.Generator) -> Floats:
-        return self._unwarp(self.inner.sample(n_rows, warp_steps(self.warps, steps), rng))
+    def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
+        viewed = self.view.forward(block, highs)
+        drawn = self.inner.draw(viewed.block, rng, viewed.highs)
+        return np.where(np.isnan(block), self.view.backward(drawn), block)
 
-    def draw(self, block: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
-        drawn = self.inner.draw(
-            warp_block(self.warps, block)[0], warp_steps(self.warps, steps), rng
+    def restrict(
+        self, keep: Integers, evidence: Floats, highs: Floats | None = None
+    ) -> tuple[Distribution, float]:
+        row, tops, log_slopes = self.view.forward(
+            evidence[None], None if highs is None else highs[None]
         )
-        return np.where(np.isnan(block), self._unwarp(drawn), block)
-
-    def restrict(self, keep: Integers, evidence: Floats) -> tuple["Warped", float]:
-        warped, log_slopes = warp_block(self.warps, evidence[None])
-        inner, log_evidence = self.inner.restrict(keep, warped[0])
-        warps = {new: self.warps[old] for new, old in enumerate(keep.tolist()) if old in self.warps}
-        return Warped(inner, warps), log_evidence + float(log_slopes.sum())
+        inner, log_evidence = self.inner.restrict(keep, row[0], None if tops is None else tops[0])
+        return warped(inner, self.view.select(keep.tolist())), log_evidence + float(
+            log_slopes.sum()
+        )
 
 
-def shared_warps(members: Sequence[Distribution]) -> tuple[Warps, list[Distribution]]:
-    """The warps that all the members have, and the members beneath them; or else no warps."""
-    warped = [member for member in members if isinstance(member, Warped)]
-    if len(warped) == len(members) and all(member.warps == warped[0].warps for member in warped):
-        return warped[0].warps, [member.inner for member in warped]
-    return {}, list(members)
+def warped(inner: Distribution, view: View) -> Distribution:
+    return Warped(inner, view) if view else inner
+
+
+def unwarped(distribution: Distribution) -> tuple[Distribution, View]:
+    if isinstance(distribution, Warped):
+        return distribution.inner, distribution.view
+    return distribution, View()
+
+
+def sharing_views(distribution: Distribution) -> Distribution:
+    """The same distribution, with an ensemble's members grouped so that each view is taken once."""
+    if not isinstance(distribution, Ensemble):
+        return distribution
+    groups: dict[bytes, list[int]] = {}
+    pairs = [unwarped(member) for member in distribution.members]
+    for index, (_, view) in enumerate(pairs):
+        groups.setdefault(view.key, []).append(index)
+    members, totals = [], []
+    for group in groups.values():
+        inner, view = pairs[group[0]]
+        shares, total = log_normalise(distribution.log_weights[group])
+        if len(group) > 1:
+            inner = Ensemble(tuple(pairs[index][0] for index in group), log_weights=shares)
+        members.append(warped(inner, view))
+        totals.append(total)
+    return Ensemble(tuple(members), log_weights=np.array(totals)) if totals[1:] else members[0]

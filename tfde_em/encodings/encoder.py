@@ -1,41 +1,35 @@
-"""Raw blocks to what the distributions see, and back."""
+"""Raw blocks to the latent blocks that distributions see, and back."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em.arrays import Floats, Integers
-from tfde_em.kernels.scaling import fill_gaps, standardise, tiled
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.encodings.column import Encoding
+from tfde_em.kernels import quantisation
+from tfde_em.kernels.scaling import standardise, tiled
 
-LEAST_SCALE = 1e-5  # the floor of a column with no grid, as a share of its own scale
-_LEAST_ZEROS_SCALE = 1e-10
-_ROWS_FOR_SCALE = 32
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """One column. A categorical one has `n_levels`, and keeps its codes."""
-
-    n_levels: int = 0
-    center: float = 0.0
-    scale: float = 1.0
-    step: float = 0.0  # the resolution, standardised
-    whole: bool = False
-    floor: float = -math.inf  # the least value that is drawn, raw
-    far_limit: float = math.inf  # standardised: training treats a cell beyond it as a gap
-    penalty: float = 0.0  # the log probability of an unseen category
-    provisional: bool = False  # learned from so few values that any others would matter
+_NO_ROWS = np.empty(0, np.int64)
+_FAR = 1e4  # scales from the centre
+_EXAMPLES = 32  # of a column's unsupported values
 
 
-@dataclass(frozen=True)
+class Evidence(NamedTuple):
+    """Latent rows. A cell is the interval from `block` to `highs`, or a point, or a gap."""
+
+    block: Floats
+    highs: Floats | None  # None if no cell is an interval
+    offsets: Floats  # by row: what turns its latent log density into its score
+    log_factors: Floats | None  # the same by cell; None if each is -log(scale)
+    penalties: Floats | None  # by cell, for values that draws never take; None if there is none
+
+
+@dataclass(frozen=True, eq=False)
 class Encoder:
-    """The encodings of a table. Each array has one entry for each column.
-
-    No method changes its arguments.
-    """
+    """The encodings of a table. No method changes its arguments."""
 
     columns: tuple[Encoding, ...]
 
@@ -44,133 +38,132 @@ class Encoder:
 
     @cached_property
     def levels(self) -> Integers:
-        return np.array([column.n_levels for column in self.columns], dtype=np.int64)
+        return np.array([column.n_levels for column in self.columns], np.int64)
 
     @cached_property
     def centers(self) -> Floats:
-        return np.array([column.center for column in self.columns], dtype=np.float64)
+        return np.array([column.center for column in self.columns], np.float64)
 
     @cached_property
     def scales(self) -> Floats:
-        return np.array([column.scale for column in self.columns], dtype=np.float64)
-
-    @cached_property
-    def resolutions(self) -> Floats:
-        """Standardised; 0 for a continuous column."""
-        return np.array([column.step for column in self.columns], dtype=np.float64)
-
-    @cached_property
-    def whole(self) -> np.ndarray:
-        return np.array([column.whole for column in self.columns], dtype=bool)
-
-    @cached_property
-    def steps(self) -> Floats:
-        """The standardised grid of each column whose draws are rounded; 0 for the others."""
-        return self.resolutions * self.whole
-
-    @cached_property
-    def lowest(self) -> Floats:
-        """The least value that may be drawn, standardised."""
-        return (np.array([column.floor for column in self.columns]) - self.centers) / self.scales
+        return np.array([column.scale for column in self.columns], np.float64)
 
     @cached_property
     def floors(self) -> Floats:
-        """The least scale of a leaf: that of uniform noise over the column's resolution."""
-        # Zeros that are the median stay exact in float32, and must stay zeros beside vast amounts.
-        least = np.where(self.whole & (self.centers == 0), _LEAST_ZEROS_SCALE, LEAST_SCALE)
-        return np.maximum(self.resolutions / math.sqrt(12), least)
+        """The least scale of a Gaussian on each latent column."""
+        return np.array([column.floor for column in self.columns], np.float64)
 
     @cached_property
-    def penalties(self) -> Floats:
-        return np.array([column.penalty for column in self.columns], dtype=np.float64)
+    def _reaches(self) -> Floats:
+        return np.array([column.reach for column in self.columns], np.float64)
 
     @cached_property
-    def _categorical(self) -> list[int]:
-        return np.flatnonzero(self.levels).tolist()
+    def _unseen_penalties(self) -> Floats:
+        return np.array([column.penalty * bool(column.n_levels) for column in self.columns])
 
     @cached_property
-    def _training_constants(self) -> Floats:
-        return tiled([[c.center, c.scale, c.far_limit, -math.log(c.scale)] for c in self.columns])
+    def _plain(self) -> Booleans:
+        return np.array([column.is_plain for column in self.columns])
 
     @cached_property
-    def _query_constants(self) -> Floats:
-        return tiled([[c.center, c.scale, math.inf, -math.log(c.scale)] for c in self.columns])
+    def _plain_factors(self) -> Floats:
+        return -np.log(self.scales) * self._plain
 
     @cached_property
-    def _decoding_constants(self) -> list[Floats]:
-        """For draws, and for means."""
-        return [
-            tiled([[c.center, c.scale, c.floor, math.inf, c.whole and draws] for c in self.columns])
-            for draws in (True, False)
-        ]
+    def _scaling(self) -> Floats:
+        return tiled(np.column_stack([self.centers, self.scales, self._plain_factors]).tolist())
+
+    @cached_property
+    def _quantised(self) -> tuple[Floats, Floats]:
+        """The constants and the segments that the kernels read."""
+        constants, segments = [], [np.empty((0, quantisation.FIELDS))]
+        first = 0
+        for j in np.flatnonzero(~self._plain).tolist():
+            c = self.columns[j]
+            constants.append(
+                [j, first, len(c.segments), c.step, c.origin, c.denominator, c.low, c.high]
+                + [*c.margins, c.scale, c.penalty, c.closed, c.coarse]
+            )
+            segments.append(c.segments)
+            first += len(c.segments)
+        return np.array(constants, np.float64), np.concatenate(segments)
 
     def select(self, positions: Iterable[int]) -> "Encoder":
         """The encoder of some columns, in the order given."""
         return Encoder(tuple(self.columns[j] for j in positions))
 
-    def encode(self, raw: Floats) -> tuple[Floats, Floats]:
-        """Standardised rows, and what turns the log density of each into the data's units.
-
-        An unseen category becomes a gap, and its penalty goes into the row's offset.
-        """
-        return self._standardise(raw, self._query_constants)
+    def encode(self, raw: Floats) -> Evidence:
+        """An unseen category becomes a gap, and any other strange value the nearest usual one."""
+        return self._encode(raw, quantisation.INTERVALS, _NO_ROWS)
 
     def encode_training(self, raw: Floats, row_numbers: Integers) -> tuple[Floats, Floats]:
-        """Like `encode`, but a far cell becomes a gap. `row_numbers` are places in the table."""
-        return self._standardise(raw, self._training_constants)
+        """A point of each cell's interval, by its row's number, and each row's offset.
 
-    def _standardise(self, raw: Floats, constants: Floats) -> tuple[Floats, Floats]:
-        values, offsets = np.array(raw, np.float64, order="C"), np.empty(len(raw))
-        if len(values):
-            standardise(values.reshape(-1), constants, offsets, np.empty(constants.shape[1]))
-        for j in self._categorical:
-            if (unseen := values[:, j] < 0).any():
-                values[unseen, j] = np.nan
-                offsets[unseen] += self.penalties[j]
-        return values, offsets
+        With the offsets, a latent log density is on average a lower bound of the score.
+        """
+        if np.isfinite(self._reaches).any():
+            raw = np.where(self.set_aside(raw), np.nan, raw)
+        found = self._encode(raw, quantisation.POINTS, np.array(row_numbers, np.int64))
+        return found.block, found.offsets
 
-    def unseen(self, raw: Floats) -> Floats | None:
-        """The penalty at each unseen category and 0 elsewhere, or None if there is none."""
-        if not (raw[:, self._categorical] < 0).any():
-            return None
-        return np.where(raw < 0, self.penalties, 0.0)
+    def edges(self, raw: Floats) -> tuple[Floats, Floats]:
+        """The latent places below which a value is less than each cell, and at most the cell."""
+        found = self._encode(raw, quantisation.EDGES, _NO_ROWS)
+        return found.block, found.block if found.highs is None else found.highs
 
-    def decode(self, values: Floats, means: bool = False) -> Floats:
-        """Standardised rows as raw ones. Only `means` may lie between a column's values."""
-        raw = np.array(values, np.float64, order="C")
-        fill_gaps(raw.reshape(-1), np.empty(0), self._decoding_constants[means])
+    def _encode(self, raw: Floats, mode: int, row_numbers: Integers) -> Evidence:
+        block, offsets = np.array(raw, np.float64, order="C"), np.zeros(len(raw))
+        highs = log_factors = penalties = None
+        if len(block):
+            standardise(block.reshape(-1), self._scaling, offsets, np.empty(self._scaling.shape[1]))
+        if self.levels.any() and (unseen := (block < 0) & (self.levels > 0)).any():
+            block[unseen], penalties = np.nan, unseen * self._unseen_penalties
+        if len(self._quantised[0]):
+            highs, log_factors = block.copy(), np.zeros(block.shape)
+            penalties = np.zeros(block.shape) if penalties is None else penalties
+            raw = np.require(raw, np.float64, ["C", "W"])
+            quantisation.to_latent(
+                raw, *self._quantised, mode, row_numbers, block, highs, log_factors, penalties
+            )
+            offsets += np.einsum("ij->i", log_factors)
+            log_factors += self._plain_factors
+            highs = highs if (highs > block).any() else None
+            penalties = penalties if penalties.any() else None
+        if penalties is not None:
+            offsets += penalties.sum(axis=1)
+        return Evidence(block, highs, offsets, log_factors, penalties)
+
+    def decode(self, block: Floats) -> Floats:
+        """The values that latent cells stand for."""
+        raw = np.array(block, np.float64, order="C")
+        with np.errstate(over="ignore"):
+            raw *= np.where(self._plain, self.scales, 1.0)
+            raw += self.centers * self._plain
+        if len(self._quantised[0]):
+            quantisation.from_latent(raw, *self._quantised)
         return raw
+
+    def set_aside(self, raw: Floats) -> Booleans:
+        """The cells that lie too far out to be learned from."""
+        with np.errstate(over="ignore"):
+            return np.abs(raw - self.centers) > self._reaches
 
     def unsupported(self, raw: Floats) -> Integers:
         """A few rows for each column that hold a cell which its encoding did not foresee."""
-        found = [np.empty(0, np.int64)]
-        for column, cells in zip(self.columns, raw.T, strict=True):
-            if column.whole:
-                found.append(np.flatnonzero(not_whole(cells))[:1])
-                found.append(np.flatnonzero(cells < column.floor)[:1])
-            if column.provisional and (observed := ~np.isnan(cells)).any():
-                for usual in (column.center, cells[observed.argmax()]):
-                    found.append(np.flatnonzero(observed & (cells != usual))[:_ROWS_FOR_SCALE])
-        return np.unique(np.concatenate(found))
-
-    def widened(self, raw: Floats) -> "Encoder":
-        """With the same scaling, but allowing the fractions and negatives of later rows."""
-        columns = list(self.columns)
-        for j in np.flatnonzero(self.whole).tolist():
-            if not_whole(raw[:, j]).any():
-                columns[j] = replace(columns[j], whole=False, floor=-math.inf)
-            elif (raw[:, j] < columns[j].floor).any():
-                columns[j] = replace(columns[j], floor=-math.inf)
-        return self if tuple(columns) == self.columns else Encoder(tuple(columns))
+        found = self.encode(raw)
+        strange = (np.abs(found.block) > _FAR) | self.set_aside(raw)
+        if found.penalties is not None:
+            strange |= (found.penalties < 0) & (self.levels == 0)
+        rows = [_NO_ROWS]
+        for j in np.flatnonzero(strange.any(axis=0)).tolist():
+            own = np.flatnonzero(strange[:, j])
+            firsts = np.unique(raw[own, j], return_index=True)[1]
+            rows += [own[:_EXAMPLES], own[firsts[[0, -1]]], own[np.sort(firsts)[:_EXAMPLES]]]
+        return np.unique(np.concatenate(rows))
 
     def with_penalties(self, least_probabilities: Floats) -> "Encoder":
         """Make an unseen category half as likely as any known level can be, in any row."""
         columns = list(self.columns)
-        for j in self._categorical:
+        for j in np.flatnonzero(self.levels).tolist():
             columns[j] = replace(columns[j], penalty=float(np.log(least_probabilities[j] / 2)))
         return Encoder(tuple(columns))
-
-
-def not_whole(cells: Floats) -> np.ndarray:
-    """Fractions, and numbers too large for float64 to tell."""
-    return (np.floor(cells) < cells) | (np.abs(cells) >= 2.0**53)

@@ -2,14 +2,24 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.encodings.encoder import Encoder, Encoding, not_whole
-from tfde_em.encodings.scaling import Tally, measure, tally
+from tfde_em.encodings import scaling
+from tfde_em.encodings.bounds import find_bounds
+from tfde_em.encodings.column import LEAST_SCALE, Encoding
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.grids import Grid, find_grid
+from tfde_em.encodings.heaps import find_heaps, lay_out
+from tfde_em.encodings.tally import Tally
 
-_ENOUGH_CELLS = 200
+Bounds = tuple[float, float]
+
+_FEW_VALUES = 24
+_LONE_SHARE = 0.02  # of rows with a value of their own: the chance that the next value is new
+_FINE = 4e-3  # a smaller step, in scales, leaves a density as good as constant across a cell
 
 
 def learn_encoder(
@@ -17,28 +27,142 @@ def learn_encoder(
     weights: Floats | None,
     levels: Integers,
     plain: bool = False,
-    bounds: Mapping[int, tuple[float, float]] | None = None,
+    bounds: Mapping[int, Bounds] | None = None,
 ) -> Encoder:
-    """`weights` are positive, and whole ones count rows. `levels` is 0 for a numeric column."""
-    relative = counts = None
+    """`weights` are positive, and whole ones count rows. `levels` is 0 for a numeric column.
+
+    `plain` learns only a centre and a scale. `bounds` replace the learned ones.
+    """
+    rows = None
     if weights is not None:
+        rows = np.ones(len(weights)) if (weights % 1).any() else weights
         # A power of two, so that sums neither overflow nor round differently.
-        relative = np.maximum(np.ldexp(weights, -np.frexp(weights.max())[1]), 1e-100)
-        counts = np.ones(len(weights)) if not_whole(weights).any() else weights
-    tallies = (tally(cells, relative, counts) for cells in sample.T)
-    return Encoder(tuple(map(_learn_column, tallies, levels.tolist())))
+        weights = np.maximum(np.ldexp(weights, -np.frexp(weights.max())[1]), 1e-100)
+    columns = []
+    for j, n_levels in enumerate(levels.tolist()):
+        if n_levels:
+            columns.append(Encoding(n_levels, penalty=-math.log(2 * len(sample) + 2)))
+        else:
+            tally = Tally.of(sample[:, j], weights, rows)
+            columns.append(_learn_number(tally, plain, (bounds or {}).get(j)))
+    return Encoder(tuple(columns))
 
 
-def _learn_column(cells: Tally, n_levels: int) -> Encoding:
-    if n_levels:
-        rarest = cells.weights.min() / math.fsum(cells.weights) if len(cells.values) else 1.0
-        return Encoding(n_levels, penalty=math.log(0.1 * rarest))
-    if not len(cells.values):
-        return Encoding(step=1.0, whole=True, floor=0.0, provisional=True)
-    whole = not not_whole(cells.values).any()
-    return Encoding(
-        **measure(cells, whole)._asdict(),
-        whole=whole,
-        floor=0.0 if whole and cells.values[0] >= 0 else -math.inf,
-        provisional=bool(len(cells.values) < 2 or cells.rows.sum() < _ENOUGH_CELLS),
+def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None) -> Encoding:
+    if not len(tally.values):
+        return Encoding(reach=1e-300)
+    median = scaling.find_center(tally)
+    reach = scaling.find_reach(tally, median)
+    if reach < math.inf:
+        tally = tally.take((tally.values >= median - reach) & (tally.values <= median + reach))
+    grid = find_grid(tally.values)
+    if plain:
+        encoding = _plain(tally, grid.step, bounds)
+    else:
+        if grid.step:
+            tally = Tally.of(grid.snap(tally.values), tally.weights, tally.rows)
+        same_ends = bounds in (None, (tally.values[0], tally.values[-1]))
+        few = same_ends and _is_few_valued(tally)
+        encoding = _few_valued(tally) if few else _quantised(tally, grid, bounds)
+    return replace(encoding, reach=reach)
+
+
+def _penalty(tally: Tally, n_lone: float = 0.0) -> float:
+    return math.log((n_lone + 0.5) / (tally.rows.sum() + 1))
+
+
+def _plain(tally: Tally, step: float, bounds: Bounds | None) -> Encoding:
+    """No Gaussian may be narrower than the column's resolution, or ties would score without end."""
+    center = scaling.find_center(tally)
+    scale = scaling.find_scale(tally, center)
+    heaviest = tally.weights.argmax()
+    tied = tally.rows[heaviest] > 1 and tally.weights[heaviest] > 0.05 * tally.weights.sum()
+    if not step and (tied or len(tally.values) == 1):
+        gaps = np.diff(tally.values)
+        step = max(float(np.median(gaps)) if len(gaps) else 0.0, 1e-3 * scale)
+    floor = max(step / scale / math.sqrt(12), LEAST_SCALE)
+    encoding = Encoding(center=center, scale=scale, floor=floor)
+    if bounds is None:
+        return encoding
+    margins = _margins(tally, bounds, scale, np.empty(0))
+    return replace(
+        encoding, low=bounds[0], high=bounds[1], margins=margins, penalty=_penalty(tally)
     )
+
+
+def _is_few_valued(tally: Tally) -> bool:
+    values, _, rows = tally
+    if len(values) > _FEW_VALUES or rows.sum() < 3 * len(values):
+        return False
+    # A lone row's value is kept only if anyone could have guessed it: a count beside the others.
+    lone = np.flatnonzero(rows < 2)
+    nearest = np.minimum(np.diff(values, prepend=-np.inf), np.diff(values, append=np.inf))
+    guessable = (values[lone] % 1 == 0) & (nearest[lone] <= 2)
+    return bool(guessable.all()) and len(lone) <= _LONE_SHARE * rows.sum()
+
+
+def _few_valued(tally: Tally) -> Encoding:
+    """The latent number is the value's rank."""
+    values, center = tally.values, scaling.find_center(tally)
+    edges = np.arange(len(values) + 1) - 0.5 - tally.position(0.5)
+    return Encoding(
+        center=center,
+        scale=scaling.find_scale(tally, center),
+        floor=0.1,
+        penalty=_penalty(tally, float(np.sum(tally.rows < 2))),
+        **find_grid(values, few=True)._asdict(),
+        low=float(values[0]),
+        high=float(values[-1]),
+        values=values,
+        cells=np.column_stack([edges[:-1], edges[1:]]),
+        atoms=np.ones(len(values), bool),
+        closed=True,
+    )
+
+
+def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None) -> Encoding:
+    step = grid.step
+    listed, atoms = find_heaps(tally, step)
+    rest = tally.take(~atoms) if np.count_nonzero(~atoms) > 1 and atoms.any() else tally
+    center = scaling.find_center(rest)
+    scale = max(scaling.find_scale(rest, center), step / 2) if len(rest.values) > 1 else 0.0
+    scale = scale or step or abs(center) or 1.0
+    low, high = grid.inward(*(bounds or find_bounds(tally, step, listed)))
+    ties = (tally.rows >= 3) & (tally.weights > 2e-3 * tally.weights.sum()) & ~listed
+    # Clusters far apart must not blur each other's detail.
+    spacing = (
+        np.median(np.diff(rest.values[:: 1 + len(rest.values) // 200]))
+        if len(rest.values) > 1
+        else scale
+    )
+    floor = float(np.clip(0.1 * spacing / scale, 1e-10, LEAST_SCALE))
+    values = tally.values[listed]
+    return Encoding(
+        center=center,
+        scale=scale,
+        floor=max(0.25 * step / scale, floor if len(tally.values) > 1 else 1e-3),
+        penalty=_penalty(tally),
+        **grid._asdict(),
+        coarse=bool(step and (step > _FINE * scale or ties.any())),
+        low=low,
+        high=high,
+        margins=(0.0, 0.0) if step else _margins(tally, (low, high), scale, values),
+        values=values,
+        cells=lay_out(tally, listed, atoms, step, center, scale)
+        if len(values)
+        else np.empty((0, 2)),
+        atoms=atoms[listed],
+    )
+
+
+def _margins(tally: Tally, bounds: Bounds, scale: float, listed: Floats) -> tuple[float, float]:
+    """At each bound that is no atom, a sliver well short of the nearest value inside."""
+
+    def margin(bound: float) -> float:
+        if math.isinf(bound) or bound in listed:
+            return 0.0
+        distances = np.abs(tally.values - bound)
+        width = min(1e-3 * scale, distances[distances > 0].min(initial=math.inf) / 4)
+        return 2.0 ** math.floor(math.log2(max(width, 1e-10 * scale, 1e-13 * abs(bound))))
+
+    return margin(bounds[0]), margin(bounds[1])

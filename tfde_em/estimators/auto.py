@@ -15,7 +15,8 @@ from tfde_em.distributions.cp import CP
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.train import Train
-from tfde_em.distributions.warped import Warped
+from tfde_em.distributions.warped import unwarped
+from tfde_em.encodings.views import Views
 from tfde_em.estimators import arguments, parameters
 from tfde_em.estimators.density import PARAMETERS, Density, Record
 from tfde_em.estimators.progress import Work
@@ -31,6 +32,7 @@ class Member(TypedDict):
     rank: int
     order: list[Hashable]
     warped: list[Hashable]
+    view: str
     score: float
 
 
@@ -66,9 +68,10 @@ class AutoDensity(Density):
         self, table: PreparedTable, split: Split, work: Work, rng: np.random.Generator
     ) -> tuple[Distribution, Record]:
         prior, levels = Prior(table.encoder.floors, 1.0), table.schema.levels
+        views = Views(table.encoder, split.rows.sample.values, split.rows.sample.weights)
         settings = Settings(prior, workers=work.workers, on_pass=work.advance)
         found = search_ensemble(
-            split.rows, split.held_out, split.all_rows(), levels, settings, self.effort, rng
+            split.rows, split.held_out, split.all_rows(), levels, views, settings, self.effort, rng
         )
         record = Record(found.history, found.converged, table.n_rows, found.member_scores)
         return found.ensemble, record
@@ -95,7 +98,7 @@ class AutoDensity(Density):
 
     @property
     def members_(self) -> list[Member]:
-        """Each member's weight, family, rank, column order, warped columns and held-out score."""
+        """Each member's weight, family, rank, order, warped columns, view and held-out score."""
         labels, ensemble = self.columns_, self._ensemble
         scores = np.asarray(self._record.member_scores)
         return [
@@ -104,7 +107,8 @@ class AutoDensity(Density):
                 family=_FAMILIES[type(_unwarped(member))],
                 rank=int(_unwarped(member).rank),
                 order=[labels[column] for column in parameters.order(_unwarped(member))],
-                warped=[labels[column] for column in getattr(member, "warps", ())],
+                warped=[labels[column] for column in unwarped(member)[1].splines],
+                view=unwarped(member)[1].name,
                 score=float(score),
             )
             for member, weight, score in zip(
@@ -123,7 +127,7 @@ class AutoDensity(Density):
         return self._labels(map(self.model_.schema.position, self.members_[0]["order"]))
 
     def summary(self) -> str:
-        """A readable account of the members, as `print` shows it.
+        """A readable account of the columns and the members, as `print` shows it.
 
         Returns
         -------
@@ -140,16 +144,13 @@ class AutoDensity(Density):
         lines = [
             f"AutoDensity of {len(self.columns_)} columns, from {self._record.n_rows:,} rows: "
             f"{len(members)} member{'s' * (len(members) > 1)}",
-            "weight  family  rank  warped  held-out score  order",
+            self.model_.account(),
+            "weight  family  rank  view               held-out score  order",
         ]
         for member in members:
             order = _listed(member["order"]) if member["family"] == "TT" else ""
-            line = "{weight:6.1%}  {family:6}  {rank:4}  {0:6}  {score:14.3f}  {1}"
-            lines.append(line.format("yes" if member["warped"] else "no", order, **member).rstrip())
-        if warped := max((member["warped"] for member in members), key=len):
-            lines.append(
-                f"Warped members see {len(warped)} columns through asinh: {_listed(warped)}"
-            )
+            line = "{weight:6.1%}  {family:6}  {rank:4}  {view:17}  {score:14.3f}  {0}"
+            lines.append(line.format(order, **member).rstrip())
         return "\n".join(lines)
 
     def __str__(self) -> str:
@@ -157,7 +158,7 @@ class AutoDensity(Density):
 
 
 def _unwarped(member: Distribution) -> Trainable:
-    inner = member.inner if isinstance(member, Warped) else member
+    inner = unwarped(member)[0]
     if not isinstance(inner, Train | CP | GaussianMixture):
         raise ValueError("an AutoDensity cannot hold such members")
     return inner

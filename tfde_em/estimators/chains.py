@@ -47,9 +47,9 @@ class TTDensity(FamilyDensity):
     def _fixed_rank(self) -> Rank:
         return _bond_sizes(self.rank) or super()._fixed_rank()
 
-    def _family(self, schema: Schema, sample: Batch) -> Family:
-        order = _positions(self.order, schema, sample, closed=False)
-        return _checked(TrainFamily(schema.levels, order), self)
+    def _family(self, schema: Schema, levels: Integers, sample: Batch) -> Family:
+        order = _positions(self.order, schema, levels, sample, closed=False)
+        return _checked(TrainFamily(levels, order), self)
 
     @property
     def start_weights_(self) -> Floats:
@@ -81,9 +81,9 @@ class TRDensity(FamilyDensity):
     def _fixed_rank(self) -> Rank:
         return _bond_sizes(self.rank) or super()._fixed_rank()
 
-    def _family(self, schema: Schema, sample: Batch) -> Family:
-        order = _positions(self.order, schema, sample, closed=True)
-        return _checked(RingFamily(schema.levels, order), self)
+    def _family(self, schema: Schema, levels: Integers, sample: Batch) -> Family:
+        order = _positions(self.order, schema, levels, sample, closed=True)
+        return _checked(RingFamily(levels, order), self)
 
     start_weights_ = TTDensity.start_weights_
 
@@ -93,7 +93,9 @@ def _bond_sizes(rank: object) -> tuple[int, ...]:
     return tuple(arguments.whole_number("Each entry of rank", size) for size in sizes)
 
 
-def _positions(order: Order, schema: Schema, sample: Batch, closed: bool) -> Integers:
+def _positions(
+    order: Order, schema: Schema, levels: Integers, sample: Batch, closed: bool
+) -> Integers:
     if order is None:
         return np.arange(schema.n_columns)
     if arguments.is_sequence(order):
@@ -102,7 +104,7 @@ def _positions(order: Order, schema: Schema, sample: Batch, closed: bool) -> Int
             raise ValueError(f"order must name all {schema.n_columns} columns once, not {order!r}.")
         return np.array(positions)
     measure = arguments.one_of("order", order, "correlation", "partial_correlation")
-    strengths = dependence(sample, schema.levels, partial=measure != "correlation")
+    strengths = dependence(sample, levels, partial=measure != "correlation")
     return greedy_order(strengths, closed=closed)
 
 

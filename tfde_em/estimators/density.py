@@ -208,6 +208,11 @@ class Density(Estimator, Queries, Persistent):
         record = Record(History(train, validation), state["converged"], n_rows)
         vars(self).update(_fitted_record=record, _stream=None)
 
+    def __str__(self) -> str:
+        if not self.__sklearn_is_fitted__():
+            return repr(self)
+        return f"{self!r}, from {self._record.n_rows:,} rows\n{self.model_.account()}"
+
     def __sklearn_tags__(self) -> "Tags":
         tags = super().__sklearn_tags__()
         tags.estimator_type = "density_estimator"

@@ -8,12 +8,17 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from tfde_em import io
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
-from tfde_em.data.reading import open_raw, widened
+from tfde_em.data.reading import encoded, later_chunk, open_raw, with_draws
 from tfde_em.data.rows import Split
+from tfde_em.data.sampling import sample_size
 from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.base import Distribution, Prior, Trainable
+from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.warped import unwarped, warped
+from tfde_em.encodings.spline import View
+from tfde_em.encodings.views import Views
 from tfde_em.estimators import arguments, density, parameters
 from tfde_em.estimators.arguments import is_word
 from tfde_em.estimators.density import Density, Record
@@ -21,7 +26,7 @@ from tfde_em.estimators.progress import Work, working
 from tfde_em.fitting.families import Family, Rank
 from tfde_em.fitting.loop import Settings
 from tfde_em.fitting.online import Stream
-from tfde_em.selection.family_fit import FamilyFit
+from tfde_em.selection.family_fit import FamilyFit, refit
 from tfde_em.tables import Schema, is_dask
 
 PARAMETERS = f"""Parameters
@@ -65,7 +70,7 @@ class FamilyDensity(Density):
 
     _distribution_class: ClassVar[type[Trainable]]
 
-    def _family(self, schema: Schema, sample: Batch) -> Family:
+    def _family(self, schema: Schema, levels: Integers, sample: Batch) -> Family:
         raise NotImplementedError
 
     def _fixed_rank(self) -> Rank:
@@ -111,14 +116,24 @@ class FamilyDensity(Density):
         )
         return replace(settings, workers=work.workers, on_pass=work.advance) if work else settings
 
+    def _view(self, table: PreparedTable, sample: Batch) -> View:
+        views = Views(table.encoder, sample.values, sample.weights)
+        return views.for_family(correlated=self._distribution_class is GaussianMixture)
+
     def _train(
         self, table: PreparedTable, split: Split, work: Work, rng: np.random.Generator
     ) -> tuple[Distribution, Record]:
         origin: Family | Trainable
         if isinstance(self.init, str):
-            origin = self._family(table.schema, split.rows.sample)
+            view = self._view(table, split.rows.sample)
+            split = split.warped(view)
+            origin = self._family(table.schema, view.levels(table.schema.levels), split.rows.sample)
         else:
-            origin = parameters.trainable(self.init.model_)
+            origin, view = (
+                parameters.trainable(self.init.model_),
+                unwarped(self.init.model_.distribution)[1],
+            )
+            split = split.warped(view)
         run = FamilyFit(
             origin,
             rank=None if is_word(self.rank, "auto") else self._fixed_rank(),
@@ -126,14 +141,15 @@ class FamilyDensity(Density):
             n_init=self.n_init,
             adapts_prior=is_word(self.prior, "auto"),
             stops_early=self.validation_fraction is not None,
-        ).run(split, self._settings(table.encoder.floors, work), rng)
-        return run.model, Record(run.history, run.converged, table.n_rows)
+        ).run(split, self._settings(view.floors(table.encoder.floors), work), rng)
+        return warped(run.model, view), Record(run.history, run.converged, table.n_rows)
 
     def partial_fit(self, X: Any, y: object = None) -> Self:
         """Learn from one more chunk of a shuffled stream.
 
-        The first chunk, or an earlier `fit`, fixes the rank, the order, the scaling and the levels.
-        Each later chunk adds one entry to `history_.train`.
+        The first chunk, or an earlier `fit`, fixes the rank, the order and the levels. A chunk
+        with numbers that the model could not draw has it learn those columns again. Each
+        later chunk adds one entry to `history_.train`.
 
         Parameters
         ----------
@@ -164,18 +180,38 @@ class FamilyDensity(Density):
         # A copy of the generator, so that a refused or interrupted chunk changes nothing.
         rng = copy.deepcopy(model.generator) or arguments.generator(self.random_state)
         with working(self.n_jobs, self.progress, name) as work:
-            settings = self._settings(model.encoder.floors, work)
-            table = widened(
-                PreparedTable(open_raw(model.schema, name, X).in_memory(), model.encoder)
-            )
-            rows = table.split(None, rng).rows
-            stream: Stream | None = vars(self)["_stream"]
-            if stream is None or not stream.follows(settings):
-                stream = Stream.after(distribution, record.n_rows, settings, rng)
-            stream, distribution, log_likelihood = stream.learn(distribution, rows, settings, rng)
+            raw = later_chunk(open_raw(model.schema, name, X).in_memory())
+            table, stream = PreparedTable(raw, model.encoder), None
+            if table.foreseen():
+                view = unwarped(model.distribution)[1]
+                settings = self._settings(view.floors(model.encoder.floors), work)
+                rows, stream = table.split(None, rng).rows.warped(view), vars(self)["_stream"]
+                if stream is None or not stream.follows(settings):
+                    stream = Stream.after(distribution, record.n_rows, settings, rng)
+                stream, distribution, log_likelihood = stream.learn(
+                    distribution, rows, settings, rng
+                )
+            else:
+                table = self._relearned(table, record.n_rows, rng)
+                rows = table.split(None, rng).rows
+                view = self._view(table, rows.sample)
+                settings = self._settings(view.floors(table.encoder.floors), work)
+                levels = view.levels(table.schema.levels)
+                run = refit(distribution, levels, rows.warped(view), settings, rng)
+                distribution, log_likelihood = run.model, run.merit
         history = record.history._replace(train=np.append(record.history.train, log_likelihood))
-        record = Record(history, False, record.n_rows + table.n_rows)
-        return self._adopt(table, distribution, record, rng, stream)
+        record = Record(history, False, record.n_rows + raw.n_rows)
+        return self._adopt(table, warped(distribution, view), record, rng, stream)
+
+    def _relearned(
+        self, chunk: PreparedTable, seen: int, rng: np.random.Generator
+    ) -> PreparedTable:
+        """A chunk under new encodings, beside draws that stand in for the rows before it."""
+        draws = self.model_.joint.sample(
+            min(seen, sample_size(chunk.schema.n_columns) // 4, 50_000), rng
+        )
+        both = with_draws(chunk.raw, draws, seen)
+        return encoded(both, self.encoding == "plain", self.bounds)
 
     def _restore(self, state: io.Fields) -> None:
         super()._restore(state)
@@ -189,7 +225,7 @@ class FamilyDensity(Density):
     @property
     def order_(self) -> np.ndarray:
         """The columns in the order that the model holds them, as along a chain."""
-        return self._labels(parameters.order(self.model_.distribution))
+        return self._labels(parameters.order(parameters.trainable(self.model_)))
 
     @property
     def weights_(self) -> Floats | list[Floats]:
@@ -206,12 +242,12 @@ class FamilyDensity(Density):
 
         A categorical column has NaN in a mixture, and None in a chain.
         """
-        return parameters.means(self.model_)
+        return parameters.moments(self.model_, 0)
 
     @property
     def scales_(self) -> Floats | list[Floats | None]:
         """Standard deviations, arranged like `means_`."""
-        return parameters.scales(self.model_)
+        return parameters.moments(self.model_, 1)
 
     @property
     def level_probabilities_(self) -> dict[Hashable, Floats]:

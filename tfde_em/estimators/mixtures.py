@@ -5,7 +5,7 @@ from typing import final
 
 import numpy as np
 
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.distributions.cp import CP
 from tfde_em.distributions.gaussian import GaussianMixture
@@ -32,8 +32,8 @@ class CPDensity(FamilyDensity):
 
     _distribution_class = CP
 
-    def _family(self, schema: Schema, sample: Batch) -> Family:
-        return CPFamily(schema.levels, np.arange(schema.n_columns))
+    def _family(self, schema: Schema, levels: Integers, sample: Batch) -> Family:
+        return CPFamily(levels, np.arange(schema.n_columns))
 
 
 @final
@@ -55,8 +55,8 @@ class GMMDensity(FamilyDensity):
 
     _distribution_class = GaussianMixture
 
-    def _family(self, schema: Schema, sample: Batch) -> Family:
-        return GaussianFamily(schema.levels, np.arange(schema.n_columns))
+    def _family(self, schema: Schema, levels: Integers, sample: Batch) -> Family:
+        return GaussianFamily(levels, np.arange(schema.n_columns))
 
     @property
     def covariances_(self) -> Floats:

@@ -1,18 +1,26 @@
 """What a fit leaves."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from tfde_em.arrays import Floats
 from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators import arguments
 from tfde_em.tables import Schema
+from tfde_em.tables.column import MONTH
+from tfde_em.tables.dtypes import NANOSECONDS
+
+_MOST_LINES = 100
 
 
-class Model(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Model:
     """A distribution, and how its columns map to a user's."""
 
     schema: Schema
@@ -34,14 +42,56 @@ class Model(NamedTuple):
             encoder = encoder.with_penalties(distribution.least_probabilities())
         return cls(schema, encoder, distribution, generator)
 
-    def encode_row(self, mapping: Mapping[Any, Any]) -> Floats:
-        """One encoded row, with gaps in the columns that `mapping` leaves out."""
-        raw = np.full((1, self.schema.n_columns), np.nan)
+    def __reduce__(self) -> tuple[object, ...]:
+        return Model, (self.schema, self.encoder, self.distribution, self.generator)
+
+    @cached_property
+    def joint(self) -> Quantised:
+        """Answers every query on raw blocks."""
+        return Quantised(self.encoder, self.distribution)
+
+    def raw_row(self, mapping: Mapping[Any, Any]) -> Floats:
+        """One raw row, with gaps in the columns that `mapping` leaves out."""
+        raw = np.full(self.schema.n_columns, np.nan)
         positions, values = self.schema.encode_row(mapping)
-        raw[0, positions] = values
-        return self.encoder.encode(raw)[0][0]
+        raw[positions] = values
+        return raw
+
+    def account(self) -> str:
+        """What was learned of each column, a line each."""
+        schema = self.schema
+        facts = {
+            label: encoding.account(partial(_value, schema, j), partial(_length, schema, j))
+            for j, (label, encoding) in enumerate(
+                zip(schema.labels, self.encoder.columns, strict=True)
+            )
+        }
+        facts |= {column.name: f"left out: {column.reason}" for column in schema.ignored}
+        labels = schema.all_labels[:_MOST_LINES]
+        width = min(max(len(str(label)) for label in labels), 30)
+        lines = [f"{label!s:{width}}  {facts[label]}" for label in labels]
+        if more := len(facts) - len(labels):
+            lines.append(f"and {more} more columns")
+        return "\n".join(lines)
 
     def next_seed(self, random_state: arguments.Seed) -> int:
         """The seed of one call's draws: from its own `random_state`, the model's, or the system."""
         own = self.generator if random_state is None else None
         return int((own or arguments.generator(random_state)).integers(2**63))
+
+
+def _value(schema: Schema, position: int, raw: float) -> str:
+    if schema.columns[position].is_time:
+        return str(schema.decode_column(position, np.array([raw]))[0])
+    return f"{raw:.10g}"
+
+
+def _length(schema: Schema, position: int, raw: float) -> str:
+    column = schema.columns[position]
+    if not column.is_time:
+        return f"{raw:.10g}"
+    if column.tick == MONTH:
+        return f"{raw:g} month{'s' * (raw != 1)}"
+    length = raw * column.tick
+    unit = next((unit for unit, size in NANOSECONDS.items() if length % size == 0), "ns")
+    return f"{length / NANOSECONDS[unit]:g} {unit}"

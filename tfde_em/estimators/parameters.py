@@ -10,22 +10,23 @@ from tfde_em.distributions.chain import Chain
 from tfde_em.distributions.cores import Cores
 from tfde_em.distributions.cp import CP
 from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.warped import unwarped
+from tfde_em.encodings.means import leaf_moments
 from tfde_em.estimators.model import Model
 from tfde_em.fitting.families import Rank
 from tfde_em.io import require
 
-_MEAN, _SCALE = 1, 2  # slots of a core's grid
-
 
 def trainable(model: Model) -> Chain | CP | GaussianMixture:
-    if not isinstance(model.distribution, Chain | CP | GaussianMixture):
-        raise TypeError(f"A {type(model.distribution).__name__} is not a single family.")
-    return model.distribution
+    inner = unwarped(model.distribution)[0]
+    if not isinstance(inner, Chain | CP | GaussianMixture):
+        raise TypeError(f"A {type(inner).__name__} is not a single family.")
+    return inner
 
 
 def check_family(model: Model, family: type[Trainable], name: str) -> None:
     """A family's estimator reads its parameters, and trains on, as a fit leaves them."""
-    require(type(model.distribution) is family, f"a {name} cannot hold this family")
+    require(type(unwarped(model.distribution)[0]) is family, f"a {name} cannot hold this family")
     found = trainable(model)
     columns = found.columns if isinstance(found, GaussianMixture) else found.cores.structure.columns
     require((columns >= 0).all(), f"every core of a {name} must have a column")
@@ -52,36 +53,33 @@ def order(distribution: Distribution) -> list[int]:
 
 
 def weights(model: Model) -> Floats | list[Floats]:
-    if isinstance(model.distribution, Chain):
+    if isinstance(trainable(model), Chain):
         return [grid[0].copy() for grid in cores(model).grids]
     return cores(model).start.copy()
 
 
-def means(model: Model) -> Floats | list[Floats | None]:
-    return _leaves(model, _MEAN, model.encoder.centers)
-
-
-def scales(model: Model) -> Floats | list[Floats | None]:
-    return _leaves(model, _SCALE, np.zeros(model.schema.n_columns))
-
-
-def _leaves(model: Model, slot: int, shifts: Floats) -> Floats | list[Floats | None]:
-    found, units, numeric = trainable(model), model.encoder.scales, model.schema.levels == 0
-    if isinstance(found, Chain):
-        pairs = zip(order(found), found.cores.grids, strict=True)
-        return [shifts[j] + units[j] * grid[slot] if numeric[j] else None for j, grid in pairs]
-    values = np.full((found.rank, len(units)), np.nan)
+def moments(model: Model, which: int) -> Floats | list[Floats | None]:
+    """Each leaf's mean (0) or standard deviation (1), of the values that it draws."""
+    found, splines = trainable(model), unwarped(model.distribution)[1].splines
+    own = cores(model)
+    leaves = {j: own.grids[m][1:] for j, m in own.structure.core_of.items()}
     if isinstance(found, GaussianMixture):
-        values[:, numeric] = found.means if slot == _MEAN else np.linalg.norm(found.factors, axis=2)
-    else:
-        for j in np.flatnonzero(numeric).tolist():
-            values[:, j] = found.cores.grids[j][slot, :, 0]
-    return shifts + units * values
+        both = np.stack([found.means, np.linalg.norm(found.factors, axis=2)])
+        leaves |= {j: both[:, :, [k]] for k, j in enumerate(found.columns.tolist())}
+    values = [
+        None if column.n_levels else leaf_moments(column, splines.get(j), leaves[j])[which]
+        for j, column in enumerate(model.encoder.columns)
+    ]
+    if isinstance(found, Chain):
+        return [values[j] for j in order(found)]
+    return np.hstack(
+        [np.full((found.rank, 1), np.nan) if each is None else each for each in values]
+    )
 
 
 def level_probabilities(model: Model) -> dict[Hashable, Floats]:
     found, schema = cores(model), model.schema
-    targets = slice(None) if isinstance(model.distribution, Chain) else 0
+    targets = slice(None) if isinstance(trainable(model), Chain) else 0
     return {
         schema.labels[j]: np.moveaxis(grid[1:, :, targets], 0, -1).copy()
         for j, grid in zip(found.structure.columns.tolist(), found.grids, strict=True)
@@ -90,9 +88,11 @@ def level_probabilities(model: Model) -> dict[Hashable, Floats]:
 
 
 def covariances(model: Model) -> Floats:
-    found, units = model.distribution, model.encoder.scales
+    """For a warped column, each component's correlations are those in its own view."""
+    found, scales = trainable(model), np.asarray(moments(model, 1))
     if not isinstance(found, GaussianMixture):
         raise TypeError(f"A {type(found).__name__} has no covariances.")
-    values = np.full((found.rank, len(units), len(units)), np.nan)
-    values[:, found.columns[:, None], found.columns] = found.covariances
-    return values * np.outer(units, units)
+    units = found.factors / np.linalg.norm(found.factors, axis=2, keepdims=True)
+    correlations = np.tile(np.eye(model.schema.n_columns), (found.rank, 1, 1))
+    correlations[:, found.columns[:, None], found.columns] = units @ units.mT
+    return correlations * scales[:, :, None] * scales[:, None]

@@ -1,7 +1,7 @@
 """The queries on tables that fitted models, marginals and conditionals all answer."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, Self, final
 
@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from tfde_em import io
 from tfde_em.arrays import Floats
-from tfde_em.distributions import queries
 from tfde_em.distributions.base import Distribution
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators import arguments
@@ -44,13 +43,14 @@ class Queries:
         return self._fitted
 
     def _state(self) -> io.Fields:
-        return self.model_._asdict()
+        return {field.name: getattr(self.model_, field.name) for field in fields(Model)}
 
     def _restore(self, state: io.Fields) -> None:
-        model = Model(*(state[name] for name in Model._fields))
+        parts = [state[field.name] for field in fields(Model)]
+        model = Model(*parts)
         kinds = Schema, Encoder, Distribution, np.random.Generator | None
         io.require(
-            all(map(isinstance, model, kinds)),
+            all(map(isinstance, parts, kinds)),
             "a model needs a schema, an encoder, a distribution and a generator",
         )
         io.require(
@@ -97,7 +97,7 @@ class Queries:
 
     @property
     def _runner(self) -> QueryRunner:
-        distributions = (self.model_.distribution,)
+        distributions = (self.model_.joint.latent,)
         return QueryRunner(distributions, self.n_jobs, self.progress, type(self).__name__)
 
     def _position(self, column: Hashable, categorical: bool) -> int:
@@ -213,17 +213,8 @@ class Queries:
         >>> model.score_cells(X).shape
         (200, 2)
         """
-        reader, (schema, encoder, distribution, _) = self._read(X), self.model_
-
-        def answer(rows: slice) -> Floats:
-            raw = reader.numbers(rows)
-            scores = queries.cell_scores(distribution, encoder.encode(raw)[0])
-            scores = scores - np.log(encoder.scales)
-            unseen = encoder.unseen(raw)
-            return scores if unseen is None else np.where(unseen, unseen, scores)
-
-        width = schema.n_columns
-        return reader.labelled(self._runner.gather(reader.n_rows, (width,), answer, width))
+        reader = self._read(X)
+        return reader.labelled(_by_cell(self.model_.joint.cell_scores, self._runner, reader))
 
     def surprise(self, X: Any) -> Any:
         """-log of each cell's tail probability given the rest of its row.
@@ -290,7 +281,7 @@ class Queries:
 
         def answer(rows: slice) -> Floats:
             count, rng = rows.stop - rows.start, chunk_generator(seed, rows)
-            return model.encoder.decode(model.distribution.sample(count, model.encoder.steps, rng))
+            return model.joint.sample(count, rng)
 
         return model.schema.decode(self._runner.gather(n, (model.schema.n_columns,), answer))
 
@@ -324,23 +315,14 @@ class Queries:
         2.0
         """
         model, runner, reader = self.model_, self._runner, self._read(X)
-        distribution = model.distribution
-        if arguments.one_of("strategy", strategy, "mean", "median", "sample") == "median":
-            return impute_quantile(model, runner, reader, 0.5)
-        if strategy == "mean":
-            return _fill(
-                model,
-                runner,
-                reader,
-                lambda block, _: queries.impute_means(distribution, block),
-                True,
-            )
+        if arguments.one_of("strategy", strategy, "mean", "median", "sample") != "sample":
+            return impute_quantile(model, runner, reader, 0.5 if strategy == "median" else None)
         seed = model.next_seed(random_state)
-
-        def draw(block: Floats, rows: slice) -> Floats:
-            return distribution.draw(block, model.encoder.steps, chunk_generator(seed, rows))
-
-        return _fill(model, runner, reader, draw)
+        return _fill(
+            runner,
+            reader,
+            lambda raw, rows: model.joint.draw_gaps(raw, chunk_generator(seed, rows)),
+        )
 
     def quantile(self, X: Any, column: Hashable, q: ArrayLike) -> np.ndarray:
         """Quantiles of a numeric column given each row's other cells.
@@ -371,18 +353,16 @@ class Queries:
         (200, 2)
         """
         position = self._position(column, categorical=False)
-        reader, (schema, encoder, distribution, _) = self._read(X, position), self.model_
+        reader, schema, joint = self._read(X, position), self.model_.schema, self.model_.joint
         levels = np.array(q, dtype=np.float64, ndmin=1)
         if levels.ndim > 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"q must be one or more probabilities from 0 to 1, not {q!r}.")
 
         def answer(rows: slice) -> Floats:
-            block = encoder.encode(reader.numbers(rows))[0]
-            posterior = queries.posterior(distribution, block, position)
-            return queries.quantiles(posterior, levels, encoder.steps[position])
+            posterior = joint.posterior(reader.numbers(rows), position)
+            return joint.quantiles(posterior, position, levels)
 
         found = self._runner.gather(reader.n_rows, levels.shape, answer, 1)
-        found = encoder.select([position]).decode(found.reshape(-1, 1)).reshape(found.shape)
         return schema.decode_column(position, found if np.ndim(q) else found[:, 0])
 
     def cdf(self, X: Any, column: Hashable) -> Floats:
@@ -412,12 +392,10 @@ class Queries:
         [0.0, 1.0]
         """
         position = self._position(column, categorical=False)
-        reader, (_, encoder, distribution, _) = self._read(X), self.model_
-        step, lowest = encoder.steps[position], encoder.lowest[position]
+        reader, joint = self._read(X), self.model_.joint
 
         def answer(rows: slice) -> Floats:
-            block = encoder.encode(reader.numbers(rows))[0]
-            return queries.cdf(distribution, block, position, step, lowest)
+            return joint.cdf(reader.numbers(rows), position)
 
         return self._runner.gather(reader.n_rows, (), answer, 1)
 
@@ -447,11 +425,10 @@ class Queries:
         (4, 2)
         """
         position = self._position(column, categorical=True)
-        reader, (schema, encoder, distribution, _) = self._read(X, position), self.model_
+        reader, schema, joint = self._read(X, position), self.model_.schema, self.model_.joint
 
         def answer(rows: slice) -> Floats:
-            block = encoder.encode(reader.numbers(rows))[0]
-            return queries.posterior(distribution, block, position).probabilities()
+            return joint.posterior(reader.numbers(rows), position).probabilities()
 
         return self._runner.gather(reader.n_rows, (schema.levels[position],), answer, 1)
 
@@ -511,15 +488,15 @@ class Queries:
         >>> model.condition({0: 1.5}).sample(5).shape
         (5, 1)
         """
-        evidence = self.model_.encode_row(mapping)
+        evidence = self.model_.raw_row(mapping)
         if not np.isnan(evidence).any():
             raise ValueError("condition leaves no column: every one was given a value.")
         return self._restricted(np.flatnonzero(np.isnan(evidence)).tolist(), evidence)
 
     def _restricted(self, keep: list[int], evidence: Floats) -> "TableDistribution":
-        schema, encoder, distribution, generator = self.model_
-        restricted = distribution.restrict(np.array(keep), evidence)[0]
-        model = Model(schema.select(keep), encoder.select(keep), restricted, generator)
+        whole = self.model_
+        part = whole.joint.restrict(keep, evidence)
+        model = Model(whole.schema.select(keep), part.encoder, part.distribution, whole.generator)
         return TableDistribution(model, self.n_jobs, self.progress)
 
 
@@ -555,6 +532,9 @@ class TableDistribution(Queries, Persistent):
     def __repr__(self) -> str:
         return f"TableDistribution(columns={self.columns_!r})"
 
+    def __str__(self) -> str:
+        return f"A distribution of {len(self.columns_)} columns\n{self.model_.account()}"
+
 
 @dataclass(frozen=True)
 class _Task:
@@ -564,7 +544,7 @@ class _Task:
     owner: str
 
     def scores(self, part: Any) -> Floats:
-        runner = QueryRunner((self.model.distribution,), 1, False, self.owner)
+        runner = QueryRunner((self.model.joint.latent,), 1, False, self.owner)
         return row_scores(self.model, runner, self.model.schema.read(part, self.owner))
 
     def total(self, part: Any) -> tuple[float, int]:
@@ -572,52 +552,33 @@ class _Task:
 
 
 def row_scores(model: Model, runner: QueryRunner, reader: Reader) -> Floats:
-    def answer(rows: slice) -> Floats:
-        block, offsets = model.encoder.encode(reader.numbers(rows))
-        return queries.log_density(model.distribution, block) + offsets
-
-    return runner.gather(reader.n_rows, (), answer)
+    joint = model.joint
+    return runner.gather(reader.n_rows, (), lambda rows: joint.log_density(reader.numbers(rows)))
 
 
 def cell_surprises(model: Model, runner: QueryRunner, reader: Reader) -> Floats:
     """`surprise` as an array, with the columns in the schema's order."""
-    encoder, width = model.encoder, model.schema.n_columns
+    return _by_cell(model.joint.cell_surprises, runner, reader)
+
+
+def _by_cell(query: Callable[[Floats], Floats], runner: QueryRunner, reader: Reader) -> Floats:
+    width = runner.width
+    return runner.gather(reader.n_rows, (width,), lambda rows: query(reader.numbers(rows)), width)
+
+
+def impute_quantile(model: Model, runner: QueryRunner, reader: Reader, level: float | None) -> Any:
+    """The table with a quantile, or else the mean, in each numeric gap, and the mode in others."""
+    return _fill(runner, reader, lambda raw, _: model.joint.fill_gaps(raw, level))
+
+
+def _fill(runner: QueryRunner, reader: Reader, fill: Callable[[Floats, slice], Floats]) -> Any:
+    """The table with its gaps taken from `fill`, which sees each chunk's rows that have any."""
 
     def answer(rows: slice) -> Floats:
         raw = reader.numbers(rows)
-        block = encoder.encode(raw)[0]
-        surprises = queries.cell_surprises(model.distribution, block, encoder.resolutions)
-        unseen = encoder.unseen(raw)
-        return surprises if unseen is None else np.where(unseen, -unseen, surprises)
-
-    return runner.gather(reader.n_rows, (width,), answer, width)
-
-
-def impute_quantile(model: Model, runner: QueryRunner, reader: Reader, level: float) -> Any:
-    """The table with a quantile in each numeric gap, and the mode in each other."""
-
-    def fill(block: Floats, _: slice) -> Floats:
-        return queries.impute_quantiles(model.distribution, block, level, model.encoder.steps)
-
-    return _fill(model, runner, reader, fill)
-
-
-def _fill(
-    model: Model,
-    runner: QueryRunner,
-    reader: Reader,
-    fill: Callable[[Floats, slice], Floats],
-    means: bool = False,
-) -> Any:
-    """The table with its gaps taken from `fill`, which sees each chunk's rows that have any."""
-    encoder, width = model.encoder, model.schema.n_columns
-    wanted = width / 3 / (len(model.distribution.parts()) if means else 1)
-
-    def answer(rows: slice) -> Floats:
-        block = encoder.encode(reader.numbers(rows))[0]
         # A NaN spreads to its row's sum.
-        if len(gappy := np.flatnonzero(np.isnan(np.einsum("ij->i", block)))):
-            block[gappy] = encoder.decode(fill(block.take(gappy, axis=0), rows), means)
-        return block  # only its gaps are read
+        if len(gappy := np.flatnonzero(np.isnan(np.einsum("ij->i", raw)))):
+            raw[gappy] = fill(raw.take(gappy, axis=0), rows)
+        return raw
 
-    return reader.filled(runner.gather(reader.n_rows, (width,), answer, wanted))
+    return reader.filled(runner.gather(reader.n_rows, (runner.width,), answer, runner.width / 3))

@@ -25,6 +25,10 @@ class QueryRunner:
     progress: Progress
     title: str
 
+    @property
+    def width(self) -> int:
+        return len(self.distributions[0].levels)
+
     def gather(
         self,
         n_rows: int,
@@ -51,8 +55,8 @@ class QueryRunner:
     def _chunks(self, n_rows: int, wanted: float) -> list[slice]:
         if n_rows <= 64:
             return [slice(0, n_rows)]
-        members = [member for each in self.distributions for member, _ in each.parts()]
-        width = len(self.distributions[0].levels)
+        members = [member for each in self.distributions for member in each.parts()]
+        width = self.width
         most = 1 << 16
         if wanted:
             slots = max(each.cell_slots for each in self.distributions)

@@ -31,7 +31,7 @@ def _recalled(model: Trainable, settings: Settings, rng: np.random.Generator) ->
     n_rounds, size = math.ceil(wanted / _RECALLED_ROWS), _RECALLED_ROWS
 
     def expect(_: int) -> Expectation:
-        values = model.sample(size, np.zeros(len(model.levels)), rng)
+        values = model.sample(size, rng)
         return Batch(values, np.ones(size), np.zeros(size)).expectation(model, settings.workers)
 
     found = reduce(Expectation.plus, map(expect, range(n_rounds)))

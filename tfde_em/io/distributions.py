@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.base import Trainable
 from tfde_em.distributions.cores import Cores, Structure
 from tfde_em.distributions.cp import CP
 from tfde_em.distributions.ensemble import Ensemble
@@ -131,15 +132,20 @@ def build_gaussian(
 
 
 def check_warped(warped: Warped) -> None:
-    numeric = np.flatnonzero(warped.inner.levels == 0).tolist()
-    require(set(warped.warps) <= set(numeric), "warps must be on numeric columns")
+    nested = warped.inner.members if isinstance(warped.inner, Ensemble) else [warped.inner]
+    require(all(isinstance(each, Trainable) for each in nested), "only families can be warped")
+    levels = warped.inner.levels.tolist()
+    for column, spline in warped.view.splines.items():
+        require(
+            0 <= column < len(levels) and levels[column] == spline.binned * len(spline.slopes),
+            "splines must be on numeric columns, or have a bin for each level",
+        )
 
 
 def check_ensemble(ensemble: Ensemble) -> None:
     members = ensemble.members
-    weights = checked_floats(ensemble.weights, "an ensemble's weights", len(members))
-    check_probabilities(weights, "an ensemble's weights")
-    require(weights.all(), "an ensemble's weights must be positive")
+    logs = checked_floats(ensemble.log_weights, "an ensemble's weights", len(members))
+    check_probabilities(np.exp(logs.clip(max=1)), "an ensemble's weights")
     require(
         all(np.array_equal(member.levels, members[0].levels) for member in members),
         "an ensemble's members must have the same columns and levels",

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfde_em.encodings.warp import Warp
+from tfde_em.distributions.probabilities import log_of
 from tfde_em.io.archive import Json
 from tfde_em.io.checks import checked_floats, require
 from tfde_em.io.records import build
@@ -76,11 +76,25 @@ def _column(column: Fields) -> object:
 
 
 def _encoding(column: Fields) -> object:
-    fields = {name: column[name] for name in ("center", "scale", "step", "whole", "penalty")}
+    """Version 1 scored every number by its density, and only rounded whole columns' draws."""
+    fields = {name: column[name] for name in ("center", "scale", "penalty")}
     fields["n_levels"] = len(column["levels"])
-    fields["floor"] = -math.inf if column["floor"] is None else column["floor"]
-    fields["far_limit"] = math.inf if column["fence"] is None else column["fence"]
+    fields["floor"] = max(column["step"] / math.sqrt(12), 1e-5)
+    fields["step"] = float(column["whole"])
+    fields["low"] = -math.inf if column["floor"] is None else column["floor"]
+    fields["reach"] = math.inf if column["fence"] is None else column["fence"] * column["scale"]
     return build("Encoding", fields)
+
+
+def _spline(center: float, width: float, shift: float, spread: float, *ends: float) -> object:
+    """(asinh((x - center) / width) - shift) / spread, to about seven digits."""
+    require(min(width, spread) > 0, "a warp's width and spread must be positive")
+    half = np.concatenate([np.arange(0.02, 10, 0.02), np.arange(10, 40, 0.25), np.arange(40, 320)])
+    angles = np.concatenate([-half[::-1], [0], half])
+    slopes = 1 / (width * spread * np.cosh(angles))
+    fields = {"places": center + width * np.sinh(angles), "images": (angles - shift) / spread}
+    fields["slopes"] = np.column_stack([slopes[:-1], slopes[1:]])
+    return build("Spline", fields | {"mean_range": ends})
 
 
 def _distribution(old: Fields) -> object:
@@ -93,15 +107,13 @@ def _distribution(old: Fields) -> object:
             fields = {name: old[name] for name in ("means", "factors")}
             return build("GaussianMixture", fields | {"cores": _cores(old), "columns": columns})
         case "warped":
-            rows = checked_floats(old["warps"], "the warps", None, len(Warp._fields)).tolist()
-            warps = {
-                column: build("Warp", dict(zip(Warp._fields, row, strict=True)))
-                for column, row in zip(old["columns"], rows, strict=True)
-            }
-            return build("Warped", {"inner": old["inner"], "warps": warps})
+            rows = checked_floats(old["warps"], "the warps", None, 6).tolist()
+            splines = {j: _spline(*row) for j, row in zip(old["columns"], rows, strict=True)}
+            view = build("View", {"splines": splines, "name": "asinh"})
+            return build("Warped", {"inner": old["inner"], "view": view})
         case "ensemble":
             members = tuple(listed(old["members"]))
-            return build("Ensemble", {"members": members, "weights": old["weights"]})
+            return build("Ensemble", {"members": members, "log_weights": log_of(old["weights"])})
     raise ValueError(f"the family {old['family']!r} is unknown")
 
 

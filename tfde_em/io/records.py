@@ -12,9 +12,10 @@ from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
 from tfde_em.distributions.warped import Warped
-from tfde_em.encodings.encoder import Encoder, Encoding
-from tfde_em.encodings.warp import Warp
-from tfde_em.io import distributions, encoders, schemas
+from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.spline import Spline, View
+from tfde_em.io import distributions, schemas
 from tfde_em.io.checks import check_type, require
 from tfde_em.tables.column import Column, Ignored
 from tfde_em.tables.dtypes import Dtype
@@ -86,9 +87,10 @@ register(Dtype, schemas.check_dtype)
 register(Column, schemas.check_column)
 register(Ignored, schemas.check_ignored)
 register(Schema, schemas.check_schema)
-register(Encoding, encoders.check_encoding)
+register(Encoding, Encoding.check)
 register(Encoder)
-register(Warp, encoders.check_warp)
+register(Spline, Spline.check)
+register(View)
 register(Cores, fields=distributions.cores_fields, build=distributions.build_cores)
 register(Train, distributions.check_train)
 register(Ring, distributions.check_ring)

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfde_em.kernels.compiler import helper, kernel
-from tfde_em.kernels.lanes import load_lanes, new_scratch, store_lanes
+from tfde_em.kernels.lanes import load_lanes, store_lanes
+from tfde_em.kernels.scratch import Scratch, allocate, carve
 from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, LOG_2, exp2, log2, tail_ratio
 from tfde_em.kernels.simd.shuffles import gather
 from tfde_em.kernels.simd.vectors import (
     LANES,
     address,
-    aligned,
     filled,
     flush_denormals,
     fma,
@@ -23,9 +23,7 @@ from tfde_em.kernels.simd.vectors import (
     maximum,
     restore_denormals,
     scalars,
-    vectors,
 )
-from tfde_em.kernels.warps import warped_mean
 
 _WIDTH = 2 * LANES
 
@@ -48,19 +46,25 @@ def new_table(n_rows: int, n_slots: int) -> NDArray[np.float64]:
     return np.empty((n_rows, -(-n_slots // 8) * 8))
 
 
-def reduction_scratch(components: Components, n_values: int = 1) -> Any:
-    return new_scratch(components.table.shape[1] + n_values + 4, _WIDTH, np.float64)
+class _Room(NamedTuple):
+    starts: int
+    entries: int
+    results: int
+
+
+def reduction_scratch(components: Components, n_values: int = 1) -> Scratch:
+    return allocate(_Room(1, components.table.shape[1], n_values), _WIDTH, np.float64)
 
 
 @helper
-def _load(components: Components, rows: Any, cell: int, scratch: Any) -> tuple[Any, Any]:
-    """Gather the cells' slots into lanes. Return them and the free scratch after them."""
-    memory, n_slots = vectors(aligned(address(scratch)), _WIDTH), components.table.shape[1]
-    starts = integers(memory)
+def _load(components: Components, rows: Any, cell: int, scratch: Scratch) -> tuple[Any, Any]:
+    """Gather the cells' slots into lanes. Return them, and room for results."""
+    room, n_slots = carve(scratch, _WIDTH), components.table.shape[1]
+    starts = integers(room.starts)
     for lane in range(_WIDTH):
         starts[lane] = rows[cell + lane if cell + lane < len(rows) else cell] * n_slots
-    gather(address(components.table), starts, n_slots, memory + 1)
-    return memory + 1, memory + (1 + n_slots)
+    gather(address(components.table), starts, n_slots, room.entries)
+    return room.entries, room.results
 
 
 @helper
@@ -92,11 +96,11 @@ def _standardise(
 
 @kernel
 def expectations(
-    components: Components, rows: Any, values: Any, warp: Any, scratch: Any, log_mass: Any, out: Any
+    components: Components, rows: Any, values: Any, scratch: Scratch, log_mass: Any, out: Any
 ) -> None:
     """Each cell's log total weight, and the weighted means of `values` (component, value).
 
-    Moving components bring their own single value: their mean, beneath `warp` unless that is empty.
+    Moving components bring their own single value: their mean.
     """
     mode, n_values = flush_denormals(), values.shape[1]
     for cell in range(0, len(rows), _WIDTH):
@@ -109,10 +113,7 @@ def expectations(
             weight = exp2(_log_weight(components, entries, c) - top)
             mass += weight
             if components.moving:
-                mean = entries[c + components.moving]
-                if len(warp):
-                    mean = warped_mean(address(warp), mean, entries[c + 2 * components.moving])
-                sums[0] = fma(weight, mean, sums[0])
+                sums[0] = fma(weight, entries[c + components.moving], sums[0])
             else:
                 for value in range(n_values):
                     sums[value] = fma(weight, address(values)[c * n_values + value], sums[value])
@@ -132,7 +133,7 @@ def log_densities(
     means: Any,
     inverses: Any,
     points: Any,
-    scratch: Any,
+    scratch: Scratch,
     log_mass: Any,
     out: Any,
 ) -> None:
@@ -167,7 +168,7 @@ def tails(
     means: Any,
     inverses: Any,
     points: Any,
-    scratch: Any,
+    scratch: Scratch,
     log_mass: Any,
     out: Any,
 ) -> None:

@@ -15,31 +15,28 @@ LIMIT = 1e140
 @kernel
 def standardise(
     cells: np.ndarray, constants: np.ndarray, offset: np.ndarray, terms: np.ndarray
-) -> int:
-    """Standardise flat rows, write each row's log Jacobian, and count the infinite cells.
+) -> None:
+    """Standardise flat rows, and write each row's log Jacobian.
 
-    The rows of `constants` are centre, scale, fence and -log(scale). `terms` is scratch space
+    The rows of `constants` are centre, scale and -log(scale). `terms` is scratch space
     as long as one of them.
     """
     width = np.uint64(cells.size // offset.size)
     size, tile = np.uint64(cells.size), np.uint64(terms.size)
-    infinite, complete = 0, 0.0
+    complete = 0.0
     for j in range(width):
-        complete += constants[3, j]
+        complete += constants[2, j]
     # Unsigned indices spare the test for negative ones, which would stop vectorisation.
     start = row = np.uint64(0)
     while start < size:
         count = tile if size - start > tile else size - start
         gaps = 0
         for i in range(count):
-            x = cells[start + i]
-            infinite += abs(x) == np.inf
-            z = (x - constants[0, i]) / constants[1, i]
-            term = constants[3, i]
-            kept = abs(z) <= constants[2, i]
+            z = (cells[start + i] - constants[0, i]) / constants[1, i]
+            term, kept = constants[2, i], z == z
             z = LIMIT if z > LIMIT else z
             z = -LIMIT if z < -LIMIT else z
-            cells[start + i] = z if kept else np.nan
+            cells[start + i] = z
             terms[i] = term if kept else 0.0
             gaps += not kept
         first = np.uint64(0)
@@ -51,7 +48,6 @@ def standardise(
             row += np.uint64(1)
             first += width
         start += tile
-    return infinite
 
 
 @kernel

@@ -14,11 +14,12 @@ from tfde_em.data.batch import Batch
 from tfde_em.data.rows import MemoryRows, Rows
 from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.distributions.ensemble import Ensemble
-from tfde_em.distributions.warped import Warped, Warps, warp_floors
+from tfde_em.distributions.warped import warped
+from tfde_em.encodings import spline
+from tfde_em.encodings.views import Views
 from tfde_em.fitting.families import Family, TaperedTrainFamily, TrainFamily, mixture_family
 from tfde_em.fitting.loop import History, Run, Settings, fit, polish
 from tfde_em.fitting.ordering import binned, dependence, greedy_order
-from tfde_em.fitting.warping import fit_warps
 from tfde_em.selection.rank_search import RankSearch, rows_for
 from tfde_em.selection.stacking import Stacking
 
@@ -36,7 +37,7 @@ _MOST_MEMBERS = 24
 class View:
     """The rows under some warps."""
 
-    warps: Warps
+    warps: spline.View
     rows: Rows
     held_out: Batch
     levels: Integers
@@ -57,7 +58,7 @@ class Member(NamedTuple):
 
     @property
     def distribution(self) -> Distribution:
-        return Warped(self.run.model, self.view.warps) if self.view.warps else self.run.model
+        return warped(self.run.model, self.view.warps)
 
 
 class EnsembleFit(NamedTuple):
@@ -72,24 +73,27 @@ def search_ensemble(
     held_out: Batch | None,
     all_rows: Rows,
     levels: Integers,
+    views: Views,
     settings: Settings,
     effort: float,
     rng: np.random.Generator,
 ) -> EnsembleFit:
     """Fit members on `rows`, choose and weigh them on `held_out`, and refit them on `all_rows`."""
     if held_out is None:
-        start = mixture_family(levels).kmeans(rows.sample, 1, settings.prior, rng)
+        view = views.linear
+        rows = rows.warped(view)
+        start = mixture_family(view.levels(levels)).kmeans(rows.sample, 1, settings.prior, rng)
         run = fit(start, rows, None, settings, rng)
-        ensemble = Ensemble((run.model,), np.ones(1))
+        ensemble = Ensemble.weighted((warped(run.model, view),), np.ones(1))
         return EnsembleFit(ensemble, run.history, run.converged, np.full(1, np.nan))
-    search = _Search(rows, held_out, levels, settings, effort, rng)
+    search = _Search(rows, held_out, levels, views, settings, effort, rng)
     search.grow()
     search.vary()
     members, weights = search.choose()
     scores = np.array([member.run.merit for member in members])
     run = members[0].run
     members = search.refit(members, all_rows)
-    ensemble = Ensemble(tuple(member.distribution for member in members), weights)
+    ensemble = Ensemble.weighted(tuple(member.distribution for member in members), weights)
     return EnsembleFit(ensemble, run.history, run.converged, scores)
 
 
@@ -101,6 +105,7 @@ class _Search:
         rows: Rows,
         held_out: Batch,
         levels: Integers,
+        views: Views,
         settings: Settings,
         effort: float,
         rng: np.random.Generator,
@@ -110,9 +115,10 @@ class _Search:
         tol = _TOLERANCE * float(np.clip(30_000 / rows.n_rows, 0.25, 1.0))
         self._settings = replace(settings, workers=settings.workers.serial(), tol=tol)
         sample = MemoryRows(rows.sample[: int(_SEARCHED_ROWS * max(effort, 1))])
-        self._views = [View({}, sample, held_out, levels)]
-        if warps := fit_warps(rows.sample, levels, settings.prior.floors):
-            self._views.append(View(warps, sample.warped(warps), held_out.warped(warps), levels))
+        self._views = [
+            View(view, sample.warped(view), held_out.warped(view), view.levels(levels))
+            for view in (views.linear, views.asinh, views.quantile)
+        ]
         size = sample.n_rows * max(len(levels), 8) / 10_000
         self._budget = effort * _WORK * size**_WORK_GROWTH
         self._spent = 0.0
@@ -124,12 +130,12 @@ class _Search:
         )
 
     def _rank_search(self, view: View, family: Family) -> RankSearch:
-        floors = warp_floors(view.warps, self._settings.prior.floors)
+        floors = view.warps.floors(self._settings.prior.floors)
         settings = replace(self._settings, prior=Prior(floors, strength=1.0))
         return RankSearch(family, view.rows, view.held_out, settings, None, self._rng.spawn(1)[0])
 
     def _searches(self) -> Iterator[tuple[View, RankSearch]]:
-        for view, measure in zip(self._views, (0, 2), strict=False):
+        for view, measure in zip(self._views, (0, 2, 2), strict=False):
             order = greedy_order(view.dependences[measure])
             yield view, self._rank_search(view, TaperedTrainFamily(view.levels, order))
             yield view, self._rank_search(view, mixture_family(view.levels))
@@ -218,10 +224,10 @@ class _Search:
             member, rng = task
             if rows_for(member.run.model, member.view.rows).n_rows >= rows.n_rows:
                 return member
-            model = polish(member.run.model, views[bool(member.view.warps)], member.settings, rng)
+            model = polish(member.run.model, views[member.view.warps], member.settings, rng)
             return member._replace(run=member.run._replace(model=model))
 
-        views = [rows.warped(view.warps) for view in self._views]
+        views = {view.warps: rows.warped(view.warps) for view in self._views}
         return self._workers.map(
             refitted, list(zip(members, self._rng.spawn(len(members)), strict=True))
         )

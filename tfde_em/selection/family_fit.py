@@ -5,10 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from tfde_em.arrays import Integers
 from tfde_em.data.batch import Batch
-from tfde_em.data.rows import Split
+from tfde_em.data.rows import Rows, Split
 from tfde_em.distributions.base import Trainable
-from tfde_em.fitting.families import Family, Rank
+from tfde_em.distributions.chain import Chain
+from tfde_em.distributions.cp import CP
+from tfde_em.distributions.train import Train
+from tfde_em.fitting.families import CPFamily, Family, GaussianFamily, Rank, RingFamily, TrainFamily
 from tfde_em.fitting.loop import Run, Settings, fit, polish
 from tfde_em.selection.rank_search import RankSearch
 
@@ -77,3 +81,20 @@ class FamilyFit:
             return family.kmeans(sample, rank, settings.prior, rng)
         floors = settings.prior.floors
         return family.best_random(sample, rank, floors, self.random_starts, settings.workers, rng)
+
+
+def refit(
+    model: Trainable, levels: Integers, rows: Rows, settings: Settings, rng: np.random.Generator
+) -> Run:
+    """A model of the same shape on rows that are encoded anew: from it, or afresh if better."""
+    rank: Rank = model.rank
+    family: Family = (CPFamily if isinstance(model, CP) else GaussianFamily)(
+        levels, np.arange(len(levels))
+    )
+    if isinstance(model, Chain):
+        kind = TrainFamily if isinstance(model, Train) else RingFamily
+        family, rank = kind(levels, model.cores.structure.columns), tuple(model.bonds)
+    starts = [family.kmeans(rows.sample, rank, settings.prior, rng)]
+    starts += [model] if np.array_equal(levels, model.levels) else []
+    runs = (fit(start, rows, None, settings, rng) for start in starts)
+    return max(runs, key=lambda run: run.merit)

@@ -1,0 +1,86 @@
+"""The step to which a column was rounded."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tfde_em.arrays import Floats
+
+_LOG_CHANCE = math.log(1e-4)  # a grid must fit better than chance would this often
+_DIGITS = 12  # beyond these, a decimal grid is the noise of float64
+
+
+class Grid(NamedTuple):
+    step: float = 0.0
+    origin: float = 0.0
+    denominator: float = 0.0  # a power of ten that makes every value whole, or 0
+
+    def snap(self, values: Floats) -> Floats:
+        if not self.step:
+            return values
+        values = self.origin + self.step * np.rint((values - self.origin) / self.step)
+        if self.denominator > 1:
+            return np.rint(values * self.denominator) / self.denominator
+        return values
+
+    def inward(self, low: float, high: float) -> tuple[float, float]:
+        """The first and the last point of the grid between two bounds."""
+        ends = np.array([low, high]) + np.array([0.499, -0.499]) * self.step
+        low, high = (self.snap(ends) + 0.0).tolist()
+        return low, high
+
+
+def find_grid(values: Floats, few: bool = False) -> Grid:
+    """The coarsest grid that holds all of some distinct, ascending values, or none.
+
+    `few` says that no other value occurs, so that a common factor needs no proof.
+    """
+    size = max(-values[0], values[-1])
+    if size < 2**53 and (values[:8] == np.rint(values[:8])).all() and not (values % 1).any():
+        return _coarsened(values.astype(np.int64), 1.0, few)
+    if len(values) < 3 or not 1e-200 < size < 1e200:
+        return Grid()
+    single = size < 1e38 and bool((values[:64] == values[:64].astype(np.float32)).all())
+    noise = 6.5e-8 * np.abs(values) if single else np.full(len(values), 1e-14 * size)
+    top = math.ceil(math.log10(size))
+    powers = 10.0 ** np.arange(max(-top, 0), min(_DIGITS - top, 22) + 1)
+    # A few values rule out most powers at once.
+    some = slice(None, None, 1 + len(values) // 8)
+    products = powers[:, None] * values[some]
+    fits = (np.abs(products - np.rint(products)) <= powers[:, None] * noise[some]).all(axis=1)
+    for power in powers[fits & (powers * noise.max() < 0.1)].tolist():
+        counts = np.rint(values * power)
+        fitted = (np.abs(values * power - counts) <= power * noise).all()
+        if fitted and np.log(2 * power * noise + 1e-16).sum() < _LOG_CHANCE:
+            return _coarsened(np.unique(counts).astype(np.int64), power, few)
+    return _lattice(values, noise)
+
+
+def _coarsened(counts: np.ndarray, denominator: float, few: bool) -> Grid:
+    """Whole counts may all be a multiple of 5 or of 1,000 apart."""
+    factor = int(np.gcd.reduce(np.diff(counts))) if len(counts) > 2 else 1
+    if not few and (1 - len(counts)) * math.log(factor) > _LOG_CHANCE:
+        factor = 1
+    return Grid(factor / denominator, int(counts[0] % factor) / denominator, denominator)
+
+
+def _lattice(values: Floats, noise: Floats) -> Grid:
+    """A grid that is not decimal, as of thirds, or of whole numbers since rescaled."""
+    gaps = np.diff(values)
+    real = gaps[gaps > 4 * noise[1:]]
+    if len(real) < 3 or (step := real.min()) < 100 * noise.max():
+        return Grid()
+    smallest = np.partition(real, 2)[:3] / step
+    if np.abs(smallest - np.rint(smallest)).max() > 0.1:
+        return Grid()
+    for _ in range(2):
+        counts = np.append(0.0, np.rint(gaps / step).cumsum())
+        step = (values[-1] - values[0]) / counts[-1]
+    tolerance = min(4 * noise.max(), 1e-6 * step + 1.2e-7 * np.abs(values).min())
+    misses = np.abs(values[0] + counts * step - values)
+    if misses.max() > tolerance or (len(real) - 1) * math.log(2 * tolerance / step) > _LOG_CHANCE:
+        return Grid()
+    middle = values[len(values) // 2]
+    # The origin lies off the column's own values, any of which may be a single row's.
+    return Grid(float(step), float(middle - (counts[-1] + 1) * step))

@@ -1,0 +1,109 @@
+"""The mean and the spread of a column's values, when its view of the latent number is Gaussian."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.spline import Spline
+from tfde_em.kernels.simd.vectors import DOUBLES
+from tfde_em.kernels.splines import curve_means
+
+_TOLERANCE = 1e-4  # of a chord, as a share of the scale or of the distance from the centre
+_NODES = np.linspace(-6, 6, 241)
+
+
+def _places(spline: Spline | None) -> Floats:
+    """Latent places between which the way back is as good as straight."""
+    if spline is None:
+        return np.array([-1.0, 1.0])
+    places, images = spline.places, spline.images
+    shares = np.array([[0.25], [0.5], [0.75]])
+    curved = spline.backward(images[:-1] + shares * np.diff(images))
+    misses = np.abs(curved - places[:-1] - shares * np.diff(places)) / (1 + np.abs(curved))
+    counts = np.ceil(np.sqrt(misses.max(axis=0) / _TOLERANCE)).clip(1, 40)
+    steps = np.arange(counts.sum() + 1)
+    fine = np.interp(steps, np.append(0, counts.cumsum()), images)
+    return spline.backward(np.concatenate([fine[:1] - 1, fine, fine[-1:] + 1]))
+
+
+@lru_cache(maxsize=1024)
+def _knots(encoding: Encoding, spline: Spline | None) -> tuple[Floats, Floats]:
+    """The standardised value against the view's number. A jump is two knots at one place."""
+    places, values = encoding.curve(_places(spline))
+    images = places if spline is None else np.maximum.accumulate(spline.forward(places)[0])
+    return images, (values - encoding.center) / encoding.scale
+
+
+@lru_cache(maxsize=1024)
+def _curve(encoding: Encoding, spline: Spline | None) -> Floats:
+    """The same as `curve_means` reads it."""
+    images, values = _knots(encoding, spline)
+    firsts = np.flatnonzero(np.diff(images, prepend=-np.inf) > 1e-9)
+    places, before = images[firsts], values[firsts]
+    after = values[np.append(firsts[1:], len(values)) - 1]
+    slopes = (before[1:] - after[:-1]) / np.diff(places)
+    slopes = np.append(slopes, slopes[-1])
+    kinks = np.diff(slopes, prepend=slopes[0])
+    return np.pad([places, after, slopes, kinks, after - before], ((0, 0), (0, DOUBLES)))
+
+
+def is_straight(encoding: Encoding, spline: Spline | None) -> bool:
+    """Whether a Gaussian's own mean is that of the standardised values."""
+    return (
+        spline is None and not len(encoding.values) and not encoding.penalty * encoding.is_bounded
+    )
+
+
+def mixture_means(
+    encoding: Encoding,
+    spline: Spline | None,
+    table: Floats,
+    rows: Integers,
+    count: int,
+    stride: int,
+) -> tuple[Floats, Floats]:
+    """The log mass and the standardised mean of each of some mixtures: see `curve_means`."""
+    log_mass, means = np.empty(len(rows)), np.empty(len(rows))
+    ends = np.array(spline.mean_range if spline else (-np.inf, np.inf))
+    curve_means(_curve(encoding, spline), ends, table, rows, count, stride, log_mass, means)
+    return log_mass, means
+
+
+def gaussian_means(
+    encoding: Encoding, spline: Spline | None, means: Floats, scales: Floats
+) -> Floats:
+    """The standardised mean value under each of some Gaussians."""
+    if is_straight(encoding, spline):
+        return means
+    table = np.column_stack([np.zeros(means.size), means.ravel(), scales.ravel()])
+    return mixture_means(encoding, spline, table, np.arange(len(table)), 1, 1)[1].reshape(
+        means.shape
+    )
+
+
+def leaf_moments(
+    encoding: Encoding, spline: Spline | None, leaves: Floats
+) -> tuple[Floats, Floats]:
+    """The means and standard deviations in the data's units of (slot, ...) leaves.
+
+    The slots are a mean and a scale, or for a binned spline each value's probability.
+    """
+    if spline is not None and spline.binned:
+        values = encoding.values.reshape(-1, *[1] * (leaves.ndim - 1))
+        means = (leaves * values).sum(axis=0)
+        return means, np.sqrt((leaves * (values - means) ** 2).sum(axis=0))
+    means, scales = gaussian_means(encoding, spline, leaves[0], leaves[1]), leaves[1]
+    if not is_straight(encoding, spline):
+        images, values = _knots(encoding, spline)
+        outer = np.array([images[0] - 1e3, images[-1] + 1e3])
+        ends = (
+            values[[0, -1]]
+            + (outer - images[[0, -1]]) * _curve(encoding, spline)[2, [0, -1 - DOUBLES]]
+        )
+        nodes = leaves[0][..., None] + leaves[1][..., None] * _NODES
+        found = np.interp(nodes, np.r_[outer[0], images, outer[1]], np.r_[ends[0], values, ends[1]])
+        squares = (found - means[..., None]) ** 2
+        scales = np.sqrt(np.average(squares, -1, np.exp(-0.5 * _NODES**2)))
+    return encoding.center + encoding.scale * means, encoding.scale * scales

@@ -1,0 +1,170 @@
+"""A monotone map of one latent column, and a view: such maps for some columns of a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.kernels.splines import FIELDS, apply_splines
+
+_NO_SLOPES = np.empty((0, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """Rational-quadratic between its knots and straight beyond them.
+
+    A `binned` one maps a cell to the number of its bin, which a distribution sees as a category.
+    """
+
+    places: Floats  # (knot,)
+    images: Floats  # (knot,)
+    slopes: Floats  # (bin, 2): at each end of each bin
+    binned: bool = False
+    mean_range: tuple[float, float] = (-np.inf, np.inf)  # latent; holds each component's mean
+
+    @classmethod
+    def through(cls, pieces: Sequence[tuple[Floats, Floats]]) -> Self:
+        """Join (places, images) pieces end to end. It is smooth within each."""
+        slopes = np.concatenate([_smooth_slopes(*piece) for piece in pieces])
+        places, images = (
+            np.concatenate([pieces[0][side][:1], *(piece[side][1:] for piece in pieces)])
+            for side in (0, 1)
+        )
+        return cls(places, images, slopes)
+
+    @classmethod
+    def bins(cls, edges: Floats) -> Self:
+        slopes = np.repeat(1 / np.diff(edges)[:, None], 2, axis=1)
+        return cls(edges, np.arange(-0.5, len(edges) - 1, dtype=np.float64), slopes, binned=True)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Spline, (self.places, self.images, self.slopes, self.binned, self.mean_range)
+
+    def check(self) -> None:
+        """Raise ValueError unless the kernels can use it."""
+        count = len(self.places)
+        shapes = self.places.shape, self.images.shape, self.slopes.shape
+        if count < 2 or shapes != ((count,), (count,), (count - 1, 2)):
+            raise ValueError("the shapes of a spline disagree")
+        rises = np.concatenate([np.diff(self.places), np.diff(self.images), self.slopes.ravel()])
+        if not ((rises > 0) & (rises < np.inf)).all():
+            raise ValueError("a spline must be finite and must rise")
+        if self.binned and (self.images != np.arange(count) - 0.5).any():
+            raise ValueError("a binned spline must number its bins")
+
+    def standardised(self, shift: float, spread: float) -> "Spline":
+        return Spline(self.places, (self.images - shift) / spread, self.slopes / spread)
+
+    @cached_property
+    def _view(self) -> "View":
+        return View({0: self})
+
+    def forward(self, latent: Floats) -> tuple[Floats, Floats]:
+        """The images of values of any shape, and the logs of the slopes there."""
+        found = self._view.forward(np.reshape(latent, (-1, 1)))
+        return found.block.reshape(np.shape(latent)), found.log_slopes.reshape(np.shape(latent))
+
+    def backward(self, images: Floats) -> Floats:
+        block = np.array(images, np.float64, order="C").reshape(-1, 1)
+        return self._view.backward(block).reshape(np.shape(images))
+
+
+def _smooth_slopes(places: Floats, images: Floats) -> Floats:
+    """At each knot, a mean of the two secants that leans to the narrower bin's."""
+    widths = np.diff(places)
+    secants = np.log(np.diff(images) / widths)
+    lean = widths[1:] / (widths[1:] + widths[:-1])
+    inner = lean * secants[:-1] + (1 - lean) * secants[1:]
+    if not len(inner):
+        return np.exp(secants)[:, None].repeat(2, axis=1)
+    logs = np.concatenate([2 * secants[:1] - inner[:1], inner, 2 * secants[-1:] - inner[-1:]])
+    return np.exp(np.stack([logs[:-1], logs[1:]], axis=1))
+
+
+class Viewed(NamedTuple):
+    block: Floats
+    highs: Floats | None
+    log_slopes: Floats  # (row, column): 0 for a gap or an interval, whose mass needs no Jacobian
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """How one distribution sees the latent columns. A column with no spline is seen as it is."""
+
+    splines: dict[int, Spline] = field(default_factory=dict)
+    name: str = "linear"
+
+    def __bool__(self) -> bool:
+        return bool(self.splines)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return View, (self.splines, self.name)
+
+    @cached_property
+    def _packed(self) -> tuple[Integers, Floats]:
+        columns = np.zeros((len(self.splines), 4), np.int64)
+        knots = np.ones((sum(len(spline.places) for spline in self.splines.values()), FIELDS))
+        first = 0
+        for index, (column, spline) in enumerate(self.splines.items()):
+            own = knots[first : first + len(spline.places)]
+            own[:, 0], own[:, 1], own[:-1, 2:] = spline.places, spline.images, spline.slopes
+            columns[index] = column, first, len(own) - 1, spline.binned
+            first += len(own)
+        return columns, knots
+
+    @cached_property
+    def key(self) -> bytes:
+        """Equal for views that do the same."""
+        return b"".join(array.tobytes() for array in self._packed)
+
+    @cached_property
+    def binned(self) -> list[int]:
+        return [column for column, spline in self.splines.items() if spline.binned]
+
+    def levels(self, levels: Integers) -> Integers:
+        """Each column's number of categories in this view, from the table's own."""
+        levels = levels.copy()
+        levels[self.binned] = [len(self.splines[column].slopes) for column in self.binned]
+        return levels
+
+    def floors(self, floors: Floats) -> Floats:
+        """Each column's least scale in this view, by the slope in its bulk."""
+        floors = floors.copy()
+        for column, spline in self.splines.items():
+            bulk = np.abs(spline.images[1:] + spline.images[:-1]) < 4
+            slopes = spline.slopes[bulk] if bulk.any() else spline.slopes
+            floors[column] = min(max(floors[column] * slopes.min(), 1e-2 * floors[column]), 0.1)
+        return floors
+
+    def select(self, columns: Sequence[int]) -> "View":
+        splines = self.splines
+        return View(
+            {new: splines[old] for new, old in enumerate(columns) if old in splines}, self.name
+        )
+
+    def forward(self, block: Floats, highs: Floats | None = None) -> Viewed:
+        images, slopes = np.array(block, np.float64, order="C"), np.ones(block.shape)
+        apply_splines(images, *self._packed, False, slopes)
+        if highs is None:
+            return Viewed(images, None, np.log(slopes, out=slopes))
+        tops, intervals = np.array(highs, np.float64, order="C"), highs > block
+        apply_splines(tops, *self._packed, False, _NO_SLOPES)
+        tops[:, self.binned] = images[:, self.binned]
+        slopes[intervals] = 1.0
+        # An interval that rounding has closed is its point's density times its width.
+        closed = intervals & ~(tops > images)
+        closed[:, self.binned] = False
+        if closed.any():
+            tops[closed] = images[closed]
+            widths = np.minimum(highs[closed] - block[closed], 1.0)
+            slopes[closed] = widths * np.exp(self.forward(block).log_slopes[closed])
+        return Viewed(images, tops, np.log(slopes, out=slopes))
+
+    def backward(self, block: Floats) -> Floats:
+        """Map a C-ordered block back, in place."""
+        apply_splines(block, *self._packed, True, _NO_SLOPES)
+        return block

@@ -1,0 +1,42 @@
+"""A column's distinct values, with the weight on each and the evidence for each."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfde_em.arrays import Booleans, Floats, Integers
+
+
+class Tally(NamedTuple):
+    values: Floats  # ascending
+    weights: Floats
+    rows: Floats  # how many independent rows hold each
+
+    @classmethod
+    def of(
+        cls, cells: Floats, weights: Floats | None = None, rows: Floats | None = None
+    ) -> "Tally":
+        """Sum over equal cells, leaving out gaps. Without weights, each cell is one row."""
+        if weights is None or rows is None:
+            cells = np.sort(cells)
+        else:
+            order = cells.argsort()
+            cells, weights, rows = cells[order], weights[order], rows[order]
+        cells = cells[: cells.searchsorted(np.nan)]
+        starts = np.flatnonzero(np.append(len(cells) > 0, cells[1:] != cells[:-1]))
+        if weights is None or rows is None:
+            counts = np.diff(starts, append=len(cells)).astype(np.float64)
+            return cls(cells[starts] + 0.0, counts, counts)
+        sums = (np.add.reduceat(each[: len(cells)], starts) for each in (weights, rows))
+        return cls(cells[starts] + 0.0, *sums)
+
+    def take(self, which: Booleans | Integers | slice) -> "Tally":
+        return Tally(self.values[which], self.weights[which], self.rows[which])
+
+    def mirrored(self) -> "Tally":
+        return Tally(-self.values[::-1], self.weights[::-1], self.rows[::-1])
+
+    def position(self, share: float) -> int:
+        """The first value that reaches a share of the weight, however the sums are rounded."""
+        cumulative = self.weights.cumsum()
+        return int(cumulative.searchsorted(share * (1 - 1e-12) * cumulative[-1]))

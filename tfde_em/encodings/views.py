@@ -1,0 +1,102 @@
+"""The ways in which a distribution may see a table's latent columns.
+
+Every view respects the same atoms, grids and bounds, so that their likelihoods can be mixed.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from tfde_em.arrays import Floats
+from tfde_em.encodings.asinh_choice import choose_curves
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.quantile_warp import quantile_warp
+from tfde_em.encodings.smooth_warp import Asinh, collapsed, smooth_warp
+from tfde_em.encodings.spline import Spline, View
+from tfde_em.encodings.stretches import cut
+
+Splines = dict[int, Spline | None]
+
+_MOST_ROWS = 20_000
+_QUANTILE_ROWS = 30  # fewer rows do not show a column's shape
+_NEAR = 0.5  # scales between a bound and the nearest cell
+
+
+class Views:
+    """Views fitted to shuffled latent training rows. Each is made when it is first asked for."""
+
+    def __init__(self, encoder: Encoder, block: Floats, weights: Floats) -> None:
+        self._encoder, self._block, self._weights = (
+            encoder,
+            block[:_MOST_ROWS],
+            weights[:_MOST_ROWS],
+        )
+        self._numeric = np.flatnonzero(encoder.levels == 0).tolist()
+        self._few = [j for j in self._numeric if encoder.columns[j].closed]
+        self._others = [j for j in self._numeric if not encoder.columns[j].closed]
+        self._stretches = {
+            j: cut(encoder.columns[j], self._block[:, j], self._weights) for j in self._numeric
+        }
+
+    def _quantile(self, columns: list[int]) -> Splines:
+        found: Splines = {}
+        for j in columns:
+            stretches = self._stretches[j]
+            ample = len(stretches) > 1 or len(stretches[0].cells) >= _QUANTILE_ROWS
+            found[j] = (ample and quantile_warp(stretches)) or smooth_warp(stretches, Asinh())
+        return found
+
+    def _smooth(self, columns: list[int], curved: list[int]) -> Splines:
+        cells = {j: collapsed(self._stretches[j], self._block[:, j]) for j in curved}
+        curves = choose_curves(cells, self._weights, self._encoder.floors)
+        return {j: smooth_warp(self._stretches[j], curves.get(j, Asinh())) for j in columns}
+
+    @cached_property
+    def _as_levels(self) -> Splines:
+        cells = {j: self._encoder.columns[j].cells for j in self._few}
+        return {j: Spline.bins(np.append(each[:, 0], each[-1, 1])) for j, each in cells.items()}
+
+    @cached_property
+    def _as_ordered(self) -> Splines:
+        """Two values have no order that levels would lose."""
+        return self._quantile([j for j in self._few if len(self._encoder.columns[j].values) > 2])
+
+    def _view(self, name: str, *splines: Splines) -> View:
+        merged = self._as_levels | {j: spline for each in splines for j, spline in each.items()}
+        return View({j: spline for j, spline in sorted(merged.items()) if spline}, name)
+
+    @cached_property
+    def linear(self) -> View:
+        """Straight in the bulk, so that it keeps linear dependence."""
+        return self._view("linear", self._smooth(self._others, []))
+
+    @cached_property
+    def asinh(self) -> View:
+        """Tames skew and heavy tails, as a log would."""
+        return self._view("asinh", self._smooth(self._others, self._others))
+
+    @cached_property
+    def quantile(self) -> View:
+        """Makes each column normal, so that a model need spend nothing on their shapes."""
+        return self._view("quantile", self._quantile(self._others))
+
+    def ordered(self, view: View) -> View | None:
+        """The same with few-valued columns as ordered numbers; None if there are none."""
+        if not self._as_ordered:
+            return None
+        return self._view(f"{view.name}, ordered", dict(view.splines), self._as_ordered)
+
+    def for_family(self, correlated: bool) -> View:
+        """The one view of a single family. It leaves a column alone unless an atom or a bound is
+        in the way. A `correlated` family holds linear dependence, which is then bent least."""
+        piled, bounded = [], []
+        for j in self._others:
+            start, stop, is_atom, cells, _ = self._stretches[j][0]
+            if is_atom or len(self._stretches[j]) > 1:
+                piled.append(j)
+            elif len(cells) and min(cells[0] - start, stop - cells[-1]) < _NEAR:
+                bounded.append(j)
+        normal = set(piled if correlated else piled + bounded)
+        smooth = self._smooth([j for j in self._others if j not in normal], bounded * correlated)
+        ordered = self._as_ordered if correlated else {}
+        return self._view("single", smooth, self._quantile(sorted(normal)), ordered)

@@ -1,0 +1,148 @@
+"""Monotone rational-quadratic splines on a block's columns, and Gaussian means through them."""
+
+import math
+from typing import Any
+
+from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.scaling import LIMIT
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, LOG_2, exp2, tail_ratio
+from tfde_em.kernels.simd.shuffles import total
+from tfde_em.kernels.simd.vectors import (
+    DOUBLES,
+    address,
+    either,
+    filled,
+    fma,
+    if_less,
+    maximum,
+    minimum,
+    vectors,
+)
+
+# A spline has a row for each knot: its place, its image, and the slopes at the two ends of the bin
+# that it begins.
+FIELDS = 4
+_REACH = 7.0  # scales from a mean, past which a knot cannot move it
+_NEGLIGIBLE = 24.0  # bits
+
+
+@helper
+def limited(x: float) -> float:
+    return LIMIT if x > LIMIT else -LIMIT if x < -LIMIT else x
+
+
+@helper
+def find_bin(edges: Any, stride: int, count: int, x: float) -> int:
+    """The last of `count` ascending edges that is at most `x`, or 0 if none is."""
+    index = 0
+    while count > 1:
+        half = count >> 1
+        index = either(edges[(index + half) * stride] <= x, index + half, index)
+        count -= half
+    return index
+
+
+@helper
+def _forward(knot: Any, x: float) -> tuple[float, float]:
+    width, height = knot[FIELDS] - knot[0], knot[FIELDS + 1] - knot[1]
+    t = (x - knot[0]) / width
+    if t < 0:
+        return knot[1] + (x - knot[0]) * knot[2], knot[2]
+    if t > 1:
+        return knot[FIELDS + 1] + (x - knot[FIELDS]) * knot[3], knot[3]
+    secant, both = height / width, t * (1 - t)
+    inverse = 1 / (secant * (1 - 2 * both) + (knot[2] + knot[3]) * both)
+    rise = knot[3] * t * t + 2 * secant * both + knot[2] * (1 - t) * (1 - t)
+    image = knot[1] + height * (secant * t * t + knot[2] * both) * inverse
+    return image, rise * (secant * inverse) * (secant * inverse)
+
+
+@helper
+def _backward(knot: Any, z: float) -> float:
+    width, height = knot[FIELDS] - knot[0], knot[FIELDS + 1] - knot[1]
+    share = (z - knot[1]) / height
+    if share < 0:
+        return knot[0] + (z - knot[1]) / knot[2]
+    if share >= 1:
+        return knot[FIELDS] + (z - knot[FIELDS + 1]) / knot[3]
+    # The odds t / (1 - t) solve a quadratic. Each root is taken in the form that cannot cancel.
+    middle = (knot[2] * (1 - share) - knot[3] * share) * width / height
+    root = (middle * middle + 4 * share * (1 - share)) ** 0.5
+    odds = 2 * share / (middle + root) if middle > 0 else (root - middle) / (2 * (1 - share))
+    return knot[0] + width * (odds / (1 + odds))
+
+
+@kernel
+def apply_splines(block: Any, columns: Any, knots: Any, backward: bool, slopes: Any) -> None:
+    """Map cells in place, and write the slope at each into `slopes` unless that is empty.
+
+    A row of `columns` is a column, its first row of `knots`, its number of bins, and whether it
+    maps to the numbers of its bins.
+    """
+    for first in range(0, len(block), 128):
+        for index in range(len(columns)):
+            column, n_bins, binned = columns[index, 0], columns[index, 2], columns[index, 3]
+            spline = address(knots) + FIELDS * columns[index, 1]
+            for row in range(first, first + 128 if first + 128 < len(block) else len(block)):
+                x, slope = block[row, column], 1.0
+                if x != x:
+                    continue
+                found = find_bin(spline + (1 if backward else 0), FIELDS, n_bins, x)
+                knot = spline + FIELDS * found
+                if binned and backward:
+                    x = 0.5 * (knot[0] + knot[FIELDS])
+                elif binned:
+                    x, slope = found, knot[2]
+                elif backward:
+                    x = _backward(knot, x)
+                else:
+                    x, slope = _forward(knot, x)
+                block[row, column] = x if abs(block[row, column]) == math.inf else limited(x)
+                if len(slopes):
+                    slopes[row, column] = slope
+
+
+@helper
+def _gaussian_mean(curve: Any, mean: float, scale: float) -> float:
+    """The curve at the mean, plus what each kink and jump within reach adds."""
+    size = curve.shape[1]
+    places, count = address(curve), size - DOUBLES
+    k = find_bin(places, 1, count, mean)
+    slope = curve[2, k] - (curve[3, k] if mean < places[k] else 0.0)
+    value = curve[1, k] + slope * (mean - places[k]) - (curve[4, k] if mean < places[k] else 0.0)
+    added, inverse = filled(vectors(places, DOUBLES)[0], 0.0), 1 / scale
+    last = find_bin(places, 1, count, mean + _REACH * scale)
+    for k in range(find_bin(places, 1, count, mean - _REACH * scale), last + 1, DOUBLES):
+        kinks = vectors(places + (3 * size + k), DOUBLES)[0]
+        jumps = vectors(places + (4 * size + k), DOUBLES)[0]
+        z = (vectors(places + k, DOUBLES)[0] - mean) * inverse
+        far = minimum(maximum(z, 0.0 - z), 36.0)
+        bell = exp2(far * far * (-0.5 * LOG2_E))
+        tail = bell * tail_ratio(far)
+        added = fma(kinks * scale, bell * 2.0**-LOG2_ROOT_TAU - far * tail, added)
+        added = fma(if_less(0.0, z, jumps, 0.0 - jumps), tail, added)
+    return value + total(added)
+
+
+@kernel
+def curve_means(
+    curve: Any, ends: Any, table: Any, rows: Any, count: int, stride: int, log_mass: Any, out: Any
+) -> None:
+    """The mean of a piecewise linear curve under the mixture in each of some rows of `table`.
+
+    A row holds `count` log2 weights, then means and scales, `stride` apart. `curve` is (5, knot):
+    places, the value and the slope after each, and the change in slope and in value at each; it
+    ends in DOUBLES knots that change nothing. Each component's mean is held between `ends`.
+    """
+    for cell in range(len(rows)):
+        logs = address(table) + rows[cell] * table.shape[1]
+        top, mass, value = -1e308, 0.0, 0.0
+        for c in range(count):
+            top = logs[c] if logs[c] > top else top
+        for c in range(count):
+            if logs[c] >= top - _NEGLIGIBLE:
+                weight = 2.0 ** (logs[c] - top)
+                mean = _gaussian_mean(curve, logs[stride + c], logs[2 * stride + c])
+                mean = ends[0] if mean < ends[0] else ends[1] if mean > ends[1] else mean
+                mass, value = mass + weight, value + weight * mean
+        log_mass[cell], out[cell] = top * LOG_2 + math.log(mass), value / mass
