@@ -9,8 +9,6 @@ import numpy as np
 import reference as ref
 from numba.core.dispatcher import Dispatcher
 
-from tfde_em.distributions.factored import Factored
-
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _MARK = 0xFF  # NaN as a float
@@ -56,11 +54,10 @@ def _answers(model, n_rows):
     statistics = model.statistics(block, np.ones(n_rows))[1]
     found = [statistics, model.gradient(statistics), table.surprise(block), table.impute(block)]
     found += [table.impute(block, "sample", 0), table.sample(n_rows, 0)]
-    if isinstance(model, Factored):
-        lows, highs = ref.widened(block, model.levels, [0, 0.01, 1, np.inf])
-        drawn = model.draw(lows, np.zeros(block.shape[1]), np.random.default_rng(0), highs)
-        evidence = model.restrict(np.arange(0), lows[0], highs[0])[1]
-        found += [model.log_density(lows, highs), drawn, np.array(evidence)]
+    lows, highs = ref.widened(block, model.levels, [0, 0.01, 1, np.inf])
+    drawn = model.draw(lows, np.zeros(block.shape[1]), np.random.default_rng(0), highs)
+    evidence = model.restrict(np.arange(0), lows[0], highs[0])[1]
+    found += [model.log_density(lows, highs), drawn, np.array(evidence)]
     return np.concatenate([answer.ravel() for answer in found])
 
 
@@ -70,6 +67,7 @@ def _models():
             bonds = np.resize([k, k, 2], len(levels) + 1).tolist()
             yield from (ref.train(bonds, levels, scale), ref.ring(bonds[1:], levels, scale))
             yield from (ref.cp(k, levels, scale), ref.gmm(k, levels))
+    yield from (ref.gmm(3, [0] * 23), ref.gmm(17, [0] * 32), ref.gmm(9, [0] * 41))
     yield ref.train([130] * 4, [0, 0, 3])
     yield ref.train([9, 17, 5, 8], [33, 0, 2], cut=0.7)
 

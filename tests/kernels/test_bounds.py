@@ -14,7 +14,9 @@ def test_kernels_stay_inside_their_arrays_and_ignore_stale_scratch():
     passes = {"train_pass", "ring_pass", "cp_pass", "gaussian_moments", "gap_moments"}
     assert passes | {
         "ring_conditionals",
-        "gap_conditionals",
+        "gaussian_conditionals",
+        "evidence_logs",
+        "gap_pass",
         "draw_paths",
         "draw_leaves",
         "tails",

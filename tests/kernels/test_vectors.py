@@ -97,7 +97,7 @@ def inner_loops(text):
         ("cp", reductions.tails),
         ("gmm", gaussians.gaussian_logs),
         ("gmm", gaussians.gaussian_moments),
-        ("gmm", gaps.gap_moments),
+        ("gmm", gaps.gap_pass),
     ],
     ids=lambda value: getattr(value, "__name__", value),
 )

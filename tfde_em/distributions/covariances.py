@@ -6,7 +6,7 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions import truncation
-from tfde_em.kernels import shrinkage
+from tfde_em.kernels import cholesky, shrinkage
 
 # The quantiles at which an interval is cut: about even steps of a normal variable.
 _CUTS = np.array([0.02, 0.08, 0.2, 0.39, 0.61, 0.8, 0.92, 0.98])
@@ -18,7 +18,7 @@ def maximise(moments: Floats, floors: Floats, strength: float) -> tuple[Floats, 
     means, least, covariances = np.empty((k, d)), np.empty((k, d)), np.empty((k, d, d))
     factors, clear = np.zeros((k, d, d)), np.empty(k, bool)
     shrinkage.shrink(moments, floors, strength, np.empty((d + 1, d)), means, least, covariances)
-    shrinkage.factorise(covariances, least, factors, clear)
+    cholesky.factorise(covariances, least, cholesky.cholesky_scratch(d), factors, clear)
     if not clear.all():
         # In units of the floors, the likeliest covariance above them has no eigenvalue under 1.
         units = least[~clear, :, None]
@@ -28,13 +28,13 @@ def maximise(moments: Floats, floors: Floats, strength: float) -> tuple[Floats, 
 
 
 def unsolved(solved: Floats, means: Floats, factors: Floats) -> Floats:
-    """The moments of [x, 1] from the lower triangles of the second sums of `gap_moments`."""
+    """The moments of [x, 1] from the second of the sums of `gap_pass`."""
     k, d = means.shape
     root = np.zeros((k, d + 1, d + 1))
     root[:, :d, :d] = factors
     root[:, d, d] = 1.0
     # By way of the whitened moments, where rounding harms no direction more than another.
-    whitened = root.mT @ (solved + np.tril(solved, -1).mT) @ root
+    whitened = root.mT @ solved @ root
     whitened[:, :d, :d] += solved[:, d:, d:] * np.eye(d)
     root[:, :d, d] = means
     return root @ whitened @ root.mT

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,27 +11,30 @@ from tfde_em.distributions.base import Prior, Trainable
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.cores import Cores, Structure, renumber
 from tfde_em.distributions.cp import CP
-from tfde_em.distributions.probabilities import choose_many, normals
+from tfde_em.distributions.factored import FAR
+from tfde_em.distributions.probabilities import NO_WEIGHTS, choose_many, normals
 from tfde_em.distributions.splitting import split_states
-from tfde_em.kernels import gaps, gaussians
-from tfde_em.kernels.evidence import GROUP, Gaussians, gap_scratch, pack
-from tfde_em.kernels.lanes import new_scratch
+from tfde_em.kernels import gaps, gaussian_queries, gaussians
+from tfde_em.kernels.cholesky import cholesky_scratch, whiten
+from tfde_em.kernels.elimination import NARROW
+from tfde_em.kernels.evidence import (
+    GROUP,
+    Evidence,
+    Gaussians,
+    narrow_to_points,
+    pack,
+    query_scratch,
+)
 from tfde_em.kernels.layout import LEVELS
 from tfde_em.kernels.simd.elementary import LOG2_E
-from tfde_em.kernels.simd.vectors import WIDE
+from tfde_em.kernels.simd.vectors import LANES
 
-_NARROW = 0.25  # an interval under this share of its cell's least conditional scale is a point
-_CUTOFF = 30.0  # bits: lighter components cannot move a score
+_CUTOFF = 24.0  # bits: lighter components cannot move a score
+_MOST_GROUPED_COLUMNS = 40
+_LEAST_SINGLE_COLUMNS = 20  # with fewer, float32 saves too little to be worth compiling
+_SHARPEST = 50.0  # float32 then errs by about 1e-4 in a score, or 1e-4 of it for a row with gaps
 _NOTHING = np.empty((0, 0, 0))
 _NO_PICKS = np.empty(0, np.int64)
-
-
-class _Evidence(NamedTuple):
-    """Rows as the kernels take them."""
-
-    points: Floats  # a block, with NaN for intervals too
-    intervals: Floats = _NOTHING  # (2, row, column): the low and high ends, or NaN
-    log_widths: Floats | None = None  # (row, column): of the intervals that became points
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,17 @@ class GaussianMixture(Trainable):
     def cost(self) -> float:
         return self.mixture.cost + 0.15 * (len(self.means) + 1) * (len(self.columns) + 4) ** 2
 
+    def cost_with_gaps(self, share: float) -> float:
+        """`cost` for rows that lack this share of their numeric cells, at random."""
+        d = len(self.columns)
+        gappy = 1 - (1 - share) ** d
+        if not gappy:
+            return self.cost
+        each = 1.35 * min(gaps.form_costs(d, share * d / gappy))
+        return (1 - gappy) * self.cost + gappy * max(
+            self.mixture.cost + self.rank * each, self.cost
+        )
+
     @property
     def n_parameters(self) -> int:
         k, d = self.means.shape
@@ -72,91 +85,139 @@ class GaussianMixture(Trainable):
         return self.mixture.cores.least_probabilities(len(self.levels))
 
     @cached_property
-    def _whiteners(self) -> tuple[Floats, Floats]:
+    def _whitened(self) -> gaussians.Whitened:
         k, d = self.means.shape
-        whiteners = np.zeros((k, -(-d // gaussians.TILE) * gaussians.TILE, d + 1))
+        whiteners = np.zeros((k, d + -d % gaussians.TILE, d + 1))
         log_peaks = np.empty(k)
-        gaussians.whiten(self.means, self.factors, whiteners, log_peaks)
-        return whiteners, log_peaks
+        whiten(self.means, self.factors, cholesky_scratch(d), whiteners, log_peaks)
+        columns = self.columns.reshape(d, 1)
+        return gaussians.Whitened(columns, self.means, whiteners, log_peaks)
+
+    @cached_property
+    def _quickest(self) -> gaussians.Whitened:
+        """In float32, unless the whiteners would magnify its rounding of a typical row too much."""
+        whitened = self._whitened
+        if len(self.columns) < _LEAST_SINGLE_COLUMNS:
+            return whitened
+        sizes = self.means**2 + np.einsum("cij,cij->ci", self.factors, self.factors)
+        sharpness = (self._inverse_factors**2 @ sizes[:, :, None]).max()
+        if not (sharpness < _SHARPEST**2 and sizes.max() < 1e12):
+            return whitened
+        return whitened._replace(whiteners=whitened.whiteners.astype(np.float32))
+
+    def _far(self, scores: Floats) -> Booleans:
+        """The rows that float32 cannot be trusted with, if it was used."""
+        single = self._quickest is not self._whitened
+        return ~(scores > FAR - 4 * len(self.columns)) & single
 
     @property
     def _inverse_factors(self) -> Floats:
-        return self._whiteners[0][:, : len(self.columns), :-1]
+        return np.asarray(self._whitened.whiteners[:, : len(self.columns), :-1], np.float64)
+
+    @property
+    def _side(self) -> int:
+        """Of the moments, as the kernels pad them."""
+        step = 8 if len(self.columns) < _LEAST_SINGLE_COLUMNS else max(8, LANES)
+        return len(self.columns) // step * step + step
+
+    @cached_property
+    def _matrices(self) -> gaps.Matrices:
+        (k, d), inverses = self.means.shape, self._inverse_factors
+        means, matrices = np.zeros((k, self._side)), np.zeros((2, k, d, self._side))
+        means[:, :d] = self.means
+        matrices[0, :, :, :d] = self.covariances
+        matrices[1, :, :, :d] = inverses.mT @ inverses
+        return gaps.Matrices(means, matrices[0], matrices[1], gaps.most_gaps(d))
 
     @cached_property
     def _gaussians(self) -> Gaussians:
         precisions = self._inverse_factors.mT @ self._inverse_factors
-        return pack(self.columns, self._whiteners[1], self.means, self.covariances, precisions)
+        return pack(
+            self.columns, self._whitened.log_peaks, self.means, self.covariances, precisions
+        )
 
     @cached_property
     def _narrow_widths(self) -> Floats:
-        """By column: the widths under which no component can tell an interval from a point."""
-        widths = np.zeros(len(self.levels))
-        widths[self.columns] = _NARROW / np.linalg.norm(self._inverse_factors, axis=1).max(axis=0)
-        return widths
+        """The widths under which no component can tell an interval from a point."""
+        return NARROW / np.linalg.norm(self._inverse_factors, axis=1).max(axis=0)
 
-    def _evidence(self, block: Floats, highs: Floats | None) -> _Evidence:
-        if highs is None or not (ranges := (highs > block) & (self.levels == 0)).any():
-            return _Evidence(block)
-        widths = np.subtract(highs, block, out=np.zeros(block.shape), where=ranges)
-        narrow = ranges & (widths < self._narrow_widths)
-        log_widths = np.log(np.where(narrow, widths, 1.0)) if narrow.any() else None
-        points = block + np.where(narrow, widths / 2, 0.0)
-        if not (wide := ranges ^ narrow).any():
-            return _Evidence(points, _NOTHING, log_widths)
-        intervals = np.stack([block, highs])
-        intervals[0, ~wide | (np.isneginf(block) & np.isposinf(highs))] = np.nan
-        return _Evidence(np.where(wide, np.nan, points), intervals, log_widths)
+    def _evidence(self, block: Floats, highs: Floats | None) -> Evidence:
+        evidence = Evidence.of(block)
+        if highs is not None:
+            evidence = evidence._replace(points=block.copy(), highs=highs)
+            narrow_to_points(self.columns, self._narrow_widths, evidence)
+        return evidence
 
     def prepare(self) -> None:
         self.mixture.edges(np.float64)
-        _ = self._whiteners
+        _ = self._quickest
 
-    def _joint(self, evidence: _Evidence, cutoff: float = np.inf) -> tuple[Floats, bool]:
-        """The numeric cells' log2 densities, and whether any of those cells is not a point.
+    def _joint(
+        self, evidence: Evidence, whitened: gaussians.Whitened, cutoff: float = np.inf
+    ) -> tuple[Floats, Booleans]:
+        """The numeric cells' log2 densities, and which rows are not all points.
 
         Components that lie `cutoff` bits below their row's best may get only a bound.
         """
-        block, intervals, _ = evidence
-        joint, d = self.mixture.new_joint(len(block)), len(self.columns)
-        scratch = new_scratch(d + 1, WIDE, np.float64)
-        gappy = gaussians.gaussian_logs(
-            self.columns[:, None].copy(), *self._whiteners, block, scratch, joint
-        )
-        if gappy:
-            priors = _NOTHING
-            if len(intervals) and cutoff < np.inf and self.rank > 2 * GROUP:
+        block, (k, d) = evidence.points, self.means.shape
+        joint, n_gaps = self.mixture.new_joint(len(block)), np.empty(len(block))
+        # Rows with gaps can fill the lanes with components, if there are enough and they are small.
+        by_component = k >= GROUP - 2 and d <= _MOST_GROUPED_COLUMNS
+        most_gaps = 0 if by_component else gaps.most_gaps(d)
+        scratch = gaussians.logs_scratch(d, whitened.whiteners.dtype)
+        gaussians.gaussian_logs(whitened, block, most_gaps, scratch, n_gaps, joint)
+        if not (partial := n_gaps > 0).any():
+            return joint, partial
+        grouped = partial if by_component else evidence.boxed
+        if grouped.any():
+            priors, packed = _NOTHING, self._gaussians
+            if cutoff < np.inf and k > 2 * GROUP and evidence.boxed.any():
                 priors = self.mixture.new_joint(len(block))
                 self.mixture.join(block, priors)
-            packed = self._gaussians
-            gaps.gap_logs(packed, block, intervals, priors, cutoff, gap_scratch(packed), joint)
-        return joint, gappy
+            scratch = query_scratch(packed)
+            gaussian_queries.evidence_logs(
+                packed, evidence, grouped, priors, cutoff, scratch, joint
+            )
+        if (rest := partial ^ grouped).any():
+            self._gap_pass(block, rest, NO_WEIGHTS, joint, _NOTHING)
+        return joint, partial
+
+    def _gap_pass(
+        self, block: Floats, wanted: Booleans, weights: Floats, joint: Floats, sums: Floats
+    ) -> None:
+        rows = gaps.gappy_rows(self.columns, block, wanted, self._side)
+        scratch = gaps.gap_scratch(self._matrices, len(block))
+        gaps.gap_pass(self._matrices, rows, gaussians.NEGLIGIBLE * weights, scratch, joint, sums)
 
     def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
         evidence = self._evidence(block, highs)
-        scores = self.mixture.join(block, self._joint(evidence, _CUTOFF)[0])
-        return scores if evidence.log_widths is None else scores + evidence.log_widths.sum(axis=1)
+        scores = self.mixture.join(block, self._joint(evidence, self._quickest, _CUTOFF)[0])
+        if (far := self._far(scores)).any():
+            part = evidence.subset(far)
+            joint = self._joint(part, self._whitened, _CUTOFF)[0]
+            scores[far] = self.mixture.join(part.points, joint)
+        return scores + evidence.log_widths
 
     def statistics(self, block: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        (k, d), (joint, gappy) = self.means.shape, self._joint(_Evidence(block))
-        scores, counts = self.mixture.statistics(block, weights, np.float64, joint=joint)
-        side = -(-(d + 1) // 8) * 8
-        padded, picks = np.zeros((k, side, side)), np.empty(WIDE + 1, np.int64)
-        scratch = new_scratch(side + 1, WIDE, np.float64)
-        gaussians.gaussian_moments(self.columns, block, weights, joint, scratch, picks, padded)
+        (k, d), side = self.means.shape, self._side
+        for whitened in (self._quickest, self._whitened):
+            joint, gappy = self._joint(Evidence.of(block), whitened)
+            scores, counts = self.mixture.statistics(block, weights, np.float64, joint=joint)
+            if whitened is self._whitened or not self._far(scores).any():
+                break
+        padded = np.zeros((k, side, side))
+        scratch = gaussians.moments_scratch(side, whitened.whiteners.dtype)
+        most_gaps = gaps.most_gaps(d)
+        gaussians.gaussian_moments(self.columns, block, most_gaps, weights, joint, scratch, padded)
         moments = padded[:, : d + 1, : d + 1]
-        if gappy:
-            moments += self._gap_moments(block, weights, joint)
+        if gappy.any():
+            sums = np.zeros((2 * k, side, side))
+            self._gap_pass(block, gappy, weights, joint, sums)
+            direct, solved = sums[:k, : d + 1, : d + 1], sums[k:, : d + 1, : d + 1]
+            moments += direct + direct.mT
+            if solved[:, d, d].any():
+                moments += covariances.unsolved(solved + solved.mT, self.means, self.factors)
         return scores, np.concatenate([counts, moments.ravel()])
-
-    def _gap_moments(self, block: Floats, weights: Floats, joint: Floats) -> Floats:
-        (k, d), packed = self.means.shape, self._gaussians
-        grouped = np.zeros((2, len(packed.groups), d + 1, d + 1, GROUP))
-        gaps.gap_moments(packed, block, _NOTHING, weights, joint, gap_scratch(packed), grouped)
-        direct, solved = np.moveaxis(grouped, -1, 2).reshape(2, -1, d + 1, d + 1)[:, :k]
-        if solved[:, d, d].any():
-            direct += covariances.unsolved(solved, self.means, self.factors)
-        return direct
 
     def split(self, statistics: Floats) -> tuple[Floats, Floats]:
         """The mixture's statistics, and the moments, of which the lower triangles count."""
@@ -216,33 +277,34 @@ class GaussianMixture(Trainable):
 
     def gradient(self, statistics: Floats) -> Floats:
         (counts, moments), d = self.split(statistics), len(self.columns)
-        whiteners, inverses = self._whiteners[0][:, :d], self._inverse_factors
+        whiteners, inverses = self._whitened.whiteners[:, :d], self._inverse_factors
         whitened = whiteners @ (np.tril(moments) + np.tril(moments, -1).mT)
         excess = whitened @ whiteners.mT - moments[:, d:, d:] * np.eye(d)
         factors = np.tril(inverses.mT @ excess) * np.where(np.eye(d), self.factors, 1.0)
         means = inverses.mT @ whitened[:, :, d:]
         return np.concatenate([self.mixture.gradient(counts), means.ravel(), factors.ravel()])
 
-    def _logits(self, evidence: _Evidence, cutoff: float) -> Floats:
-        logits = self.mixture.logits(evidence.points, self._joint(evidence, cutoff)[0])
-        if evidence.log_widths is not None:
-            logits += LOG2_E * evidence.log_widths.sum(axis=1, keepdims=True)
+    def _logits(self, evidence: Evidence, cutoff: float) -> Floats:
+        logits = self.mixture.logits(
+            evidence.points, self._joint(evidence, self._whitened, cutoff)[0]
+        )
+        if evidence.log_widths.any():
+            logits += LOG2_E * evidence.log_widths[:, None]
         return logits
 
     def _conditional_table(
-        self, evidence: _Evidence, cells: Cells, logits: Floats, picks: Integers = _NO_PICKS
+        self, evidence: Evidence, cells: Cells, logits: Floats, picks: Integers = _NO_PICKS
     ) -> Floats:
         """(cell, 3, component): logits, means and scales. `logits` says which components."""
         packed, table = self._gaussians, np.empty((len(cells.rows), 3, logits.shape[1]))
-        gaps.gap_conditionals(
+        gaussian_queries.gaussian_conditionals(
             packed,
-            evidence.points,
-            evidence.intervals,
+            evidence,
             logits,
             cells.cutoff,
             picks,
             cells.cell_of,
-            gap_scratch(packed),
+            query_scratch(packed),
             table,
         )
         return table
@@ -259,13 +321,15 @@ class GaussianMixture(Trainable):
             if not self.levels[column]:
                 numbers = np.arange(span.start, span.stop)
                 offsets = np.zeros(len(numbers))
-                if evidence.log_widths is not None:
-                    offsets -= evidence.log_widths[cells.rows[span], column]
+                if evidence.log_widths.any():
+                    own = cells.rows[span], column
+                    narrow = (evidence.highs[own] > block[own]) & ~np.isnan(evidence.points[own])
+                    offsets[narrow] = -np.log(evidence.highs[own][narrow] - block[own][narrow])
                 found[column] = [Conditional(components, numbers, offsets, np.empty((2, 0)))]
         return found
 
     def _picked_moments(
-        self, evidence: _Evidence, wanted: Booleans, picks: Integers
+        self, evidence: Evidence, wanted: Booleans, picks: Integers
     ) -> tuple[Floats, Floats]:
         """The wanted cells' means and scales given the other cells, in the picked components."""
         cells = Cells.where(wanted)
@@ -274,20 +338,19 @@ class GaussianMixture(Trainable):
         return table[numbers, 1, 0], table[numbers, 2, 0]
 
     def _drawn_intervals(
-        self, evidence: _Evidence, rows: Integers, picks: Integers, rng: np.random.Generator
+        self, evidence: Evidence, rows: Integers, picks: Integers, rng: np.random.Generator
     ) -> Floats:
         """The points, with a draw from each interval of some rows.
 
         A round draws a row's widest interval given the others, and with it those that are too
         narrow to depend much on each other.
         """
-        points, intervals = evidence.points.copy(), evidence.intervals
-        while len(rows) and len(intervals):
-            left = ~np.isnan(intervals[0, rows]) & np.isnan(points[rows])
+        points, rows = evidence.points.copy(), rows[evidence.boxed[rows]]
+        while (left := (evidence.highs[rows] > evidence.lows[rows]) & np.isnan(points[rows])).any():
             rows, left = rows[left.any(axis=1)], left[left.any(axis=1)]
-            part = _Evidence(points[rows], intervals.take(rows, axis=1))
+            part = evidence._replace(points=points).subset(rows)
             means, scales = self._picked_moments(part, left, picks[rows])
-            low, high = truncation.clipped(part.intervals[0, left], part.intervals[1, left])
+            low, high = truncation.clipped(part.lows[left], part.highs[left])
             widths = np.full(left.shape, -1.0)
             widths[left] = (high - low) / scales
             now = (widths < 1.0) | (widths.argmax(axis=1)[:, None] == np.arange(left.shape[1]))
@@ -329,7 +392,7 @@ class GaussianMixture(Trainable):
         deviations[:, self.columns] = self._deviations(picks, rng)
         moved, drawn = points - deviations, block.copy()
         drawn[wanted] = (
-            self._picked_moments(_Evidence(moved), wanted, picks)[0] + deviations[wanted]
+            self._picked_moments(Evidence.of(moved), wanted, picks)[0] + deviations[wanted]
         )
         return self.mixture.cores.fill(drawn, picks[None], rng)
 
@@ -341,17 +404,15 @@ class GaussianMixture(Trainable):
         positions, points = renumber(self.columns, keep), row.points[0, self.columns]
         seen, kept = np.flatnonzero(~np.isnan(points)), np.flatnonzero(positions >= 0)
         kept = kept[positions[kept].argsort()]
-        ranges, ends = np.empty(0, np.int64), np.empty((2, 0))
-        if len(row.intervals):
-            ends = row.intervals[:, 0, self.columns]
-            ranges = np.flatnonzero(~np.isnan(ends[0]))
-            widths = (ends[1, ranges] - ends[0, ranges]).clip(max=1e38).astype(np.float32)
-            ranges = ranges[widths.argsort(kind="stable")]
+        lows, highs = row.lows[0, self.columns], row.highs[0, self.columns]
+        ranges = np.flatnonzero((highs > lows) & np.isnan(points))
+        widths = (highs[ranges] - lows[ranges]).clip(max=1e38).astype(np.float32)
+        ranges = ranges[widths.argsort(kind="stable")]
         order = np.concatenate([seen, ranges, kept])
         parts = covariances.given_points(self.means[:, order], self.factors[:, order], points[seen])
         for j in ranges:
-            parts = covariances.given_interval(parts, ends[0, j], ends[1, j], j == ranges[-1])
-        logs = parts.logs + (0.0 if row.log_widths is None else row.log_widths.sum())
+            parts = covariances.given_interval(parts, lows[j], highs[j], j == ranges[-1])
+        logs = parts.logs + row.log_widths[0]
         mixture, log_evidence = self._repeated(parts.parents).restrict(keep, evidence, logs=logs)
         factors = covariances.triangular(parts.roots) if len(ranges) else parts.roots.copy()
         return GaussianMixture(mixture, positions[kept], parts.means.copy(), factors), log_evidence

@@ -5,14 +5,17 @@ truncated mean and variance (assumed-density filtering, or the Mendell-Elston ap
 With K the covariance of the observed cells plus that noise, this is the factorisation K = L D L'.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from tfde_em.kernels.compiler import helper
-from tfde_em.kernels.simd.elementary import log2
+from tfde_em.kernels.simd.elementary import LOG2_E, log2
 from tfde_em.kernels.simd.products import add_scaled
-from tfde_em.kernels.simd.vectors import filled, fma, fnma, maximum, sqrt
+from tfde_em.kernels.simd.shuffles import total
+from tfde_em.kernels.simd.vectors import filled, fma, fnma, if_less, maximum, sqrt
 from tfde_em.kernels.truncation import truncated
 
+NARROW = 0.25  # an interval under this share of its cell's scale acts through its midpoint
 OVERRUN = 3  # rows go in tiles of four, so matrices and indices need this many to spare
 
 
@@ -102,8 +105,8 @@ def eliminate(
         factor.variances[j] = variance
         if j >= n_observed:
             continue
-        precision = 1.0 / variance
         if j < n_points:
+            precision = 1.0 / variance
             factor.ratios[j] = filled(mean, 0.0)
             factor.precisions[j] = precision
             factor.pulls[j] = 0.0 - mean * precision
@@ -113,10 +116,10 @@ def eliminate(
                 logs = fma(log2(product), 0.5, logs)
                 product = filled(product, 1.0)
         else:
-            log_mass, shift, ratio = interval_moments(ends + 3 * j, mean, precision)
+            log_mass, pull, precision, ratio = site(ends + 3 * j, mean, variance)
             factor.ratios[j] = ratio
-            factor.precisions[j] = fnma(ratio, precision, precision)
-            factor.pulls[j] = shift
+            factor.precisions[j] = precision
+            factor.pulls[j] = pull
             logs += log_mass
         for i in range(j + 1, n_cells, 4):
             a = factor.covariances + i * stride
@@ -130,11 +133,32 @@ def eliminate(
 
 
 @helper
-def interval_moments(ends: Any, mean: Any, precision: Any) -> tuple[Any, Any, Any]:
-    """An interval's log2 mass, and the mean's shift and the variance on it, times the precision."""
-    root = sqrt(precision)
-    log_mass, z, ratio = truncated((ends[0] - mean) * root, (ends[1] - mean) * root, ends[2] * root)
-    return log_mass, z * root, ratio
+def site(ends: Any, mean: Any, variance: Any) -> tuple[Any, Any, Any, Any]:
+    """An interval's log2 mass, and its step's pull, precision and ratio."""
+    width = ends[2]
+    # A narrow interval is its midpoint plus uniform noise: right to the third order in its width.
+    noise = width * width * (1 / 12)
+    precision = 1.0 / (variance + noise)
+    residual = 0.5 * (ends[0] + ends[1]) - mean
+    pull = residual * precision
+    ratio = noise * precision
+    least = width * width * NARROW**-2
+    n_narrow = total(if_less(least, variance, 1.0, 0.0))
+    log_mass = mean
+    if n_narrow:
+        peak = log2(maximum(sqrt(precision) * (width / math.sqrt(math.tau)), 1e-300))
+        log_mass = fnma(residual * (0.5 * LOG2_E), pull, peak)
+        if n_narrow == total(filled(mean, 1.0)):
+            return log_mass, pull, precision, ratio
+    inverse = 1.0 / variance
+    root = sqrt(variance) * inverse
+    logs, z, share = truncated((ends[0] - mean) * root, (ends[1] - mean) * root, width * root)
+    return (
+        if_less(least, variance, log_mass, logs),
+        if_less(least, variance, pull, z * root),
+        if_less(least, variance, precision, fnma(share, inverse, inverse)),
+        if_less(least, variance, ratio, share),
+    )
 
 
 @helper

@@ -5,12 +5,13 @@ eliminates the observed cells. The *precision form* first finds the Gaussian of 
 given the points, from their block of the precision, and costs less when they are few.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfde_em.kernels.compiler import helper
+from tfde_em.kernels.compiler import helper, kernel
 from tfde_em.kernels.elimination import (
     OVERRUN,
     Factor,
@@ -27,6 +28,47 @@ from tfde_em.kernels.simd.vectors import address, filled, integers, scalars, vec
 from tfde_em.kernels.truncation import FARTHEST
 
 GROUP = 8
+
+
+class Evidence(NamedTuple):
+    """Rows as the kernels take them. A NaN among the points is an interval if its ends rise."""
+
+    points: NDArray[np.float64]
+    lows: NDArray[np.float64]
+    highs: NDArray[np.float64]
+    boxed: NDArray[np.bool_]  # by row: whether it has an interval
+    log_widths: NDArray[np.float64]  # by row: the sum over the intervals that became points
+
+    @classmethod
+    def of(cls, block: NDArray[np.float64]) -> "Evidence":
+        """Points and gaps alone."""
+        return cls(block, block, block, np.zeros(len(block), bool), np.zeros(len(block)))
+
+    def subset(self, rows: NDArray[np.int64] | NDArray[np.bool_]) -> "Evidence":
+        return self._make(array[rows] for array in self)
+
+
+@kernel
+def narrow_to_points(columns: Any, narrow_widths: Any, evidence: Evidence) -> None:
+    """Fill in evidence whose points are a copy of its lows."""
+    for row in range(len(evidence.points)):
+        logs, product, boxed = 0.0, 1.0, False
+        for j in range(len(columns)):
+            low, high = evidence.lows[row, columns[j]], evidence.highs[row, columns[j]]
+            if not high > low:
+                continue
+            width = high - low
+            if width < narrow_widths[j]:
+                evidence.points[row, columns[j]] = low + 0.5 * width
+                if product * width < 1e-250:
+                    logs += math.log(product)
+                    product = 1.0
+                product *= width
+            else:
+                evidence.points[row, columns[j]] = np.nan
+                boxed = True
+        evidence.log_widths[row] = logs + math.log(product)
+        evidence.boxed[row] = boxed
 
 
 class Gaussians(NamedTuple):
@@ -112,7 +154,7 @@ class _Room(NamedTuple):
     inner: int
 
 
-def gap_scratch(gaussians: Gaussians) -> Scratch:
+def query_scratch(gaussians: Gaussians) -> Scratch:
     side = len(gaussians.columns) + OVERRUN + 1
     n_groups, n_slots, _ = gaussians.groups.shape
     room = _Room(
@@ -124,7 +166,7 @@ def gap_scratch(gaussians: Gaussians) -> Scratch:
         ends=side,
         residuals=side,
         ranks=n_groups,
-        values=4 * side,
+        values=side,
         gathered=n_slots,
         outer=factor_size(side),
         inner=factor_size(side),
@@ -171,11 +213,11 @@ def form_work(d: int, n_points: int, n_observed: int) -> tuple[int, int]:
 
 
 @helper
-def read_row(gaussians: Gaussians, block: Any, intervals: Any, row: int, memory: Memory) -> Pattern:
-    """Sort a row's cells. `intervals` is empty or (2, row, column), and speaks for NaN cells."""
+def read_row(gaussians: Gaussians, evidence: Evidence, row: int, memory: Memory) -> Pattern:
+    """Put a row's cells in order."""
     columns, order, ends = gaussians.columns, memory.order, memory.ends
     d, n_points, n_unknown = len(columns), 0, 0
-    x = address(block) + row * block.shape[1]
+    x = address(evidence.points) + row * evidence.points.shape[1]
     for j in range(d):
         cell = x[columns[j]]
         order[n_points] = memory.unknown[n_unknown] = j
@@ -185,8 +227,7 @@ def read_row(gaussians: Gaussians, block: Any, intervals: Any, row: int, memory:
     n_observed, first_gap = n_points, d
     for i in range(n_unknown):
         j = memory.unknown[i]
-        low = intervals[0, row, columns[j]] if len(intervals) else np.nan
-        high = intervals[1, row, columns[j]] if len(intervals) else np.nan
+        low, high = evidence.lows[row, columns[j]], evidence.highs[row, columns[j]]
         if not high > low:
             first_gap -= 1
             order[first_gap] = j

@@ -1,399 +1,292 @@
-"""Scores, moments and conditionals of full Gaussians on rows with gaps or intervals."""
+"""Scores and moments of full Gaussians on rows with gaps.
 
-import math
-from typing import Any
+The lanes are rows with equally many gaps. Each factorises the smaller of two blocks: the precision
+of its gaps, which corrects the sums over whole rows, or the covariance of its observed cells.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfde_em.kernels.compiler import helper, kernel
-from tfde_em.kernels.elimination import dot, eliminate, interval_moments, inverse_form, invert
-from tfde_em.kernels.evidence import (
-    GROUP,
-    Gaussians,
-    Memory,
-    Pattern,
-    Record,
-    centre,
-    chosen_record,
-    condition,
-    eliminate_unknown,
-    form_work,
-    group_record,
-    new_memory,
-    read_row,
+from tfde_em.kernels.elimination import (
+    OVERRUN,
+    Factor,
+    eliminate,
+    factor_at,
+    factor_size,
+    four_dots,
+    invert,
 )
-from tfde_em.kernels.gaussians import NEGLIGIBLE
-from tfde_em.kernels.lanes import load_lanes
-from tfde_em.kernels.scratch import Scratch
-from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, log2
-from tfde_em.kernels.simd.shuffles import total
+from tfde_em.kernels.gaussians import joint_place
+from tfde_em.kernels.scratch import Scratch, allocate, carve
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU
+from tfde_em.kernels.simd.shuffles import add_picked, gather, picked, total
 from tfde_em.kernels.simd.vectors import (
-    WIDE,
     address,
-    filled,
     flush_denormals,
     fma,
-    fnma,
+    if_missing,
     integers,
     maximum,
-    minimum,
     restore_denormals,
     scalars,
-    sqrt,
     vectors,
 )
 
-_BUNDLE = 4
-INTERVAL_WORK = 200  # the multiplications that take as long as one interval's moments
+_WIDTH = 8
 
 
-@helper
-def _half_squares(precision: Any, residuals: Any, d: int) -> Any:
-    """r' P r / 2, from two rows of the lower triangle at a time."""
-    half = filled(residuals[0], 0.0)
-    for i in range(d & 1, d, 2):
-        upper, lower = precision + i * d, precision + (i + 1) * d
-        a, b = residuals[i], residuals[i + 1]
-        first, second = upper[i] * a * 0.5, fma(lower[i], a, lower[i + 1] * b * 0.5)
-        for j in range(i):
-            first, second = fma(upper[j], residuals[j], first), fma(lower[j], residuals[j], second)
-        half += fma(a, first, b * second)
-    return fma(precision[0] * 0.5, residuals[0] * residuals[0], half) if d & 1 else half
+def form_costs(d: int, n_gaps: float) -> tuple[float, float]:
+    """Roughly the cycles that a vector of rows takes to score by covariance and by precision."""
+
+    def factorising(size: float) -> float:
+        return size * (size * (size / 6 + 6) + 30)
+
+    return factorising(d - n_gaps), factorising(n_gaps) + n_gaps * (0.8 * d + 30) + 0.3 * d * d
 
 
-@helper
-def _log_density(record: Record, pattern: Pattern, memory: Memory) -> Any:
-    logs, squares = condition(record, pattern, pattern.n_observed, pattern.n_observed, memory)
-    if pattern.by_precision:
-        logs += record.log_peak[0] + pattern.d * LOG2_ROOT_TAU
-        squares = _half_squares(record.precision, memory.residuals, pattern.d) * 2.0 - squares
-    logs = fnma(maximum(squares, 0.0), 0.5 * LOG2_E, logs - pattern.n_points * LOG2_ROOT_TAU)
-    return maximum(logs, -1e306)
+@cache
+def most_gaps(d: int) -> int:
+    """The most gaps with which the precision is the cheaper."""
+    costs = (form_costs(d, n_gaps) for n_gaps in range(1, d))
+    return sum(by_precision < by_covariance for by_covariance, by_precision in costs)
 
 
-@helper
-def _log_bound(record: Record, pattern: Pattern, log_widths: Any, memory: Memory) -> Any:
-    """A bound above the log2 density, at the cost of one quadratic form.
+class Matrices(NamedTuple):
+    """Rows are padded with zeros to the side of the moments."""
 
-    It is Chernoff's, along the scaled residuals of the box's nearest corner, times a bound on the
-    mass of any box of this size.
+    means: NDArray[np.float64]  # (component, side)
+    covariances: NDArray[np.float64]  # (component, d, side)
+    precisions: NDArray[np.float64]  # (component, d, side)
+    most_gaps: int  # of a row that takes the precision
+
+
+class GappyRows(NamedTuple):
+    values: NDArray[np.float64]  # (row, side): the numeric cells, 1, then zeros
+    cells: NDArray[np.int32]  # (row, d + OVERRUN): the observed cells, the gaps, then zeros
+    rows: NDArray[np.int64]  # by their number of gaps
+    bounds: NDArray[np.int64]  # for each number of gaps: where it starts in `rows`
+
+
+def gappy_rows(
+    columns: NDArray[np.int64], block: NDArray[np.float64], wanted: NDArray[np.bool_], side: int
+) -> GappyRows:
+    """Rows that are not `wanted` count as complete."""
+    n_rows, d = len(block), len(columns)
+    found = GappyRows(
+        np.empty((n_rows, side)),
+        np.empty((n_rows, d + OVERRUN), np.int32),
+        np.empty(n_rows, np.int64),
+        np.zeros(d + 3, np.int64),
+    )
+    _sort_rows(columns, block, wanted, np.empty(n_rows, np.int64), found)
+    return found
+
+
+@kernel
+def _sort_rows(columns: Any, block: Any, wanted: Any, counts: Any, out: GappyRows) -> None:
+    d, bounds = len(columns), out.bounds
+    for row in range(len(block)):
+        n_seen = n_gaps = 0
+        for j in range(d if wanted[row] else 0):
+            x = out.values[row, j] = block[row, columns[j]]
+            out.cells[row, n_seen] = out.cells[row, d - 1 - n_gaps] = j
+            n_seen += x == x
+            n_gaps += x != x
+        for j in range(d, out.values.shape[1]):
+            out.values[row, j] = j == d
+        for j in range(d, d + OVERRUN):
+            out.cells[row, j] = 0
+        counts[row] = n_gaps
+        bounds[n_gaps + 2] += 1
+    for n_gaps in range(d):
+        bounds[n_gaps + 2] += bounds[n_gaps + 1]
+    for row in range(len(block)):
+        out.rows[bounds[counts[row] + 1]] = row
+        bounds[counts[row] + 1] += 1
+
+
+class _Room(NamedTuple):
+    picks: int
+    identity: int
+    starts: int
+    cells: int
+    lines: int
+    residuals: int
+    sums: int
+    values: int
+    matrix: int
+    factor: int
+
+
+def gap_scratch(matrices: Matrices, n_rows: int) -> Scratch:
+    _, d, side = matrices.covariances.shape
+    size = d + OVERRUN + 1
+    room = _Room(
+        picks=n_rows // _WIDTH + 2,
+        identity=size,
+        starts=1,
+        cells=size,
+        lines=size,
+        residuals=side // _WIDTH,
+        sums=size * _WIDTH,
+        values=_WIDTH,
+        matrix=size * size,
+        factor=factor_size(size),
+    )
+    return allocate(room, _WIDTH, np.float64)
+
+
+@kernel
+def gap_pass(
+    matrices: Matrices, gappy: GappyRows, least: Any, scratch: Scratch, joint: Any, sums: Any
+) -> None:
+    """Finish the log2 densities that `gaussian_logs` left in `joint`, or add to the moments.
+
+    For moments, `joint` holds weighted posteriors, and `least` each row's smallest that counts.
+    `sums` has two (component, side, side) halves, each to be added to its transpose. The first
+    completes `gaussian_moments`. The second is for rows with many gaps: [a, 1] [a, 1]' - K^-1,
+    where K is the covariance of the observed cells and a its solution for their residuals. The
+    whole covariance maps that to moments.
     """
-    order, ends, slopes = memory.order, memory.ends, memory.residuals
-    logs = reach = spread = filled(slopes[0], 0.0)
-    for i in range(pattern.n_observed):
-        j = order[i]
-        mean = record.means[j]
-        residual = minimum(maximum(mean, ends[3 * i]), ends[3 * i + 1]) - mean
-        slopes[i] = residual * record.inverse_variances[j]
-        reach = fma(slopes[i], residual, reach)
-        row = record.covariance + j * pattern.d
-        line = residual * 0.5
-        for s in range(i):
-            line = fma(row[order[s]], slopes[s], line)
-        spread = fma(slopes[i], line, spread)
-        peak = record.log_sharpest[j]
-        logs += peak if i < pattern.n_points else minimum(peak + log_widths[i], 0.0)
-    ratio = reach / maximum(spread, fma(reach, 1e-9, 1e-300))
-    return maximum(fnma(reach * (0.25 * LOG2_E), ratio, logs), -1e306)
-
-
-@helper
-def _is_worth_choosing(pattern: Pattern) -> bool:
-    """Whether a group costs well more than it takes to bound it and to gather another."""
-    d, n_points, n_observed, by_precision = pattern
-    work = form_work(d, n_points, n_observed)[1 if by_precision else 0]
-    return work + INTERVAL_WORK * (n_observed - n_points) > d * d + n_observed * (n_observed + 6)
-
-
-@helper
-def _choose(ranks: Any, k: int, least: float, chosen: Any) -> int:
-    """List the components that rank at least so high, and repeat the last to fill its group."""
-    count = 0
+    mode = flush_denormals()
+    room = carve(scratch, _WIDTH)
+    k, d, side = matrices.covariances.shape
+    picks, lanes, entries = integers(room.picks), scalars(room.values), address(joint)
+    for i in range(d + OVERRUN):
+        integers(room.identity)[i] = i
+    for lane in range(_WIDTH):
+        integers(room.starts)[lane] = lane * _WIDTH
     for c in range(k):
-        chosen[count] = c
-        count += ranks[c] >= least
-    for spare in range(count, count + -count % GROUP):
-        chosen[spare] = chosen[count - 1]
-    return count
-
-
-@helper
-def _largest(values: Any, count: int) -> float:
-    top = -np.inf
-    for i in range(count):
-        top = values[i] if values[i] > top else top
-    return top
-
-
-@kernel
-def gap_logs(
-    gaussians: Gaussians,
-    block: Any,
-    intervals: Any,
-    priors: Any,
-    cutoff: float,
-    scratch: Scratch,
-    joint: Any,
-) -> None:
-    """Write the log2 densities of the rows with NaN cells into `joint`, as `gaussian_logs` does.
-
-    `priors` is empty, or like `joint` and holds each component's other factors. Then a component
-    that is sure to end `cutoff` bits below its row's best may get only a bound.
-    """
-    mode = flush_denormals()
-    memory = new_memory(gaussians, scratch)
-    k, n_groups = joint.shape[1], len(gaussians.groups)
-    chosen, ranks = memory.chosen, scalars(memory.ranks)
-    result, log_widths = scalars(memory.values), scalars(memory.values + 1)
-    for row in range(len(block)):
-        pattern = read_row(gaussians, block, intervals, row, memory)
-        if pattern.n_points == pattern.d:
-            continue
-        start = row // WIDE * k * WIDE + row % WIDE
-        out, prior = address(joint) + start, address(priors) + start
-        choosing = len(priors) > 0 and _is_worth_choosing(pattern)
-        if choosing:
-            for i in range(pattern.n_points, pattern.n_observed):
-                log_widths[i] = math.log2(memory.ends[3 * i + 2])
-            for group in range(n_groups):
-                record = group_record(gaussians, group)
-                memory.ranks[group] = _log_bound(record, pattern, log_widths, memory)
-            for c in range(k):
-                out[c * WIDE] = ranks[c]
-                ranks[c] += prior[c * WIDE]
-            count = _choose(ranks, k, _largest(ranks, k) - cutoff, chosen)
-            count -= count % GROUP if count > GROUP else 0
-        else:
-            count = n_groups * GROUP
-            for c in range(count):
-                chosen[c] = c
-        # First the highest bounds; then whatever may still come near the best of those.
-        best = -np.inf
-        for second in range(2 if choosing else 1):
-            if second:
-                count = _choose(ranks, k, best - cutoff, chosen)
-            for first in range(0, count, GROUP):
-                record = chosen_record(gaussians, chosen + first, pattern, memory)
-                memory.values[0] = _log_density(record, pattern, memory)
-                for lane in range(GROUP):
-                    c = chosen[first + lane]
-                    if c < k:
-                        out[c * WIDE] = result[lane]
-                    if choosing:
-                        ranks[c] = np.nan
-                        logit = result[lane] + prior[c * WIDE]
-                        best = logit if logit > best else best
-    restore_denormals(mode)
-
-
-@kernel
-def gap_moments(
-    gaussians: Gaussians,
-    block: Any,
-    intervals: Any,
-    weights: Any,
-    joint: Any,
-    scratch: Scratch,
-    moments: Any,
-) -> None:
-    """Add the rows with gaps to the lower triangles of (2, group, d + 1, d + 1, lane) `moments`.
-
-    Rows in the precision form add their expected [x, 1] [x, 1]' to the first. The others add
-    [a, 1] [a, 1]' - K^-1 to the second, where K is the covariance of their observed cells and a is
-    its solution for their residuals: the covariance maps that sum to moments.
-    """
-    mode = flush_denormals()
-    memory = new_memory(gaussians, scratch)
-    d, k, n_groups = len(gaussians.columns), joint.shape[1], len(gaussians.groups)
-    order, unknown, outer, inner = memory.order, memory.unknown, memory.outer, memory.inner
-    waiting = memory.values
-    for group in range(n_groups):
-        record = group_record(gaussians, group)
-        direct = vectors(address(moments), GROUP) + group * (d + 1) ** 2
-        solved = direct + n_groups * (d + 1) ** 2
-        n_waiting = 0
-        for row in range(len(block)):
-            first = (row // WIDE * k + group * GROUP) * WIDE + row % WIDE
-            load_lanes(address(joint) + first, WIDE, k - group * GROUP, 0.0, memory.ranks)
-            share = memory.ranks[0]
-            if not total(share) > NEGLIGIBLE * weights[row]:
-                continue
-            pattern = read_row(gaussians, block, intervals, row, memory)
-            n, q = pattern.n_points, d - pattern.n_points
-            if q and pattern.by_precision:
-                eliminate_unknown(record, pattern, memory)
-                invert(outer, 0, q)
-                for i in range(q):
-                    memory.residuals[unknown[i]] = outer.pulls[i]
-                    line, source = direct + unknown[i] * (d + 1), outer.inverse + i * outer.stride
-                    for j in range(i + 1):
-                        line[unknown[j]] = fma(share, source[j], line[unknown[j]])
-                root = sqrt(share)
-                for i in range(d):
-                    waiting[i * _BUNDLE + n_waiting] = (
-                        record.means[i] + memory.residuals[i]
-                    ) * root
-                waiting[d * _BUNDLE + n_waiting] = root
-                n_waiting += 1
-                if n_waiting == _BUNDLE:
-                    _add_products(waiting, n_waiting, d + 1, direct)
-                    n_waiting = 0
-            elif q:
-                centre(record, pattern, n, memory)
-                eliminate(record.covariance, d, order, n, n, n, memory.ends, inner)
-                invert(inner, 0, n)
-                last = solved + d * (d + 1)
-                last[d] += share
-                for i in range(n):
-                    line, source = solved + order[i] * (d + 1), inner.inverse + i * inner.stride
-                    pull = inner.pulls[i]
-                    last[order[i]] = fma(share, pull, last[order[i]])
-                    for j in range(i + 1):
-                        excess = fnma(pull, inner.pulls[j], source[j])
-                        line[order[j]] = fnma(share, excess, line[order[j]])
-        if n_waiting:
-            _add_products(waiting, n_waiting, d + 1, direct)
-    restore_denormals(mode)
-
-
-@helper
-def _add_products(rows: Any, count: int, side: int, out: Any) -> None:
-    """Add the outer products of up to a bundle of rows, so that each sum is stored once for all."""
-    for i in range(side):
-        left = rows + i * _BUNDLE
-        for spare in range(count, _BUNDLE):
-            left[spare] = filled(left[0], 0.0)
-        a, b, c, d = left[0], left[1], left[2], left[3]
-        for j in range(i + 1):
-            right = rows + j * _BUNDLE
-            early = fma(a, right[0], fma(b, right[1], out[i * side + j]))
-            out[i * side + j] = fma(c, right[2], fma(d, right[3], early))
-
-
-@kernel
-def gap_conditionals(
-    gaussians: Gaussians,
-    block: Any,
-    intervals: Any,
-    logits: Any,
-    cutoff: float,
-    picks: Any,
-    cell_of: Any,
-    scratch: Scratch,
-    table: Any,
-) -> None:
-    """Each component's log2 weight, mean and scale for a cell, given the other cells of its row.
-
-    `logits` is log2 p(row, component), and `table` is (cell, 3, component), both in whole groups.
-    A component that lies `cutoff` below its row's best may keep its logit and get a stand-in leaf.
-    If there are `picks`, both hold only each row's picked component.
-    """
-    mode = flush_denormals()
-    memory = new_memory(gaussians, scratch)
-    columns, k, n_slots = gaussians.columns, len(gaussians.records), table.shape[2]
-    order, chosen, values = memory.order, memory.chosen, memory.values
-    for row in range(len(block)):
-        cells, wanted = address(cell_of) + row * cell_of.shape[1], False
-        for j in range(len(columns)):
-            wanted |= cells[columns[j]] >= 0
-        if not wanted:
-            continue
-        pattern = read_row(gaussians, block, intervals, row, memory)
-        d, n_points, n_observed, by_precision = pattern
-        n_cells, first_wanted = n_observed, n_observed
-        for i in range(d):
-            if cells[columns[order[i]]] >= 0 and i >= n_observed:
-                order[i], order[n_cells] = order[n_cells], order[i]
-                n_cells += 1
-            elif cells[columns[order[i]]] >= 0 and i < first_wanted:
-                first_wanted = i
-        done = n_points if by_precision else 0
-
-        own = address(logits) + row * logits.shape[1]
-        offset, count = picks[row] if len(picks) else 0, GROUP
-        if len(picks):
-            for lane in range(GROUP):
-                chosen[lane] = offset - offset % GROUP + lane
-        else:
-            count = _choose(own, k, _largest(own, k) - cutoff, chosen)
-            if count == k or not _is_worth_choosing(pattern):
-                count = _whole_groups(chosen, count, memory.ranks)
-            for i in range(first_wanted, n_cells if count < n_slots else 0):
-                cell = cells[columns[order[i]]]
-                if cell >= 0:
-                    _stand_in(gaussians, order[i], own, address(table) + cell * 3 * n_slots)
-
-        for first in range(0, count, GROUP):
-            record = chosen_record(gaussians, chosen + first, pattern, memory)
-            condition(record, pattern, d if first_wanted < done else n_cells, n_cells, memory)
-            invert(
-                memory.inner, first_wanted - done if first_wanted > done else 0, n_observed - done
-            )
-            for i in range(d - done if first_wanted < done else 0):
-                memory.residuals[memory.unknown[i]] = memory.outer.pulls[i]
-            for i in range(first_wanted, n_cells):
-                cell = cells[columns[order[i]]]
-                if cell < 0:
+        for n_gaps in range(1, d + 1):
+            count = 0
+            for at in range(gappy.bounds[n_gaps], gappy.bounds[n_gaps + 1]):
+                row = picks[count] = gappy.rows[at]
+                count += not len(least) or entries[joint_place(row, c, k)] > least[row]
+            for spare in range(count, count + -count % _WIDTH):
+                picks[spare] = picks[count - 1]
+            by_precision = n_gaps <= matrices.most_gaps
+            size = n_gaps if by_precision else d - n_gaps
+            factor = factor_at(room.factor, size + OVERRUN + 1)
+            for first in range(0, count, _WIDTH):
+                rows = picks + first
+                n_lanes = _WIDTH if first + _WIDTH < count else count - first
+                _load(matrices, gappy, c, rows, by_precision, size, factor, room)
+                order = integers(room.identity)
+                logs, squares = eliminate(room.matrix, size, order, size, size, size, lanes, factor)
+                if len(least):
+                    invert(factor, 0, size)
+                    for lane in range(_WIDTH):
+                        lanes[lane] = (
+                            entries[joint_place(rows[lane], c, k)] if lane < n_lanes else 0.0
+                        )
+                    out = address(sums) + (c if by_precision else k + c) * side * side
+                    _add_moments(matrices, gappy, c, rows, by_precision, size, factor, room, out)
                     continue
-                values[0], values[1], values[2] = _leave_out(record, pattern, i, memory)
-                out, lanes = address(table) + cell * 3 * n_slots, scalars(values)
-                for lane in range(GROUP):
-                    slot = chosen[first + lane] - offset
-                    if 0 <= slot < n_slots:
-                        out[slot] = own[slot] - lanes[lane]
-                        out[n_slots + slot] = lanes[GROUP + lane]
-                        out[2 * n_slots + slot] = lanes[2 * GROUP + lane]
+                sign = 1.0 if by_precision else -1.0
+                logs += fma(squares, 0.5 * LOG2_E, size * LOG2_ROOT_TAU) * sign
+                room.values[0] = maximum(logs, -1e306)
+                for lane in range(n_lanes):
+                    place = joint_place(rows[lane], c, k)
+                    entries[place] = lanes[lane] + (entries[place] if by_precision else 0.0)
     restore_denormals(mode)
 
 
 @helper
-def _stand_in(gaussians: Gaussians, j: int, logits: Any, entries: Any) -> None:
-    n_groups, out = len(gaussians.groups), vectors(entries, GROUP)
-    for group in range(n_groups):
-        out[group] = vectors(logits, GROUP)[group]
-        out[n_groups + group] = group_record(gaussians, group).means[j]
-        out[2 * n_groups + group] = filled(out[group], 1.0)
+def _load(
+    matrices: Matrices,
+    gappy: GappyRows,
+    c: int,
+    rows: Any,
+    by_precision: bool,
+    size: int,
+    factor: Factor,
+    room: Any,
+) -> None:
+    """Gather the rows' blocks. `factor.means` takes the gaps' pulls, or minus the residuals."""
+    _, d, side = matrices.covariances.shape
+    cells, lines = integers(room.cells), integers(room.lines)
+    means = address(matrices.means) + c * side
+    source = address(matrices.precisions) if by_precision else address(matrices.covariances)
+    source = source + c * d * side
+    for lane in range(_WIDTH):
+        x = address(gappy.values) + rows[lane] * side
+        own = address(gappy.cells) + (rows[lane] * (d + OVERRUN) + (d - size) * by_precision)
+        for i in range(size):
+            cells[i * _WIDTH + lane] = own[i]
+            lines[i * _WIDTH + lane] = own[i] * side
+        if by_precision:
+            _pull(source, side, own, size, x, means, room.residuals, room.sums + lane)
+        else:
+            for i in range(size):
+                scalars(factor.means)[i * _WIDTH + lane] = means[own[i]] - x[own[i]]
+    for i in range(size):
+        if by_precision:
+            part = room.values
+            gather(scalars(room.sums + i * _WIDTH), integers(room.starts), _WIDTH, part)
+            early = (part[0] + part[1]) + (part[2] + part[3])
+            factor.means[i] = early + ((part[4] + part[5]) + (part[6] + part[7]))
+        line = lines + i * _WIDTH
+        for j in range(i, size):
+            room.matrix[i * size + j] = picked(source, line, cells + j * _WIDTH, room.matrix)
 
 
 @helper
-def _whole_groups(chosen: Any, count: int, spare: Any) -> int:
-    """Widen a rising list of components to their groups."""
-    groups, n_groups = integers(spare), 0
-    for i in range(count):
-        if i == 0 or chosen[i] // GROUP != groups[n_groups - 1]:
-            groups[n_groups] = chosen[i] // GROUP
-            n_groups += 1
-    for i in range(n_groups * GROUP):
-        chosen[i] = groups[i // GROUP] * GROUP + i % GROUP
-    return n_groups * GROUP
+def _pull(
+    precision: Any, side: int, gaps: Any, count: int, x: Any, means: Any, residuals: Any, out: Any
+) -> None:
+    """The gaps' rows of the precision times the residuals, but for the sum over lanes."""
+    for j in range(side // _WIDTH):
+        residual = vectors(x, _WIDTH)[j] - vectors(means, _WIDTH)[j]
+        residuals[j] = if_missing(residual, 0.0, residual)
+    for i in range(0, count, 4):
+        a = vectors(precision + gaps[i] * side, _WIDTH)
+        b = vectors(precision + gaps[i + 1] * side, _WIDTH)
+        c = vectors(precision + gaps[i + 2] * side, _WIDTH)
+        d = vectors(precision + gaps[i + 3] * side, _WIDTH)
+        sums = four_dots(a, b, c, d, residuals, 0, side // _WIDTH)
+        at = out + i * _WIDTH
+        at[0], at[_WIDTH], at[2 * _WIDTH], at[3 * _WIDTH] = sums
 
 
 @helper
-def _leave_out(record: Record, pattern: Pattern, i: int, memory: Memory) -> tuple[Any, Any, Any]:
-    """The log2 factor, the mean and the scale of the i-th cell in order, given the others."""
-    d, n_points, n_observed, by_precision = pattern
-    outer, inner = memory.outer, memory.inner
-    done = n_points if by_precision else 0
-    if i >= done:
-        mean, variance = inner.means[i - done], inner.variances[i - done]
+def _add_moments(
+    matrices: Matrices,
+    gappy: GappyRows,
+    c: int,
+    rows: Any,
+    by_precision: bool,
+    size: int,
+    factor: Factor,
+    room: Any,
+    out: Any,
+) -> None:
+    """Add the rows, whose weights stand first in `room.values`."""
+    _, d, side = matrices.covariances.shape
+    cells, lines = integers(room.cells), integers(room.lines)
+    share, lanes, solution = room.values[0], scalars(room.values), factor.pulls
+    sign = 1.0 if by_precision else -1.0
+    if by_precision:
+        for lane in range(_WIDTH):
+            x = vectors(address(gappy.values) + rows[lane] * side, _WIDTH)
+            for i in range(size):
+                at = i * _WIDTH + lane
+                scalars(solution)[at] += matrices.means[c, cells[at]]
+                weighted = scalars(solution)[at] * lanes[lane]
+                target = vectors(out + lines[at], _WIDTH)
+                for j in range(side // _WIDTH):
+                    target[j] = fma(if_missing(x[j], 0.0, x[j]), weighted, target[j])
     else:
-        j, q, m = memory.order[i], d - n_points, n_observed - n_points
-        row = record.precision + j * d
-        pull = dot(row, memory.residuals, d)
-        for s in range(q):
-            outer.spare[s] = row[memory.unknown[s]]
-        # The sites move the unknown cells, and take back some of their freedom.
-        for s in range(m):
-            inner.spare[s] = dot(outer.inverse + (q - 1 - s) * outer.stride, outer.spare, q)
-            pull = fma(inner.spare[s], inner.pulls[s], pull)
-        precision = row[j] - inverse_form(outer, q) + inverse_form(inner, m)
-        variance = 1.0 / maximum(precision, row[j] * 1e-15)
-        mean = 0.0 - pull * variance
-    log_factor = filled(mean, 0.0)
-    if i < n_points:
-        squares = minimum(mean * mean / variance, 1e306)
-        log_factor = fma(squares, LOG2_E, log2(variance)) * -0.5 - LOG2_ROOT_TAU
-        mean += memory.ends[3 * i]
-    elif i < n_observed:
-        log_factor = interval_moments(memory.ends + 3 * i, mean, 1.0 / variance)[0]
-    return log_factor, mean, sqrt(variance)
+        out[d * side + d] += 0.5 * total(share)
+        for i in range(size):
+            room.values[0] = solution[i] * share
+            for lane in range(_WIDTH):
+                out[lines[i * _WIDTH + lane] + d] += lanes[lane]
+    for i in range(size):
+        inverse, line = factor.inverse + i * factor.stride, lines + i * _WIDTH
+        for j in range(i + 1):
+            entry = fma(inverse[j], sign, solution[i] * solution[j]) * share
+            add_picked(out, line, cells + j * _WIDTH, entry * 0.5 if i == j else entry)

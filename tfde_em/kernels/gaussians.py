@@ -1,141 +1,177 @@
-"""Full-covariance Gaussians on complete rows. float32 cannot hold a real table's covariance."""
+"""Full Gaussians on whole rows, in the precision of their scratch."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from tfde_em.kernels.compiler import helper, kernel
-from tfde_em.kernels.lanes import load_cells
-from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU
+from tfde_em.kernels.lanes import load_cells, store_lanes
+from tfde_em.kernels.scratch import Scratch, allocate, carve
+from tfde_em.kernels.simd.elementary import LOG2_E
 from tfde_em.kernels.simd.products import add_scaled
 from tfde_em.kernels.simd.shuffles import total
 from tfde_em.kernels.simd.vectors import (
-    DOUBLES,
-    LANES,
+    FEATURES,
     WIDE,
+    add_to_doubles,
     address,
-    aligned,
+    doubles,
     filled,
+    flush_denormals,
     fma,
+    if_less,
     if_missing,
-    minimum,
+    integers,
+    lowest,
+    maximum,
+    registers,
+    restore_denormals,
     scalars,
-    vectors,
+    width_of,
 )
 
-TILE = 3  # rows of a whitener that one loop applies
+# The rows of a whitener that one loop applies: three would spill from 16 registers.
+TILE = 2 if "+avx" in FEATURES and "+avx512f" not in FEATURES else 3
 NEGLIGIBLE = 1e-9  # a row adds nothing to a component that holds less of it than this
-_HALF = 2 * LANES
+_SUMMED_ROWS = 128  # between additions to the moments
 
 
-@kernel
-def whiten(means: Any, factors: Any, whiteners: Any, log_peaks: Any) -> None:
-    """Fill the zeros of `whiteners` with the inverse factors and intercepts, and set the peaks."""
-    k, d = means.shape
-    for c in range(k):
-        log_peaks[c] = -d * LOG2_ROOT_TAU
-        first = address(whiteners) + c * whiteners.shape[1] * (d + 1)
-        for i in range(d):
-            line, inverse = first + i * (d + 1), 1 / factors[c, i, i]
-            for s in range(i):
-                earlier, factor = first + s * (d + 1), factors[c, i, s] * inverse
-                for j in range(s + 1):
-                    line[j] -= factor * earlier[j]
-            line[i] = inverse
-            for j in range(i + 1):
-                line[d] -= line[j] * means[c, j]
-            log_peaks[c] += math.log(inverse) * LOG2_E
+class Whitened(NamedTuple):
+    columns: NDArray[np.int64]  # (d, 1)
+    means: NDArray[np.float64]  # (component, d)
+    whiteners: NDArray[np.floating]  # (component, d in tiles, d + 1): inverse factor, intercept
+    log_peaks: NDArray[np.float64]
+
+
+class _LogsRoom(NamedTuple):
+    count: int
+    cells: int
+    completed: int
+
+
+def logs_scratch(d: int, dtype: DTypeLike) -> Scratch:
+    return allocate(_LogsRoom(count=1, cells=d + 1, completed=d), WIDE, dtype)
 
 
 @kernel
 def gaussian_logs(
-    columns: Any, whiteners: Any, log_peaks: Any, block: Any, scratch: Any, joint: Any
-) -> bool:
-    """Fill `joint` (block of rows, component, lane) with the complete rows' log2 densities.
+    gaussians: Whitened, block: Any, most_gaps: int, scratch: Scratch, n_gaps: Any, joint: Any
+) -> None:
+    """Fill `joint` (block of rows, component, lane) with log2 densities, with means in the gaps.
 
-    Return whether any row has a gap, and so still needs its entries.
-
-    `columns` is (d, 1). `whiteners` is (component, d rounded up to tiles, d + 1): the inverse
-    Cholesky factor, then the intercept.
+    Count each row's gaps in `n_gaps`. Rows with more than `most_gaps` may be left out.
     """
-    d, k = len(columns), len(log_peaks)
-    cells = vectors(aligned(address(scratch)), _HALF)
-    zero = filled(cells[0], 0.0)
-    gappy = False
-    for row in range(0, len(block), _HALF):
-        load_cells(columns, block, row, cells)
-        complete = filled(zero, 1.0)
+    columns, means, whiteners, log_peaks = gaussians
+    room = carve(scratch, WIDE)
+    counts = registers(scalars(room.count), 4)
+    given = registers(scalars(room.cells), 4)
+    completed = registers(scalars(room.completed), 4)
+    (k, d), width = means.shape, width_of(given)
+    zero = filled(given[0], 0.0)
+    for row in range(0, len(block), width):
+        load_cells(columns, block, row, given)
+        counts[0] = zero
         for j in range(d):
-            complete = if_missing(cells[j], 0.0, complete)
-        count = _HALF if row + _HALF < len(block) else len(block) - row
-        gappy |= d > 0 and total(complete) < count
-        if total(complete) == 0:
+            counts[0] += if_missing(given[j], 1.0, zero)
+        store_lanes(counts, row, n_gaps)
+        if total(if_less(most_gaps, counts[0], zero, 1.0)) == 0:
             continue
-        out = vectors(address(joint) + (row // WIDE * WIDE * k + row % WIDE), _HALF)
+        n_spare = row + width - len(block) if row + width > len(block) else 0
+        has_gaps = most_gaps > 0 and total(counts[0]) > d * n_spare
+        cells = completed if has_gaps else given
         for component in range(k):
+            for j in range(d if has_gaps else 0):
+                cells[j] = if_missing(given[j], means[component, j], given[j])
             squares = zero
             for i in range(0, d, TILE):
                 u = address(whiteners) + (component * whiteners.shape[1] + i) * (d + 1)
-                v, w = u + (d + 1), u + 2 * (d + 1)
+                v, w = u + (d + 1), u + (TILE - 1) * (d + 1)
                 a, b, c = filled(zero, u[d]), filled(zero, v[d]), filled(zero, w[d])
                 for j in range(i + TILE if i + TILE < d else d):
                     x = cells[j]
                     a, b, c = fma(x, u[j], a), fma(x, v[j], b), fma(x, w[j], c)
-                squares = fma(a, a, fma(b, b, fma(c, c, squares)))
-            squares = minimum(if_missing(squares, 0.0, squares), 1e306)
-            out[2 * component] = fma(squares, -0.5 * LOG2_E, log_peaks[component])
-    return gappy
+                squares = fma(a, a, fma(b, b, fma(c, c, squares) if TILE == 3 else squares))
+            logs = fma(if_missing(squares, 0.0, squares), -0.5 * LOG2_E, log_peaks[component])
+            out = address(joint) + joint_place(row, component, k)
+            add_to_doubles(out, maximum(logs, lowest(logs) * 0.1))
+
+
+@helper
+def joint_place(row: int, component: int, k: int) -> int:
+    return (row // WIDE * k + component) * WIDE + row % WIDE
+
+
+class _MomentsRoom(NamedTuple):
+    rows: int
+    least: int
+    starts: int
+    shares: int
+
+
+def moments_scratch(side: int, dtype: DTypeLike) -> Scratch:
+    room = _MomentsRoom(rows=side, least=2, starts=3, shares=2)
+    return allocate(room, _SUMMED_ROWS, dtype)
 
 
 @kernel
 def gaussian_moments(
-    columns: Any, block: Any, weights: Any, joint: Any, scratch: Any, picks: Any, moments: Any
+    columns: Any,
+    block: Any,
+    most_gaps: int,
+    weights: Any,
+    joint: Any,
+    scratch: Scratch,
+    moments: Any,
 ) -> None:
-    """Add each complete row's [x, 1] [x, 1]' times its weight in `joint` to `moments`.
+    """Add each row's [x, 1] [x, 1]', with 0 in the gaps, times its weight in `joint` to `moments`.
 
-    `moments` is (component, side, side), with the side a multiple of 8; only its lower triangle is
-    whole. `picks` has room for WIDE indices.
+    `moments` is (component, side, side), with the side a multiple of 8 and of a register; only its
+    lower triangle is whole. Rows with more than `most_gaps` are left out.
     """
+    mode = flush_denormals()
+    room = carve(scratch, _SUMMED_ROWS)
     d, k, side = len(columns), len(moments), moments.shape[1]
-    rows = aligned(address(scratch))
-    least = rows + WIDE * side
-    for row in range(0, len(block), WIDE):
-        count = WIDE if row + WIDE < len(block) else len(block) - row
-        for lane in range(count):
-            source, x, gaps = (
-                address(block) + (row + lane) * block.shape[1],
-                rows + lane * side,
-                False,
-            )
+    rows, least = scalars(room.rows), doubles(room.least)
+    starts, shares = integers(room.starts), scalars(room.shares)
+    for first in range(0, len(block), _SUMMED_ROWS):
+        count = _SUMMED_ROWS if first + _SUMMED_ROWS < len(block) else len(block) - first
+        for row in range(count):
+            source = address(block) + (first + row) * block.shape[1]
+            x, n_gaps = rows + row * side, 0
             for j in range(d):
-                x[j] = source[columns[j]]
-                gaps |= x[j] != x[j]
+                cell = source[address(columns)[j]]
+                x[j] = cell if cell == cell else 0.0
+                n_gaps += cell != cell
             for j in range(d, side):
                 x[j] = j == d
-            least[lane] = np.inf if gaps else NEGLIGIBLE * weights[row + lane]
+            least[row] = np.inf if n_gaps > most_gaps else NEGLIGIBLE * weights[first + row]
         for component in range(k):
-            shares, n_picks = address(joint) + (row * k + component * WIDE), 0
-            for lane in range(count):
-                picks[n_picks] = lane
-                n_picks += shares[lane] > least[lane]
+            n_picks = 0
+            for part in range(0, count, WIDE):
+                posteriors = address(joint) + (joint_place(first + part, component, k) - part)
+                for row in range(part, part + WIDE if part + WIDE < count else count):
+                    share = posteriors[row]
+                    starts[n_picks], shares[n_picks] = row * side, share
+                    n_picks += share > least[row]
             out = address(moments) + component * side * side
-            for i in range(0, side if n_picks else 0, 8):
-                for j in range(0, i + 8, DOUBLES):
-                    _add_tile(rows, side, i, j, shares, address(picks), n_picks, out)
+            for i in range(0, d + 1 if n_picks else 0, 8):
+                for j in range(0, i + 8 if i + 8 <= d else d + 1, width_of(registers(rows, 1))):
+                    _add_tile(rows, side, i, j, starts, shares, n_picks, out + (i * side + j))
+    restore_denormals(mode)
 
 
 @helper
 def _add_tile(
-    rows: Any, side: int, i: int, j: int, shares: Any, picks: Any, n_picks: int, out: Any
+    rows: Any, side: int, i: int, j: int, starts: Any, shares: Any, n_picks: int, out: Any
 ) -> None:
-    corner, step = vectors(out + (i * side + j), DOUBLES), side // DOUBLES
-    low = (corner[0], corner[step], corner[2 * step], corner[3 * step])
-    high = (corner[4 * step], corner[5 * step], corner[6 * step], corner[7 * step])
+    zero = filled(registers(rows, 1)[0], 0.0)
+    low = high = (zero, zero, zero, zero)
     for pick in range(n_picks):
-        x = vectors(rows + (picks[pick] * side + j), DOUBLES)
-        weighted, y = x[0] * shares[picks[pick]], scalars(x) + (i - j)
+        x = rows + starts[pick]
+        weighted, y = registers(x + j, 1)[0] * shares[pick], x + i
         low = add_scaled(low, weighted, (y[0], y[1], y[2], y[3]))
         high = add_scaled(high, weighted, (y[4], y[5], y[6], y[7]))
-    corner[0], corner[step], corner[2 * step], corner[3 * step] = low
-    corner[4 * step], corner[5 * step], corner[6 * step], corner[7 * step] = high
+    for line in range(4):
+        add_to_doubles(out + line * side, low[line])
+        add_to_doubles(out + (4 + line) * side, high[line])

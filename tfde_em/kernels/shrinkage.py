@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import kernel
 from tfde_em.kernels.simd.vectors import address
 from tfde_em.kernels.updates import RELATIVE_FLOOR, TRACE, trust
 
@@ -48,30 +48,3 @@ def shrink(
                 target = pooled[i, j] * narrowing[i] * narrowing[j] / (total + pseudo * (i != j))
                 covariances[c, i, j] += share * (target - covariances[c, i, j])
                 covariances[c, j, i] = covariances[c, i, j]
-
-
-@kernel
-def factorise(covariances: Any, least: Any, factors: Any, clear: Any) -> None:
-    """Fill `factors` for the components that are `clear`: above their floors in every direction."""
-    for c in range(len(covariances)):
-        clear[c] = _cholesky(covariances, c, least, 1.0, factors) and _cholesky(
-            covariances, c, least, 0.0, factors
-        )
-
-
-@helper
-def _cholesky(covariances: Any, c: int, least: Any, lowered: float, factors: Any) -> bool:
-    d = least.shape[1]
-    factor = address(factors) + c * d * d
-    for i in range(d):
-        for j in range(i + 1):
-            value = covariances[c, i, j]
-            for s in range(j):
-                value -= factor[i * d + s] * factor[j * d + s]
-            if j < i:
-                factor[i * d + j] = value / factor[j * d + j]
-            elif value - lowered * least[c, i] ** 2 > 0:
-                factor[i * d + i] = math.sqrt(value - lowered * least[c, i] ** 2)
-            else:
-                return False
-    return True

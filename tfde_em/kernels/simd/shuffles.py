@@ -91,6 +91,39 @@ def strided(context: Any, source: Any, stride: Any, like: Any) -> Any:
     return vector(source, types.int64, like), lower
 
 
+def _picks(builder: Any, arguments: Any, width: int) -> Any:
+    table, lines, cells = arguments[:3]
+    for lane in range(width):
+        line, cell = (builder.load(builder.gep(at, [INT32(lane)])) for at in (lines, cells))
+        yield INT32(lane), builder.gep(builder.gep(table, [line]), [cell])
+
+
+@intrinsic
+def picked(context: Any, table: Any, lines: Any, cells: Any, like: Any) -> Any:
+    """A vector of the type at `like`, of table[lines[lane] + cells[lane]]."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = like.vector.llvm(ir.Undefined)
+        for lane, pointer in _picks(builder, arguments, like.vector.width):
+            value = builder.insert_element(value, builder.load(pointer), lane)
+        return value
+
+    return like.vector(table, lines, cells, like), lower
+
+
+@intrinsic
+def add_picked(context: Any, table: Any, lines: Any, cells: Any, values: Any) -> Any:
+    """table[lines[lane] + cells[lane]] += values[lane], where lanes may share a place."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        for lane, pointer in _picks(builder, arguments, values.width):
+            value = builder.extract_element(arguments[3], lane)
+            builder.store(builder.fadd(builder.load(pointer), value), pointer)
+        return context.get_dummy_value()
+
+    return types.none(table, lines, cells, values), lower
+
+
 def _tile_side(pointer: Any) -> int:
     return int(LANES * 32 // pointer.dtype.bitwidth)
 

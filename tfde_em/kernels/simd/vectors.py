@@ -244,6 +244,29 @@ def vectors(context: Any, pointer: Any, width: Any) -> Any:
     return Vectors(Vector(pointer.dtype, width.literal_value))(pointer, width), _reinterpret
 
 
+@intrinsic(prefer_literal=True)
+def registers(context: Any, pointer: Any, count: Any) -> Any:
+    """Read the scalars at `pointer` as vectors that fill a constant `count` of registers."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    width = count.literal_value * LANES * 32 // pointer.dtype.bitwidth
+    return Vectors(Vector(pointer.dtype, width))(pointer, count), _reinterpret
+
+
+@intrinsic
+def add_to_doubles(context: Any, pointer: Any, values: Any) -> Any:
+    """Add a vector of either precision to the float64 at `pointer`."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(ir.DoubleType(), values.width)
+        target = builder.bitcast(arguments[0], kind.as_pointer())
+        value = arguments[1] if values.llvm == kind else builder.fpext(arguments[1], kind)
+        builder.store(builder.fadd(builder.load(target, align=8), value), target, align=8)
+        return context.get_dummy_value()
+
+    return types.none(pointer, values), lower
+
+
 @intrinsic
 def scalars(context: Any, pointer: Any) -> Any:
     return types.CPointer(pointer.vector.dtype)(pointer), _reinterpret
