@@ -1,19 +1,21 @@
-"""What the applications share: the density that they hold."""
+"""What the applications share: their common arguments, and the fitted density that they hold."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tfde_em import io
 from tfde_em.distributions.base import Distribution
-from tfde_em.estimators.arguments import is_word
+from tfde_em.estimators.arguments import Seed, is_word
 from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.density import Density
 from tfde_em.estimators.persistence import Persistent, not_fitted
+from tfde_em.estimators.progress import Progress
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Queries
 from tfde_em.estimators.runner import QueryRunner
-from tfde_em.io import require
 from tfde_em.tables import Reader, is_dask
 
 PARAMETERS = """random_state : int, generator or None
@@ -22,28 +24,29 @@ PARAMETERS = """random_state : int, generator or None
         As for a density. Where they are set, they replace those of `density`."""
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Application(Estimator, Persistent):
-    density: Density | None
-    random_state: Any
-    n_jobs: int | None
-    progress: Any
-    density_: Any
+    """A subclass is a dataclass with a `density` argument.
 
-    def _new_density(self, effort: float = 1.0) -> Density:
+    Its `fit` ends with one call of `_adopt`, so that an interrupted fit changes nothing.
+    """
+
+    random_state: Seed = None
+    n_jobs: int | None = None
+    progress: Progress = "auto"
+
+    def _template(self, density: Density | None, effort: float = 1.0) -> Density:
         """An unfitted copy of `density`, or else an AutoDensity of this effort."""
-        if self.density is not None and not isinstance(self.density, Density):
-            raise TypeError(
-                f"density must be one of tfde_em's densities or None, not {self.density!r}."
-            )
-        density = AutoDensity(effort) if self.density is None else self.density.__sklearn_clone__()
+        if density is not None and not isinstance(density, Density):
+            raise TypeError(f"density must be one of tfde_em's densities or None, not {density!r}.")
+        template = AutoDensity(effort) if density is None else density.__sklearn_clone__()
         shared = {name: getattr(self, name) for name in ("random_state", "n_jobs", "progress")}
         given = {
             name: value
             for name, value in shared.items()
             if value is not None and not is_word(value, "auto")
         }
-        density.set_params(**given)._check_arguments()
-        return density
+        return template.set_params(**given)
 
     def _refuse_dask(self, X: Any) -> None:
         if is_dask(X):
@@ -51,41 +54,54 @@ class Application(Estimator, Persistent):
                 f"{type(self).__name__} cannot fit a Dask table. Fit a sample of it in memory."
             )
 
-    @property
-    def _queries(self) -> Queries:
-        if "density_" not in vars(self):
-            raise not_fitted(self)
-        return self.density_
+    def _adopt(self, density: Queries, **attributes: object) -> None:
+        """Take up the fitted density, and whatever else was learned."""
+        vars(self).update(_fitted=density, **attributes)
 
-    def _runner(self, *distributions: Distribution) -> QueryRunner:
-        density = self._queries
-        asked = distributions or (density.model_.distribution,)
-        return QueryRunner(asked, density.n_jobs, density.progress, type(self).__name__)
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    @property
+    def density_(self) -> Queries:
+        """The fitted density of the table."""
+        if "_fitted" not in vars(self):
+            raise not_fitted(self)
+        density: Queries = vars(self)["_fitted"]
+        return density
 
     def _read(self, X: Any) -> Reader:
-        return self._queries.model_.schema.read(X, type(self).__name__)
+        return self.density_.model_.schema.read(X, type(self).__name__)
+
+    def _runner(self, *distributions: Distribution) -> QueryRunner:
+        """For a query whose rows visit these distributions, or else that of `density_`."""
+        density = self.density_
+        visited = distributions or (density.model_.joint.latent,)
+        return QueryRunner(visited, density.n_jobs, density.progress, type(self).__name__)
 
     @property
     def n_features_in_(self) -> int:
-        return self._queries.n_features_in_
+        """The number of columns, with any that are ignored."""
+        return self.density_.n_features_in_
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The columns' names, if all are strings."""
-        return self._queries.feature_names_in_
+        return self.density_.feature_names_in_
 
     @property
     def ignored_(self) -> list[Hashable]:
         """The columns that were left out of the model, such as identifiers and empty ones."""
-        return self._queries.ignored_
+        return self.density_.ignored_
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> io.Fields:
         return {"density": self.density_}
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        density = state["density"]
-        require(
-            isinstance(density, Queries) and density.__sklearn_is_fitted__(),
-            "its density is not fitted",
-        )
-        self.density_ = density
+    def _restore(self, state: io.Fields) -> None:
+        self._adopt(checked_density(state["density"]))
+
+
+def checked_density(density: object) -> Queries:
+    """A value from a file, which must be a fitted density."""
+    if not (isinstance(density, Queries) and density.__sklearn_is_fitted__()):
+        raise ValueError("its density is not fitted")
+    return density

@@ -66,7 +66,7 @@ class BayesClassifier(Application):
         weights = _read_weights(sample_weight, n_rows)
         classes, codes = _encode(labels, weights > 0)
         priors = self._priors(classes, np.bincount(codes + 1, weights / weights.max())[1:])
-        template, name = self._new_density(), type(self).__name__
+        template, name = self._template(self.density), type(self).__name__
         rng = arguments.generator(template.random_state)
 
         with working(template.n_jobs, template.progress, name) as work:
@@ -94,7 +94,7 @@ class BayesClassifier(Application):
                     if not is_rare(samples[code]):
                         split = own.split(density._count_held_out, rng)
                     densities.append(density._fit(own, split, work, rng))
-        self._adopt(classes, priors, densities)
+        self._adopt_classes(classes, priors, densities)
         return self
 
     def _priors(self, classes: np.ndarray, counts: np.ndarray) -> Floats:
@@ -118,7 +118,7 @@ class BayesClassifier(Application):
             )
         return priors / priors.sum()
 
-    def _adopt(self, classes: np.ndarray, priors: Floats, densities: list[Queries]) -> None:
+    def _adopt_classes(self, classes: np.ndarray, priors: Floats, densities: list[Queries]) -> None:
         first = densities[0]
         mixture = Ensemble.weighted(
             tuple(density.model_.distribution for density in densities), priors
@@ -127,7 +127,7 @@ class BayesClassifier(Application):
             first.model_.schema, first.model_.encoder, mixture, first.model_.generator
         )
         joint = TableDistribution(model, first.n_jobs, first.progress)
-        vars(self).update(classes_=classes, priors_=priors, densities_=densities, density_=joint)
+        self._adopt(joint, classes_=classes, priors_=priors, densities_=densities)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """Shape (rows, classes), in the order of `classes_`."""
@@ -136,7 +136,7 @@ class BayesClassifier(Application):
         log_priors = log_of(self.priors_)
 
         def answer(rows: slice) -> Floats:
-            block, highs, *_ = self._queries.model_.encoder.encode(reader.numbers(rows))
+            block, highs, *_ = self.density_.model_.encoder.encode(reader.numbers(rows))
             logs = np.stack([member.log_density(block, highs) for member in members])
             logs = logs - logs[self.priors_ > 0].max(axis=0) + log_priors[:, None]
             return (logs - normalise_logs(logs, 0)[1]).T
@@ -184,7 +184,7 @@ class BayesClassifier(Application):
         require(len(levels) == 1, "the classes' densities differ in their columns")
         priors = checked_floats(state["priors"], "priors", len(densities))
         check_probabilities(priors, "priors")
-        self._adopt(classes, priors, densities)
+        self._adopt_classes(classes, priors, densities)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags

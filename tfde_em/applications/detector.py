@@ -62,7 +62,7 @@ class OutlierDetector(Application):
         share = arguments.number("contamination", self.contamination)
         if share > 0.5:
             raise ValueError(f"contamination must be at most 0.5, not {share!r}.")
-        template, name = self._new_density(_EFFORT), type(self).__name__
+        template, name = self._template(self.density, _EFFORT), type(self).__name__
         rng = arguments.generator(template.random_state)
         with working(template.n_jobs, template.progress, name) as work:
             table, (workers, on_pass) = prepare_for(template, X, None, name), work
@@ -95,7 +95,7 @@ class OutlierDetector(Application):
             density = copies[0] if len(copies) == 1 else learn(batch)
         # With these plotting positions, a new row falls below the quantile exactly that often.
         offset = float(np.quantile(scores, share, method="weibull"))
-        vars(self).update(density_=density, offset_=offset, _judge=judge)
+        self._adopt(density, offset_=offset, _judge=judge)
         return self
 
     def score_samples(self, X: Any) -> Floats:
@@ -103,7 +103,7 @@ class OutlierDetector(Application):
         reader = self._read(X)
 
         def answer(rows: slice) -> Floats:
-            raw, encoder = reader.numbers(rows), self._queries.model_.encoder
+            raw, encoder = reader.numbers(rows), self.density_.model_.encoder
             unseen = encoder.encode(raw).penalties
             return self._judge.scores(
                 encoder.encode(raw)[0], 0.0 if unseen is None else unseen.sum(axis=1)
@@ -124,7 +124,7 @@ class OutlierDetector(Application):
 
     def surprise(self, X: Any) -> Any:
         """-log of each cell's tail probability given the rest of its row, as a table like `X`."""
-        return self._queries.surprise(X)
+        return self.density_.surprise(X)
 
     def blame(self, X: Any, top: int | None = None) -> np.ndarray:
         """The column of each row's most surprising cell, or with `top` a (rows, top) ranking.
@@ -132,7 +132,7 @@ class OutlierDetector(Application):
         Where a row has no more observed cells, the entry is None after a fit on a frame, else -1.
         """
         reader, count = self._read(X), 1 if top is None else arguments.whole_number("top", top)
-        surprises = cell_surprises(self._queries.model_, self._runner(), reader)
+        surprises = cell_surprises(self.density_.model_, self._runner(), reader)
         ranking = np.argsort(-surprises, axis=1, kind="stable")[:, :count]
         ranking[np.isnan(np.take_along_axis(surprises, ranking, 1))] = -1
         if (names := self.density_.model_.schema.names) is not None:

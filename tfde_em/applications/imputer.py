@@ -43,12 +43,12 @@ class Imputer(Application):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the density of `X`, gaps and all. `y` is ignored."""
         arguments.one_of("strategy", self.strategy, *_STRATEGIES)
-        self.density_ = self._new_density(_EFFORT).fit(X, sample_weight=sample_weight)
+        self._adopt(self._template(self.density, _EFFORT).fit(X, sample_weight=sample_weight))
         return self
 
     def transform(self, X: Any) -> Any:
         """A filled copy of `X`: the same kind of table, unless `set_output` asks for another."""
-        return self._output(self._queries.impute(self._read(X), self.strategy, None))
+        return self._output(self.density_.impute(self._read(X), self.strategy, None))
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, y, sample_weight).transform(X)
@@ -57,7 +57,7 @@ class Imputer(Application):
         """Multiple imputation: `n` copies of `X`, each with its own joint draw of the gaps."""
         reader, n = self._read(X), arguments.whole_number("n", n)
         rng = None if random_state is None else arguments.generator(random_state)
-        return [self._output(self._queries.impute(reader, "sample", rng)) for _ in range(n)]
+        return [self._output(self.density_.impute(reader, "sample", rng)) for _ in range(n)]
 
     def intervals(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """Two copies of `X`, with the lower and the upper end of a central interval in each gap.
@@ -67,7 +67,7 @@ class Imputer(Application):
         tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
         reader = self._read(X)
         low, high = (
-            impute_quantile(self._queries.model_, self._runner(), reader, level)
+            impute_quantile(self.density_.model_, self._runner(), reader, level)
             for level in (tail, 1 - tail)
         )
         return self._output(low), self._output(high)
@@ -104,7 +104,7 @@ class Imputer(Application):
                 else "default"
             )
         source, names = open_table(table), self.get_feature_names_out().tolist()
-        fitted = self._queries.model_.schema.names
+        fitted = self.density_.model_.schema.names
         if fitted is not None and source.names not in (None, fitted):
             # Later steps of a pipeline read columns by position.
             order = list(fitted)
