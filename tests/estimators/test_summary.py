@@ -1,0 +1,27 @@
+"""The table that summaries print as."""
+
+import pickle
+from xml.etree import ElementTree
+
+import numpy as np
+
+from tfde_em.estimators.summary import Summary
+
+ROWS = {"a": {"size": 0.123456, "note": "x\ny"}, 7: {"size": 123456.7, "on": np.datetime64("2020")}}
+
+
+def test_it_reads_as_a_mapping_and_prints_as_a_table():
+    summary = pickle.loads(pickle.dumps(Summary(ROWS, "Title")))
+    assert dict(summary) == ROWS
+    assert str(summary).splitlines() == [
+        "Title",
+        "     size  note          on",
+        "a  0.1235  x\\ny",
+        "7  123457        2020-01-01",
+    ]
+
+
+def test_users_text_stays_text_in_a_notebook():
+    text = "<b>&amp;</td>"
+    table = ElementTree.fromstring(Summary({text: {text: text}}, text)._repr_html_())
+    assert list(table.itertext()) == [text] * 4
