@@ -87,6 +87,12 @@ def test_copies_fall_on_one_side_and_count_once(place, arrange, monkeypatch):
     assert next(visits).expectation(model, Workers()).weight == pytest.approx(4000, rel=0.15)
 
 
+def test_a_large_table_of_few_rows_fits_as_those_rows(monkeypatch):
+    monkeypatch.setattr(sampling, "_SAMPLE_BYTES", 0)
+    X, fresh, model = blobs(300), blobs(2000, stream=1), CPDensity(random_state=0)
+    assert model.fit(X.repeat(100, axis=0)).score(fresh) > model.fit(X).score(fresh) - 0.15
+
+
 def test_small_whole_numbers_hash_apart():
     grid = np.indices([3] * 10, dtype=np.float64).reshape(10, -1).T - 1
     assert len(np.unique(hash_rows(np.ascontiguousarray(grid)))) == len(grid)

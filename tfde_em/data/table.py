@@ -147,6 +147,8 @@ class PreparedTable:
             weights = chosen.astype(np.float64) if weights is None else weights * chosen
         if weights is not None:
             weights = weights * (1.0 if raw.weights is None else raw.weights)
+            if not weights.any():
+                raise ValueError("No row of positive weight is selected.")
             raw = replace(raw, weights=as_counts(weights))
         if columns is not None:
             read, places = raw.read, list(columns)
@@ -162,8 +164,8 @@ class PreparedTable:
         table, sample = self.raw, self.raw.sample
         n_rows = table.n_rows if table.streams else len(sample.raw)
         n_held = count_held_out(n_rows) if count_held_out else 0
-        n_held = min(n_held, _MOST_HELD_OUT, sample_size(self.schema.n_columns) // 4)
-        n_held = min(n_held, len(sample.raw) - 1)
+        most = len(sample.raw) if table.streams else sample_size(self.schema.n_columns)
+        n_held = min(n_held, _MOST_HELD_OUT, most // 4, len(sample.raw) - 1)
         order = rng.permutation(len(sample.raw))
         batch = self._encoded(sample, order)
         rows, held_out = batch[n_held:], batch[:n_held] if n_held else None

@@ -21,6 +21,7 @@ from tfde_em.estimators.progress import Progress, Work, working
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Queries
 from tfde_em.fitting.loop import History
+from tfde_em.tables import read_weights
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -289,7 +290,8 @@ def prepare_for(
 ) -> PreparedTable:
     """The table as `density.fit` would read it, with errors that name `owner`."""
     if isinstance(X, PreparedTable):
-        return X if sample_weight is None else X.select(weights=np.asarray(sample_weight, float))
+        weights = read_weights(sample_weight, X.raw.length)
+        return X if weights is None else X.select(weights=weights)
     plain = arguments.one_of("encoding", density.encoding, "auto", "plain") == "plain"
     bounds = density.bounds
     if bounds is not None and not isinstance(bounds, Mapping):
