@@ -103,8 +103,9 @@ class Structure:
 
     def maximised(self, statistics: Floats, prior: Prior) -> "Cores":
         values = np.empty(self.n_values)
+        strength = prior.strength * prior.share
         updates.maximise(
-            self.layout, self.n_start, statistics, prior.floors, prior.strength, prior.dead, values
+            self.layout, self.n_start, statistics, prior.floors, strength, prior.dead, values
         )
         return Cores(self, values)
 

@@ -12,12 +12,20 @@ from tfde_em.kernels import cholesky, shrinkage
 _CUTS = np.array([0.02, 0.08, 0.2, 0.39, 0.61, 0.8, 0.92, 0.98])
 
 
-def maximise(moments: Floats, floors: Floats, strength: float) -> tuple[Floats, Floats]:
-    """Means and Cholesky factors from each component's moments of [x, 1]."""
+def maximise(
+    moments: Floats, inverses: Floats, floors: Floats, strength: float
+) -> tuple[Floats, Floats]:
+    """Means and Cholesky factors from each component's moments of [x, 1].
+
+    `inverses` holds the inverse Cholesky factors before the step. They give the prior.
+    """
     k, d = len(moments), len(floors)
-    means, least, covariances = np.empty((k, d)), np.empty((k, d)), np.empty((k, d, d))
+    means, least, covariances = np.empty((k, d)), np.empty((k, d)), np.zeros((k, d, d))
     factors, clear = np.zeros((k, d, d)), np.empty(k, bool)
-    shrinkage.shrink(moments, floors, strength, np.empty((d + 1, d)), means, least, covariances)
+    shrinkage.centre(moments, floors, means, least, covariances)
+    if d:
+        room = np.zeros((k + 4, d + 1, d))
+        shrinkage.shrink(moments[:, d, d].copy(), inverses, strength, room, means, covariances)
     cholesky.factorise(covariances, least, cholesky.cholesky_scratch(d), factors, clear)
     if not clear.all():
         # In units of the floors, the likeliest covariance above them has no eigenvalue under 1.

@@ -35,6 +35,8 @@ _LEAST_SINGLE_COLUMNS = 20  # with fewer, float32 saves too little to be worth c
 _SHARPEST = 50.0  # float32 then errs by about 1e-4 in a score, or 1e-4 of it for a row with gaps
 _NOTHING = np.empty((0, 0, 0))
 _NO_PICKS = np.empty(0, np.int64)
+# A split moves its copies by up to this many scales, and takes this share off their width.
+_PARTING, _NARROWING = 0.9, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,14 +229,9 @@ class GaussianMixture(Trainable):
     def maximised(self, statistics: Floats, prior: Prior) -> "GaussianMixture":
         counts, moments = self.split(statistics)
         mixture = self.mixture.maximised(counts, prior._replace(strength=min(prior.strength, 1.0)))
-        return self.from_moments(mixture, self.columns, moments, prior)
-
-    @staticmethod
-    def from_moments(
-        mixture: CP, columns: Integers, moments: Floats, prior: Prior
-    ) -> "GaussianMixture":
-        fitted = covariances.maximise(moments, prior.floors[columns], prior.strength)
-        return GaussianMixture(mixture, columns, *fitted)
+        floors = prior.floors[self.columns]
+        fitted = covariances.maximise(moments, self._whitened.whiteners, floors, prior.strength)
+        return GaussianMixture(mixture, self.columns, *fitted)
 
     @property
     def rank(self) -> int:
@@ -245,12 +242,20 @@ class GaussianMixture(Trainable):
         return max(super().least_batch, self.n_parameters // 8)
 
     def grown(self, rank: int, rng: np.random.Generator) -> "GaussianMixture":
-        """Copies part along a random direction that leans toward the widest."""
+        """Copies part along one column, more often one in which their parent is narrow.
+
+        Such a column has shown fine structure already, and tends to hold more.
+        """
         split = split_states(self.mixture.cores.start, rank)
-        directions = self.factors.mT @ self.factors @ rng.standard_normal((*self.means.shape, 1))
-        directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
-        moves = (self.factors @ directions)[split.parents, :, 0] * (0.6 * split.sides[:, None])
-        means, factors = self.means[split.parents] + moves, self.factors[split.parents]
+        means, factors = self.means[split.parents], self.factors[split.parents]
+        if len(self.columns):
+            scales = np.linalg.norm(self.factors, axis=2)
+            picks = (rng.gumbel(size=scales.shape) - np.log(scales)).argmax(axis=1)[split.parents]
+            axes = factors[np.arange(rank), picks] / scales[split.parents, picks, None]
+            moves = factors @ axes[:, :, None]
+            means += _PARTING * split.sides[:, None] * moves[:, :, 0]
+            narrowing = _NARROWING * (split.shares < 1)[:, None, None]
+            factors = covariances.triangular(factors - narrowing * moves * axes[:, None])
         return GaussianMixture(self.mixture.grown(rank, rng), self.columns, means, factors)
 
     def pseudo_statistics(self) -> Floats:

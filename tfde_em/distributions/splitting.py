@@ -24,10 +24,10 @@ class Split(NamedTuple):
 
 def split_states(masses: Floats, count: int) -> Split:
     """Copy states until there are `count`, the heavier ones more often."""
-    claims = masses[:, None] ** _APPETITE / np.arange(1, count - len(masses) + 2)
-    granted = (
-        np.argsort(-claims, axis=None, kind="stable")[: count - len(masses)] // claims.shape[1]
-    )
+    appetites = masses**_APPETITE
+    most = int(count * appetites.max() / appetites.sum()) + 1  # that one state can be granted
+    claims = appetites[:, None] / np.arange(1, most + 1)
+    granted = np.argsort(-claims, axis=None, kind="stable")[: count - len(masses)] // most
     copies = 1 + np.bincount(granted, minlength=len(masses))
     parents = np.repeat(np.arange(len(masses)), copies)
     places, copies = np.arange(count) - (copies.cumsum() - copies)[parents], copies[parents]
@@ -44,11 +44,9 @@ def split_grid(
 ) -> Floats:
     """A core between split states, with the copies of each edge nudged apart."""
     grid = grid[:, sources.parents][:, :, targets.parents]
-    signs = rng.choice([-1.0, 1.0], (max(levels, 1), len(sources.parents)))[
-        :, sources.parents, None
-    ]
-    turns = rng.choice([-1.0, 1.0], (max(levels, 1), len(targets.parents)))[
-        :, None, targets.parents
+    signs = np.sign(rng.random((max(levels, 1), len(sources.parents), 1)) - 0.5)[:, sources.parents]
+    turns = np.sign(rng.random((max(levels, 1), 1, len(targets.parents))) - 0.5)[
+        ..., targets.parents
     ]
     nudges = _NUDGE * (signs * sources.sides[:, None] + turns * targets.sides)
     if levels:

@@ -53,15 +53,13 @@ class EM(Solver):
     def absorb(
         self, model: Trainable, found: Expectation, kept: float, share: float = 1.0
     ) -> Trainable:
-        """Fade the memory and add a batch. It holds a `share` of the rows, and so of the prior."""
+        """Fade the memory and add a batch. It holds a `share` of the rows."""
         if self.memory is None or not kept:
             self.memory = found.statistics
         else:
             self.memory *= kept
             self.memory += found.statistics
-        return model.maximised(
-            self.memory, self.prior._replace(strength=self.prior.strength * share)
-        )
+        return model.maximised(self.memory, self.prior._replace(share=share))
 
 
 class Adam(Solver):

@@ -1,5 +1,7 @@
 """First models: from k-means clusters, or the paper's random draws."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
@@ -38,24 +40,35 @@ def kmeans_gaussians(
 ) -> GaussianMixture:
     """Each cluster's mean and covariance. A gap adds nothing to either."""
     batch, labels = clustered(batch, levels, count, rng)
-    structure = CP.structure(count, np.flatnonzero(levels), levels)
-    mixture, columns = (
-        CP(cluster_cores(batch, labels, structure, prior.floors)),
-        np.flatnonzero(levels == 0),
+    diagonal = _diagonal_gaussians(
+        levels, count, lambda structure: cluster_cores(batch, labels, structure, prior.floors)
     )
-    d = len(columns)
-    moments = np.zeros((count, d + 1, d + 1))
+    d = len(diagonal.columns)
+    statistics = np.zeros_like(diagonal.pseudo_statistics())
+    counts, moments = diagonal.split(statistics)
+    layout = diagonal.mixture.cores.structure.layout
+    tally_clusters(layout, batch.values, batch.weights, labels, counts)
     for moment, rows in zip(moments, groups_of(labels, count), strict=True):
-        x, weights = batch.values[rows][:, columns], batch.weights[rows]
+        x, weights = batch.values[rows][:, diagonal.columns], batch.weights[rows]
         seen = ~np.isnan(x)
         observed = weights @ seen + 1e-300
         mean = np.append(weights @ np.where(seen, x, 0.0) / observed, 1.0)
         residuals = np.where(seen, x - mean[:d], 0.0) * np.sqrt(weights[:, None] / observed)
         moment[:d, :d] = residuals.T @ residuals + np.diag(~seen.any(axis=0))
         moment[:] = weights.sum() * (moment + np.outer(mean, mean))
-    return GaussianMixture.from_moments(
-        mixture, columns, moments, prior._replace(strength=max(prior.strength, 0.1))
-    )
+    return diagonal.maximised(statistics, prior._replace(strength=max(prior.strength, 0.1)))
+
+
+def _diagonal_gaussians(
+    levels: Integers, count: int, make: Callable[[Structure], Cores]
+) -> GaussianMixture:
+    """A full mixture that equals the CP model whose cores `make` gives."""
+    numeric = np.flatnonzero(levels == 0)
+    categories = make(CP.structure(count, np.flatnonzero(levels), levels))
+    numbers = make(CP.structure(count, numeric, levels))
+    _, means, scales = numbers.values[count:].reshape(-1, 3, count).transpose(1, 2, 0)
+    factors = np.ascontiguousarray(scales[:, :, None] * np.eye(len(numeric)))
+    return GaussianMixture(CP(categories), numeric, means.copy(), factors)
 
 
 def kmeans_chain(
@@ -119,11 +132,6 @@ def random_gaussians(
     levels: Integers, count: int, summary: Floats, floors: Floats, rng: np.random.Generator
 ) -> GaussianMixture:
     """The same draw, with diagonal covariances."""
-    numeric = np.flatnonzero(levels == 0)
-    categories, numbers = (
-        random_cores(CP.structure(count, columns, levels), summary, floors, rng)
-        for columns in (np.flatnonzero(levels), numeric)
+    return _diagonal_gaussians(
+        levels, count, lambda structure: random_cores(structure, summary, floors, rng)
     )
-    _, means, scales = numbers.values[count:].reshape(-1, 3, count).transpose(1, 2, 0)
-    factors = np.ascontiguousarray(scales[:, :, None] * np.eye(len(numeric)))
-    return GaussianMixture(CP(categories), numeric, means.copy(), factors)
