@@ -26,6 +26,7 @@ _SCORED_ROWS = 1024  # on which random starts are compared
 _COPIES = 24  # of the parameters, statistics and packed forms that a fit holds at once
 _END_STATES = 6
 _SEARCH_BYTES = 150 << 20
+_UPDATE_WORK, _PARAMETER_WORK = 5e5, 110.0  # an update's fixed work, and that for each parameter
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Family(ABC):
 
     most_searched: ClassVar[int]  # the highest rank that a search tries
     dead: ClassVar[float] = 0.0  # the count under which a search cuts an edge
+    # How an ensemble's member grows: its first rank, its updates at each rank, and their rows.
+    start_rank: ClassVar[int] = 4
+    updates: ClassVar[int] = 9
+    batches: ClassVar[int] = 4  # at the least, in a pass
+    rows_a_state: ClassVar[int] = 100
+    cost_power: ClassVar[float] = 1.0  # of the rank
 
     @abstractmethod
     def n_bytes(self, rank: Rank) -> float:
@@ -61,10 +68,23 @@ class Family(ABC):
     def searchable(self, rank: int, n_rows: float) -> bool:
         return rank <= min(self.most_searched, n_rows // 4) and self.n_bytes(rank) <= _SEARCH_BYTES
 
+    def work(
+        self, model: Trainable, ratio: float, gaps: float, n_rows: float, n_updates: int
+    ) -> float:
+        """Of EM at `ratio` times a model's rank, where a share `gaps` of numbers is missing."""
+        work = n_rows * self._row_work(model, gaps) + n_updates * self._update_work(model)
+        return float(ratio**self.cost_power * work + n_updates * _UPDATE_WORK)
+
+    def _row_work(self, model: Trainable, gaps: float) -> float:
+        return model.cost
+
+    def _update_work(self, model: Trainable) -> float:
+        return _PARAMETER_WORK * model.n_parameters
+
     def afforded(self, rank: int, n_rows: float) -> int:
-        """`rank`, halved until a search may try it."""
+        """`rank`, lowered until a search may try it."""
         while rank > 1 and not self.searchable(rank, n_rows):
-            rank //= 2
+            rank = rank * 7 // 8
         return int(rank)
 
     def best_random(
@@ -126,7 +146,12 @@ class ChainFamily(Family):
 
 
 class TrainFamily(ChainFamily):
-    family, most_searched, dead = Train, 128, 0.1
+    family, most_searched, dead = Train, 128, 0.01
+    start_rank = 8
+    updates = 32
+    batches = 8
+    rows_a_state = 50
+    cost_power = 1.8
 
 
 class TaperedTrainFamily(TrainFamily):
@@ -160,6 +185,8 @@ class _MixtureFamily(Family):
 
 class CPFamily(_MixtureFamily):
     most_searched = 1024
+    updates = 12
+    rows_a_state = 50
 
     def n_bytes(self, rank: Rank) -> float:
         return _count(rank) * float(self._slots(self.order).sum() * 8 * _COPIES + 40_000)
@@ -185,7 +212,14 @@ class CPFamily(_MixtureFamily):
 
 
 class GaussianFamily(_MixtureFamily):
-    most_searched = 512
+    most_searched = 1024
+
+    def _row_work(self, model: Trainable, gaps: float) -> float:
+        assert isinstance(model, GaussianMixture)
+        return model.cost_with_gaps(gaps)
+
+    def _update_work(self, model: Trainable) -> float:
+        return super()._update_work(model) + 3.0 * model.rank * np.sum(self.levels == 0) ** 3
 
     def n_bytes(self, rank: Rank) -> float:
         side = np.count_nonzero(self.levels == 0) + 8.0

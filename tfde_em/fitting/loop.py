@@ -53,7 +53,6 @@ class Run(NamedTuple):
     scores: Floats  # of the held-out rows
     history: History
     converged: bool
-    work: float  # in Gaussian evaluations
 
 
 def tempered(scores: Floats, n_columns: int) -> Floats:
@@ -85,16 +84,19 @@ def fit(
         patience = 1 if solver.settles and held_out is None else solver.patience
     train: list[float] = []
     validation: list[float] = []
-    best, record, idle, converged, work = (-math.inf, model, np.empty(0)), -math.inf, 0, False, 0.0
+    best = (-math.inf, model, np.empty(0))
+    record = -math.inf
+    idle = 0
+    converged = False
     while len(train) < end:
         weight = log_likelihood = 0.0
         for index, batch in enumerate(rows.batches(n_batches, solver.reshuffles, rng)):
             found = batch.expectation(model, settings.workers)
             weight, log_likelihood = weight + found.weight, log_likelihood + found.log_likelihood
-            settled = max(0.0, (len(train) + (index + 1) / n_batches - begin) / (end - begin))
+            passes = len(train) + (index + 1) / n_batches
+            settled = (passes - begin) / (end - begin) if passes > begin else 0.0
             model = solver.update(model, found, n_batches, settled)
         train.append(log_likelihood / weight)
-        work += model.cost * rows.n_rows + (100 * model.n_parameters + 1e6) * n_batches
         merit, scores = train[-1], np.empty(0)
         if held_out is not None:
             scores = held_out.scores(model, settings.workers)
@@ -117,7 +119,7 @@ def fit(
             if len(train) < begin:
                 begin, end = len(train), min(end, math.ceil((1 + _SETTLING) * len(train)))
     history = History(np.array(train), np.array(validation))
-    return Run(best[1], float(best[0]), best[2], history, converged, work)
+    return Run(best[1], float(best[0]), best[2], history, converged)
 
 
 def polish(model: Trainable, rows: Rows, settings: Settings, rng: np.random.Generator) -> Trainable:

@@ -5,11 +5,15 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.fitting.features import features
+from tfde_em.workers import Workers
 
 _MOST_ROWS = 10_000
 _MOST_STARTS = 300
 _RIDGE = 1e-6
 _BINS = 6
+_BLOCK = 200  # columns
+_NOISE = 0.2
+_DRAWN_STARTS = 32
 
 
 def dependence(batch: Batch, levels: Integers, partial: bool = False) -> Floats:
@@ -58,11 +62,11 @@ def _between_columns(matrix: Floats, firsts: Integers, n_rows: int) -> Floats:
     return np.sqrt(np.clip(squares - (np.outer(freedom, freedom) - 1) / n_rows, 0.0, None))
 
 
-def greedy_order(strengths: Floats, closed: bool = False) -> Integers:
+def greedy_order(strengths: Floats, closed: bool = False, starts: int = _MOST_STARTS) -> Integers:
     """The paper's Algorithm 1: walk from each column to its strongest unvisited neighbour, and
     keep the walk with the largest sum. A `closed` walk also counts the step back to its start."""
     n_columns = len(strengths)
-    walks = np.empty((min(n_columns, _MOST_STARTS), n_columns), np.int64)
+    walks = np.empty((min(n_columns, starts), n_columns), np.int64)
     index = np.arange(len(walks))
     walks[:, 0] = index * n_columns // len(walks)
     barred = np.zeros(walks.shape)
@@ -83,3 +87,34 @@ def binned(batch: Batch, levels: Integers) -> tuple[Batch, Integers]:
             edges = np.sort(cells[seen])[np.arange(1, _BINS) * seen.sum() // _BINS]
             cells[seen] = edges.searchsorted(cells[seen])
     return Batch(values, batch.weights, batch.offsets), np.where(levels == 0, _BINS, levels)
+
+
+class Orders:
+    """Good orders that differ by chance, for the trains of an ensemble.
+
+    A wide table is ordered within blocks of neighbouring columns, so the work grows as its width.
+    """
+
+    MOST_ROWS = 3000
+
+    def __init__(self, batch: Batch, levels: Integers, workers: Workers) -> None:
+        self._blocks = np.array_split(np.arange(len(levels)), -(-len(levels) // _BLOCK))
+
+        def measured(columns: Integers) -> list[Floats]:
+            """Three measures, which disagree enough to give different orders."""
+            part = Batch(batch.values[:, columns], batch.weights, batch.offsets)
+            found = [dependence(part, levels[columns]), dependence(*binned(part, levels[columns]))]
+            if len(part) > 5 * len(columns):
+                found.append(dependence(part, levels[columns], partial=True))
+            return found
+
+        self._strengths = workers.map(measured, self._blocks)
+
+    def draw(self, rng: np.random.Generator) -> Integers:
+        orders = []
+        for columns, measures in zip(self._blocks, self._strengths, strict=True):
+            strengths = measures[rng.integers(len(measures))]
+            noise = rng.normal(0, _NOISE, strengths.shape)
+            walk = greedy_order(strengths * np.exp(noise + noise.T), starts=_DRAWN_STARTS)
+            orders.append(columns[walk])
+        return np.concatenate(orders)

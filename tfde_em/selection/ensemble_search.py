@@ -1,71 +1,78 @@
-"""The search behind AutoDensity: grow a few kinds of model, vary the useful, and stack."""
+"""The search behind AutoDensity: rounds of members, each varying those that stacking favours.
+
+The budget is counted in work and not in seconds, and a round's size is fixed, so one seed gives
+one result on any number of threads.
+"""
 
 import copy
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
-from tfde_em.data.rows import MemoryRows, Rows
-from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.data.rows import Rows
+from tfde_em.distributions.base import Distribution, Prior, Trainable
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import warped
-from tfde_em.encodings import spline
+from tfde_em.encodings.spline import View
 from tfde_em.encodings.views import Views
-from tfde_em.fitting.families import Family, TaperedTrainFamily, TrainFamily, mixture_family
-from tfde_em.fitting.loop import History, Run, Settings, fit, polish
-from tfde_em.fitting.ordering import binned, dependence, greedy_order
-from tfde_em.selection.rank_search import RankSearch, rows_for
+from tfde_em.fitting.families import (
+    CPFamily,
+    Family,
+    TaperedTrainFamily,
+    mixture_family,
+)
+from tfde_em.fitting.growth import Growth
+from tfde_em.fitting.loop import History, Settings, fit, polish, tempered
+from tfde_em.fitting.ordering import Orders
 from tfde_em.selection.stacking import Stacking
 
-_ROUND = 4  # members fitted at once. It is fixed, so that the threads do not change the result
-_SEARCHED_ROWS = 250_000
-_WORK, _WORK_GROWTH = 7e9, 0.62  # the budget for 10,000 cells, and its power of the table's size
-_TOLERANCE = 8e-3
-_RANK_FACTORS, _PRIOR_FACTORS = (0.7, 1, 1, 1.4, 2), (0.4, 1, 2.5)
-_ORDER_NOISE = 0.2
-_LEAST_GAIN = 3e-4  # the nats that a member of median cost must add
-_MOST_MEMBERS = 24
-
-
-@dataclass(frozen=True)
-class View:
-    """The rows under some warps."""
-
-    warps: spline.View
-    rows: Rows
-    held_out: Batch
-    levels: Integers
-
-    @cached_property
-    def dependences(self) -> list[Floats]:
-        """Three measures, which disagree enough to give trains different orders."""
-        sample, levels = self.rows.sample, self.levels
-        found = [dependence(sample, levels), dependence(sample, levels, partial=True)]
-        return [*found, dependence(*binned(sample, levels))]
-
-
-class Member(NamedTuple):
-    view: View
-    family: Family
-    settings: Settings
-    run: Run
-
-    @property
-    def distribution(self) -> Distribution:
-        return warped(self.run.model, self.view.warps)
+_SEARCHED_ROWS, _SCORED_ROWS = 250_000, 5000
+_WORK, _WORK_GROWTH = 2.2e9, 0.62  # the budget for 10,000 cells, and its power of the table's size
+_FIRST_SHARE = 0.1  # of the budget, for the round that tries every kind of member
+_USUAL_SHARE = 1 / 13  # for each later member
+_LEAST_ALLOWANCE = 4e7
+_ROUND = 6
+_RANK_FACTORS, _START_FACTORS, _PRIOR_FACTORS = (0.7, 1, 1.4, 2), (0.5, 1, 2, 2), (0.5, 1, 2)
+_CLAIM_POWER = 0.7  # of a member's weight: its share of the next round
+_NEW_VIEW = 0.5  # the chance that a variant draws its view afresh
+_LEAST_WEIGHT = 2e-3
+_LEAST_ROUND_GAIN, _LEAST_MEMBER_GAIN = 2e-3, 3e-4  # nats; the second for one of average cost
+_MOST_MEMBERS = 20
 
 
 class EnsembleFit(NamedTuple):
     ensemble: Ensemble  # heaviest member first
-    history: History  # of the heaviest member
-    converged: bool
+    history: History  # of the heaviest member, with one entry for each rank on its way
+    converged: bool  # whether the last round gained no more than chance would give
     member_scores: Floats  # each member's mean held-out score; NaN if no rows were held out
+
+
+class Design(NamedTuple):
+    """What a member is made from, beside chance."""
+
+    view: View
+    family: type[Family]
+    rank: float  # the highest, if the allowance reaches so far
+    start_rank: float = 1  # from k-means
+    strength: float = 1.0
+
+    def settings(self, common: Settings) -> Settings:
+        floors = self.view.floors(common.prior.floors)
+        return replace(common, prior=Prior(floors, self.strength, self.family.dead))
+
+
+class Member(NamedTuple):
+    design: Design  # with the rank that it reached
+    model: Trainable
+    scores: Floats  # of the held-out rows
+    history: History
+    n_rows: int  # that it has met
+    work: float
+    stunted: bool  # whether its allowance held its rank down
 
 
 def search_ensemble(
@@ -80,154 +87,199 @@ def search_ensemble(
 ) -> EnsembleFit:
     """Fit members on `rows`, choose and weigh them on `held_out`, and refit them on `all_rows`."""
     if held_out is None:
-        view = views.linear
-        rows = rows.warped(view)
-        start = mixture_family(view.levels(levels)).kmeans(rows.sample, 1, settings.prior, rng)
-        run = fit(start, rows, None, settings, rng)
-        ensemble = Ensemble.weighted((warped(run.model, view),), np.ones(1))
+        design = Design(views.linear, type(mixture_family(views.linear.levels(levels))), 1)
+        rows = rows.warped(design.view)
+        settings = design.settings(settings)
+        family = mixture_family(design.view.levels(levels))
+        run = fit(family.kmeans(rows.sample, 1, settings.prior, rng), rows, None, settings, rng)
+        ensemble = Ensemble.weighted((warped(run.model, design.view),), np.ones(1))
         return EnsembleFit(ensemble, run.history, run.converged, np.full(1, np.nan))
-    search = _Search(rows, held_out, levels, views, settings, effort, rng)
-    search.grow()
-    search.vary()
+    search = _Search(rows.sample, held_out, levels, _distinct(views), settings, effort, rng)
+    converged = search.run()
     members, weights = search.choose()
-    scores = np.array([member.run.merit for member in members])
-    run = members[0].run
-    members = search.refit(members, all_rows)
-    ensemble = Ensemble.weighted(tuple(member.distribution for member in members), weights)
-    return EnsembleFit(ensemble, run.history, run.converged, scores)
+    scores = np.array([member.history.validation[-1] for member in members])
+    ensemble = Ensemble.weighted(search.refit(members, all_rows), weights)
+    return EnsembleFit(ensemble, members[0].history, converged, scores)
+
+
+def _distinct(views: Views) -> list[View]:
+    found = [views.linear, views.asinh, views.quantile]
+    found += filter(None, map(views.ordered, found.copy()))
+    return list({view.key: view for view in reversed(found)}.values())[::-1]
 
 
 class _Search:
-    """Its budget is counted in work, not in seconds, so one seed always gives one result."""
-
     def __init__(
         self,
-        rows: Rows,
+        sample: Batch,
         held_out: Batch,
         levels: Integers,
-        views: Views,
+        views: list[View],
         settings: Settings,
         effort: float,
         rng: np.random.Generator,
     ) -> None:
-        self._workers, self._rng, self._effort = settings.workers, rng, effort
-        # A long table's passes are few, and each is worth more.
-        tol = _TOLERANCE * float(np.clip(30_000 / rows.n_rows, 0.25, 1.0))
-        self._settings = replace(settings, workers=settings.workers.serial(), tol=tol)
-        sample = MemoryRows(rows.sample[: int(_SEARCHED_ROWS * max(effort, 1))])
-        self._views = [
-            View(view, sample.warped(view), held_out.warped(view), view.levels(levels))
-            for view in (views.linear, views.asinh, views.quantile)
-        ]
-        size = sample.n_rows * max(len(levels), 8) / 10_000
+        self._rows = sample[: int(_SEARCHED_ROWS * max(effort, 1))]
+        self._held_out = held_out[: int(_SCORED_ROWS * max(effort, 1))]
+        self._levels = levels
+        self._views = views
+        self._workers = settings.workers
+        self._settings = replace(settings, workers=settings.workers.serial())
+        self._effort = effort
+        self._rng = rng
+        size = len(self._rows) * max(sample.values.shape[1], 8) / 10_000
         self._budget = effort * _WORK * size**_WORK_GROWTH
-        self._spent = 0.0
-        self.members: list[Member] = []
+        self._left = self._budget
+        self._most = max(2, round(_MOST_MEMBERS * math.sqrt(effort)))
+        self._members: list[Member] = []
+        self._weights = np.empty(0)
+        self._mixed = np.empty(0)  # the stack's held-out scores
 
-    def _stacking(self, members: list[Member]) -> Stacking:
-        return Stacking(
-            np.array([member.run.scores for member in members]), self._views[0].held_out.weights
-        )
-
-    def _rank_search(self, view: View, family: Family) -> RankSearch:
-        floors = view.warps.floors(self._settings.prior.floors)
-        settings = replace(self._settings, prior=Prior(floors, strength=1.0))
-        return RankSearch(family, view.rows, view.held_out, settings, None, self._rng.spawn(1)[0])
-
-    def _searches(self) -> Iterator[tuple[View, RankSearch]]:
-        for view, measure in zip(self._views, (0, 2, 2), strict=False):
-            order = greedy_order(view.dependences[measure])
-            yield view, self._rank_search(view, TaperedTrainFamily(view.levels, order))
-            yield view, self._rank_search(view, mixture_family(view.levels))
-
-    def grow(self) -> None:
-        """Raise each kind's rank in step, and stop those that the stack has no use for."""
-        searches = list(self._searches())
-        while active := [search for _, search in searches if search.active]:
-            active.sort(key=lambda search: -search.work)
-            self._workers.map(RankSearch.advance, active)
-            self._spent = sum(search.work for _, search in searches)
-            self.members = [
-                Member(view, search.family, search.settings, search.best)
-                for view, search in searches
-            ]
-            weights = self._stacking(self.members).weights()
-            for (_, search), weight in zip(searches, weights, strict=True):
-                # The next rank costs about three times the last. A kind may spend by its weight.
-                search.active &= 3 * search.best.work < self._budget * max(0.7 * weight, 0.02)
-
-    def vary(self) -> None:
-        """Spend what is left on variants of the members that the stack leans on."""
-        while len(self.members) < 2 * self._most:
-            works, left = (
-                np.array([member.run.work for member in self.members]),
-                self._budget - self._spent,
-            )
-            weights = self._stacking(self.members).weights()
-            if left < weights @ works:
+    def run(self) -> bool:
+        """Spend the budget. Return whether the last round gained no more than chance would."""
+        views = self._ranked_views()
+        head = self._rows[: Orders.MOST_ROWS].warped(views[0])
+        self._orders = Orders(head, views[0].levels(self._levels), self._workers)
+        designs = self._first_designs(views)
+        allowance = max(_FIRST_SHARE * self._budget / len(designs), _LEAST_ALLOWANCE)
+        usual = max(_USUAL_SHARE * self._budget / math.sqrt(self._effort), _LEAST_ALLOWANCE)
+        for index in range(1 + 3 * self._most // _ROUND):
+            mixed, best = self._mixed, self._best
+            self._round(designs, allowance)
+            gains = self._mixed - mixed
+            gain = self._mean(gains)
+            if index and gain < _LEAST_ROUND_GAIN / self._effort:
                 break
-            claims = weights / np.sqrt(works)
-            marks = (np.arange(_ROUND) + self._rng.random()) / _ROUND * claims.sum()
-            parents = sorted(
-                claims.cumsum()[:-1].searchsorted(marks).tolist(), key=lambda index: -works[index]
-            )
-            # A child costs a little more than its parent. Pairs keep two cores busy.
-            parents = parents if 1.5 * works[parents].sum() < left else parents[::2]
-            tasks = [
-                (self.members[index], left / len(parents), self._rng.spawn(1)[0])
-                for index in parents
-            ]
-            children = self._workers.map(lambda task: self._child(*task), tasks)
-            self._spent += sum(child.run.work for child in children)
-            self.members += children
+            # Members grow past the usual only while size gains more than their number does.
+            if self._best - best > 2 * (self._mean(self._mixed) - self._best):
+                allowance = min(3 * allowance, self._left / 2)
+                count, allowance = self._next_round(max(usual, allowance))
+            else:
+                count, allowance = self._next_round(usual)
+            if not count:
+                break
+            designs = self._variants(count)
+        error = math.sqrt(self._mean((gains - gain) ** 2) / len(gains))
+        return gain <= max(2 * error, _LEAST_ROUND_GAIN)
+
+    def _mean(self, scores: Floats) -> float:
+        return float(self._held_out.weights @ scores) / self._held_out.weight
 
     @property
-    def _most(self) -> int:
-        return max(2, round(_MOST_MEMBERS * math.sqrt(self._effort)))
+    def _best(self) -> float:
+        return max(self._mean(member.scores) for member in self._members)
 
-    def _child(self, parent: Member, allowance: float, rng: np.random.Generator) -> Member:
-        view, family, prior = parent.view, parent.family, parent.settings.prior
-        factor = min(rng.choice(_RANK_FACTORS), math.sqrt(allowance / parent.run.work))
-        rank = max(1, round(parent.run.model.rank * factor))
-        if not family.searchable(rank, view.rows.n_rows):
-            rank = parent.run.model.rank
-        if isinstance(family, TrainFamily):
-            strengths = view.dependences[rng.integers(len(view.dependences))]
-            noise = rng.normal(0, _ORDER_NOISE, strengths.shape)
-            family = replace(family, order=greedy_order(strengths * np.exp(noise + noise.T)))
-        settings = replace(
-            parent.settings,
-            prior=prior._replace(strength=prior.strength * rng.choice(_PRIOR_FACTORS)),
-        )
-        model, work = family.kmeans(view.rows.sample, -(-rank // 2), settings.prior, rng), 0.0
-        if rank > 1:
-            rows = MemoryRows(view.rows.sample[: 500 * rank])
-            half = fit(model, rows, None, replace(settings, max_iter=4, tol=None), rng)
-            model, work = half.model.grown(rank, rng), half.work
-        run = fit(model, rows_for(model, view.rows), view.held_out, settings, rng)
-        # A copy leaves its packed edges behind, which dozens of members could not all keep.
-        run = run._replace(model=copy.copy(run.model), work=run.work + work)
-        return Member(view, family, settings, run)
+    def _ranked_views(self) -> list[View]:
+        """The views, best first by a model of rank 1, which is also right for a plain table."""
+        designs = [Design(view, self._families(view)[0], 1) for view in self._views]
+        members = self._round(designs, 0.0)
+        members.sort(key=lambda member: -self._mean(member.scores))
+        return [member.design.view for member in members]
+
+    def _families(self, view: View) -> list[type[Family]]:
+        mixture = type(mixture_family(view.levels(self._levels)))
+        return list(dict.fromkeys([mixture, TaperedTrainFamily, CPFamily]))
+
+    def _first_designs(self, views: list[View]) -> list[Design]:
+        """Each family in each view, as far as a small budget reaches. CP gets only the best."""
+        designs = [
+            Design(view, family, math.inf, family.start_rank)
+            for view in views
+            for family in self._families(view)[: 3 if view is views[0] else 2]
+        ]
+        return designs[: max(2, int(2 * _FIRST_SHARE * self._budget / _LEAST_ALLOWANCE))]
+
+    def _next_round(self, allowance: float) -> tuple[int, float]:
+        """An even number of members, and their allowance, which the last round fits to the rest."""
+        works = [math.inf if member.stunted else 1.4 * member.work for member in self._members]
+        work = float(self._weights @ np.minimum(works, allowance))
+        count = 2 * round(self._left / work / 2 - 0.2)
+        if count > _ROUND + 2:
+            return _ROUND, allowance
+        return max(count, 0), allowance * self._left / (max(count, 1) * work)
+
+    def _variants(self, count: int) -> list[Design]:
+        """Designs near those of the members with weight, the slowest first to balance threads."""
+        rng = self._rng
+        claims = self._weights**_CLAIM_POWER
+        marks = (np.arange(count) + rng.random()) / count * claims.sum()
+        designs = []
+        for index in claims.cumsum()[:-1].searchsorted(marks).tolist():
+            parent = self._members[index]
+            view, family, rank, start_rank, strength = parent.design
+            factor = 4.0 if parent.stunted else rng.choice(_RANK_FACTORS)
+            if rng.random() < _NEW_VIEW:
+                views = [each for each in self._views if family in self._families(each)]
+                view = views[rng.integers(len(views))]
+            start_rank = max(2, start_rank * rng.choice(_START_FACTORS))
+            strength *= rng.choice(_PRIOR_FACTORS)
+            design = Design(view, family, rank * factor, start_rank, strength)
+            designs.append((parent.work * factor**family.cost_power, design))
+        return [design for _, design in sorted(designs, key=lambda pair: -pair[0])]
+
+    def _round(self, designs: list[Design], allowance: float) -> list[Member]:
+        """Fit the designs, stack them with the earlier members, and drop those without weight."""
+        tasks = list(zip(designs, self._rng.spawn(len(designs)), strict=True))
+        paths = self._workers.map(lambda task: self._fit(*task, allowance), tasks)
+        self._left -= sum(path[-1].work for path in paths)
+        members = self._members + [member for path in paths for member in path]
+        stacking = self._stacking(members)
+        weights = stacking.weights()
+        self._mixed = stacking.scores(weights)
+        kept = np.flatnonzero(weights >= min(_LEAST_WEIGHT, weights.max()))
+        self._members = [members[index] for index in kept]
+        self._weights = weights[kept] / weights[kept].sum()
+        return [path[-1] for path in paths]
+
+    def _stacking(self, members: list[Member]) -> Stacking:
+        return Stacking(np.array([member.scores for member in members]), self._held_out.weights)
+
+    def _fit(self, design: Design, rng: np.random.Generator, allowance: float) -> list[Member]:
+        """A member for each rank on the way to the design's."""
+        view, levels = design.view, design.view.levels(self._levels)
+        is_train = design.family is TaperedTrainFamily
+        order = self._orders.draw(rng) if is_train else np.arange(len(levels))
+        family = design.family(levels, order)
+        last = max(1, round(min(design.rank, family.most_searched)))
+        last = family.afforded(last, len(self._rows))
+        first = min(last, round(design.start_rank))
+        rows = self._rows.warped(view)
+        held_out = self._held_out.warped(view)
+        settings = design.settings(self._settings)
+        members: list[Member] = []
+        train, validation = np.empty(0), np.empty(0)
+        growth = Growth(family, rows, len(held_out), settings)
+        for stage in growth.stages(first, last, allowance, rng):
+            scores = tempered(held_out.scores(stage.model, settings.workers), len(levels))
+            train = np.append(train, stage.log_likelihood)
+            validation = np.append(validation, self._mean(scores))
+            # A copy leaves its packed edges behind, which dozens of members could not all keep.
+            model = copy.copy(stage.model)
+            reached = design._replace(rank=model.rank)
+            history = History(train, validation)
+            members.append(Member(reached, model, scores, history, stage.n_rows, stage.work, False))
+        members[-1] = members[-1]._replace(stunted=1.25 * model.rank <= last)
+        return members
 
     def choose(self) -> tuple[list[Member], Floats]:
         """The members worth their cost in every later query, heaviest first, and their weights."""
-        costs = np.array([copy.copy(member.run.model).cost for member in self.members])
-        least_gains = _LEAST_GAIN / self._effort * (1 + costs / np.median(costs)) / 2
-        chosen, weights = self._stacking(self.members).choose(least_gains, self._most)
+        costs = np.array([copy.copy(member.model).cost for member in self._members])
+        least_gains = _LEAST_MEMBER_GAIN / self._effort * (1 + costs / (self._weights @ costs)) / 2
+        chosen, weights = self._stacking(self._members).choose(least_gains, self._most)
         ranking = np.argsort(-weights, kind="stable")
-        return [self.members[index] for index in chosen[ranking]], weights[ranking]
+        return [self._members[index] for index in chosen[ranking]], weights[ranking]
 
-    def refit(self, members: list[Member], rows: Rows) -> list[Member]:
+    def refit(self, members: list[Member], rows: Rows) -> tuple[Distribution, ...]:
         """Let the members meet the rows that were held out, or that the search had no time for."""
 
-        def refitted(task: tuple[Member, np.random.Generator]) -> Member:
+        def refitted(task: tuple[Member, np.random.Generator]) -> Distribution:
             member, rng = task
-            if rows_for(member.run.model, member.view.rows).n_rows >= rows.n_rows:
-                return member
-            model = polish(member.run.model, views[member.view.warps], member.settings, rng)
-            return member._replace(run=member.run._replace(model=model))
+            model, view = member.model, member.design.view
+            if member.n_rows < rows.n_rows:
+                model = polish(
+                    model, rows.warped(view), member.design.settings(self._settings), rng
+                )
+            return warped(model, view)
 
-        views = {view.warps: rows.warped(view.warps) for view in self._views}
-        return self._workers.map(
-            refitted, list(zip(members, self._rng.spawn(len(members)), strict=True))
-        )
+        tasks = list(zip(members, self._rng.spawn(len(members)), strict=True))
+        return tuple(self._workers.map(refitted, tasks))

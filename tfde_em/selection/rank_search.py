@@ -44,7 +44,7 @@ class RankSearch:
         self.settings = replace(settings, prior=settings.prior._replace(dead=family.dead))
         self._start, self._rng, self._adapts = start, rng, adapts
         self.last: Run | None = None
-        self.active, self.work = True, 0.0
+        self.active = True
 
     def advance(self) -> None:
         """Fit the next rank."""
@@ -92,9 +92,7 @@ class RankSearch:
 
     def _fit(self, model: Trainable, settings: Settings) -> Run:
         rough = replace(settings, tol=_ROUGH, max_iter=min(settings.max_iter, _MOST_PASSES))
-        run = fit(model, rows_for(model, self.rows), self.held_out, rough, self._rng)
-        self.work += run.work
-        return run
+        return fit(model, rows_for(model, self.rows), self.held_out, rough, self._rng)
 
     def _error(self, run: Run) -> float:
         """The standard error of a run's gain over the best."""

@@ -25,6 +25,10 @@ class Stacking:
             weights /= weights.sum()
         return weights
 
+    def scores(self, weights: Floats) -> Floats:
+        """Each row's score under a mixture of all the members."""
+        return self._tops + np.log(weights @ self._chances)
+
     def choose(self, least_gains: Floats, most: int) -> tuple[Integers, Floats]:
         """At most `most` members that each add their least gain in nats, and their weights."""
         members = np.arange(len(least_gains))
