@@ -100,7 +100,7 @@ def _blocks(table, parts):
         if model := getattr(part, "model_", None):
             names = list(model.schema.labels)
             raw = model.schema.read(table[names]).numbers(slice(None))
-            encoded = model.encoder.encode(raw)[0]
+            encoded = model.encoder.encode_training(raw, np.arange(len(raw)))[0]
             yield "raw", names, raw
             yield "standardised", names, encoded
             for member in _pickled(model.distribution)[1]:

@@ -7,6 +7,7 @@ import json
 import os
 import pickle
 import zipfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -49,12 +50,12 @@ def table():
 @cache
 def fitted(family):
     if family is not Ensemble:
-        return family(3, max_iter=5, random_state=0).fit(table())
+        return family(3, encoding="plain", max_iter=5, random_state=0).fit(table())
     train, ring, cp, gmm = (fitted(each).model_.distribution for each in FAMILIES)
     inner = Ensemble.weighted((Warped(ring, View({2: spline(0.1, 2.0)})), cp), np.array([0.5, 0.5]))
     members = inner, Warped(train, View({0: spline()})), Warped(gmm, View())
     nested = Ensemble.weighted(members, np.array([0.2, 0.3, 0.5]))
-    return TableDistribution(fitted(TTDensity).model_._replace(distribution=nested), 1, False)
+    return TableDistribution(replace(fitted(TTDensity).model_, distribution=nested), 1, False)
 
 
 @pytest.fixture
@@ -88,7 +89,7 @@ def test_a_loaded_model_goes_on_as_the_saved_one(family, solver, path):
 
 @pytest.mark.parametrize("family", [*FAMILIES, Ensemble])
 def test_marginals_and_conditionals(family, path):
-    model = fitted(family)
+    model = fitted(family) if family is Ensemble else family(3, random_state=0).fit(table())
     for part in (
         model.marginal(["flag", 7, "kind", "a/$é"]),
         model.marginal(["kind"]),
@@ -105,6 +106,19 @@ def test_weights_too_small_for_a_float_survive(family):
     far = distribution.restrict(np.array([1, 2, 3]), np.array([1e3, np.nan, np.nan, np.nan]))[0]
     assert far.cores.underflows.any()
     assert_array_equal(round_trip(far).cores.underflows, far.cores.underflows)
+
+
+def test_a_view_that_members_share_is_stored_once():
+    train, views = fitted(TTDensity).model_.distribution, [View({j: spline()}) for j in (0, 2)]
+    members = [Warped(train, views[index]) for index in (0, 1, 1, 0)]
+    a, b, c, d = (member.view for member in round_trip(members))
+    assert a is d and b is c and [a.key, b.key] == [view.key for view in views]
+
+
+def test_copies_of_an_unseeded_model_draw_apart(path):
+    model = CPDensity(2, max_iter=2).fit(table())
+    assert not reloaded(model, path).sample(20).equals(load(path).sample(20))
+    assert b"PCG64" not in path.read_bytes()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -340,10 +354,13 @@ VALUES = TOP + "cores values"
         (GMMDensity, TOP + "means", lambda a: a[:2], "shape"),
         (GMMDensity, TOP + "factors", lambda a: -a, "positive diagonal"),
         (GMMDensity, TOP + "factors", lambda a: a.mT, "lower triangular"),
-        (Ensemble, TOP + "weights", lambda a: a * 2, "sum to 1"),
+        (Ensemble, TOP + "log_weights", lambda a: a * 2, "sum to 1"),
         (Ensemble, TOP + "members 1", 1, "members"),
-        (Ensemble, TOP + "members 0 warps 0 0", 1, "numeric columns"),
-        (Ensemble, TOP + "members 0 warps 0 1 width", -1.0, "positive"),
+        (Ensemble, TOP + "members 1 view splines 0 0", 1, "numeric columns"),
+        (Ensemble, TOP + "members 1 view splines 0 0", 4, "numeric columns"),
+        (Ensemble, TOP + "members 1 view splines 0 1 slopes", lambda a: -a, "must rise"),
+        (Ensemble, TOP + "members 1 view splines 0 1 places", lambda a: a[1:], "shapes"),
+        (Ensemble, TOP + "members 1 view", {"same": 5}, "out of range"),
     ],
 )
 def test_parts_that_disagree(family, route, change, message, path):

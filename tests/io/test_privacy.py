@@ -8,6 +8,7 @@ import pytest
 from leaks import find_leaks, private_table, stored_numbers
 
 from tfde_em import AutoDensity, CPDensity, GMMDensity, Imputer, TRDensity, TTDensity
+from tfde_em.distributions.warped import unwarped
 
 MODELS = {
     "train": TTDensity(6),
@@ -40,7 +41,7 @@ def test_nor_does_a_marginal_or_a_conditional(name):
 def test_a_marginal_keeps_no_parameter_of_a_dropped_column(family):
     table = private_table()[["height", "income", "group"]]
     model = family(3, max_iter=5, random_state=0).fit(table)
-    cores = model.model_.distribution.cores
+    cores = unwarped(model.model_.distribution)[0].cores
     for column, name in enumerate(table):
         leaves = cores.leaves(cores.structure.core_of[column])
         secret = leaves[np.round(leaves, 6) != leaves]
@@ -53,7 +54,8 @@ def test_the_search_finds_what_is_planted():
     table = private_table().assign(name=[f"person {n:04}" for n in range(301)])
     model = fitted("cp")
     schema, encoder = model.model_.schema, model.model_.encoder
-    encoded = encoder.encode(schema.read(private_table()).numbers(slice(None)))[0]
+    raw = schema.read(private_table()).numbers(slice(None))
+    encoded = encoder.encode_training(raw, np.arange(len(raw)))[0]
     known = set(find_leaks(model, table))
     for planted, found in [
         (float(table["income"][3]), "income raw"),

@@ -5,6 +5,7 @@ The innermost parts go first, and every part passes the checks of version 2.
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -14,12 +15,19 @@ from tfde_em.io.checks import checked_floats, require
 from tfde_em.io.records import build
 from tfde_em.io.values import BUILT_IN, Fields, Reader, Saveable, listed
 
+# By their columns and warps. Members repeat these, and a spline is far larger than its warp.
+Views = dict[tuple[tuple[int, ...], bytes], object]
+
 # By class: what turns an estimator's arguments, and its state if it is fitted, into today's.
 # A step changes them in place. Its densities and distributions are already today's.
 _STEPS: dict[str, Callable[[Fields, Fields | None], None]] = {}
 
 
 class Version1Reader(Reader):
+    @cached_property
+    def _views(self) -> Views:
+        return {}
+
     def _tagged(self, tag: str, body: Json) -> object:
         match tag, body:
             case "dict", _:
@@ -33,7 +41,7 @@ class Version1Reader(Reader):
             case "schema", dict(schema):
                 return _schema_and_encoder(schema)
             case "distribution", _:
-                return _distribution(self._fields(body))
+                return _distribution(self._fields(body), self._views)
         return super()._tagged(tag, body)
 
     def _estimator(self, name: str, arguments: Fields, state: Fields | None) -> Saveable:
@@ -97,7 +105,18 @@ def _spline(center: float, width: float, shift: float, spread: float, *ends: flo
     return build("Spline", fields | {"mean_range": ends})
 
 
-def _distribution(old: Fields) -> object:
+def _view(old: Fields, views: Views) -> object:
+    columns = tuple(listed(old["columns"]))
+    require(len(columns) <= len(old["inner"].levels), "there are more warps than columns")
+    warps = checked_floats(old["warps"], "the warps", len(columns), 6)
+    key = columns, warps.tobytes()
+    if key not in views:
+        splines = {j: _spline(*row) for j, row in zip(columns, warps.tolist(), strict=True)}
+        views[key] = build("View", {"splines": splines, "name": "asinh"})
+    return views[key]
+
+
+def _distribution(old: Fields, views: Views) -> object:
     match old["family"]:
         case "train" | "ring" | "cp" as family:
             name = {"train": "Train", "ring": "Ring", "cp": "CP"}[family]
@@ -107,10 +126,7 @@ def _distribution(old: Fields) -> object:
             fields = {name: old[name] for name in ("means", "factors")}
             return build("GaussianMixture", fields | {"cores": _cores(old), "columns": columns})
         case "warped":
-            rows = checked_floats(old["warps"], "the warps", None, 6).tolist()
-            splines = {j: _spline(*row) for j, row in zip(old["columns"], rows, strict=True)}
-            view = build("View", {"splines": splines, "name": "asinh"})
-            return build("Warped", {"inner": old["inner"], "view": view})
+            return build("Warped", {"inner": old["inner"], "view": _view(old, views)})
         case "ensemble":
             members = tuple(listed(old["members"]))
             return build("Ensemble", {"members": members, "log_weights": log_of(old["weights"])})

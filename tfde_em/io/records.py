@@ -2,8 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from dataclasses import MISSING
+from functools import cache, cached_property
 from typing import Generic, TypeVar, get_type_hints
+
+import numpy as np
 
 from tfde_em.distributions.cores import Cores
 from tfde_em.distributions.cp import CP
@@ -30,6 +33,7 @@ class Record(Generic[T]):
     check: Callable[[T], None] | None
     fields: Callable[[T], Mapping[str, object]]
     build: Callable[..., T]
+    shared: bool
 
     @cached_property
     def hints(self) -> dict[str, object]:
@@ -39,10 +43,35 @@ class Record(Generic[T]):
 _RECORDS: dict[str, Record] = {}
 
 
-def _own_fields(value: object) -> dict[str, object]:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return value._asdict()  # type: ignore[attr-defined]
+@cache
+def _defaults(cls: type) -> dict[str, object]:
+    """Each field's default, or MISSING."""
+    if not dataclasses.is_dataclass(cls):
+        return dict.fromkeys(cls._fields, MISSING) | cls._field_defaults  # type: ignore[attr-defined]
+    return {
+        field.name: field.default if field.default_factory is MISSING else field.default_factory()
+        for field in dataclasses.fields(cls)
+    }
+
+
+def _is_default(value: object, default: object) -> bool:
+    if type(value) is not type(default):
+        return False
+    if isinstance(value, np.ndarray) and isinstance(default, np.ndarray):
+        return not value.size and (value.shape, value.dtype) == (default.shape, default.dtype)
+    if isinstance(value, tuple) and isinstance(default, tuple):
+        return len(value) == len(default) and all(map(_is_default, value, default))
+    return isinstance(value, None | str | int | float) and value == default
+
+
+def _own_fields(record: object) -> dict[str, object]:
+    """Those that differ from their defaults, as few of a plain column's do."""
+    cls: type = type(record)
+    return {
+        name: value
+        for name, default in _defaults(cls).items()
+        if not _is_default(value := getattr(record, name), default)
+    }
 
 
 def register(
@@ -51,17 +80,19 @@ def register(
     *,
     fields: Callable[[T], Mapping[str, object]] = _own_fields,
     build: Callable[..., T] | None = None,
+    shared: bool = False,
 ) -> None:
-    """Let files hold a class. Its name and those of its fields become part of the format.
+    """Let files hold a class. Its name, and its fields' names and defaults, are part of the format.
 
     Loading checks each field against its annotation, and then calls `check`, which raises
     ValueError. A class that is stored in other terms than its own fields gives `fields`, and a
-    `build` that takes them as annotated arguments.
+    `build` that takes them as annotated arguments. A `shared` object is stored once, however many
+    parts hold it; it must cost no more memory or time to use for being held often.
     """
     known = _RECORDS.get(cls.__name__)
     if known and known.cls.__module__ != cls.__module__:
         raise ValueError(f"Two classes of records are named {cls.__name__}.")
-    _RECORDS[cls.__name__] = Record(cls, check, fields, build or cls)
+    _RECORDS[cls.__name__] = Record(cls, check, fields, build or cls, shared)
 
 
 def find(cls: type[T]) -> Record[T] | None:
@@ -90,7 +121,7 @@ register(Schema, schemas.check_schema)
 register(Encoding, Encoding.check)
 register(Encoder)
 register(Spline, Spline.check)
-register(View)
+register(View, shared=True)
 register(Cores, fields=distributions.cores_fields, build=distributions.build_cores)
 register(Train, distributions.check_train)
 register(Ring, distributions.check_ring)

@@ -36,6 +36,7 @@ class Saveable(Protocol):
 class Writer:
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
+        self._shared: dict[object, int] = {}
 
     def _each(self, values: Iterable[object]) -> Json:
         return [self.write(value) for value in values]
@@ -45,7 +46,12 @@ class Writer:
 
     def write(self, value: object) -> Json:
         if record := records.find(type(value)):
-            return {type(value).__name__: self._fields(record.fields(value))}
+            if record.shared and value in self._shared:
+                return {"same": self._shared[value]}
+            fields = self._fields(record.fields(value))
+            if record.shared:
+                self._shared[value] = len(self._shared)
+            return {type(value).__name__: fields}
         match value:
             case np.ndarray() | np.generic() if value.dtype.kind in PLAIN_KINDS:
                 self.arrays.append(np.asarray(value))
@@ -111,6 +117,7 @@ class Reader:
     def __init__(self, arrays: dict[int, np.ndarray], factory: Factory) -> None:
         self._arrays = arrays
         self._factory = factory
+        self._shared: list[object] = []
 
     def read(self, data: Json) -> object:
         if isinstance(data, list):
@@ -132,12 +139,17 @@ class Reader:
                 require(number in self._arrays, f"array {number} is missing or used twice")
                 array = self._arrays.pop(number)
                 return array if tag == "array" else array.reshape(())[()]
+            case "same", int(number):
+                return self._shared[number]
             case "estimator", {"class": str(name), "arguments": arguments, "state": state}:
-                fitted = None if state is None else self._fields(state)
-                return self._estimator(name, self._fields(arguments), fitted)
+                given = self._fields(arguments)  # first, as written: shared parts go by number
+                return self._estimator(name, given, None if state is None else self._fields(state))
         if tag in BUILT_IN:
             return BUILT_IN[tag](self.read(body))
-        return records.build(tag, self._fields(body))
+        built = records.build(tag, self._fields(body))
+        if (record := records.find(type(built))) and record.shared:
+            self._shared.append(built)
+        return built
 
     def _estimator(self, name: str, arguments: Fields, state: Fields | None) -> Saveable:
         return self._factory(name, arguments, state)
