@@ -65,12 +65,29 @@ def mixed(n_rows=200):
 
 
 def mass(model, column, low, high):
-    """The integral of one column's density, on a grid that is fine wherever there are draws."""
+    """One column's probabilities on its grid, or else on its atoms plus its density's integral."""
     marginal = model.marginal([column])
+    encoding = marginal.model_.encoder.columns[0]
+
+    def scores(values):
+        return np.exp(marginal.score_samples(values[:, None])) if len(values) else values
+
+    low, high = max(low, encoding.low), min(high, encoding.high)
+    if encoding.closed:
+        return scores(encoding.values).sum() * (encoding.step or 1)
+    if step := encoding.step:
+        counts = np.arange(
+            np.ceil((low - encoding.origin) / step), (high - encoding.origin) / step + 0.5
+        )
+        return scores(encoding.origin + step * counts).sum() * step
     draws = np.asarray(marginal.sample(300, random_state=0), dtype=float).ravel()
-    near = np.unique(draws)[:, None] + np.outer([-1, 1], np.geomspace(1e-6, high, 120)).ravel()
-    grid = np.union1d(np.linspace(low, high, 4001), near)
-    return np.trapezoid(np.exp(marginal.score_samples(grid[:, None])), grid)
+    near = (
+        np.unique(draws)[:, None] + np.outer([-1, 1], np.geomspace(1e-6, high - low, 120)).ravel()
+    )
+    grid = np.setdiff1d(
+        np.union1d(np.linspace(low, high, 4001), near.clip(low, high)), encoding.values
+    )
+    return np.trapezoid(scores(grid), grid) + scores(encoding.values).sum()
 
 
 def answers(model, rows):

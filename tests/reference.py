@@ -15,7 +15,8 @@ from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
 from tfde_em.distributions.warped import Warped
-from tfde_em.encodings.encoder import Encoder, Encoding
+from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import Spline, View
 from tfde_em.estimators.model import Model
 from tfde_em.estimators.queries import TableDistribution
@@ -78,7 +79,7 @@ def gmm(k, levels, scale=0.6, condition=9.0, seed=0):
 
 def spline(center=0.0, width=1.0):
     """Close to an asinh."""
-    angles = np.linspace(-3, 3, 9)
+    angles = np.linspace(-4, 4, 161)
     return Spline.through([(center + width * np.sinh(angles), 2 * angles - 0.3)])
 
 
@@ -118,7 +119,9 @@ def as_table(distribution, whole=(), step=1.0):
     levels = distribution.levels.tolist()
     columns = tuple(Column(FLOAT64, levels=tuple(map(float, range(count)))) for count in levels)
     encodings = tuple(
-        Encoding(scale=1 / step, step=step, whole=True) if j in whole else Encoding(count)
+        Encoding(scale=1 / step, step=1.0, coarse=True, penalty=-5.0)
+        if j in whole
+        else Encoding(count)
         for j, count in enumerate(levels)
     )
     schema = Schema(columns, None, "numpy")

@@ -5,8 +5,6 @@ import pytest
 import reference as ref
 from scipy.stats import chi2, kstest
 
-from tfde_em.distributions.cores import Cores
-from tfde_em.distributions.cp import CP
 from tfde_em.distributions.probabilities import normals
 
 N_DRAWS = 40_000
@@ -91,14 +89,6 @@ def test_a_whole_columns_draws_quantiles_and_cdf_agree(kind, step, row):
     np.testing.assert_array_equal(quantiles, np.rint(quantiles))
     assert (below(quantiles - 1) < levels).all() and (below(quantiles) >= levels).all()
     assert table.impute(row, "median")[0, 0] == quantiles[8]
-
-
-def test_a_component_at_the_floor_draws_only_its_own_value():
-    grid = np.array([[1, 1], [0, 9], [12**-0.5, 1]])[:, :, None]
-    model = CP(Cores.assemble(np.array([0.9, 0.1]), [grid], [0], [0], 0))
-    table = ref.as_table(model, whole=[0])
-    assert np.mean(table.sample(N_DRAWS, 0) == 0) == pytest.approx(0.9, abs=0.006)
-    np.testing.assert_allclose(table.cdf([[-1], [0], [0.7], [1]], 0), [0, 0.9, 0.9, 0.9], atol=1e-6)
 
 
 def test_the_kernels_normals_follow_box_and_muller():

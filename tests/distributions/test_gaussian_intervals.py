@@ -11,6 +11,7 @@ from tfde_em.distributions import truncation
 from tfde_em.distributions.conditional import Cells
 from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.posterior import Posterior
+from tfde_em.encodings.column import Encoding
 
 # Few columns take the covariance form; many points take the precision form.
 SHAPES = pytest.mark.parametrize("levels", [ref.MIXED, [0, 3] + [0] * 12], ids=["few", "many"])
@@ -123,9 +124,9 @@ def test_skipping_components_changes_nothing(levels):
     cells = Cells.where(np.isnan(block))
     part = model.conditionals(lows, cells, highs)[0][0]
     rows = np.isnan(block[:, 0])
-    assert_allclose(model.log_density(lows, highs)[rows], part.mean()[0], atol=1e-7)
+    assert_allclose(model.log_density(lows, highs)[rows], part.middle()[0], atol=1e-7)
     quick = model.conditionals(lows, cells._replace(cutoff=30.0), highs)[0][0]
-    assert_allclose(quick.mean()[1], part.mean()[1], atol=1e-7)
+    assert_allclose(quick.middle()[1], part.middle()[1], atol=1e-7)
     alone = [model.log_density(lows[[row]], highs[[row]])[0] for row in range(40)]
     assert_array_equal(model.log_density(lows, highs), alone)
 
@@ -142,10 +143,10 @@ def test_conditionals_with_one_interval(levels):
     logs = [integrated(model, ref.replaced(block, 1, c), 2, -0.2, np.inf) for c in range(3)]
     assert_allclose(found[1].probabilities().T, np.exp(logs - logsumexp(logs, axis=0)), atol=1e-6)
     x, weights = nodes(-0.2, np.inf)
-    for row, mean in zip(block, found[0].mean().ravel(), strict=True):
+    for row, mean in zip(block, found[0].mean(Encoding()).ravel(), strict=True):
         rows = ref.replaced(np.tile(row, (len(x), 1)), 2, x)
         shares = weights * np.exp(ref.log_density(model, rows))
-        means = posteriors(model, rows, None, np.isnan(rows))[0].mean().ravel()
+        means = posteriors(model, rows, None, np.isnan(rows))[0].mean(Encoding()).ravel()
         assert mean == pytest.approx(shares @ means / shares.sum(), abs=1e-6)
 
 
@@ -178,8 +179,8 @@ def test_far_intervals_are_finite_and_ordered(levels, scale):
         assert np.isfinite(scores).all()
         assert (np.diff(scores) < 0).all()
         found = posteriors(model, lows, highs, np.ones(block.shape, bool))
-        assert all(np.isfinite(found[column].mean()).all() for column in (0, 2, 4))
-        drawn = model.draw(lows, np.zeros(len(levels)), np.random.default_rng(0), highs)
+        assert all(np.isfinite(found[column].mean(Encoding())).all() for column in (0, 2, 4))
+        drawn = model.draw(lows, np.random.default_rng(0), highs)
         assert np.isfinite(drawn[:, 0]).all()
         for low, high in zip(lows, highs, strict=True):
             given, _ = model.restrict(np.array([0]), low, high)

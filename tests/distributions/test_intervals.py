@@ -75,7 +75,7 @@ def test_a_wanted_interval_is_left_out_of_its_conditional(kind, scale):
         joint = expected(model, *with_cell(lows, highs, column, points, points))
         rest = expected(model, *with_cell(lows, highs, column, np.nan, np.nan))
         (part,) = found[column]
-        ref.assert_scores_close(part.mean()[0], rest)
+        ref.assert_scores_close(part.middle()[0], rest)
         ref.assert_scores_close(Posterior([part]).log_density(points), joint - rest)
 
 
@@ -111,5 +111,5 @@ def test_a_restriction_keeps_no_leaf_of_a_dropped_column(kind, column, cell):
     model, evidence = ref.example(kind), np.where(np.arange(5) == column, cell, np.nan)
     dropped = model.cores.leaves(model.cores.structure.core_of[column])
     restricted = model.restrict(np.delete(np.arange(5), column), evidence)[0]
-    for part, _ in restricted.parts():
+    for part in restricted.parts():
         assert not np.isin(dropped, part.cores.values).any()

@@ -29,11 +29,13 @@ def test_units_change_only_the_jacobian(make, shift, factor):
 
 @each_mode
 @pytest.mark.parametrize("spread, shift", [(1, 0), (0, 0), (0, 2.5)])
-def test_one_wild_cell_spares_the_other_rows(make, spread, shift):
+def test_one_far_cell_spares_the_other_rows(make, spread, shift):
     X, fresh = (rows * [spread, 1] + shift for rows in (normal(), normal(1000, stream=1)))
-    wild = X.copy()
-    wild[7, 0] = 1e12
-    assert make().fit(wild).score(fresh) > make().fit(X).score(fresh) - 0.15
+    typo = X.copy()
+    typo[7, 0] = 1e12
+    with pytest.warns(UserWarning, match="row 7 of column 0"):
+        model = make().fit(typo)
+    assert model.score(fresh) > make().fit(X).score(fresh) - 0.15
 
 
 @each_mode
@@ -89,7 +91,7 @@ def test_counts_stay_whole(make, dtype):
     zeros = np.where(rng.random(1000) < 0.9, 0, 1 + rng.poisson(20, 1000))
     X = np.c_[rng.poisson(2, 1000), zeros].astype(dtype)
     model = make().fit(X)
-    assert model.score_samples(X).max() < np.log(12 / (2 * np.pi)) + 0.1
+    assert model.score_samples(X).max() < 0
     draws, blank = model.sample(4000), np.full((1, 2), np.nan)
     assert draws.dtype == dtype
     assert np.mean(draws[:, 1] == 0) == pytest.approx(np.mean(zeros == 0), abs=0.04)

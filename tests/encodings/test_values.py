@@ -221,7 +221,9 @@ def test_dates_and_durations_have_grids_and_atoms(make):
         .all()
     )
     assert (draws["wait"].dt.total_seconds() % 900 == 0).all()
-    assert np.mean(draws["wait"] == pd.Timedelta(0)) == pytest.approx(0.5, abs=0.06)
+    assert np.mean(draws["wait"] == pd.Timedelta(0)) == pytest.approx(
+        np.mean(waits == pd.Timedelta(0)), abs=0.04
+    )
 
 
 def test_the_plain_encoding_is_the_papers_model():

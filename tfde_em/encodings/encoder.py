@@ -150,7 +150,7 @@ class Encoder:
 
     def unsupported(self, raw: Floats) -> Integers:
         """A few rows for each column that hold a cell which its encoding did not foresee."""
-        found = self.encode(raw)
+        found = self._encode(raw, quantisation.POINTS, np.arange(len(raw)))
         strange = (np.abs(found.block) > _FAR) | self.set_aside(raw)
         if found.penalties is not None:
             strange |= (found.penalties < 0) & (self.levels == 0)

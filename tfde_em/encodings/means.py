@@ -10,7 +10,7 @@ from tfde_em.encodings.spline import Spline
 from tfde_em.kernels.simd.vectors import DOUBLES
 from tfde_em.kernels.splines import curve_means
 
-_TOLERANCE = 1e-4  # of a chord, as a share of the scale or of the distance from the centre
+_TOLERANCE = 5e-4  # of a chord, as a share of the scale or of the distance from the centre
 _NODES = np.linspace(-6, 6, 241)
 
 
@@ -43,6 +43,13 @@ def _curve(encoding: Encoding, spline: Spline | None) -> Floats:
     firsts = np.flatnonzero(np.diff(images, prepend=-np.inf) > 1e-9)
     places, before = images[firsts], values[firsts]
     after = values[np.append(firsts[1:], len(values)) - 1]
+    if spline is not None:
+        # Each chord moves to enclose its arc's area, which takes the bias out of a mean.
+        ends, middles = spline.backward(places), spline.backward((places[1:] + places[:-1]) / 2)
+        shares = (middles - ends[:-1]) / np.maximum(np.diff(ends), 1e-300)
+        shifts = (shares.clip(0, 1) - 0.5) * (before[1:] - after[:-1]) * (2 / 3)
+        before[1:] += shifts
+        after[:-1] += shifts
     slopes = (before[1:] - after[:-1]) / np.diff(places)
     slopes = np.append(slopes, slopes[-1])
     kinks = np.diff(slopes, prepend=slopes[0])

@@ -55,4 +55,4 @@ def find_scale(tally: Tally, center: float) -> float:
     with np.errstate(under="ignore"):
         shares = np.minimum(away.values, cap) / cap
         mean_square = (shares * shares) @ away.weights / tally.weights.sum()
-    return max(cap * math.sqrt(mean_square), 1e-300)
+    return max(cap * math.sqrt(mean_square), 1e-307)
