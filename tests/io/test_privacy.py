@@ -4,6 +4,7 @@ import copy
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from leaks import find_leaks, private_table, stored_numbers
 
@@ -35,6 +36,24 @@ def test_nor_does_a_marginal_or_a_conditional(name):
     model = fitted(name)
     for part in (model.marginal(["income", "seen", "height"]), model.condition({"group": "a"})):
         assert find_leaks(part, private_table()) == []
+
+
+def lone_cells():
+    """Columns in which one row differs from all the others, and names as a category type."""
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"x": rng.random(1001), "few": rng.choice([1.5, 2.5, 4.0], 1001)})
+    table = table.assign(zeros=0.0, constant=2.5, gaps=np.nan)
+    table.iloc[3, 1:] = 3.14159265, 1234.56789, 7.7654321, 987.654321
+    return table.assign(name=pd.Categorical([f"person {n:04}" for n in range(1001)]))
+
+
+@pytest.mark.filterwarnings("ignore:Left out of the model")
+@pytest.mark.parametrize("family", [TTDensity, CPDensity, GMMDensity])
+@pytest.mark.parametrize(
+    "table", [private_table()[:9], private_table()[:31], lone_cells()], ids=["9", "31", "lone"]
+)
+def test_nor_does_a_model_of_few_rows_or_of_lone_cells(family, table):
+    assert find_leaks(family(random_state=0).fit(table), table) == []
 
 
 @pytest.mark.parametrize("family", [TTDensity, TRDensity, CPDensity])
