@@ -100,7 +100,7 @@ def test_categories_get_their_probabilities(model, table):
     assert ticks(ax.xaxis) == ["False", "True"]
     assert_allclose(ax.lines[0].get_ydata(), chances(model, flag=[False, True]), rtol=1e-3)
     assert ax.patches[1].get_height() == pytest.approx(table.flag.mean())
-    mesh = plot.density(model, ["kind", "flag"]).collections[0].get_array()
+    mesh = plot.density(model, ["kind", "flag"]).collections[0].get_array().compressed()
     expected = chances(model, kind=list("abab"), flag=[False, False, True, True])
     assert_allclose(mesh.ravel(), expected, rtol=1e-3)
 
@@ -206,7 +206,7 @@ def test_blame_uses_a_detectors_own_surprise(model, table):
     assert [bar.get_width() for bar in plot.blame(detector, table, top=2).patches] == [6, 5]
 
 
-def test_blame_names_unseen_and_wild_cells(model, table):
+def test_blame_names_unseen_and_far_cells(model, table):
     ax = plot.blame(model, table.head(1).assign(kind="new", x=1e200))
     assert ticks(ax.yaxis)[0] == "x = 1e+200"
     assert "kind = new" in ticks(ax.yaxis)
@@ -236,10 +236,10 @@ def test_a_conditional_draws_as_given_does(model):
     assert_allclose(direct.lines[0].get_ydata(), curve, atol=5e-3)
 
 
-@pytest.mark.parametrize("wild", [1e3, 1e12])
-def test_one_wild_cell_does_not_squash_the_axis(wild):
+@pytest.mark.parametrize("far", [1e3, 1e12])
+def test_one_far_cell_does_not_squash_the_axis(far):
     X = np.random.default_rng(0).normal(size=(200, 2))
-    X[0, 0] = wild
+    X[0, 0] = far
     model = fit(X)
     ax = plot.density(model, [0, 1], X)
     assert np.abs(ax.get_xlim()).max() < 100

@@ -1,33 +1,59 @@
 """One column's quantiles as another varies."""
 
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from tfde_em.distributions import queries
 from tfde_em.estimators import arguments
 from tfde_em.plot import panels, style
 from tfde_em.plot.scales import Numbers
 from tfde_em.plot.scene import Given, Limits, Scene
+from tfde_em.tables.sources import Table
 
 
 def quantile_band(
-    model: Any,
-    x: Any,
-    y: Any,
-    X: Any = None,
+    model: object,
+    x: Hashable,
+    y: Hashable,
+    X: Table | None = None,
     *,
-    coverage: Any = (0.5, 0.9),
+    coverage: float | Iterable[float] = (0.5, 0.9),
     given: Given = None,
-    by: Any = None,
+    by: Hashable = None,
     limits: Limits = None,
     max_points: int = 1_000,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the median of column `y` given column `x`, and a central band for each `coverage`.
+    """Draw the median of column `y` given column `x`, and central bands around it.
 
-    Columns that are not `given` are marginalised. The other arguments are those of `density`.
+    Parameters
+    ----------
+    model : a fitted density, a marginal or a conditional
+    x, y : columns
+        `y` is numeric. The others are marginalised, unless they are `given`.
+    X : table with the model's columns, optional
+    coverage : float or sequence of floats
+        The share of the mass in each band.
+    given, by, limits, max_points : optional
+        As in `density`.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Raises
+    ------
+    ValueError
+        If `y` is categorical, or a coverage is not between 0 and 1.
+
+    Examples
+    --------
+    >>> import tfde_em
+    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+    >>> ax = tfde_em.plot.quantile_band(model, 0, 1, X, coverage=0.8)
     """
     scene = Scene(model, X, given, limits)
     (first, second), group = scene.positions([x, y]), panels.grouping(scene, by)
@@ -37,15 +63,16 @@ def quantile_band(
     shares = coverage if arguments.is_sequence(coverage) else [coverage]
     shares = sorted((arguments.number("coverage", s, below=1) for s in shares), reverse=True)
 
-    values = across.grid(200) if isinstance(across, Numbers) else across.bins(0).points
-    posterior = queries.posterior(scene.marginal(first, second), np.c_[values, values], 1)
+    bins = across.bins(60 if across.heaped else 200)
+    held = (across.masses(bins) > 0) & (bins.lengths > 0)
+    values, pair = across.points(bins)[held], scene.marginal(first, second)
     levels = np.array([0.5, *(0.5 + side * share / 2 for share in shares for side in (-1, 1))])
-    places = across.place(values)
-    curves = up.place(up.snap(queries.quantiles(posterior, levels, up.step)))
-    if across.discrete:
-        # A box for each value, with a break before the next.
-        places = (places[:, None] + across.unit * np.array([-0.4, 0.4, np.nan])).ravel()
-        curves = curves.repeat(3, axis=0)
+    found = up.place(pair.quantiles(pair.posterior(np.c_[values, values], 1), 1, levels))
+    # A value that stands alone gets a box, with a break before it.
+    boxed = bins.atoms[held] | across.discrete
+    boxes = bins.sides[held][boxed] @ np.array([[np.nan, 0.9, 0.1], [0, 0.1, 0.9]])
+    places = np.r_[across.place(values[~boxed]), boxes.ravel()]
+    curves = np.r_[found[~boxed], found[boxed].repeat(3, axis=0)]
 
     ax, colour = style.axes(ax), style.MODEL if group is None else style.NEUTRAL
     (median,) = ax.plot(places, curves[:, 0], color=colour, linewidth=2, zorder=4)
@@ -59,6 +86,6 @@ def quantile_band(
         entries += panels.group_entries(scene, group)
     across.dress(ax, "x")
     up.dress(ax, "y")
-    style.legend(ax, entries, **style.placement(not isinstance(across, Numbers)))
+    style.legend(ax, entries, **style.placement(across.discrete))
     style.title(ax, given)
     return ax

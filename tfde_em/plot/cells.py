@@ -1,29 +1,56 @@
 """Which cells make a row odd."""
 
 import math
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from tfde_em.estimators import arguments
 from tfde_em.estimators.queries import Queries
+from tfde_em.estimators.summary import format_value
 from tfde_em.plot import style
 from tfde_em.plot.scene import density_of
 from tfde_em.tables import count_rows, take_rows
 from tfde_em.tables.dtypes import NUMBERS, TIMES
-from tfde_em.tables.sources import Source, open_table
+from tfde_em.tables.sources import Source, Table, open_table
 from tfde_em.tables.sources.base import ALL
 
 _RARE = -math.log(0.01)
 _LONGEST = 40.0  # a longer bar is cut, so that the others stay visible
 
 
-def blame(model: Any, X: Any, row: int = 0, *, top: int = 12, ax: Axes | None = None) -> Axes:
-    """Draw the `top` largest values of `model.surprise` in the row of `X` at position `row`.
+def blame(model: object, X: Table, row: int = 0, *, top: int = 12, ax: Axes | None = None) -> Axes:
+    """Draw the largest values of `model.surprise` in one row.
 
     Beside each cell stands what the density expects there, given the rest of the row: the central
     90% of a number, or the likeliest category. Missing cells are left out.
+
+    Parameters
+    ----------
+    model : a fitted density, or a model that holds one
+    X : table with the model's columns, or one row
+    row : int
+        A position in `X`.
+    top : int
+        The most cells to draw.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Raises
+    ------
+    ValueError
+        If `X` has no such row, or the row has no observed cell.
+
+    Examples
+    --------
+    >>> import tfde_em
+    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+    >>> ax = tfde_em.plot.blame(model, [[0.0, 50.0]])
     """
     fitted, top = density_of(model), arguments.whole_number("top", top)
     n_rows = count_rows(X)
@@ -34,8 +61,8 @@ def blame(model: Any, X: Any, row: int = 0, *, top: int = 12, ax: Axes | None = 
     order = np.argsort(-surprises, kind="stable")[: min(top, np.sum(~np.isnan(surprises)))]
     if not len(order):
         raise ValueError(f"Row {row} has no observed cell.")
-    by_name = source.names is not None and fitted.model_.schema.names is not None
-    columns = [source.label(j) if by_name else fitted.columns_[j] for j in order]
+    named = source.names is not None and fitted.model_.schema.names is not None
+    columns = [source.label(j) if named or isinstance(X, Mapping) else j for j in order.tolist()]
 
     ax, values = style.axes(ax, 1.3 + 0.32 * len(order)), surprises[order]
     colours = [style.ACCENT if value > _RARE else style.MODEL for value in values]
@@ -47,7 +74,7 @@ def blame(model: Any, X: Any, row: int = 0, *, top: int = 12, ax: Axes | None = 
         for column, j in zip(columns, order.tolist(), strict=True)
     ]
     ax.set_yticks(range(len(order)), labels, **style.LITERAL)
-    notes: dict[str, Any] = style.LITERAL | {"color": style.NEUTRAL, "fontsize": "small"}
+    notes: style.Look = style.LITERAL | {"color": style.NEUTRAL, "fontsize": "small"}
     for height, column in enumerate(columns):
         text = f"expected {_expected(fitted, one, column)}"
         ax.text(1.02, height, text, transform=ax.get_yaxis_transform(), va="center", **notes)
@@ -62,30 +89,22 @@ def blame(model: Any, X: Any, row: int = 0, *, top: int = 12, ax: Axes | None = 
 
 
 def _cell(source: Source, position: int) -> str:
-    kind = source.dtypes[position].kind
+    kind = source.dtype(position).kind
     if kind in NUMBERS:
-        return _text(source.numbers(ALL, [position])[0, 0], 7)
+        return format_value(source.numbers(ALL, [position])[0, 0], 7)
     if kind in TIMES:
-        return _text(source.times(ALL, position)[0])
+        return format_value(source.times(ALL, position)[0])
     codes, labels = source.labels(ALL, position)
     return style.shorten(labels[codes[0]])
 
 
-def _expected(fitted: Queries, row: Any, column: Any) -> str:
+def _expected(fitted: Queries, row: Table, column: Hashable) -> str:
     if levels := fitted.categories_.get(column):
         return style.shorten(levels[fitted.probabilities(row, column).argmax()])
     low, high = fitted.quantile(row, column, [0.05, 0.95])[0]
     if low == high:
-        return _text(low, 7)
+        return format_value(low, 7)
     digits = 3
     if isinstance(low, float):  # enough to tell the ends apart
         digits = max(digits, 2 + int(math.log10(max(abs(low), abs(high)) / (high - low))))
-    return f"{_text(low, digits)} to {_text(high, digits)}"
-
-
-def _text(value: Any, digits: int = 3) -> str:
-    if isinstance(value, np.datetime64):
-        return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
-    if isinstance(value, np.timedelta64):
-        return str(value.astype("timedelta64[us]").item())
-    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e11 else f"{value:.{digits}g}"
+    return f"{format_value(low, digits)} to {format_value(high, digits)}"

@@ -1,25 +1,26 @@
 """The density of one column, of two, and of every pair."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
 from tfde_em.plot import panels, style
-from tfde_em.plot.scene import Given, Limits, Scene
+from tfde_em.plot.scene import Columns, Given, Limits, Scene
+from tfde_em.tables.sources import Table
 
 _DEFAULT_COLUMNS = 6
 _MOST_COLUMNS = 12
 
 
 def density(
-    model: Any,
-    columns: Any,
-    X: Any = None,
+    model: object,
+    columns: Columns,
+    X: Table | None = None,
     *,
     given: Given = None,
-    by: Any = None,
+    by: Hashable = None,
     limits: Limits = None,
     max_points: int = 1_000,
     ax: Axes | None = None,
@@ -31,14 +32,32 @@ def density(
     model : a fitted density, a marginal or a conditional
     columns : one column, or a list of two for the x and y axes
     X : table with the model's columns, optional
-    given : mapping from other columns to values, optional
-        The model is conditioned on them, and only rows at or near them are drawn.
+    given : event, optional
+        The model is conditioned on it, and only rows that agree with it are drawn.
     by : categorical column, optional
         Colours the rows, or splits one column's curve into each category's part.
     limits : mapping from columns to (low, high), optional
         By default an axis leaves out remote values.
-    max_points : the most rows to draw as dots
-    ax : the axes to draw on; by default, a new figure's
+    max_points : int
+        The most rows to draw as dots.
+    ax : matplotlib axes, optional
+        By default, a new figure's.
+
+    Returns
+    -------
+    matplotlib axes
+
+    Raises
+    ------
+    ValueError
+        If a column is unknown, repeated or given one value, or there are more than two.
+
+    Examples
+    --------
+    >>> import tfde_em
+    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+    >>> ax = tfde_em.plot.density(model, [0, 1], X)
     """
     scene = Scene(model, X, given, limits)
     positions, group = scene.positions(columns), panels.grouping(scene, by)
@@ -53,27 +72,51 @@ def density(
         entries = panels.two_columns(ax, scene, x, y, group)
         entries += panels.points(ax, scene, x, y, group, max_points)
         group = group if scene.has_data else None
-    crowded = len(positions) == 2 and any(scene.schema.levels[positions])
+    crowded = len(positions) == 2 and any(scene.scale(j).discrete for j in positions)
     style.legend(ax, entries + panels.group_entries(scene, group), **style.placement(crowded))
     style.title(ax, given)
     return ax
 
 
 def pairs(
-    model: Any,
-    X: Any = None,
-    columns: Any = None,
+    model: object,
+    X: Table | None = None,
+    columns: Columns = None,
     *,
     given: Given = None,
-    by: Any = None,
+    by: Hashable = None,
     limits: Limits = None,
     max_points: int = 1_000,
-    axes: Any = None,
+    axes: Axes | np.ndarray | None = None,
 ) -> np.ndarray:
     """Draw a square grid: the model below the diagonal, the data above, and both along it.
 
-    `columns` defaults to the first six that are neither given nor `by`. `axes` is a square array
-    of unshared axes, which is returned. The other arguments are those of `density`.
+    Parameters
+    ----------
+    model : a fitted density, a marginal or a conditional
+    X : table with the model's columns, optional
+    columns : sequence of up to 12 columns, optional
+        By default the first six that are neither given nor `by`.
+    given, by, limits, max_points : optional
+        As in `density`.
+    axes : square array of unshared axes, optional
+
+    Returns
+    -------
+    array of axes, of shape (columns, columns)
+
+    Raises
+    ------
+    ValueError
+        If there are too many columns, or `axes` has another shape.
+
+    Examples
+    --------
+    >>> import tfde_em
+    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+    >>> tfde_em.plot.pairs(model, X).shape
+    (2, 2)
     """
     scene = Scene(model, X, given, limits)
     group = panels.grouping(scene, by)
@@ -89,14 +132,16 @@ def pairs(
         longest = max((len(style.shorten(level)) for level in levels), default=0)
         side = 1.9 * count + 1.2 + 0.08 * longest
         axes = plt.subplots(count, count, figsize=(side, side), layout="constrained")[1]
-    grid = np.atleast_2d(axes)
+    grid = np.atleast_2d(np.asarray(axes, dtype=object))
     if grid.shape != (count, count):
         raise ValueError(f"axes must have shape {(count, count)}, not {grid.shape}.")
 
+    entries: style.Entries = []
     for (row, column), ax in np.ndenumerate(grid):
         x, y = positions[column], positions[row]
         if row == column:
-            entries = panels.one_column(ax, scene, x, group)
+            found = panels.one_column(ax, scene, x, group, alone=False)
+            entries = max(entries, found, key=len)
             ax.set(yticks=[], ylabel="")
             if row == 0:
                 ax.set_ylabel(scene.scale(x).label, **style.LITERAL)
@@ -112,7 +157,7 @@ def pairs(
     if count > 1 and not scene.schema.levels[positions[0]]:
         grid[0, -1].tick_params(labelright=True)  # the diagonal hides this row's values
     if own_figure:
-        names = ["model (shaded below)", "data (dots above)"]
+        names = ["model (shaded below)", *["data (dots above)"] * scene.has_data, "exact value"]
         entries = [(artist, name) for (artist, _), name in zip(entries, names, strict=False)]
         entries += panels.group_entries(scene, group)
         figure = grid[0, 0].figure

@@ -1,7 +1,5 @@
 """The course of a fit."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -11,8 +9,30 @@ from tfde_em.plot import style
 from tfde_em.plot.scene import density_of
 
 
-def learning_curve(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the mean log-likelihood of each pass, on the training and the held-out rows."""
+def learning_curve(model: object, *, ax: Axes | None = None) -> Axes:
+    """Draw the mean log-likelihood of each pass, on the training and the held-out rows.
+
+    Parameters
+    ----------
+    model : a fitted density
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Raises
+    ------
+    TypeError
+        If the model is a marginal or a conditional.
+
+    Examples
+    --------
+    >>> import tfde_em
+    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+    >>> ax = tfde_em.plot.learning_curve(model)
+    """
     fitted = density_of(model)
     if not isinstance(fitted, Density):
         raise TypeError("A marginal or a conditional has no history. Pass the fitted model.")

@@ -1,27 +1,32 @@
 """Draw a scene's model and rows on one axes. Each function returns its legend entries."""
 
-from typing import Any
+import itertools
+from collections.abc import Hashable
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap, ListedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
 
 from tfde_em.arrays import Floats
+from tfde_em.data.sampling import sample_rows
 from tfde_em.estimators import arguments
 from tfde_em.plot import style
 from tfde_em.plot.scales import Bins, Levels
-from tfde_em.plot.scene import Scene, thin
-from tfde_em.plot.style import Entries
+from tfde_em.plot.scene import Scene
+from tfde_em.plot.style import Entries, Entry, Look
 
 _SHARES = (0.99, 0.95, 0.8, 0.5)
 _STRENGTHS = (0.12, 0.26, 0.44, 0.66)
 _CURVE_BINS = 240
 _GRID_BINS = 120
+_HEAPED_BINS = 30
+_MOST_VIOLINS = 12  # along a number
 
 
-def grouping(scene: Scene, by: Any) -> int | None:
+def grouping(scene: Scene, by: Hashable) -> int | None:
     """The position of the column whose categories get a colour each."""
     if by is None:
         return None
@@ -41,103 +46,179 @@ def group_entries(scene: Scene, by: int | None) -> Entries:
         style.shorten(level) if isinstance(level, str) else f"{scene.schema.labels[by]} = {level}"
         for level in scene.schema.columns[by].levels
     ]
-    return [
-        (Line2D([], [], color=colour, marker="o", linestyle=""), name)
-        for name, colour in zip(names, style.GROUPS, strict=False)
-    ]
+    return [(_dot(style.GROUPS[code]), names[code]) for code in _codes(scene, by)]
 
 
-def one_column(ax: Axes, scene: Scene, x: int, by: int | None) -> Entries:
-    """The model's curve, or a dot for each value, over a histogram."""
+def _codes(scene: Scene, by: int) -> list[int]:
+    """The levels that the model allows."""
+    return scene.scale(by).points(scene.scale(by).bins(0)).astype(int).tolist()
+
+
+def _dot(colour: str, marker: str = "o") -> Line2D:
+    return Line2D([], [], color=colour, marker=marker, linestyle="")
+
+
+def one_column(ax: Axes, scene: Scene, x: int, by: int | None, alone: bool = True) -> Entries:
+    """The model over a histogram. Atoms are stems, with an axis of their own if it is `alone`."""
     scale, observed = scene.scale(x), scene.observed(x)[:, x]
-    fine = scale.bins(_CURVE_BINS)
-    coarse = scale.bins(int(np.clip(1.6 * len(observed) ** 0.5, 10, 60)), aligned=True)
-
-    def heights(masses: Floats, bins: Bins) -> Floats:
-        return masses * scale.unit / np.diff(bins.edges)
-
-    look: dict[str, Any] = {"marker": "o", "markersize": 5, "ls": ""} if scale.discrete else {}
-    colour, curve = style.MODEL if by is None else style.POINTS, heights(fine.masses, fine)
-    entries: Entries = [(ax.plot(fine.centres, curve, color=colour, **look)[0], "model")]
+    count = int(np.clip(1.6 * len(observed) ** 0.5, 10, 60)) if scene.has_data else 60
+    coarse = scale.bins(count)
+    fine = coarse if scale.heaped else scale.bins(_CURVE_BINS)
+    parts = [(scale.masses(fine), style.MODEL if by is None else style.POINTS)]
     if by is not None and by != x:
-        groups = scene.joint(x, by, fine, scene.scale(by).bins(0))
-        for masses, colour in zip(groups, style.GROUPS, strict=False):
-            ax.plot(fine.centres, heights(masses, fine), color=colour, linewidth=1.2, **look)
+        groups = scene.joint(by, x, scene.scale(by).bins(0), fine)
+        parts += zip(groups, [style.GROUPS[code] for code in _codes(scene, by)], strict=True)
+    shares = coarse.count(observed) / max(len(observed), 1)
+
+    def peak(masses: Floats, bins: Bins) -> float:
+        return float(np.nanmax((masses / bins.lengths)[~bins.atoms], initial=0))
 
     # A needle in the curve must not flatten everything else.
-    top = min(curve.max(), 2 * heights(coarse.masses, coarse).max())
+    top = min(peak(parts[0][0], fine), 2 * peak(scale.masses(coarse), coarse))
+    top = max(top, peak(shares, coarse)) or 1.0
+    atoms, rest = fine.atoms, ~fine.atoms & (fine.lengths > 0)
+    tallest = max(parts[0][0][atoms].max(initial=0), shares[coarse.atoms].max(initial=0))
+    rise = top / (tallest or 1)  # the height of a stem of probability 1
+
+    for k, (masses, colour) in enumerate(parts):
+        places, heights = fine.centres[rest], (masses / fine.lengths)[rest]
+        look: Look = {"linewidth": 1.2 if k else 1.5}
+        if scale.discrete:
+            look = {"marker": "o", "markersize": 5, "linestyle": ""}
+        elif scale.heaped:
+            places, heights = fine.sides[rest].ravel(), heights.repeat(2)
+        line = ax.plot(places, heights, color=colour, **look)[0]
+        if not k:
+            entries: Entries = [(line, "model")]
+        if atoms.any():
+            stems, colour = rise * masses[atoms], colour if k else style.ACCENT
+            ax.scatter(fine.centres[atoms], stems, 16 if k else 36, color=colour, zorder=4)
+    if scene.has_data or scale.discrete:
+        heights = np.nan_to_num(shares / coarse.lengths) if scene.has_data else parts[0][0]
+        widths = np.diff(coarse.sides)[:, 0] * (0.8 if scale.discrete else 1)
+        colours = [style.BARS if scene.has_data else style.tint(parts[0][1], 0.3)] * len(heights)
+        for atom in np.flatnonzero(coarse.atoms):
+            heights[atom] *= rise
+            colours[atom] = style.tint(style.ACCENT, 0.25)
+        ax.bar(coarse.centres, heights, widths, color=colours, linewidth=0)
     if scene.has_data:
-        places = scale.place(observed)
-        counts = np.histogram(places[~np.isnan(places)], coarse.edges)[0]
-        bars = heights(counts / max(len(observed), 1), coarse)
-        widths = np.diff(coarse.edges) * (0.8 if scale.discrete else 1)
-        ax.bar(coarse.centres, bars, widths, color=style.BARS, linewidth=0)
         entries.append((Patch(color=style.BARS), scene.visible(x)[1]))
-        top = max(top, bars.max())
-    elif scale.discrete:
-        ax.vlines(fine.centres, 0, curve, color=style.BARS, zorder=1)
+    if atoms.any():
+        entries.append(_stems(ax, fine.centres[atoms], parts[0][0][atoms], rise, alone))
     scale.dress(ax, "x")
-    ax.set(ylabel=scale.measure, ylim=(0, 1.08 * top or 1))
+    ax.set(ylabel=scale.measure, ylim=(0, (1.15 if atoms.any() else 1.08) * top))
     return entries
+
+
+def _stems(ax: Axes, places: Floats, chances: Floats, rise: float, alone: bool) -> Entry:
+    ax.vlines(places, 0, rise * chances, color=style.ACCENT, zorder=3)
+    look: Look = {"color": style.ACCENT, "fontsize": "small", "ha": "center"}
+    for place, chance in zip(places.tolist(), chances.tolist(), strict=True):
+        text = style.percent(chance)
+        ax.annotate(text, (place, rise * chance), (0, 5), textcoords="offset points", **look)
+    if alone:
+        side = ax.secondary_yaxis("right", functions=(lambda y: y / rise, lambda p: p * rise))
+        side.yaxis.set_major_formatter(PercentFormatter(1))
+        side.set_ylabel("probability of an exact value")
+        side.set_color(style.ACCENT)
+    return _dot(style.ACCENT), "exact value"
 
 
 def two_columns(ax: Axes, scene: Scene, x: int, y: int, by: int | None) -> Entries:
     """The model as regions of highest density, violins, or a table of probabilities."""
     scales = scene.scale(x), scene.scale(y)
-    across, up = (scale.bins(_GRID_BINS) for scale in scales)
-    masses, colour = scene.joint(x, y, across, up), style.MODEL if by is None else style.NEUTRAL
-    categorical = [isinstance(scale, Levels) for scale in scales]
-    if all(categorical):
+    across, up = (scale.bins(_HEAPED_BINS if scale.heaped else _GRID_BINS) for scale in scales)
+    masses = scene.joint(x, y, across, up)
+    colour = style.MODEL if by is None else style.NEUTRAL
+    stepped = [scale.discrete or scale.heaped for scale in scales]
+    grouped = [isinstance(scale, Levels) for scale in scales]
+    if not any(grouped):
+        sizes = zip(scales, (across, up), strict=True)
+        grouped = [scale.discrete and len(bins.sides) <= _MOST_VIOLINS for scale, bins in sizes]
+    if all(grouped):
         shades = LinearSegmentedColormap.from_list("", ["white", style.tint(colour, 0.7)])
-        ax.pcolormesh(across.edges, up.edges, masses, cmap=shades, vmin=0)
-        label = f"model (darkest: {masses.max():.0%})"
-        entries: Entries = [(Patch(color=shades(1.0)), label)]
-    elif categorical[0]:
-        entries = _violins(ax.fill_betweenx, up, masses.T, scales[1].discrete, colour)
-    elif categorical[1]:
-        entries = _violins(ax.fill_between, across, masses, scales[0].discrete, colour)
+        _shade(ax, across.sides, up.sides, masses, {"cmap": shades, "vmin": 0})
+        entries: Entries = [(Patch(color=shades(1.0)), f"model (darkest: {masses.max():.0%})")]
+    elif grouped[0]:
+        entries = _violins(ax, True, across, up, masses, stepped[1], colour)
+    elif grouped[1]:
+        entries = _violins(ax, False, up, across, masses.T, stepped[0], colour)
     else:
-        entries = _regions(ax, across, up, masses, any(s.discrete for s in scales), colour)
+        entries = _regions(ax, across, up, masses, any(stepped), colour)
     scales[0].dress(ax, "x")
     scales[1].dress(ax, "y")
     return entries
 
 
-def _violins(fill: Any, bins: Bins, masses: Floats, stepped: bool, colour: str) -> Entries:
-    places = bins.centres
-    if stepped:
-        places, masses = bins.edges.repeat(2)[1:-1], masses.repeat(2, axis=1)
-    look: dict[str, Any] = {
-        "facecolor": style.tint(colour, 0.3),
-        "edgecolor": colour,
-        "linewidth": 0.6,
-    }
-    for level, row in enumerate(masses):
-        half = 0.45 * row / (row.max() or 1)
-        fill(places, level - half, level + half, where=half > 0.002, **look)
-    return [(Patch(**look), "model, within each category")]
+def _shade(ax: Axes, across: Floats, up: Floats, values: Floats, look: Look) -> None:
+    """Colour (x, y) cells by their sides, which need not touch. NaN is clear."""
+    spaced = np.full((2 * len(across) - 1, 2 * len(up) - 1), np.nan)
+    spaced[::2, ::2] = values
+    ax.pcolormesh(across.ravel(), up.ravel(), spaced.T, **look)
+
+
+def _violins(
+    ax: Axes, upright: bool, groups: Bins, bins: Bins, masses: Floats, stepped: bool, colour: str
+) -> Entries:
+    fill, lines = (ax.fill_betweenx, ax.hlines) if upright else (ax.fill_between, ax.vlines)
+    rest = ~bins.atoms & (bins.lengths > 0)
+    places = bins.sides[rest].ravel() if stepped else bins.centres[rest]
+    look: Look = {"facecolor": style.tint(colour, 0.3), "edgecolor": colour, "linewidth": 0.6}
+    for middle, room, row in zip(groups.centres, np.diff(groups.sides), masses, strict=True):
+        heights = (row / bins.lengths)[rest].repeat(2 if stepped else 1)
+        heights /= heights.max() or 1
+        half = 0.45 * room * heights
+        fill(places, middle - half, middle + half, where=heights > 0.005, **look)
+        if bins.atoms.any():
+            half = 0.45 * room * row[bins.atoms] / (row.sum() or 1)
+            bar: Look = {"color": style.ACCENT, "linewidth": 3, "zorder": 4}
+            lines(bins.centres[bins.atoms], middle - half, middle + half, **bar)
+    entries: Entries = [(Patch(**look), "model, within each category")]
+    if bins.atoms.any():
+        entries.append((Line2D([], [], **bar), "exact value (full width: 100%)"))
+    return entries
+
+
+def _denser(masses: Floats, areas: Floats) -> Floats:
+    """Each bin's share of the mass in the denser bins, so that bands of it hold known shares."""
+    order = np.argsort(-np.nan_to_num(masses / areas), axis=None)
+    denser = np.empty(masses.size)
+    denser[order] = masses.ravel()[order].cumsum() - masses.ravel()[order]
+    return denser.reshape(masses.shape) / masses.sum() if masses.any() else np.ones(masses.shape)
 
 
 def _regions(
     ax: Axes, across: Bins, up: Bins, masses: Floats, stepped: bool, colour: str
 ) -> Entries:
-    # Each bin gets the mass of the bins that are denser, so bands of it hold known shares.
-    order = np.argsort(-masses, axis=None)
-    denser = np.empty(masses.size)
-    denser[order] = masses.ravel()[order].cumsum() - masses.ravel()[order]
-    # What lies off the axes must not shade their empty parts.
-    denser = denser.reshape(masses.shape) / (masses.sum() or 1)
-    bounds, tints = [-1, *_SHARES[::-1]], [style.tint(colour, s) for s in _STRENGTHS[::-1]]
-    if stepped:
-        inside = np.ma.masked_greater_equal(denser, _SHARES[0])
-        norm = BoundaryNorm(bounds, len(tints))
-        ax.pcolormesh(across.edges, up.edges, inside, cmap=ListedColormap(tints), norm=norm)
-    else:
-        # Repeating the outer bins carries the regions to the edges of the axes.
-        xs, ys = (np.r_[bins.edges[0], bins.centres, bins.edges[-1]] for bins in (across, up))
-        ax.contourf(xs, ys, np.pad(denser, 1, "edge"), bounds, colors=tints)
+    """An atom is a strip, whose regions hold shares of its own mass."""
+    bounds, areas = [-1, *_SHARES[::-1]], np.outer(across.lengths, up.lengths)
     shares = ", ".join(f"{100 * share:g}" for share in _SHARES[::-1])
-    return [(Patch(color=tints[1]), f"model: {shares}%")]
+    entries: Entries = [(Patch(color=style.tint(colour, _STRENGTHS[2])), f"model: {shares}%")]
+    x_parts, y_parts = (
+        [np.flatnonzero(~bins.atoms), *np.flatnonzero(bins.atoms)[:, None]] for bins in (across, up)
+    )
+    for (i, xs), (j, ys) in itertools.product(enumerate(x_parts), enumerate(y_parts)):
+        own = masses[np.ix_(xs, ys)]
+        denser = _denser(own, areas[np.ix_(xs, ys)])
+        tints = [style.tint(style.ACCENT if i or j else colour, s) for s in _STRENGTHS[::-1]]
+        if i and j:
+            place = across.centres[xs[0]], up.centres[ys[0]]
+            ax.plot(*place, "o", color=style.ACCENT, markersize=20 * own.item() ** 0.5, zorder=4)
+        elif i or j or stepped:
+            look = {"cmap": ListedColormap(tints), "norm": BoundaryNorm(bounds, len(tints))}
+            inside = np.where(denser < _SHARES[0], denser, np.nan)
+            _shade(ax, across.sides[xs], up.sides[ys], inside, look)
+        else:
+            # Repeating the outer bins carries the regions to their edges.
+            x, y = (
+                np.r_[sides[0, 0], sides.mean(axis=1), sides[-1, 1]]
+                for sides in (across.sides[xs], up.sides[ys])
+            )
+            ax.contourf(x, y, np.pad(denser.T, 1, "edge"), bounds, colors=tints)
+    if across.atoms.any() or up.atoms.any():
+        exact = style.percent(masses[across.atoms[:, None] | up.atoms].sum())
+        entries.append((Patch(color=style.tint(style.ACCENT, 0.5)), f"exact values: {exact}"))
+    return entries
 
 
 def points(ax: Axes, scene: Scene, x: int, y: int, by: int | None, most: int) -> Entries:
@@ -147,13 +228,13 @@ def points(ax: Axes, scene: Scene, x: int, y: int, by: int | None, most: int) ->
         return []
     rows, name = scene.visible(x, y)
     rng = np.random.default_rng(0)
-    rows = rng.permutation(rows[thin(len(rows), most)])  # so that no group covers another
+    rows = rng.permutation(rows[sample_rows(len(rows), most)])  # so that no group covers another
     places = []
     for position in (x, y):
         scale = scene.scale(position)
-        jitter = rng.uniform(-0.25, 0.25, len(rows)) * scale.unit * scale.discrete
+        jitter = rng.uniform(-0.25, 0.25, len(rows)) * scale.spacing * scale.discrete
         places.append(scale.place(rows[:, position]) + jitter)
-    colours: Any = style.POINTS
+    colours = [style.POINTS]
     if by is not None:
         codes = np.nan_to_num(rows[:, by], nan=-1).astype(int)
         colours = np.array([*style.GROUPS, style.POINTS])[codes].tolist()
@@ -161,4 +242,4 @@ def points(ax: Axes, scene: Scene, x: int, y: int, by: int | None, most: int) ->
     size = float(np.clip(60 * inches / (len(rows) + 1) ** 0.5, 2, 14))
     alpha = 0.85 if by is not None else 0.65 if len(rows) < 500 else 0.4
     ax.scatter(places[0], places[1], size, color=colours, alpha=alpha, linewidths=0, zorder=3)
-    return [(Line2D([], [], color=style.POINTS, marker=".", linestyle=""), name)]
+    return [(_dot(style.POINTS, "."), name)]

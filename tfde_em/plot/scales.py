@@ -1,26 +1,29 @@
-"""One column along one axis: its range, bins, coordinates and ticks."""
+"""One column along one axis: its range, bins, coordinates and ticks. Values are raw."""
 
 import datetime as dt
 import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
-from tfde_em.arrays import Floats
-from tfde_em.distributions import queries
-from tfde_em.distributions.base import Distribution
-from tfde_em.encodings.encoder import Encoding
-from tfde_em.plot.style import LITERAL, shorten
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.distributions.quantised import Quantised
+from tfde_em.encodings.grids import Grid
+from tfde_em.plot.style import LITERAL, Look, shorten
 from tfde_em.tables.column import Column
+from tfde_em.tables.dtypes import DAY
 
 _MOST_LEVELS = 30
-_MOST_WHOLE_VALUES = 40  # that are drawn one by one
-_DAY = 86_400 * 10**9
+_MOST_STEPS = 40  # of a grid whose values are drawn one by one
+_LEAST_ATOM = 1e-3  # a rarer one stays with the values around it
+_LEAST_HEAP = 2e-3  # a lighter one does not disturb a curve
 _UNITS = {
-    _DAY: "day",
+    DAY: "day",
     3_600 * 10**9: "hour",
     60 * 10**9: "minute",
     10**9: "second",
@@ -28,40 +31,75 @@ _UNITS = {
     10**3: "microsecond",
     1: "nanosecond",
 }
+_NO_ROW = np.full((1, 1), np.nan)
 
 
 class Bins(NamedTuple):
-    edges: Floats  # on the axis
-    masses: Floats
-    points: Floats  # standardised: where each bin's mass lies
+    """Stretches of an axis in order, and after them the atoms, which those leave out."""
+
+    sides: Floats  # (bin, 2) on the axis
+    lengths: Floats  # what turns each bin's mass into its height
+    atoms: Booleans
+    cuts: Floats  # raw values that part the bins into pieces
+    owners: Integers  # each piece's bin, or -1
 
     @property
     def centres(self) -> Floats:
-        return (self.edges[1:] + self.edges[:-1]) / 2
+        return self.sides.mean(axis=1)
+
+    def gather(self, pieces: Floats) -> Floats:
+        """Amounts by (..., piece) as amounts by (..., bin)."""
+        return pieces @ (self.owners[:, None] == np.arange(len(self.sides)))
+
+    def count(self, values: Floats) -> Floats:
+        return self.gather(np.histogram(values, self.cuts)[0].astype(np.float64))
+
+
+def _one_by_one(values: Floats, half: Floats | float, places: Floats, width: float) -> Bins:
+    """A bin for each value, which takes in raw values within `half` of it."""
+    count = len(values)
+    owners = np.column_stack([np.arange(count), np.full(count, -1)]).ravel()[:-1]
+    cuts = np.column_stack([values - half, values + half]).ravel()
+    sides = places[:, None] + [-width / 2, width / 2]
+    return Bins(sides, np.ones(count), np.zeros(count, bool), cuts, owners)
 
 
 class Scale(ABC):
-    """`marginal` is the column's own distribution, over standardised values."""
-
     label: str
-    marginal: Distribution
+    marginal: Quantised  # of this column alone
     discrete: bool  # whether each value has a bin to itself
+    heaped = False
     limits: tuple[float, float]  # on the axis
-    unit: float = 1.0  # the length on the axis that densities are per
-    measure: str = "probability"
+    spacing = 1.0  # the room on the axis of each discrete value
+    measure = "probability"
 
     @abstractmethod
     def place(self, values: Floats) -> Floats:
-        """Standardised values as coordinates on the axis."""
+        """Values as coordinates on the axis."""
 
     @abstractmethod
-    def bins(self, count: int, aligned: bool = False) -> Bins:
-        """About `count` bins. `aligned` ones hold equally many of a rounded column's values."""
+    def bins(self, count: int) -> Bins:
+        """About `count` bins, or one for each discrete value."""
 
     @abstractmethod
-    def _set_ticks(self, axis: Any) -> None: ...
+    def points(self, bins: Bins) -> Floats:
+        """A value in the middle of each bin's mass."""
 
-    def shows(self, values: Floats) -> np.ndarray:
+    @abstractmethod
+    def _below(self, joint: Quantised, rows: Floats, cuts: Floats) -> Floats:
+        """(row, cut): the mass of the last column below each cut, given the rest of each row."""
+
+    @abstractmethod
+    def _set_ticks(self, axis: Axis) -> None: ...
+
+    def masses(self, bins: Bins) -> Floats:
+        return self.masses_given(bins, self.marginal, _NO_ROW)[0]
+
+    def masses_given(self, bins: Bins, joint: Quantised, rows: Floats) -> Floats:
+        """(row, bin), where this column is the last of `joint`."""
+        return bins.gather(np.diff(self._below(joint, rows, bins.cuts)).clip(0))
+
+    def shows(self, values: Floats) -> Booleans:
         places = self.place(values)
         return (places >= self.limits[0]) & (places <= self.limits[1])
 
@@ -76,31 +114,38 @@ class Scale(ABC):
 class Levels(Scale):
     """Categories at 0, 1, 2 and so on."""
 
-    def __init__(self, name: Any, column: Column, marginal: Distribution) -> None:
-        chances = queries.posterior(marginal, np.zeros((1, 1)), 0).probabilities()[0]
-        codes = np.sort(np.argsort(-chances, kind="stable")[:_MOST_LEVELS])
-        self.label, self.marginal, self.discrete = str(name), marginal, True
-        if len(codes) < len(chances):
-            self.label += f" (likeliest {len(codes)} of {len(chances)})"
-        self.names = [shorten(column.levels[code]) for code in codes]
-        self.limits = (-0.5, len(codes) - 0.5)
-        self._bins = Bins(
-            np.arange(-0.5, len(codes), dtype=float), chances[codes], codes.astype(float)
-        )
+    def __init__(self, name: Hashable, column: Column, marginal: Quantised) -> None:
+        chances = marginal.posterior(_NO_ROW, 0).probabilities()[0]
+        likeliest = np.argsort(-chances, kind="stable")[:_MOST_LEVELS]
+        self.codes = np.sort(likeliest[chances[likeliest] > 0])
+        self.label = str(name)
+        self.marginal = marginal
+        self.discrete = True
+        if np.count_nonzero(chances) > _MOST_LEVELS:
+            self.label += f" (likeliest {_MOST_LEVELS} of {np.count_nonzero(chances)})"
+        self.names = [shorten(column.levels[code]) for code in self.codes]
+        self.limits = (-0.5, len(self.codes) - 0.5)
 
     def place(self, values: Floats) -> Floats:
-        codes = self._bins.points
-        return np.where(np.isin(values, codes), codes.searchsorted(values), np.nan)
+        return np.where(np.isin(values, self.codes), self.codes.searchsorted(values), np.nan)
 
-    def bins(self, count: int = 0, aligned: bool = False) -> Bins:
-        return self._bins
+    def bins(self, count: int) -> Bins:
+        codes = self.codes.astype(np.float64)
+        return _one_by_one(codes, 0.25, self.place(codes), 1.0)
 
-    def _set_ticks(self, axis: Any) -> None:
+    def points(self, bins: Bins) -> Floats:
+        return self.codes.astype(np.float64)
+
+    def _below(self, joint: Quantised, rows: Floats, cuts: Floats) -> Floats:
+        chances = joint.posterior(rows, rows.shape[1] - 1).probabilities()
+        return np.pad(chances, ((0, 0), (1, 0))).cumsum(axis=1)[:, np.ceil(cuts).astype(int)]
+
+    def _set_ticks(self, axis: Axis) -> None:
         # Roughly, in characters of the default font.
         box, count = axis.axes.bbox, len(self.names)
-        across = axis.axis_name == "x"
+        across = axis is axis.axes.xaxis
         room = (box.width if across else box.height) / axis.figure.dpi * 12 / count
-        options: dict[str, Any] = {"fontsize": max(3.5 * room, 5)} if room < 2.8 else {}
+        options: Look = {"fontsize": max(3.5 * room, 5)} if room < 2.8 else {}
         if across and max(map(len, self.names)) > room:
             options |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         axis.set_ticks(range(count), self.names, **options, **LITERAL)
@@ -109,96 +154,162 @@ class Levels(Scale):
 class Numbers(Scale):
     """Numbers as they are, dates as matplotlib's day numbers, and durations in a fitting unit."""
 
+    _origin = 0.0  # where a raw 0 lies on the axis
+    _tick = 1.0  # the length on the axis of a raw 1
+    _unit = 1.0  # the length on the axis that densities are per
+
     def __init__(
         self,
-        name: Any,
+        name: Hashable,
         column: Column,
-        encoding: Encoding,
-        marginal: Distribution,
-        low: float,
-        high: float,
+        marginal: Quantised,
+        data: Floats,
+        limits: tuple[float, float] | None,
     ) -> None:
-        self.label, self.marginal, self._column = str(name), marginal, column
-        self._encoding = encoding
-        self.step = encoding.step * encoding.whole
-        self.lowest = (encoding.floor - encoding.center) / encoding.scale
-        self._low, self._high = max(low, self.lowest), max(high, self.lowest)
-        self.discrete = encoding.whole and self._high - self._low < _MOST_WHOLE_VALUES * self.step
-        self._is_date = column.is_time and column.dtype.kind != "duration"
-        self._origin, self._tick, self.measure = 0.0, 1.0, "density"
-        if column.is_time:
-            self._choose_time_unit()
-        if self.discrete:
-            self.unit, self.measure = self._tick, "probability"
-        self.limits = tuple(self.place(self._edges(1, self.step)[[0, -1]]))
+        self.label = str(name)
+        self.marginal = marginal
+        self._encoding = encoding = marginal.encoder.columns[0]
+        self._grid = Grid(encoding.step, encoding.origin, encoding.denominator)
+        listed = encoding.values
+        chances = self.masses(self._single_bins(listed)) if len(listed) else listed
+        atoms = listed[encoding.atoms & (chances > (0 if encoding.closed else _LEAST_ATOM))]
+        low, high = limits or self._range(data, atoms)
+        self._low, self._high = max(low, encoding.low), min(high, encoding.high)
+        self._atoms = atoms[(atoms >= low) & (atoms <= high)]
+        heaps = listed[~encoding.atoms & (chances > _LEAST_HEAP)]
+        self._heaps = heaps[(heaps >= low) & (heaps <= high)]
+        self.heaped = len(self._heaps) > 0
+        self.discrete = encoding.closed or self._high - self._low < _MOST_STEPS * encoding.step
+        if self.discrete and not encoding.closed:
+            first, last = self._grid.inward(self._low, self._high)
+            self._atoms = self._grid.snap(np.arange(first, last + encoding.step / 2, encoding.step))
+        if self._low > self._high or (self.discrete and not len(self._atoms)):
+            raise ValueError(f"Column {name!r} takes no value within its limits.")
 
-    def _choose_time_unit(self) -> None:
-        column = self._column
-        span = (self._high - self._low) * self._encoding.scale * column.tick
-        unit = next((u for u in _UNITS if 3 * u <= span), column.tick)
-        length = _DAY if self._is_date else unit
-        self._origin, self._tick = column.origin / length, column.tick / length
-        self.unit, self.measure = unit / length, f"density per {_UNITS[unit]}"
+        self._is_date = column.is_time and column.dtype.kind != "duration"
+        self.measure = "density"
+        if column.is_time:
+            self._choose_time_unit(column, high - low)
+        if self.discrete:
+            self.measure = "probability"
+            least = np.diff(self._atoms).min(initial=(high - low) or encoding.step or 1.0)
+            room = max(least, (high - low) / 80)
+            self.spacing = room * self._tick
+            if limits is None:
+                low, high = self._atoms[0] - 0.6 * room, self._atoms[-1] + 0.6 * room
+        self.limits = self._origin + self._tick * low, self._origin + self._tick * high
+
+    def _range(self, data: Floats, atoms: Floats) -> tuple[float, float]:
+        """Room for the atoms, and for the bulk of the other values of both model and data."""
+        if self._encoding.closed:
+            return atoms[0], atoms[-1]
+        draws = self.marginal.sample(8_000, np.random.default_rng(0))[:, 0]
+        draws, data = (
+            _bulk(values[~np.isin(values, atoms)], self._encoding.scale) for values in (draws, data)
+        )
+        ends = np.quantile(draws, [0.002, 0.998], method="nearest") if len(draws) else draws
+        values = np.concatenate([ends, data, atoms])
+        margin = 0.05 * (np.ptp(values) or self._encoding.scale)
+        return values.min() - margin, values.max() + margin
+
+    def _choose_time_unit(self, column: Column, span: float) -> None:
+        unit = next((u for u in _UNITS if 3 * u <= max(span, 3) * column.tick), 1)
+        length = DAY if self._is_date else unit
+        self._origin = column.origin / length
+        self._tick = column.tick / length
+        self._unit = unit / length
+        self.measure = f"density per {_UNITS[unit]}"
         if self._is_date:
             self._origin += dates.date2num(np.datetime64("1970-01-01"))
-            self.label += " (UTC)" if column.dtype.zone else ""
+            if column.dtype.zone:
+                self.label += f" ({column.dtype.zone if column.local else 'UTC'})"
         else:
             self.label += f" ({_UNITS[unit]}s)"
 
     def place(self, values: Floats) -> Floats:
-        return self._origin + self._tick * (values * self._encoding.scale + self._encoding.center)
+        return self._origin + self._tick * values
 
-    def snap(self, values: Floats) -> Floats:
-        """The nearest standardised values that the column can take."""
-        rounded = np.rint(values / self.step) * self.step if self.step else values
-        return np.maximum(rounded, self.lowest)
+    def _single_bins(self, values: Floats, width: float = 0.0) -> Bins:
+        half = 0.25 * self._encoding.step + 1e-9 * self._encoding.scale * (not self._encoding.step)
+        return _one_by_one(values, half + np.spacing(np.abs(values)), self.place(values), width)
 
-    def grid(self, count: int) -> Floats:
-        """Standardised values that the column can take, across its range."""
-        return np.unique(self.snap(np.linspace(self._low, self._high, count)))
-
-    def _edges(self, count: int, step: float) -> Floats:
-        if not step:
+    def _edges(self, count: int) -> Floats:
+        """Bins hold equally many points of a grid, and are centred on the round numbers."""
+        step, span = self._encoding.step, self._high - self._low
+        width = span / count
+        if self.heaped:
+            spacing = np.median(np.diff(self._heaps)) if len(self._heaps) > 1 else 0.0
+            width = max(width, min(spacing, span / 12))
+            power = 10.0 ** math.floor(math.log10(width))
+            width = next(k * power for k in (1, 2, 5, 10) if k * power > 0.8 * width)
+        elif not step:
             return np.linspace(self._low, self._high, count + 1)
-        first, last = round(self._low / step), round(self._high / step)
-        width = 1 if self.discrete else math.ceil((last - first + 1) / count)
-        return (first - 0.5 + float(width) * np.arange((last - first) // width + 2)) * step
+        width = math.ceil(width / step - 1e-6) * step if step else width
+        start = self._grid.snap(np.array([(self._low // width - 0.5) * width + step / 4]))[0]
+        edges = start - step / 2 + width * np.arange(span // width + 4)
+        first, last = self._grid.inward(self._low, self._high)
+        low, high = first - step / 2, last + step / 2
+        return np.r_[low, edges[(edges > low + step / 2) & (edges < high - step / 2)], high]
 
-    def _below(self, values: Floats, step: float) -> Floats:
-        return queries.cdf(
-            self.marginal, values[:, None], 0, step, self.lowest if step else -np.inf
+    def bins(self, count: int) -> Bins:
+        if self.discrete:
+            return self._single_bins(self._atoms, self.spacing)
+        edges = self._edges(count)
+        atoms = self._single_bins(self._atoms, (self.limits[1] - self.limits[0]) / 40)
+        cuts = np.union1d(edges, atoms.cuts)
+        middles, n_rest = (cuts[1:] + cuts[:-1]) / 2, len(edges) - 1
+        owners = np.where(middles < edges[-1], edges.searchsorted(middles) - 1, -1)
+        within = atoms.cuts.searchsorted(middles)
+        owners = np.where(within % 2, n_rest + within // 2, owners)
+        lengths = np.diff(edges) - self._encoding.step * np.histogram(self._atoms, edges)[0]
+        lengths[lengths < self._encoding.step / 2] = np.nan  # a bin of atoms alone has no height
+        return Bins(
+            np.r_[self.place(np.column_stack([edges[:-1], edges[1:]])), atoms.sides],
+            np.r_[lengths * self._tick / self._unit, atoms.lengths],
+            np.arange(n_rest + len(self._atoms)) >= n_rest,
+            cuts,
+            owners,
         )
 
-    def bins(self, count: int, aligned: bool = False) -> Bins:
-        edges = self._edges(count, self._encoding.step if aligned else self.step)
-        masses = np.diff(self._below(edges - self.step / 2, self.step)).clip(0)
-        # Each bin's median, since its middle may miss a narrow peak.
-        low, high, smooth = edges[:-1], edges[1:], self._below(edges, 0)
+    def points(self, bins: Bins) -> Floats:
+        if self.discrete:
+            return self._atoms
+        # The median of each bin's heaviest piece, since its middle may miss a narrow peak.
+        below = self._below(self.marginal, _NO_ROW, bins.cuts)[0]
+        owned = bins.owners == np.flatnonzero(~bins.atoms)[:, None]
+        pieces = np.where(owned, np.diff(below), -1).argmax(axis=1)
+        low, high = bins.cuts[pieces], bins.cuts[pieces + 1]
+        target = (below[pieces] + below[pieces + 1]) / 2
         for _ in range(14):
             middle = (low + high) / 2
-            short = self._below(middle, 0) < (smooth[:-1] + smooth[1:]) / 2
+            short = self._below(self.marginal, _NO_ROW, middle)[0] < target
             low, high = np.where(short, middle, low), np.where(short, high, middle)
-        return Bins(self.place(edges), masses, self.snap((low + high) / 2))
+        return np.r_[self._grid.snap(high), self._atoms]
 
-    def _set_ticks(self, axis: Any) -> None:
+    def _below(self, joint: Quantised, rows: Floats, cuts: Floats) -> Floats:
+        block = rows.repeat(len(cuts), axis=0)
+        block[:, -1] = np.tile(cuts, len(rows))
+        return joint.cdf(block, rows.shape[1] - 1).reshape(len(rows), -1)
+
+    def _set_ticks(self, axis: Axis) -> None:
         if self._is_date:
             axis.axis_date(dt.UTC)
             locator = dates.AutoDateLocator(dt.UTC, minticks=2, maxticks=7)
             axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator, dt.UTC))
-        else:
-            whole = self._encoding.whole and self._tick == 1
-            steps, least = [1, 2, 5, 10], 1 if self.discrete else 2
-            axis.set_major_locator(
-                ticker.MaxNLocator("auto", steps=steps, integer=whole, min_n_ticks=least)
-            )
-            formatter = ticker.ScalarFormatter()
-            formatter.set_powerlimits((-4, 5))
-            axis.set_major_formatter(formatter)
+            return
+        whole = self._encoding.step >= 1 and self._encoding.denominator == self._tick == 1
+        least = 1 if self.discrete else 2
+        axis.set_major_locator(
+            ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole, min_n_ticks=least)
+        )
+        formatter = ticker.ScalarFormatter()
+        formatter.set_powerlimits((-4, 5))
+        axis.set_major_formatter(formatter)
 
 
-def bulk(values: Floats) -> Floats:
-    """The observed standardised values, without those so remote that they would squash the rest."""
+def _bulk(values: Floats, scale: float) -> Floats:
+    """The observed values, without those so remote that they would squash the rest."""
     values = values[~np.isnan(values)]
     if not len(values):
         return values
@@ -206,7 +317,7 @@ def bulk(values: Floats) -> Floats:
     for tail in (0.05, 0.01):
         low = np.quantile(values, tail, method="higher")
         high = np.quantile(values, 1 - tail, method="lower")
-        if high - low > 0.01:
+        if high - low > 0.01 * scale:
             break
-    reach = max(high - low, 3.0)
+    reach = max(high - low, 3 * scale)
     return values[(values >= low - reach) & (values <= high + reach)]

@@ -1,16 +1,17 @@
-"""What a plot shows: a model given some values, and the rows that agree with those."""
+"""What a plot shows: a model given an event, and the rows that agree with that."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tfde_em.arrays import Floats
-from tfde_em.distributions import queries
-from tfde_em.distributions.base import Distribution
+from tfde_em.arrays import Booleans, Floats
+from tfde_em.data.sampling import sample_rows
+from tfde_em.distributions.quantised import Quantised
 from tfde_em.estimators import arguments
 from tfde_em.estimators.queries import Queries
-from tfde_em.plot.scales import Bins, Levels, Numbers, Scale, bulk
+from tfde_em.plot.scales import Bins, Levels, Numbers, Scale
+from tfde_em.tables.sources import Table
 
 _MOST_ROWS = 100_000
 _MOST_CELLS = 5_000_000
@@ -18,9 +19,10 @@ _NEAR = 0.25  # of a column's spread
 
 Given = Mapping[Any, Any] | None
 Limits = Mapping[Any, tuple[Any, Any]] | None
+Columns = Hashable | Iterable[Hashable]
 
 
-def density_of(model: Any) -> Queries:
+def density_of(model: object) -> Queries:
     """The model, or the density that it holds."""
     found = getattr(model, "density_", model)
     if not isinstance(found, Queries):
@@ -31,49 +33,61 @@ def density_of(model: Any) -> Queries:
     return found
 
 
-def thin(count: int, most: int) -> np.ndarray:
-    """At most `most` of `count` positions, the same each time."""
-    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
-
-
 class Scene:
-    """Columns are addressed by position, and `rows` are standardised."""
+    """Columns are addressed by their positions in the whole model, and `rows` are raw."""
 
-    def __init__(self, model: Any, X: Any, given: Given, limits: Limits) -> None:
-        self._parts = density_of(model).model_
-        self.schema, self.encoder, self._distribution, _ = self._parts
-        schema = self.schema
-        self._evidence = self._parts.encode_row({} if given is None else given)
-        fixed = np.flatnonzero(~np.isnan(self._evidence))
-        values = self._evidence[fixed]
+    def __init__(self, model: object, X: Table | None, given: Given, limits: Limits) -> None:
+        whole = density_of(model)
+        self.schema = schema = whole.model_.schema
+        self._density = whole if given is None else whole.condition(given)
+        event = {schema.position(column): value for column, value in (given or {}).items()}
+        self.free = [
+            j for j in range(schema.n_columns) if j not in event or arguments.is_sequence(event[j])
+        ]
         self._limits = dict(self._read_limits(*pair) for pair in (limits or {}).items())
         self._scales: dict[int, Scale] = {}
 
-        self.has_data, self.rows = X is not None, np.empty((0, schema.n_columns))
+        self.has_data = X is not None
+        self.rows = np.empty((0, schema.n_columns))
         if self.has_data:
             reader = schema.read(X)
             most = min(_MOST_ROWS, _MOST_CELLS // schema.n_columns)
-            self.rows = self.encoder.encode(reader.numbers(thin(reader.n_rows, most)))[0]
-        self.rows = self.rows[(np.abs(self.rows[:, fixed] - values) <= _NEAR).all(axis=1)]
-        self._rows_name = "data" if schema.levels[fixed].all() else "data near the given values"
+            self.rows = reader.numbers(sample_rows(reader.n_rows, most))
+        self._rows_name = "data"
+        for j, value in event.items():
+            encoding = whole.model_.encoder.columns[j]
+            radius = _NEAR * encoding.scale
+            if j in self.free or encoding.n_levels or radius < encoding.step:
+                radius = 0.0
+            elif schema.raw_value(j, value) in encoding.values[encoding.atoms]:
+                radius = 0.0
+            else:
+                self._rows_name = "data near the given values"
+            self.rows = self.rows[self._agreeing(j, value, radius + 1e-6 * encoding.step)]
 
-    def _read_limits(self, column: Any, ends: Any) -> tuple[int, list[float]]:
+    def _agreeing(self, position: int, value: Any, radius: float) -> Booleans:
+        cells = self.rows[:, position]
+        if isinstance(value, tuple):
+            low, high = (
+                side * np.inf if end is None else self.schema.raw_value(position, end)
+                for side, end in zip((-1, 1), value, strict=True)
+            )
+            return (cells >= low - radius) & (cells <= high + radius)
+        values = value if arguments.is_sequence(value) else [value]
+        raw = [self.schema.raw_value(position, each) for each in values]
+        return (np.abs(cells[:, None] - raw) <= radius).any(axis=1)
+
+    def _read_limits(self, column: Hashable, ends: object) -> tuple[int, tuple[float, float]]:
         position = self.schema.position(column)
         if not self.schema.levels[position] and arguments.is_sequence(ends):
-            values = [self._parts.encode_row({column: end})[position] for end in ends]
+            values = [self.schema.raw_value(position, end) for end in ends]
             if len(values) == 2 and values[0] < values[1]:
-                return position, values
+                return position, (values[0], values[1])
         raise ValueError(f"limits takes (low, high) for numeric columns, not {column!r}: {ends!r}.")
 
-    @property
-    def free(self) -> list[int]:
-        return np.flatnonzero(np.isnan(self._evidence)).tolist()
-
-    def positions(self, columns: Any) -> list[int]:
-        one = not arguments.is_sequence(columns) or (
-            isinstance(columns, tuple) and columns in self.schema.positions
-        )
-        names = [columns] if one else list(columns)
+    def positions(self, columns: Columns) -> list[int]:
+        one = isinstance(columns, tuple) and columns in self.schema.positions
+        names = list(columns) if arguments.is_sequence(columns) and not one else [columns]
         positions = [self.schema.position(name) for name in names]
         if not positions or len(set(positions)) < len(positions):
             raise ValueError(f"A plot needs one or more different columns, not {columns!r}.")
@@ -82,39 +96,30 @@ class Scene:
                 raise ValueError(f"Column {name!r} is given, so it cannot also be plotted.")
         return positions
 
-    def marginal(self, *positions: int) -> Distribution:
-        return self._distribution.restrict(np.array(positions), self._evidence)[0]
+    def marginal(self, *positions: int) -> Quantised:
+        labels = self._density.columns_
+        return self._density.marginal([labels[self.free.index(j)] for j in positions]).model_.joint
 
-    def scale(self, position: int) -> Scale:
-        if position not in self._scales:
-            name, column = self.schema.labels[position], self.schema.columns[position]
-            marginal = self.marginal(position)
-            if column.levels:
-                self._scales[position] = Levels(name, column, marginal)
-            else:
-                low, high = self._limits.get(position) or self._range(position, marginal)
-                self._scales[position] = Numbers(
-                    name, column, self.encoder.columns[position], marginal, low, high
-                )
-        return self._scales[position]
-
-    def _range(self, position: int, marginal: Distribution) -> list[float]:
-        """Room for the bulk of both the model and the data."""
-        steps = self.encoder.steps[[position]]
-        draws = bulk(marginal.sample(4_000, steps, np.random.default_rng(0))[:, 0])
-        ends = np.quantile(draws, [0.002, 0.998], method="nearest")
-        values = np.concatenate([ends, bulk(self.rows[:, position])])
-        margin = 0.05 * np.ptp(values)
-        return [values.min() - margin, values.max() + margin]
+    def scale(self, j: int) -> Scale:
+        if j not in self._scales:
+            name, column, marginal = self.schema.labels[j], self.schema.columns[j], self.marginal(j)
+            self._scales[j] = (
+                Levels(name, column, marginal)
+                if column.levels
+                else Numbers(name, column, marginal, self.rows[:, j], self._limits.get(j))
+            )
+        return self._scales[j]
 
     def joint(self, x: int, y: int, across: Bins, up: Bins) -> Floats:
-        """The mass of each (y bin, x bin): the product of the margins times the dependence."""
-        grid = np.stack(np.meshgrid(across.points, up.points), axis=-1)
-        logs = queries.log_density(self.marginal(x, y), grid.reshape(-1, 2)).reshape(grid.shape[:2])
-        for position, bins, shape in ((x, across, (1, -1)), (y, up, (-1, 1))):
-            own = queries.log_density(self.scale(position).marginal, bins.points[:, None].copy())
-            logs += (np.log(bins.masses + 1e-300) - own).reshape(shape)
-        return np.exp(np.minimum(logs, 0))
+        """The mass of each (x bin, y bin): that of the x bin, times y's at a point of it."""
+        first, second = self.scale(x), self.scale(y)
+        if second.discrete and not first.discrete:
+            return self.joint(y, x, up, across).T
+        masses, table = first.masses(across), np.zeros((len(across.sides), len(up.sides)))
+        if (held := masses > 0).any():
+            rows = first.points(across)[held, None] + [0, np.nan]
+            table[held] = masses[held, None] * second.masses_given(up, self.marginal(x, y), rows)
+        return table
 
     def observed(self, *positions: int) -> Floats:
         return self.rows[~np.isnan(self.rows[:, positions]).any(axis=1)]

@@ -6,8 +6,10 @@ from typing import Any
 import matplotlib.pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
+from matplotlib.colors import to_rgb
 from matplotlib.figure import FigureBase
+
+from tfde_em.estimators.arguments import is_sequence
 
 MODEL = "#2f6690"
 NEUTRAL = "#5c6670"  # the model, where colour tells groups apart
@@ -18,10 +20,12 @@ GROUPS = (
     *("#e07b00", "#8e44ad", "#00897b", "#d1495b", "#1f77b4"),
     *("#7cb518", "#8c564b", "#e377c2", "#17becf", "#b8a000"),
 )
+Look = dict[str, Any]  # matplotlib's keywords
 # For users' text, in which a pair of dollar signs is not mathematics.
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+LITERAL: Look = {"parse_math": False, "usetex": False}
 
-Entries = list[tuple[Artist, str]]
+Entry = tuple[Artist, str]  # of a legend
+Entries = list[Entry]
 
 
 def axes(ax: Axes | None, height: float = 4.4) -> Axes:
@@ -31,23 +35,39 @@ def axes(ax: Axes | None, height: float = 4.4) -> Axes:
     return ax
 
 
-def tint(colour: str, strength: float) -> Any:
-    """An opaque blend of a colour with white."""
-    return tuple(1 - strength * (1 - channel) for channel in to_rgba(colour))
+def tint(colour: str, strength: float) -> tuple[float, float, float]:
+    """A colour mixed with white, and opaque."""
+    red, green, blue = (1 - strength * (1 - channel) for channel in to_rgb(colour))
+    return red, green, blue
 
 
-def shorten(value: Any, most: int = 32) -> str:
+def shorten(value: object, most: int = 32) -> str:
     text = str(value)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.{2 if share < 0.985 else 3}g}%"
+
+
+def _condition(name: object, value: object) -> str:
+    if isinstance(value, tuple):
+        low, high = value
+        if high is None:
+            return f"{name} ≥ {shorten(low)}" if low is not None else f"any {name}"
+        return ("" if low is None else f"{shorten(low)} ≤ ") + f"{name} ≤ {shorten(high)}"
+    if is_sequence(value):
+        return f"{name} in {{{shorten(', '.join(sorted(map(str, value))), 48)}}}"
+    return f"{name} = {shorten(value)}"
+
+
 def title(ax: Axes, given: Mapping[Any, Any] | None) -> None:
     if given:
-        cells = ", ".join(f"{name} = {shorten(value)}" for name, value in given.items())
+        cells = ", ".join(_condition(name, value) for name, value in given.items())
         ax.set_title(f"given {cells}", fontsize="medium", **LITERAL)
 
 
-def placement(crowded: bool) -> dict[str, Any]:
+def placement(crowded: bool) -> Look:
     """Where a legend goes. Rows of categories leave no free corner."""
     return {"loc": "upper left", "bbox_to_anchor": (1, 1)} if crowded else {}
 
