@@ -121,7 +121,7 @@ def test_dates_and_durations_keep_their_units(model, table):
     assert "Mar" in ticks(ax.xaxis)
     ax = plot.density(model, "wait")
     hours, height = ax.lines[0].get_data()
-    per_second = chances(model, wait=pd.to_timedelta(hours, "h"))
+    per_second = chances(model, wait=pd.to_timedelta(hours, "h").round("s"))
     assert_allclose(height, 3600 * per_second, atol=1e-3)
     assert ax.get_ylabel() == "density per hour"
 
@@ -144,13 +144,69 @@ def test_violins_follow_each_conditional(model, step):
         assert_allclose(abs(width - place) / 0.45, expected / expected.max(), atol=0.01)
 
 
-def test_a_needle_of_zeros_is_not_missed():
+@pytest.fixture(scope="module")
+def weather():
     rng = np.random.default_rng(0)
-    gains = np.where(rng.random(2000) < 0.97, 0, rng.integers(5000, 20_000, 2000))
-    X = np.c_[gains, rng.normal(size=2000)]
-    ax = plot.density(fit(X), [0, 1])
-    assert ax.get_xlim()[1] > 15_000
-    assert abs(ax.collections[0].get_paths()[1].vertices[:, 0]).max() < 500
+    damp = rng.beta(4, 3, 2000)
+    amounts = rng.gamma(5, 60, 2000)
+    table = pd.DataFrame(
+        {
+            "rain": (rng.random(2000) < damp**2) * rng.lognormal(damp, 0.5),
+            "damp": damp,
+            "wet": np.where(damp > rng.normal(0.6, 0.1, 2000), "yes", "no"),
+            "stars": rng.choice([1, 2, 5, 10], 2000),
+            "amount": np.where(rng.random(2000) < 0.4, (amounts / 50).round() * 50, amounts // 1),
+        }
+    )
+    return table, fit(table)
+
+
+def zeros(model):
+    return model.marginal("rain").cdf({"rain": 0}, "rain")[0]
+
+
+def test_an_atom_is_a_stem_apart_from_the_curve(weather):
+    table, model = weather
+    ax = plot.density(model, "rain", table)
+    ax.figure.draw_without_rendering()
+    ((place, height),), (side,) = dots(ax), ax.child_axes
+    chance = side.get_ylim()[1] / ax.get_ylim()[1]
+    assert (place, height * chance) == pytest.approx((0, zeros(model)))
+    assert ax.patches[-1].get_height() * chance == pytest.approx(np.mean(table.rain == 0))
+    assert ax.texts[0].get_text() == f"{zeros(model):.0%}"
+    x, density = ax.lines[0].get_data()
+    assert x.min() > 0
+    assert_allclose(density[5:], chances(model, rain=x[5:]), atol=2e-3)
+    assert np.trapezoid(density, x) == pytest.approx(1 - zeros(model), abs=0.01)
+
+
+def test_an_atom_is_a_strip_or_a_bar_beside_another_column(weather):
+    table, model = weather
+    ax = plot.density(model, ["rain", "damp"])
+    rest, strip = ax.collections
+    assert rest.get_paths()[0].vertices[:, 0].min() >= 0
+    assert strip.get_coordinates()[0, :, 0].mean() == pytest.approx(0)
+    assert legend(ax)[1] == f"exact values: {zeros(model):.0%}"
+    bars = plot.density(model, ["wet", "rain"]).collections[1::2]
+    widths = [np.ptp(bar.get_segments()[0][:, 0]) / 0.9 for bar in bars]
+    assert_allclose(widths, [zeros(model.condition({"wet": w})) for w in ("no", "yes")], atol=0.01)
+
+
+def test_few_values_are_bars_at_those_values(weather):
+    bars = plot.density(weather[1], "stars").patches
+    assert_allclose([bar.get_center()[0] for bar in bars], [1, 2, 5, 10])
+    expected = chances(weather[1], stars=[1, 2, 5, 10])
+    assert_allclose([bar.get_height() for bar in bars], expected, rtol=1e-4)
+
+
+def test_heaps_do_not_make_a_comb(weather):
+    table, model = weather
+    ax = plot.density(model, "amount", table)
+    x, heights = ax.lines[0].get_data()
+    assert_allclose(np.diff(x)[2:-2:2], 50)
+    assert x.min() >= -0.5
+    assert np.trapezoid(heights, x) == pytest.approx(1, abs=0.01)
+    assert_allclose(heights[::2], [bar.get_height() for bar in ax.patches], atol=4e-4)
 
 
 def test_band_is_the_conditional_quantiles(model, table):
@@ -236,6 +292,7 @@ def test_a_conditional_draws_as_given_does(model):
     assert_allclose(direct.lines[0].get_ydata(), curve, atol=5e-3)
 
 
+@pytest.mark.filterwarnings("ignore:A few cells lie")
 @pytest.mark.parametrize("far", [1e3, 1e12])
 def test_one_far_cell_does_not_squash_the_axis(far):
     X = np.random.default_rng(0).normal(size=(200, 2))

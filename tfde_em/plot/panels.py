@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap, ListedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
 
 from tfde_em.arrays import Floats
 from tfde_em.data.sampling import sample_rows
@@ -103,9 +102,9 @@ def one_column(ax: Axes, scene: Scene, x: int, by: int | None, alone: bool = Tru
         ax.bar(coarse.centres, heights, widths, color=colours, linewidth=0)
     if scene.has_data:
         entries.append((Patch(color=style.BARS), scene.visible(x)[1]))
+    scale.dress(ax, "x")
     if atoms.any():
         entries.append(_stems(ax, fine.centres[atoms], parts[0][0][atoms], rise, alone))
-    scale.dress(ax, "x")
     ax.set(ylabel=scale.measure, ylim=(0, (1.15 if atoms.any() else 1.08) * top))
     return entries
 
@@ -113,12 +112,15 @@ def one_column(ax: Axes, scene: Scene, x: int, by: int | None, alone: bool = Tru
 def _stems(ax: Axes, places: Floats, chances: Floats, rise: float, alone: bool) -> Entry:
     ax.vlines(places, 0, rise * chances, color=style.ACCENT, zorder=3)
     look: Look = {"color": style.ACCENT, "fontsize": "small", "ha": "center"}
-    for place, chance in zip(places.tolist(), chances.tolist(), strict=True):
+    # A label needs a tenth of the axes to itself.
+    near = np.abs(places[:, None] - places) < 0.1 * np.ptp(ax.get_xlim())
+    clear = ~(near & (chances[:, None] < chances)).any(axis=1)
+    for place, chance in zip(places[clear].tolist(), chances[clear].tolist(), strict=True):
         text = style.percent(chance)
         ax.annotate(text, (place, rise * chance), (0, 5), textcoords="offset points", **look)
     if alone:
         side = ax.secondary_yaxis("right", functions=(lambda y: y / rise, lambda p: p * rise))
-        side.yaxis.set_major_formatter(PercentFormatter(1))
+        side.yaxis.set_major_formatter(lambda share, _: style.percent(share, 3))
         side.set_ylabel("probability of an exact value")
         side.set_color(style.ACCENT)
     return _dot(style.ACCENT), "exact value"

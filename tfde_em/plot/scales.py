@@ -20,7 +20,6 @@ from tfde_em.tables.dtypes import DAY
 
 _MOST_LEVELS = 30
 _MOST_STEPS = 40  # of a grid whose values are drawn one by one
-_LEAST_ATOM = 1e-3  # a rarer one stays with the values around it
 _LEAST_HEAP = 2e-3  # a lighter one does not disturb a curve
 _UNITS = {
     DAY: "day",
@@ -172,11 +171,14 @@ class Numbers(Scale):
         self._grid = Grid(encoding.step, encoding.origin, encoding.denominator)
         listed = encoding.values
         chances = self.masses(self._single_bins(listed)) if len(listed) else listed
-        atoms = listed[encoding.atoms & (chances > (0 if encoding.closed else _LEAST_ATOM))]
+        # An atom that is merely the largest of the heaps stays among them.
+        least = 0 if encoding.closed else 2 * chances[~encoding.atoms].max(initial=_LEAST_HEAP / 4)
+        apart = encoding.atoms & (chances > least)
+        atoms = listed[apart]
         low, high = limits or self._range(data, atoms)
         self._low, self._high = max(low, encoding.low), min(high, encoding.high)
         self._atoms = atoms[(atoms >= low) & (atoms <= high)]
-        heaps = listed[~encoding.atoms & (chances > _LEAST_HEAP)]
+        heaps = listed[~apart & (chances > _LEAST_HEAP)]
         self._heaps = heaps[(heaps >= low) & (heaps <= high)]
         self.heaped = len(self._heaps) > 0
         self.discrete = encoding.closed or self._high - self._low < _MOST_STEPS * encoding.step
@@ -192,8 +194,8 @@ class Numbers(Scale):
             self._choose_time_unit(column, high - low)
         if self.discrete:
             self.measure = "probability"
-            least = np.diff(self._atoms).min(initial=(high - low) or encoding.step or 1.0)
-            room = max(least, (high - low) / 80)
+            gap = np.diff(self._atoms).min(initial=(high - low) or encoding.step or 1.0)
+            room = max(gap, (high - low) / 80)
             self.spacing = room * self._tick
             if limits is None:
                 low, high = self._atoms[0] - 0.6 * room, self._atoms[-1] + 0.6 * room

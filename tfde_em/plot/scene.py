@@ -57,9 +57,8 @@ class Scene:
         for j, value in event.items():
             encoding = whole.model_.encoder.columns[j]
             radius = _NEAR * encoding.scale
-            if j in self.free or encoding.n_levels or radius < encoding.step:
-                radius = 0.0
-            elif schema.raw_value(j, value) in encoding.values[encoding.atoms]:
+            exact = j in self.free or encoding.n_levels or radius < encoding.step
+            if exact or schema.raw_value(j, value) in encoding.values[encoding.atoms]:
                 radius = 0.0
             else:
                 self._rows_name = "data near the given values"

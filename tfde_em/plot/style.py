@@ -46,8 +46,8 @@ def shorten(value: object, most: int = 32) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.{2 if share < 0.985 else 3}g}%"
+def percent(share: float, digits: int = 2) -> str:
+    return f"{100 * share:.{digits if share < 0.985 else 4}g}%"
 
 
 def _condition(name: object, value: object) -> str:
