@@ -18,7 +18,7 @@ from tfde_em.kernels.cp import cp_pass
 from tfde_em.kernels.ring import ring_pass
 from tfde_em.kernels.simd.elementary import exp2, log2, tail_ratio
 from tfde_em.kernels.simd.vectors import LANES, WIDE, address, vectors
-from tfde_em.kernels.train import train_pass
+from tfde_em.kernels.train import wide_pass
 
 COUNT = 1 << 16
 
@@ -91,7 +91,7 @@ def inner_loops(text):
 @pytest.mark.parametrize(
     ("kind", "kernel"),
     [
-        ("train", train_pass),
+        ("train", wide_pass),
         ("ring", ring_pass),
         ("cp", cp_pass),
         ("cp", reductions.tails),

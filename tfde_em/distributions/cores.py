@@ -14,11 +14,12 @@ from tfde_em.kernels import gradients, updates
 from tfde_em.kernels.edges import Plan, plan_edges
 from tfde_em.kernels.intervals import log2_masses
 from tfde_em.kernels.layout import COLUMN, LEVELS, STATISTICS, VALUES, build_layout
-from tfde_em.kernels.paths import draw_leaves
+from tfde_em.kernels.paths import count_gaps, draw_leaves
 from tfde_em.kernels.simd.elementary import LOG_2
 from tfde_em.kernels.simd.vectors import LANES
 
 LEAST_LOG_WEIGHT = -575.0  # a weight this small can still be multiplied by a level's probability
+_NO_UNDERFLOWS = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,10 @@ class Structure:
         return self.layout[[self.core_of[column] for column in sorted(self.core_of)], LEVELS]
 
     @cached_property
+    def most_levels(self) -> int:
+        return int(self.layout[:, LEVELS].max(initial=0))
+
+    @cached_property
     def n_parameters(self) -> int:
         _, sources, targets, levels, weighted = self.layout[:, :5].T
         leaves = sources * targets * np.where(levels > 0, levels - 1, 2)
@@ -104,8 +109,10 @@ class Structure:
     def maximised(self, statistics: Floats, prior: Prior) -> "Cores":
         values = np.empty(self.n_values)
         strength = prior.strength * prior.share
+        scratch = updates.update_scratch(self.plan.widest, self.most_levels)
+        layout, floors = self.layout, prior.floors
         updates.maximise(
-            self.layout, self.n_start, statistics, prior.floors, strength, prior.dead, values
+            layout, self.n_start, statistics, floors, strength, prior.dead, scratch, values
         )
         return Cores(self, values)
 
@@ -121,7 +128,7 @@ class Cores:
     values: Floats
     # Evidence can leave weights too small for a float. They are raised, and this, which is
     # otherwise empty, is laid out as the values and holds what to add to their logs.
-    underflows: Floats = field(default_factory=lambda: np.empty(0))
+    underflows: Floats = field(default_factory=lambda: _NO_UNDERFLOWS)
 
     @classmethod
     def assemble(
@@ -185,10 +192,9 @@ class Cores:
         """A core's (2, edge) means and scales, or its (level, edge) probabilities."""
         return self.grids[m][1:].reshape(len(self.grids[m]) - 1, -1)
 
-    @cached_property
-    def sharpness(self) -> float:
-        """By how much the cores magnify the rounding error of a cell."""
-        return float(updates.sharpness(self.structure.layout, self.values))
+    def sharper_than(self, limit: float) -> bool:
+        """Whether a live edge magnifies the rounding error of a cell by more than `limit`."""
+        return bool(updates.count_sharp(self.structure.layout, self.values, limit))
 
     def least_probabilities(self, n_columns: int) -> Floats:
         least = np.ones(n_columns)
@@ -232,9 +238,8 @@ class Cores:
 
     def fill(self, block: Floats, places: Integers, rng: np.random.Generator) -> Floats:
         """Draw the block's gaps in these cores' columns, from the edges `places[core, row]`."""
-        n_gaps, levels = int(np.count_nonzero(np.isnan(block))), self.structure.levels
-        noise = normals(0 if levels.all() else n_gaps, rng)
-        uniforms = rng.random(n_gaps if levels.any() else 0)
+        n_numbers, n_levels = count_gaps(self.structure.layout, block)
+        noise, uniforms = normals(n_numbers, rng), rng.random(n_levels)
         draw_leaves(self.structure.layout, self.sums, places, noise, uniforms, block)
         return block
 

@@ -61,9 +61,9 @@ class Factored(Trainable):
             self._packed[dtype] = self._pack(dtype)
         return self._packed[dtype]
 
-    @property
+    @cached_property
     def precision(self) -> type[np.floating]:
-        return np.float32 if self.cores.sharpness < _SHARPEST else np.float64
+        return np.float64 if self.cores.sharper_than(_SHARPEST) else np.float32
 
     def prepare(self) -> None:
         self.edges(self.precision)

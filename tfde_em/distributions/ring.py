@@ -13,13 +13,15 @@ from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.cores import Cores, Structure, subset
 from tfde_em.distributions.ensemble import Ensemble, draw_from_members
 from tfde_em.distributions.factored import FAR, kernel_highs
-from tfde_em.distributions.probabilities import log_normalise, log_of, normalise_logs
+from tfde_em.distributions.probabilities import NO_WEIGHTS, log_normalise, log_of, normalise_logs
 from tfde_em.distributions.train import Train
-from tfde_em.kernels.edges import Edges, Tallies
+from tfde_em.kernels.edges import Edges, Tallies, new_tallies
 from tfde_em.kernels.layout import LEVELS
 from tfde_em.kernels.reductions import Components, new_table
 from tfde_em.kernels.ring import ring_conditionals, ring_pass, ring_scratch
 from tfde_em.kernels.simd.elementary import LOG2_E, LOG_2
+
+_NO_ORIGINS = np.empty((0, 0))
 
 
 class Ring(Chain):
@@ -40,11 +42,17 @@ class Ring(Chain):
         return 1 + self.cores.structure.plan.widest**2
 
     def _pass(
-        self, edges: Edges, block: Floats, highs: Floats | None, weights: Floats, tallies: Tallies
+        self,
+        edges: Edges,
+        block: Floats,
+        highs: Floats | None,
+        weights: Floats,
+        tallies: Tallies,
+        origins: Floats = _NO_ORIGINS,
     ) -> Floats:
         scores = np.empty(len(block))
         scratch = ring_scratch(self.cores.structure.plan, edges.start.dtype)
-        ring_pass(edges, block, kernel_highs(highs), weights, scratch, scores, tallies)
+        ring_pass(edges, block, kernel_highs(highs), weights, scratch, scores, tallies, origins)
         return scores
 
     @staticmethod
@@ -128,7 +136,12 @@ class Ring(Chain):
         table[numbers, 1:] = logs - table[numbers, :1]
 
     def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
-        posteriors = self._origins(block, highs)[0]
+        edges = self.edges(self.precision)
+        posteriors = np.empty((len(self.cores.start), len(block)))
+        tallies = new_tallies(edges, wanted=False)
+        doubtful = ~(self._pass(edges, block, highs, NO_WEIGHTS, tallies, posteriors) > FAR)
+        if doubtful.any():
+            posteriors[:, doubtful] = self._origins(block[doubtful], subset(highs, doubtful))[0]
         return draw_from_members(self._trains(), posteriors, block, rng, highs)
 
     def restrict(

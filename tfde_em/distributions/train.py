@@ -16,7 +16,7 @@ from tfde_em.kernels.layout import TARGETS
 from tfde_em.kernels.paths import draw_paths, path_scratch
 from tfde_em.kernels.reductions import Components, new_table
 from tfde_em.kernels.simd.elementary import LOG_2
-from tfde_em.kernels.train import NO_EXPORT, Export, train_pass, train_scratch
+from tfde_em.kernels.train import NO_EXPORT, Export, train_pass
 
 
 class Train(Chain):
@@ -34,7 +34,7 @@ class Train(Chain):
 
     @cached_property
     def cost(self) -> float:
-        return float(self.edges(self.precision).firsts[-1] + 3 * self.cores.structure.plan.n_states)
+        return float(len(self.edges(self.precision).terms) + 3 * self.cores.structure.plan.n_states)
 
     @property
     def cell_slots(self) -> int:
@@ -49,10 +49,8 @@ class Train(Chain):
         tallies: Tallies,
         export: Export = NO_EXPORT,
     ) -> Floats:
-        plan, scores = self.cores.structure.plan, np.empty(len(block))
-        scratch = train_scratch(plan, edges.start.dtype, learning=len(weights) > 0)
-        train_pass(edges, block, kernel_highs(highs), weights, scratch, scores, tallies, export)
-        return scores
+        widest = self.cores.structure.plan.widest
+        return train_pass(edges, widest, block, kernel_highs(highs), weights, tallies, export)
 
     def _export(
         self, block: Floats, highs: Floats | None, forward: Export | None, backward: Export

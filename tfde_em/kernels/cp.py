@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.edges import EDGE, FEW, FINE, TERMS, Edges, Tallies
 from tfde_em.kernels.intervals import (
     INTERVAL_VECTORS,
@@ -21,6 +21,7 @@ from tfde_em.kernels.leaves import (
     tally_core,
 )
 from tfde_em.kernels.scratch import Scratch, allocate, carve
+from tfde_em.kernels.simd.arrays import bare
 from tfde_em.kernels.simd.elementary import LOG_2, exp2, log2
 from tfde_em.kernels.simd.shuffles import gather, total
 from tfde_em.kernels.simd.vectors import (
@@ -77,7 +78,10 @@ def cp_pass(
     (block of rows, component, lane). It brings the log2 density of any further columns, and takes
     away the weighted posteriors if they are tallied, or else log2 p(row, component).
     """
+    keep_loops_rolled()
     mode = flush_denormals()
+    edges, tallies, joint = bare(edges), bare(tallies), bare(joint)
+    block, highs, scores = bare(block), bare(highs), bare(scores)
     cores, k = edges.cores, len(edges.start)
     room = carve(scratch, WIDE)
     result, starts, cells = room.result, integers(room.starts), room.cells

@@ -6,22 +6,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.layout import LEVELS, SOURCES, STATISTICS, TARGETS, VALUES
-from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, SLOPE
+from tfde_em.kernels.simd.arrays import bare
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_PEAK, SLOPE, log2
 from tfde_em.kernels.simd.vectors import (
     LANES,
     address,
     aligned,
+    maximum,
+    tiniest,
+    vectors,
 )
 
 # A packed core keeps a layout's fields and adds these.
 STATE = 7  # its first source state, counted along the chain; its targets follow its sources
 EDGE = 8
 TABLE = 9
-STRIDE = 10  # between two levels in its table
+STRIDE = 10  # between two levels in its table: its edges, rounded up to whole vectors
 FINE = 11  # 1 if its residuals need the digits that float32 drops from cells and intercepts
 LOGS = 12  # 1 if its levels are held as logs
+COUNT = 13  # of its edges
 
 TERMS = 5  # for each edge: slope, intercept, log peak, log weight, the intercept's remainder
 FEW = 3  # up to this many levels, an edge's terms and moments hold them, and no table is needed
@@ -48,22 +53,20 @@ class Plan(NamedTuple):
 
     cores: NDArray[np.int64]
     n_states: int
-    n_edges: int
+    n_edges: int  # this and the next are upper bounds, since dead edges may be left out
     table_size: int
     widest: int
 
 
 def plan_edges(layout: NDArray[np.int64], reverse: bool = False) -> Plan:
-    cores = np.zeros((len(layout), 13), np.int64)
+    cores = np.zeros((len(layout), COUNT + 1), np.int64)
     cores[:, :7] = layout[::-1] if reverse else layout
     if reverse:
         cores[:, [SOURCES, TARGETS]] = cores[:, [TARGETS, SOURCES]]
     sources, targets, levels = cores[:, SOURCES], cores[:, TARGETS], cores[:, LEVELS]
     edges = sources * targets
     cores[:, STATE] = np.cumsum(sources) - sources
-    cores[:, STRIDE] = -(-edges // LANES) * LANES
-    sizes = np.where(levels > FEW, (levels + 1) * cores[:, STRIDE], 0)
-    cores[:, TABLE] = np.cumsum(sizes) - sizes
+    sizes = np.where(levels > FEW, (levels + 1) * -(-edges // LANES) * LANES, 0)
     n_states = int(sources.sum() + targets[-1:].sum())
     widest = int(cores[:, SOURCES : TARGETS + 1].max(initial=1))
     return Plan(cores, n_states, int(edges.sum()), int(sizes.sum()), widest)
@@ -84,69 +87,99 @@ def pack_edges(
 
     `underflows` is empty, or holds a log to add to that of each weight among the values.
     """
-    edges = Edges(
-        plan.cores.copy(),
-        np.zeros(n_start, dtype),
-        np.empty(plan.n_states + 1, np.int32),
-        np.empty(plan.n_edges, np.int32),
-        np.empty(plan.n_edges, np.int32),
-        np.empty((plan.n_edges, TERMS), dtype),
-        np.zeros(plan.table_size + 16, dtype),
-    )
-    _pack(values, underflows, reverse, sparse, logs, edges)
+    cores, start = plan.cores.copy(), np.zeros(n_start, dtype)
+    firsts = np.empty(plan.n_states + 1, np.int32)
+    sources, places = np.empty(plan.n_edges, np.int32), np.empty(plan.n_edges, np.int32)
+    n_edges, table_size = _list_edges(values, reverse, sparse, logs, cores, firsts, sources, places)
+    terms, tables = np.empty((n_edges, TERMS), dtype), np.zeros(table_size + 16, dtype)
+    edges = Edges(cores, start, firsts, sources, places, terms, tables)
+    _fill_terms(values, underflows, reverse, edges)
     return edges
 
 
 @kernel
-def _pack(
-    values: Any, underflows: Any, reverse: bool, sparse: bool, logs: bool, edges: Edges
-) -> None:
-    cores, log_start, firsts, sources, places, terms, tables = edges
-    least = -1e30 if terms.itemsize == 4 else -1e300
-    for state in range(0 if reverse else len(log_start)):
-        lost = _underflow(underflows, state, least)
-        log_start[state] = math.log2(values[state]) + lost if values[state] > 0 else least * 1e7
-    edge = 0
+def _list_edges(
+    values: Any,
+    reverse: bool,
+    sparse: bool,
+    logs: bool,
+    cores: Any,
+    firsts: Any,
+    sources: Any,
+    places: Any,
+) -> tuple[int, int]:
+    """Return the number of edges and the size of their tables."""
+    keep_loops_rolled()
+    cores, firsts, sources, places = bare(cores), bare(firsts), bare(sources), bare(places)
+    edge = table = 0
     for m in range(len(cores)):
         n_sources, n_targets, levels = cores[m, SOURCES], cores[m, TARGETS], cores[m, LEVELS]
-        grid, size = address(values) + cores[m, VALUES], n_sources * n_targets
-        cores[m, EDGE], cores[m, LOGS] = edge, logs
-        for place in range(size if levels else 0):
-            cores[m, LOGS] |= grid[place] < _FAINT
+        weights, faint = address(values) + cores[m, VALUES], logs
+        cores[m, EDGE] = edge
         for target in range(n_targets):
             firsts[cores[m, STATE] + n_sources + target] = edge
             for source in range(n_sources):
                 place = target * n_sources + source if reverse else source * n_targets + target
-                weight = grid[place]
-                if sparse and weight == 0:
-                    continue
-                weight = weight if weight > _LEAST_WEIGHT else _LEAST_WEIGHT
-                lost = _underflow(underflows, cores[m, VALUES] + place, least)
-                if levels:
-                    table = aligned(address(tables)) + (cores[m, TABLE] + edge - cores[m, EDGE])
-                    for slot in range(1 + (levels if levels > FEW else FEW)):
-                        value = (
-                            weight * grid[(1 + slot) * size + place] if slot < levels else weight
-                        )
-                        if cores[m, LOGS]:
-                            value = math.log(value + 1e-320) * LOG2_E + lost
-                        if levels > FEW:
-                            table[slot * cores[m, STRIDE]] = value
-                        else:
-                            terms[edge, slot] = value
-                else:
-                    scale = grid[2 * size + place]
-                    terms[edge, 0] = SLOPE / scale
-                    intercept = -grid[size + place] * terms[edge, 0]
-                    terms[edge, 1] = intercept
-                    terms[edge, 4] = intercept - terms[edge, 1]
-                    cores[m, FINE] |= terms.itemsize == 4 and abs(intercept) > _COARSEST
-                    terms[edge, 2] = math.log(weight / scale) * LOG2_E - LOG2_ROOT_TAU + lost
-                    terms[edge, 3] = math.log(weight) * LOG2_E + lost
-                sources[edge] = source
-                places[edge] = place
-                edge += 1
+                sources[edge], places[edge] = source, place
+                edge += (weights[place] > 0) | (not sparse)
+                faint |= weights[place] < _FAINT
         firsts[cores[m, STATE] + n_sources + n_targets] = edge
+        cores[m, LOGS], cores[m, TABLE], cores[m, COUNT] = faint, table, edge - cores[m, EDGE]
+        cores[m, STRIDE] = (cores[m, COUNT] + LANES - 1) & -LANES
+        table += (levels + 1) * cores[m, STRIDE] if levels > FEW else 0
+    return edge, table
+
+
+@kernel
+def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> None:
+    keep_loops_rolled()
+    values, underflows, edges = bare(values), bare(underflows), bare(edges)
+    cores, log_start, terms = edges.cores, edges.start, edges.terms
+    least = -1e30 if terms.itemsize == 4 else -1e300
+    for state in range(0 if reverse else len(log_start)):
+        lost = _underflow(underflows, state, least)
+        log_start[state] = math.log2(values[state]) + lost if values[state] > 0 else least * 1e7
+    for m in range(len(cores)):
+        levels, first, size = (
+            cores[m, LEVELS],
+            cores[m, EDGE],
+            cores[m, SOURCES] * cores[m, TARGETS],
+        )
+        grid, logs = address(values) + cores[m, VALUES], cores[m, LOGS] > 0 or levels == 0
+        table = aligned(address(edges.tables)) + cores[m, TABLE]
+        for edge in range(first, first + cores[m, COUNT]):
+            place = edges.places[edge]
+            weight = grid[place] if grid[place] > _LEAST_WEIGHT else _LEAST_WEIGHT
+            if logs:
+                weight = math.log2(weight) + _underflow(underflows, cores[m, VALUES] + place, least)
+            if levels > FEW:
+                table[levels * cores[m, STRIDE] + edge - first] = weight
+            elif levels:
+                for slot in range(FEW + 1):
+                    terms[edge, slot] = weight
+                for level in range(levels):
+                    chance = grid[(1 + level) * size + place]
+                    terms[edge, level] = weight + math.log2(chance) if logs else weight * chance
+            else:
+                slope = SLOPE / grid[2 * size + place]
+                terms[edge, 0] = slope
+                intercept = -grid[size + place] * terms[edge, 0]
+                terms[edge, 1] = intercept
+                terms[edge, 2] = weight + math.log2(slope) + LOG2_PEAK
+                terms[edge, 3] = weight
+                terms[edge, 4] = intercept - terms[edge, 1]
+                cores[m, FINE] |= terms.itemsize == 4 and abs(intercept) > _COARSEST
+        # Level by level, since one edge's levels lie too far apart for the cache.
+        for level in range(levels if levels > FEW else 0):
+            row, chances = table + level * cores[m, STRIDE], grid + (1 + level) * size
+            for edge in range(cores[m, COUNT]):
+                row[edge] = chances[edges.places[first + edge]]
+            lanes, weights = vectors(row, LANES), vectors(table + levels * cores[m, STRIDE], LANES)
+            for at in range(cores[m, STRIDE] // LANES):
+                if logs:
+                    lanes[at] = weights[at] + log2(maximum(lanes[at], tiniest(lanes[at])))
+                else:
+                    lanes[at] *= weights[at]
 
 
 @helper
@@ -175,22 +208,27 @@ def new_tallies(edges: Edges, wanted: bool = True) -> Tallies:
 @kernel
 def add_statistics(edges: Edges, tallies: Tallies, statistics: Any) -> None:
     """Add the tallies to `statistics`, turning moments of residuals into moments of cells."""
-    cores, _, firsts, _, places, terms, _ = edges
-    start, moments, tables = tallies
+    keep_loops_rolled()
+    cores, _, _, _, places, terms, _ = bare(edges)
+    start, moments, tables = bare(tallies)
     for state in range(len(start)):
-        statistics[state] += start[state]
+        address(statistics)[state] += start[state]
     for m in range(len(cores)):
-        n_sources, n_targets, levels = cores[m, SOURCES], cores[m, TARGETS], cores[m, LEVELS]
-        size = n_sources * n_targets
-        for edge in range(cores[m, EDGE], firsts[cores[m, STATE] + n_sources + n_targets]):
-            out = address(statistics) + (cores[m, STATISTICS] + places[edge])
-            if levels > FEW:
-                table = aligned(address(tables)) + (cores[m, TABLE] + edge - cores[m, EDGE])
-                for level in range(levels):
-                    out[0] += table[level * cores[m, STRIDE]]
-                    out[(1 + level) * size] += table[level * cores[m, STRIDE]]
-                out[0] += table[levels * cores[m, STRIDE]]
-            elif levels:
+        levels, first, size = (
+            cores[m, LEVELS],
+            cores[m, EDGE],
+            cores[m, SOURCES] * cores[m, TARGETS],
+        )
+        counts = address(statistics) + cores[m, STATISTICS]
+        for level in range(levels + 1 if levels > FEW else 0):
+            row = aligned(address(tables)) + (cores[m, TABLE] + level * cores[m, STRIDE])
+            for edge in range(cores[m, COUNT]):
+                counts[places[first + edge]] += row[edge]
+                if level < levels:
+                    counts[(1 + level) * size + places[first + edge]] += row[edge]
+        for edge in range(first, first + (0 if levels > FEW else cores[m, COUNT])):
+            out = counts + places[edge]
+            if levels:
                 out[0] += moments[edge, FEW]
                 for level in range(levels):
                     out[(1 + level) * size] += moments[edge, level]

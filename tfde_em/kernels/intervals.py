@@ -5,14 +5,13 @@ An interval that is narrow for a leaf takes a series about its middle, since the
 tails would cancel. That is decided for each cell and leaf, whatever the other lanes hold.
 """
 
-import math
 from typing import Any
 
 from tfde_em.kernels.compiler import helper, kernel
 from tfde_em.kernels.edges import FINE, TERMS
 from tfde_em.kernels.lanes import load_lanes
 from tfde_em.kernels.layout import COLUMN, LEVELS
-from tfde_em.kernels.simd.elementary import LOG2_ROOT_TAU, LOG_2, SLOPE, log2, log2_normal_mass
+from tfde_em.kernels.simd.elementary import LOG2_PEAK, LOG_2, SLOPE, log2, log2_normal_mass
 from tfde_em.kernels.simd.vectors import (
     DOUBLES,
     address,
@@ -33,7 +32,6 @@ from tfde_em.kernels.simd.vectors import (
 # The widest span that takes the series: about a tenth of a scale, and a thousandth in float64.
 _NARROW_SINGLE = 3 / 32
 _NARROW_DOUBLE = 1 / 1024
-_LOG_PEAK = -LOG2_ROOT_TAU - math.log2(SLOPE)  # of the density of residuals
 _LOST = -2000.0  # the log of a width that underflows, so low that float32 hands the row on
 
 # Each core's vectors. The first lane of the last one is its widest interval.
@@ -122,7 +120,7 @@ def leaf_masses(means: Any, scales: Any, count: int, low: float, high: float, ou
         lows = (maximum(0.0 - limit, minimum(limit, low)) - lanes[0]) * slopes
         highs = (maximum(0.0 - limit, minimum(limit, high)) - lanes[0]) * slopes
         spans = maximum(minimum(limit + limit, high - low) * slopes, tiniest(limit))
-        series = _series(lows, spans, log2(spans) + _LOG_PEAK)
+        series = _series(lows, spans, log2(spans) + LOG2_PEAK)
         lanes[0] = if_less(spans, _NARROW_DOUBLE, series, log2_normal_mass(lows, highs, spans))
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, STATISTICS
+from tfde_em.kernels.simd.arrays import bare
 from tfde_em.kernels.simd.vectors import (
     WIDE,
     address,
@@ -51,6 +52,9 @@ def seed_centres(
 
     `distances` starts as ones.
     """
+    keep_loops_rolled()
+    points, weights, centres = bare(points), bare(weights), bare(centres)
+    uniforms, distances, labels = bare(uniforms), bare(distances), bare(labels)
     n_rows, n_features = len(weights), centres.shape[1]
     for centre in range(first, stop):
         mass = 0.0
@@ -71,8 +75,11 @@ def move_centres(
     points: Any, weights: Any, sums: Any, centres: Any, distances: Any, labels: Any
 ) -> None:
     """One of Lloyd's iterations. `sums` is (2, centre, feature) zeros."""
+    keep_loops_rolled()
+    points, weights, centres = bare(points), bare(weights), bare(centres)
+    distances, labels = bare(distances), bare(labels)
     n_rows, (n_centres, n_features) = len(weights), centres.shape
-    totals, counts = address(sums), address(sums) + centres.size
+    totals, counts = address(sums), address(sums) + n_centres * n_features
     for row in range(n_rows):
         x = address(points) + (row // WIDE * WIDE * n_features + row % WIDE)
         first, weight = np.int64(labels[row]) * n_features, weights[row]
@@ -80,7 +87,7 @@ def move_centres(
             value = x[feature * WIDE]
             totals[first + feature] += weight * (value if value == value else 0.0)
             counts[first + feature] += weight * (value == value)
-    for entry in range(centres.size):
+    for entry in range(n_centres * n_features):
         if counts[entry] > 0:
             address(centres)[entry] = totals[entry] / counts[entry]
     _claim(points, centres, 0, n_centres, distances, labels)
@@ -89,6 +96,9 @@ def move_centres(
 @kernel
 def tally_clusters(layout: Any, block: Any, weights: Any, labels: Any, statistics: Any) -> None:
     """Add a mixture's statistics, for rows that each belong wholly to one component."""
+    keep_loops_rolled()
+    layout, block, weights = bare(layout), bare(block), bare(weights)
+    labels, statistics = bare(labels), bare(statistics)
     for row in range(len(block)):
         weight = weights[row]
         statistics[labels[row]] += weight

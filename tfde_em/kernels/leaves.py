@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tfde_em.kernels.compiler import helper
-from tfde_em.kernels.edges import EDGE, FEW, STATE, STRIDE, TABLE, TERMS, Edges, Tallies
-from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS
+from tfde_em.kernels.edges import COUNT, EDGE, FEW, STRIDE, TABLE, TERMS, Edges, Tallies
+from tfde_em.kernels.layout import LEVELS
 from tfde_em.kernels.simd.shuffles import add_paired_totals, add_totals, scatter_add, total
 from tfde_em.kernels.simd.vectors import (
     address,
@@ -77,8 +77,7 @@ def tally_core(
 ) -> None:
     """Add the posteriors of all of a core's edges to the tallies."""
     cores, x = edges.cores, cells[m]
-    first = cores[m, EDGE]
-    count = edges.firsts[cores[m, STATE] + cores[m, SOURCES] + cores[m, TARGETS]] - first
+    first, count = cores[m, EDGE], cores[m, COUNT]
     terms, moments = address(edges.terms) + TERMS * first, address(tallies.moments) + 4 * first
     if cores[m, LEVELS] > FEW:
         find_levels(cores, m, cells, starts)

@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.intervals import leaf_masses
 from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, TARGETS, VALUES, WEIGHTED
 from tfde_em.kernels.scratch import Scratch, allocate, carve
+from tfde_em.kernels.simd.arrays import bare
 from tfde_em.kernels.simd.elementary import LOG2_E, LOG_2, exp2, log2, sin_pi
 from tfde_em.kernels.simd.vectors import DOUBLES, address, either, maximum, scalars, sqrt, vectors
+
+_ROWS = 64  # at a time, so that each column's visit finds them in the cache
 
 
 @helper
@@ -76,6 +79,8 @@ def pick_many(sums: Any, uniforms: Any, picks: Any) -> None:
 @kernel
 def sample_paths(layout: Any, sums: Any, firsts: Any, uniforms: Any, places: Any) -> None:
     """Turn `places[bond, row]` into the edges of unconditional paths. It begins as `firsts`."""
+    keep_loops_rolled()
+    layout, firsts, uniforms, places = bare(layout), bare(firsts), bare(uniforms), bare(places)
     for m in range(len(layout)):
         n_targets, grid = layout[m, TARGETS], address(sums) + layout[m, VALUES]
         for row in range(len(firsts)):
@@ -86,25 +91,47 @@ def sample_paths(layout: Any, sums: Any, firsts: Any, uniforms: Any, places: Any
 
 
 @kernel
+def count_gaps(layout: Any, block: Any) -> tuple[int, int]:
+    """How many numeric and categorical cells the block lacks in the layout's columns."""
+    keep_loops_rolled()
+    layout, block = bare(layout), bare(block)
+    n_numbers = n_levels = 0
+    for first in range(0, len(block), _ROWS):
+        last = first + _ROWS if first + _ROWS < len(block) else len(block)
+        for m in range(len(layout)):
+            column, count = layout[m, COLUMN], 0
+            for row in range(first, last if column >= 0 else 0):
+                count += block[row, column] != block[row, column]
+            n_numbers += count * (layout[m, LEVELS] == 0)
+            n_levels += count * (layout[m, LEVELS] > 0)
+    return n_numbers, n_levels
+
+
+@kernel
 def draw_leaves(
     layout: Any, sums: Any, places: Any, normals: Any, uniforms: Any, block: Any
 ) -> None:
-    """Draw the block's gaps from the edges `places[core, row]`; a mixture's cores share one row."""
-    gap = 0
-    # A few rows at a time, so that each column's visit finds them in the cache.
-    for first in range(0, len(block), 64):
+    """Draw the block's gaps from the edges `places[core, row]`; a mixture's cores share one row.
+
+    Each numeric gap takes one of the `normals`, and each categorical gap one of the `uniforms`.
+    """
+    keep_loops_rolled()
+    layout, places, block = bare(layout), bare(places), bare(block)
+    normals, uniforms = address(normals), address(uniforms)
+    for first in range(0, len(block), _ROWS):
         for m in range(len(layout)):
             column, levels = layout[m, COLUMN], layout[m, LEVELS]
             size, edges = layout[m, SOURCES] * layout[m, TARGETS], m * (len(places) > 1)
-            leaves, last = address(sums) + (layout[m, VALUES] + size), first + 64
+            leaves, last = address(sums) + (layout[m, VALUES] + size), first + _ROWS
             for row in range(first, (last if last < len(block) else len(block)) * (column >= 0)):
                 if block[row, column] != block[row, column]:
                     leaf = leaves + places[edges, row]
                     if levels:
-                        block[row, column] = _search(leaf, size, levels, uniforms[gap])
+                        block[row, column] = _search(leaf, size, levels, uniforms[0])
+                        uniforms = uniforms + 1
                     else:
-                        block[row, column] = leaf[0] + leaf[size] * normals[gap]
-                    gap += 1
+                        block[row, column] = leaf[0] + leaf[size] * normals[0]
+                        normals = normals + 1
 
 
 class _Room(NamedTuple):
@@ -134,6 +161,8 @@ def draw_paths(
 
     `futures[row, bond, 1 + state]` is log2 p(later cells given state), up to a constant.
     """
+    layout, underflows, block, highs = bare(layout), bare(underflows), bare(block), bare(highs)
+    futures, uniforms, places = bare(futures), bare(uniforms), bare(places)
     room = carve(scratch, DOUBLES)
     logs, weights, masses = scalars(room.logs), scalars(room.weights), scalars(room.masses)
     for row in range(len(block)):
@@ -162,7 +191,7 @@ def draw_paths(
                     z = (x - grid[size + target]) * inverse
                     weights[target] *= inverse
                     logs[target] -= 0.5 * LOG2_E * z * z
-            target = _pick_weighted(weights, logs, n_targets, uniforms[row, m])
+            target = _pick_weighted(weights, logs, n_targets, uniforms[row, m + 1])
             if m >= 0:
                 places[m, row] = state * n_targets + target
             state = target

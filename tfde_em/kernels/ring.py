@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.edges import EDGE, STATE, Edges, Plan, Tallies
 from tfde_em.kernels.intervals import INTERVAL_VECTORS, load_intervals
 from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, store_lanes
-from tfde_em.kernels.layout import COLUMN, SOURCES, TARGETS
+from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, TARGETS
 from tfde_em.kernels.leaves import tally_core
 from tfde_em.kernels.messages import begin, step
 from tfde_em.kernels.scratch import Scratch, allocate, carve
+from tfde_em.kernels.simd.arrays import bare
 from tfde_em.kernels.simd.elementary import LOG_2, exp2, log2
 from tfde_em.kernels.simd.products import product
-from tfde_em.kernels.simd.shuffles import total
+from tfde_em.kernels.simd.shuffles import gather, total
 from tfde_em.kernels.simd.vectors import (
     LANES,
     address,
@@ -45,6 +46,7 @@ class _Room(NamedTuple):
     result: int
     messages: int
     sums: int
+    inverses: int
     origins: int
     shares: int
     starts: int
@@ -64,12 +66,13 @@ def ring_scratch(plan: Plan, dtype: DTypeLike) -> Scratch:
         result=1,
         messages=plan.n_states,
         sums=2 * plan.n_states,
+        inverses=plan.n_states,
         origins=plan.widest * plan.n_states,
         shares=plan.n_edges + LANES,
         starts=2,
         chances=plan.widest,
         closed=plan.widest,
-        flows=plan.widest**2,
+        flows=plan.widest**2 + LANES,
         earlier=plan.widest**2,
         posteriors=plan.widest**2 + LANES,
         intervals=INTERVAL_VECTORS * len(plan.cores),
@@ -85,7 +88,10 @@ def _set_first_origins(k: int, origins: Any) -> None:
 
 @helper
 def _forward(edges: Edges, block: Any, highs: Any, row: int, room: Any) -> None:
-    """Leave P(edge given target) in `shares`, and the origins of every bond but the closing one."""
+    """Leave the origins of every bond but the closing one.
+
+    P(edge given target) is left as the edge's entry of `shares` times the target's of `inverses`.
+    """
     cells, shifts, messages = room.cells, room.shifts, room.messages
     sums, origins, shares = room.sums, room.origins, room.shares
     cores, k = edges.cores, len(edges.start)
@@ -96,9 +102,14 @@ def _forward(edges: Edges, block: Any, highs: Any, row: int, room: Any) -> None:
     for m in range(len(cores)):
         n_sources, n_targets, share = cores[m, SOURCES], cores[m, TARGETS], shares + cores[m, EDGE]
         shifts[m + 1] = shifts[m] + step(edges, m, highs, room, share, k > 0)
+        first = cores[m, STATE] + n_sources
+        inverses = room.inverses + first
+        # The end cores have no product to scale them, and the inverses of levels could overflow.
+        at_once = m == 0 or m == len(cores) - 1 or cores[m, LEVELS] > 0
         for target in range(n_targets):
-            inverse = 1.0 / sums[2 * (cores[m, STATE] + n_sources + target)]
-            for edge in range(target * n_sources, (target + 1) * n_sources):
+            inverse = 1.0 / sums[2 * (first + target)]
+            inverses[target] = filled(inverse, 1.0) if at_once else inverse
+            for edge in range(target * n_sources, (target + at_once) * n_sources):
                 share[edge] *= inverse
         before = origins + cores[m, STATE] * k
         after = before + n_sources * k
@@ -106,7 +117,8 @@ def _forward(edges: Edges, block: Any, highs: Any, row: int, room: Any) -> None:
             for edge in range(n_sources * n_targets):
                 after[edge] = share[edge]
         elif m < len(cores) - 1:
-            product(after, n_targets, k, n_sources, share, n_sources, 1, before, 1, k)
+            shape = n_targets, k, n_sources
+            product(after, shape, (share, n_sources, 1), (before, k, 1), (inverses, 1, 0))
 
 
 @helper
@@ -138,9 +150,16 @@ def ring_pass(
     scratch: Scratch,
     scores: Any,
     tallies: Tallies,
+    origins: Any,
 ) -> None:
-    """Score the rows of `block`, and add their weighted posteriors to `tallies` if it has room."""
+    """Score the rows of `block`, and do whichever of two further jobs has room for its result.
+
+    `tallies` receives the weighted posteriors, and `origins` those of (first state, row).
+    """
+    keep_loops_rolled()
     mode = flush_denormals()
+    edges, tallies, origins = bare(edges), bare(tallies), bare(origins)
+    block, highs, scores = bare(block), bare(highs), bare(scores)
     room = carve(scratch, LANES)
     shifts, result, closed, k = room.shifts, room.result, room.closed, len(edges.start)
     _set_first_origins(k, room.origins)
@@ -150,6 +169,10 @@ def ring_pass(
         log_mass = log2(mass)
         result[0] = if_less(log_mass, _DOUBT, np.nan, (shifts[len(edges.cores)] + log_mass) * LOG_2)
         store_lanes(result, row, scores)
+        for origin in range(len(origins)):
+            result[0] = ends[origin] * closed[origin] / mass
+            for lane in range(LANES if row + LANES < len(block) else len(block) - row):
+                origins[origin, row + lane] = scalars(result)[lane]
         if len(tallies.start):
             load_lanes(address(weights) + row, 1, len(block) - row, 0.0, result)
             scale = if_less(log_mass, _DOUBT, 0.0, result[0] / mass)
@@ -162,29 +185,42 @@ def ring_pass(
 
 @helper
 def _backward(edges: Edges, room: Any, ends: Any, tallies: Tallies) -> None:
-    """`flows[state, k0]` times the same entry of the origins is that pair's posterior."""
+    """`flows[state, k0]` times the same entry of the origins is that pair's posterior.
+
+    Each is held times the state's inverse, which the shares of the edges into it lack.
+    """
     cells, origins, shares = room.cells, room.origins, room.shares
     cores, k = edges.cores, len(edges.start)
     flows, earlier, posteriors = room.flows, room.earlier, room.posteriors
     for m in range(len(cores) - 1, -1, -1):
         n_sources, n_targets, share = cores[m, SOURCES], cores[m, TARGETS], shares + cores[m, EDGE]
-        before = origins + cores[m, STATE] * k
+        before, inverses = origins + cores[m, STATE] * k, room.inverses + cores[m, STATE]
         if m == len(cores) - 1:
             for origin in range(k):
                 for source in range(n_sources):
                     flow = share[origin * n_sources + source] * ends[origin]
-                    flows[source * k + origin] = flow
+                    flows[source * k + origin] = flow * inverses[source]
                     posteriors[origin * n_sources + source] = flow * before[source * k + origin]
         elif m == 0:
             for edge in range(n_sources * n_targets):
                 posteriors[edge] = share[edge] * flows[edge]
         else:
-            product(posteriors, n_targets, n_sources, k, flows, k, 1, before, k, 1)
-            for edge in range(n_sources * n_targets):
-                posteriors[edge] *= share[edge]
-            product(earlier, n_sources, k, n_targets, share, 1, n_sources, flows, 1, k)
+            shape = n_targets, n_sources, k
+            product(posteriors, shape, (flows, k, 1), (before, 1, k), (share, n_sources, 1))
+            shape = n_sources, k, n_targets
+            product(earlier, shape, (share, 1, n_sources), (flows, k, 1), (inverses, 1, 0))
             flows, earlier = earlier, flows
         tally_core(edges, m, cells, posteriors, integers(room.starts), tallies)
+
+
+@helper
+def _transpose(source: Any, count: int, spare: Any, out: Any) -> None:
+    """Transpose each square of LANES vectors."""
+    starts = integers(spare)
+    for lane in range(LANES):
+        starts[lane] = lane * LANES
+    for first in range(0, count, LANES):
+        gather(scalars(source + first), starts, LANES, out + first)
 
 
 @kernel
@@ -204,6 +240,8 @@ def ring_conditionals(
     single out an edge whose entry has underflowed.
     """
     mode = flush_denormals()
+    edges, reverse, block, highs = bare(edges), bare(reverse), bare(block), bare(highs)
+    cell_of, table = bare(cell_of), bare(table)
     left, right = carve(scratch, LANES), carve(reverse_scratch, LANES)
     cores, k, overlaps = edges.cores, len(edges.start), left.posteriors
     _set_first_origins(k, left.origins)
@@ -222,7 +260,8 @@ def ring_conditionals(
             mirror = len(cores) - 1 - m
             sources, targets = cores[m, STATE], reverse.cores[mirror, STATE]
             before, after = left.origins + sources * k, right.origins + targets * k
-            product(overlaps + 1, n_sources, n_targets, k, before, k, 1, after, k, 1)
+            shape, one = (n_sources, n_targets, k), (left.origins, 0, 0)
+            product(overlaps + 1, shape, (before, k, 1), (after, 1, k), one)
             best = lowest(overlaps[0])
             for source in range(n_sources):
                 for target in range(n_targets):
@@ -233,9 +272,13 @@ def ring_conditionals(
             overlaps[0] = if_less(
                 best, _DOUBT, np.nan, left.shifts[m] + right.shifts[mirror] + doubt
             )
+            n_slots = 1 + n_sources * n_targets
+            _transpose(overlaps, n_slots, left.starts, left.flows)
             for lane in range(count):
                 if cell_of[row + lane, column] >= 0:
                     out = address(table) + cell_of[row + lane, column] * table.shape[1]
-                    for slot in range(1 + n_sources * n_targets):
-                        out[slot] = scalars(overlaps)[slot * LANES + lane]
+                    for first in range(0, n_slots, LANES):
+                        own = scalars(left.flows + (first + lane))
+                        for slot in range(LANES if first + LANES < n_slots else n_slots - first):
+                            out[first + slot] = own[slot]
     restore_denormals(mode)

@@ -3,16 +3,17 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from tfde_em.kernels.compiler import helper, kernel
-from tfde_em.kernels.edges import EDGE, FEW, FINE, STATE, TERMS, Edges, Plan, Tallies
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
+from tfde_em.kernels.edges import EDGE, FEW, FINE, STATE, TERMS, Edges, Tallies
 from tfde_em.kernels.intervals import INTERVAL_VECTORS, load_intervals
 from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, store_lanes
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS
 from tfde_em.kernels.leaves import has_gaps, log_factor, tally_core, tally_edge, tally_levels
 from tfde_em.kernels.messages import begin, step
 from tfde_em.kernels.scratch import Scratch, allocate, carve
+from tfde_em.kernels.simd.arrays import bare
 from tfde_em.kernels.simd.elementary import LOG_2, exp2, log2
 from tfde_em.kernels.simd.shuffles import total
 from tfde_em.kernels.simd.vectors import (
@@ -24,10 +25,13 @@ from tfde_em.kernels.simd.vectors import (
     integers,
     restore_denormals,
     scalars,
+    width_of,
 )
 
 # Past this many bytes of shares, computing them again beats fetching them from memory.
 _KEPT_BYTES = 8 << 20
+# Past this many edges, a few rows repay a kernel of their own, with a quarter of the lanes.
+_MANY_EDGES = 4000
 
 
 class Export(NamedTuple):
@@ -55,25 +59,80 @@ class _Room(NamedTuple):
     intervals: int
 
 
-def train_scratch(plan: Plan, dtype: DTypeLike, learning: bool) -> Scratch:
-    kept = min(plan.n_edges, _KEPT_BYTES // (4 * WIDE)) if learning else 0
+def train_pass(
+    edges: Edges,
+    widest: int,
+    block: Any,
+    highs: Any,
+    weights: Any,
+    tallies: Tallies,
+    export: Export,
+) -> NDArray[np.float64]:
+    """Score the rows of `block`, and do whichever of two further jobs has room for its result.
+
+    `tallies` receives the weighted posteriors, and `export` the messages that it asks for.
+    """
+    scores, learning = np.empty(len(block)), len(tallies.start) > 0
+    if len(block) <= LANES and len(edges.terms) > _MANY_EDGES and not learning:
+        _narrow_pass(edges, block, highs, _scratch(edges, widest, LANES, False), scores, export)
+    else:
+        scratch = _scratch(edges, widest, WIDE, learning)
+        wide_pass(edges, block, highs, weights, scratch, scores, tallies, export)
+    return scores
+
+
+def _scratch(edges: Edges, widest: int, width: int, learning: bool) -> Scratch:
+    n_cores, n_states = len(edges.cores), len(edges.firsts) - 1
+    kept = min(len(edges.terms), _KEPT_BYTES // (4 * WIDE)) if learning else 0
     room = _Room(
-        cells=2 * len(plan.cores),
-        shifts=len(plan.cores) + 1,
+        cells=2 * n_cores,
+        shifts=n_cores + 1,
         result=1,
-        messages=plan.n_states,
-        sums=2 * plan.n_states,
-        flows=plan.n_states,
+        messages=n_states,
+        sums=2 * n_states,
+        flows=n_states,
         starts=2,
-        chances=plan.widest,
-        shares=max(kept, plan.widest**2) + LANES,
-        intervals=0 if learning else INTERVAL_VECTORS * len(plan.cores),
+        chances=widest,
+        shares=max(kept, widest**2) + LANES,
+        intervals=0 if learning else INTERVAL_VECTORS * n_cores,
     )
-    return allocate(room, WIDE, dtype)
+    return allocate(room, width, edges.terms.dtype)
+
+
+@helper
+def _forward(edges: Edges, block: Any, highs: Any, row: int, room: Any, keep: bool) -> Any:
+    """Leave the scores in `result`. Return the sum of the last states' `flows`."""
+    cores, n_states, shifts = edges.cores, len(edges.firsts) - 1, room.shifts
+    load_cells(cores, block, row, room.cells)
+    load_remainders(cores, block, row, room.cells)
+    load_intervals(cores, block, highs, row, room.intervals)
+    begin(edges, room.messages, shifts)
+    for m in range(len(cores)):
+        kept = room.shares + keep * cores[m, EDGE]
+        shifts[m + 1] = shifts[m] + step(edges, m, highs, room, kept, keep)
+    mass = filled(shifts[0], 0.0)
+    for state in range(n_states - cores[len(cores) - 1, TARGETS], n_states):
+        room.flows[state] = exp2(room.messages[state])
+        mass += room.flows[state]
+    room.result[0] = (shifts[len(cores)] + log2(mass)) * LOG_2
+    return mass
 
 
 @kernel
-def train_pass(
+def _narrow_pass(
+    edges: Edges, block: Any, highs: Any, scratch: Scratch, scores: Any, export: Export
+) -> None:
+    keep_loops_rolled()
+    mode = flush_denormals()
+    edges, room = bare(edges), carve(scratch, LANES)
+    _forward(edges, bare(block), bare(highs), 0, room, False)
+    store_lanes(room.result, 0, bare(scores))
+    _export(edges.cores, 0, room.messages, room.shifts, bare(export))
+    restore_denormals(mode)
+
+
+@kernel
+def wide_pass(
     edges: Edges,
     block: Any,
     highs: Any,
@@ -83,36 +142,22 @@ def train_pass(
     tallies: Tallies,
     export: Export,
 ) -> None:
-    """Score the rows of `block`, and do whichever of two further jobs has room for its result.
-
-    `tallies` receives the weighted posteriors, and `export` the messages that it asks for.
-    """
+    keep_loops_rolled()
     mode = flush_denormals()
+    edges, tallies, export = bare(edges), bare(tallies), bare(export)
+    block, highs, scores = bare(block), bare(highs), bare(scores)
     cores = edges.cores
     n_cores, n_states = len(cores), len(edges.firsts) - 1
     room = carve(scratch, WIDE)
-    cells, shifts, result = room.cells, room.shifts, room.result
-    messages, flows, shares = room.messages, room.flows, room.shares
-    last = n_states - cores[n_cores - 1, TARGETS]
+    result, flows, shares = room.result, room.flows, room.shares
     learning = len(tallies.start) > 0
-    keep = learning and edges.firsts[n_states] * WIDE * edges.terms.itemsize <= _KEPT_BYTES
+    keep = learning and len(edges.terms) * WIDE * edges.terms.itemsize <= _KEPT_BYTES
     for row in range(0, len(block), WIDE):
-        load_cells(cores, block, row, cells)
-        load_remainders(cores, block, row, cells)
-        load_intervals(cores, block, highs, row, room.intervals)
-        begin(edges, messages, shifts)
-        for m in range(n_cores):
-            kept = shares + keep * cores[m, EDGE]
-            shifts[m + 1] = shifts[m] + step(edges, m, highs, room, kept, keep)
-        mass = filled(cells[0], 0.0)
-        for state in range(last, n_states):
-            flows[state] = exp2(messages[state])
-            mass += flows[state]
-        result[0] = (shifts[n_cores] + log2(mass)) * LOG_2
+        mass = _forward(edges, block, highs, row, room, keep)
         store_lanes(result, row, scores)
         if learning:
             load_lanes(address(weights) + row, 1, len(block) - row, 0.0, result)
-            for state in range(last, n_states):
+            for state in range(n_states - cores[n_cores - 1, TARGETS], n_states):
                 flows[state] *= result[0] / mass
             for m in range(n_cores - 1, -1, -1):
                 kept = shares + keep * cores[m, EDGE]
@@ -121,8 +166,7 @@ def train_pass(
                 _step_back(edges, m, room, kept, keep, tallies)
             for state in range(len(tallies.start)):
                 tallies.start[state] += total(flows[state])
-        if len(export.table):
-            _export(cores, row, messages, shifts, export)
+        _export(cores, row, room.messages, room.shifts, export)
     restore_denormals(mode)
 
 
@@ -192,9 +236,10 @@ def _return_levels(run: Any, x: Any, few: bool, flow: Any, back: Any) -> None:
 @helper
 def _export(cores: Any, row: int, messages: Any, shifts: Any, export: Export) -> None:
     cell_of, columns, table, side = export
-    count = WIDE if row + WIDE < len(cell_of) else len(cell_of) - row
+    width = width_of(messages)
+    count = width if row + width < len(cell_of) else len(cell_of) - row
     first = 0
-    for bond in range(len(cores) + 1):
+    for bond in range(len(cores) + 1 if len(table) else 0):
         n_states = cores[bond, SOURCES] if bond < len(cores) else cores[bond - 1, TARGETS]
         entering = scalars(messages + first)
         first += n_states
@@ -204,4 +249,4 @@ def _export(cores: Any, row: int, messages: Any, shifts: Any, export: Export) ->
                 out = address(table) + (cell * table.shape[1] + side)
                 out[0] = scalars(shifts + bond)[lane]
                 for state in range(n_states):
-                    out[1 + state] = entering[state * WIDE + lane]
+                    out[1 + state] = entering[state * width + lane]

@@ -1,18 +1,23 @@
 """The M-step for cores: from expected statistics to parameters."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tfde_em.kernels.compiler import helper, kernel
 from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, STATISTICS, TARGETS, VALUES, WEIGHTED
-from tfde_em.kernels.simd.vectors import address
+from tfde_em.kernels.scratch import Scratch, allocate, carve
+from tfde_em.kernels.simd.arrays import bare
+from tfde_em.kernels.simd.vectors import address, scalars
 
 LEAST_PROBABILITY = 1e-12
 RELATIVE_FLOOR = 1e-6  # of a mean's size: sums of squares cannot resolve a smaller scale
 _WEIGHT_ROWS, _LEAF_ROWS = 0.03, 0.3  # pseudo-rows for each unit of the prior's strength
 # The rows at which an edge's prior lies halfway from its state's variance to its siblings'.
 _MIXTURE_ROWS, _CHAIN_ROWS = 1.0, 30.0
-_SPARSE_SHARE = 0.5
+_SPARSE_SHARE = 0.65
+_FEW_ROWS = 3.0  # a mean of fewer rows is drawn toward the prior's, so that it is no row's cell
 TRACE = 1e-10  # a pseudo-count that defines an edge without rows, even with no prior
 
 
@@ -32,6 +37,20 @@ def _normalise(counts: Any, count: int, pseudo: float, dead: float, out: Any) ->
         out[option] /= mass
 
 
+class _Room(NamedTuple):
+    """Sums over the edges into each state of one core."""
+
+    counts: int
+    sums: int
+    squares: int
+    between: int
+    levels: int
+
+
+def update_scratch(widest: int, most_levels: int) -> Scratch:
+    return allocate(_Room(widest, widest, widest, widest, widest * most_levels), 1, np.float64)
+
+
 @kernel
 def maximise(
     layout: Any,
@@ -40,9 +59,11 @@ def maximise(
     floors: Any,
     strength: float,
     dead: float,
+    scratch: Scratch,
     values: Any,
 ) -> None:
     """Fill `values`. `floors[column]` is a least scale; edges under `dead` rows are cut."""
+    layout, room = bare(layout), carve(scratch, 1)
     pseudo = strength * _WEIGHT_ROWS
     _normalise(address(statistics), n_start, pseudo, 0.0, address(values))
     for m in range(len(layout)):
@@ -61,34 +82,57 @@ def maximise(
                 for target in range(n_targets):
                     out[first + target] = 1.0
         if levels:
-            _levels(counts + size, n_sources, n_targets, levels, strength * _LEAF_ROWS, out + size)
+            _levels(counts + size, size, n_targets, levels, strength * _LEAF_ROWS, room, out + size)
         else:
-            floor = floors[layout[m, COLUMN]]
-            for first in range(size, size + n_targets):
-                _gaussians(counts + first, size, n_targets, floor, strength, out + first)
+            floor = address(floors)[layout[m, COLUMN]]
+            _gaussians(counts + size, size, n_targets, floor, strength, room, out)
 
 
 @helper
 def _gaussians(
-    moments: Any, size: int, stride: int, floor: float, strength: float, out: Any
+    moments: Any, size: int, n_targets: int, floor: float, strength: float, room: Any, grid: Any
 ) -> None:
-    """The edges into one state. Their variances shrink toward the state's, and that toward 1."""
+    """Each edge's variance shrinks toward that of its target state, and the state's toward 1."""
     counts, sums, squares = moments, moments + size, moments + 2 * size
-    count = total = square = between = 0.0
-    for edge in range(0, size, stride):
-        count, total, square = count + counts[edge], total + sums[edge], square + squares[edge]
-        between += sums[edge] * sums[edge] / (counts[edge] + TRACE)
-    mean, whole = _shrunk(count, total, square, 0.0, 1.0, floor, strength)
-    within = (square - between) / (count + TRACE)
-    within = 0.0 if within < 0 else within if within < whole else whole
-    halfway = _MIXTURE_ROWS if stride == 1 else _CHAIN_ROWS
-    for edge in range(0, size, stride):
-        # An edge without rows stands in for its whole state; one with many is like its siblings.
-        target = within + (whole - within) / (1 + counts[edge] / halfway)
-        out[edge], variance = _shrunk(
-            counts[edge], sums[edge], squares[edge], mean, target, floor, strength * _LEAF_ROWS
+    count, total, square = scalars(room.counts), scalars(room.sums), scalars(room.squares)
+    between = scalars(room.between)
+    for target in range(n_targets):
+        count[target] = total[target] = square[target] = between[target] = 0.0
+    for first in range(0, size, n_targets):
+        for target in range(n_targets):
+            edge = first + target
+            count[target] += counts[edge]
+            total[target] += sums[edge]
+            square[target] += squares[edge]
+            between[target] += sums[edge] * sums[edge] / (counts[edge] + TRACE)
+    # Each state's results take the place of its sums.
+    means, wholes, withins, scales = total, square, between, count
+    for target in range(n_targets):
+        within = (square[target] - between[target]) / (count[target] + TRACE)
+        mean, whole = _shrunk(
+            count[target], total[target], square[target], 0.0, 1.0, floor, strength
         )
-        out[size + edge] = math.sqrt(variance)
+        means[target], wholes[target], scales[target] = mean, whole, math.sqrt(whole)
+        withins[target] = 0.0 if within < 0 else within if within < whole else whole
+    halfway = _MIXTURE_ROWS if n_targets == 1 else _CHAIN_ROWS
+    for first in range(0, size, n_targets):
+        for target in range(n_targets):
+            edge, mean, scale = first + target, means[target], scales[target]
+            if grid[edge] > 0:
+                # An edge without rows stands in for its state; one with many is like its siblings.
+                share = halfway / (halfway + counts[edge])
+                prior = withins[target] + (wholes[target] - withins[target]) * share
+                mean, variance = _shrunk(
+                    counts[edge],
+                    sums[edge],
+                    squares[edge],
+                    mean,
+                    prior,
+                    floor,
+                    strength * _LEAF_ROWS,
+                )
+                scale = math.sqrt(variance)
+            grid[size + edge], grid[2 * size + edge] = mean, scale
 
 
 @helper
@@ -104,12 +148,21 @@ def _shrunk(
     """A mean and a variance from moments, with those given standing in for missing rows."""
     least = floor * floor
     if count > TRACE:
-        mean = total / count
+        own_mean = total / count
+        own = square / count - own_mean * own_mean
+        shift = (mean - own_mean) * mean_shrinkage(count, pseudo)
+        mean, own = own_mean + shift, own + shift * shift
         least += (RELATIVE_FLOOR * mean) ** 2
-        own = square / count - mean * mean
         target = variance * trust(own, least, count, variance)
         variance = (count * own + pseudo * target) / (count + pseudo)
     return mean, variance if variance > least else least
+
+
+@helper
+def mean_shrinkage(count: float, pseudo: float) -> float:
+    """The share of the way to the prior's mean that a mean of `count` rows moves."""
+    lack = 1 - count * (1 / _FEW_ROWS) if count < _FEW_ROWS else 0.0
+    return lack * lack * pseudo / (1 + pseudo)
 
 
 @helper
@@ -125,48 +178,60 @@ def trust(own: float, least: float, count: float, pooled: float) -> float:
 
 @helper
 def _levels(
-    counts: Any, n_sources: int, n_targets: int, levels: int, pseudo: float, out: Any
+    counts: Any, size: int, n_targets: int, levels: int, pseudo: float, room: Any, out: Any
 ) -> None:
     """Each edge's probabilities, shrunk toward its state's, and those toward the column's."""
-    size, pseudo = n_sources * n_targets, pseudo + TRACE
-    overall = TRACE
-    for entry in range(levels * size):
-        overall += counts[entry]
-    # A level's row of `out` first holds the states' smoothed counts in its leading entries.
-    for level in range(levels):
-        count, state = counts + level * size, out + level * size
-        share = 0.5
-        for edge in range(size):
-            share += count[edge]
-        for target in range(n_targets):
-            state[target] = pseudo * share / (overall + 0.5 * levels)
-            for edge in range(target, size, n_targets):
-                state[target] += count[edge]
+    states, masses, pseudo = scalars(room.levels), scalars(room.counts), pseudo + TRACE
+    overall = TRACE + 0.5 * levels
+    # The edges' counts wait in the last level's place, which is filled last.
+    totals = out + (levels - 1) * size
     for target in range(n_targets):
-        mass = 0.0
-        for level in range(levels):
-            mass += out[level * size + target]
-        for edge in range(size - n_targets + target, -1, -n_targets):
-            count = pseudo
-            for level in range(levels):
-                count += counts[level * size + edge]
-            for level in range(levels):
-                smoothed = counts[level * size + edge] + pseudo * out[level * size + target] / mass
-                probability = smoothed / count + LEAST_PROBABILITY
-                out[level * size + edge] = probability / (1 + levels * LEAST_PROBABILITY)
+        masses[target] = 0.0
+    for edge in range(size):
+        totals[edge] = pseudo
+    for level in range(levels):
+        count, state = counts + level * size, states + level * n_targets
+        for target in range(n_targets):
+            state[target] = 0.0
+        for first in range(0, size, n_targets):
+            for target in range(n_targets):
+                state[target] += count[first + target]
+                totals[first + target] += count[first + target]
+        for target in range(n_targets):
+            overall += state[target]
+    for level in range(levels):
+        state, share = states + level * n_targets, 0.5
+        for target in range(n_targets):
+            share += state[target]
+        for target in range(n_targets):
+            state[target] += pseudo * share / overall
+            masses[target] += state[target]
+    scale = 1 / (1 + levels * LEAST_PROBABILITY)
+    for edge in range(size):
+        totals[edge] = scale / totals[edge]
+    for level in range(levels):
+        count, state, chances = (
+            counts + level * size,
+            states + level * n_targets,
+            out + level * size,
+        )
+        for target in range(n_targets):
+            state[target] *= pseudo / masses[target]
+        for first in range(0, size, n_targets):
+            for target in range(n_targets):
+                smoothed = count[first + target] + state[target]
+                chances[first + target] = (
+                    smoothed * totals[first + target] + scale * LEAST_PROBABILITY
+                )
 
 
 @kernel
-def sharpness(layout: Any, values: Any) -> float:
-    """The most that a live edge magnifies rounding errors; inf past float32's range."""
-    worst = 1.0
+def count_sharp(layout: Any, values: Any, limit: float) -> int:
+    """The live edges that magnify rounding errors by more than `limit`, or lie past float32."""
+    layout, count = bare(layout), 0
     for m in range(len(layout)):
         size, grid = layout[m, SOURCES] * layout[m, TARGETS], address(values) + layout[m, VALUES]
-        for edge in range(0 if layout[m, LEVELS] else size):
-            if grid[edge] > 0 and layout[m, COLUMN] >= 0:
-                reach, scale = abs(grid[size + edge]), grid[2 * size + edge]
-                if reach + scale > 1e6:
-                    worst = math.inf
-                elif reach > worst * scale:
-                    worst = reach / scale
-    return worst
+        for edge in range(0 if layout[m, LEVELS] or layout[m, COLUMN] < 0 else size):
+            reach, scale = abs(grid[size + edge]), grid[2 * size + edge]
+            count += (grid[edge] > 0) & ((reach + scale > 1e6) | (reach > limit * scale))
+    return count

@@ -14,6 +14,7 @@ LOG_2 = math.log(2)
 LOG2_E = 1 / LOG_2
 LOG2_ROOT_TAU = 0.5 * math.log2(math.tau)
 SLOPE = math.sqrt(0.5 * LOG2_E)  # exp(-z**2 / 2) is 2 ** -((SLOPE * z) ** 2)
+LOG2_PEAK = -LOG2_ROOT_TAU - math.log2(SLOPE)  # of the density of SLOPE * z
 
 
 @cache

@@ -28,38 +28,42 @@ def add_scaled(sums: Any, factor: Any, values: Any) -> Any:
 
 
 @helper
-def _store(out: Any, offsets: Any, values: Any) -> None:
-    out[offsets[0]], out[offsets[1]], out[offsets[2]], out[offsets[3]] = values
+def _store(out: Any, offsets: Any, values: Any, scales: Any, scale_offsets: Any) -> None:
+    first, second = values[0] * scales[scale_offsets[0]], values[1] * scales[scale_offsets[1]]
+    third, fourth = values[2] * scales[scale_offsets[2]], values[3] * scales[scale_offsets[3]]
+    out[offsets[0]], out[offsets[1]], out[offsets[2]], out[offsets[3]] = (
+        first,
+        second,
+        third,
+        fourth,
+    )
 
 
 @helper
-def product(
-    out: Any,
-    n_rows: int,
-    n_columns: int,
-    depth: int,
-    left: Any,
-    left_row: int,
-    left_step: int,
-    right: Any,
-    right_column: int,
-    right_step: int,
-) -> None:
-    """out[i, j] = sum over s of left[i, s] * right[s, j], each operand with its own strides."""
-    zero = filled(left[0], 0.0)
+def product(out: Any, shape: tuple[int, int, int], left: Any, right: Any, scale: Any) -> None:
+    """out[i, j] = scale[i, j] * sum over s of left[i, s] * right[s, j].
+
+    `shape` counts i, j and s. Each operand is a pointer and its two strides.
+    """
+    n_rows, n_columns, depth = shape
+    (lefts, left_row, left_step), (rights, right_step, right_column) = left, right
+    scales, scale_row, scale_column = scale
+    zero = filled(out[0], 0.0)
     for i in range(0, n_rows, 4):
         rows, out_rows = _four(i, n_rows, left_row), _four(i, n_rows, n_columns)
+        scale_rows = _four(i, n_rows, scale_row)
         for j in range(0, n_columns, 4):
-            columns, out_columns = _four(j, n_columns, right_column), _four(j, n_columns, 1)
+            columns = _four(j, n_columns, right_column)
             first = second = third = fourth = (zero, zero, zero, zero)
             for s in range(depth):
-                a, b = left + s * left_step, right + s * right_step
+                a, b = lefts + s * left_step, rights + s * right_step
                 values = (b[columns[0]], b[columns[1]], b[columns[2]], b[columns[3]])
                 first = add_scaled(first, a[rows[0]], values)
                 second = add_scaled(second, a[rows[1]], values)
                 third = add_scaled(third, a[rows[2]], values)
                 fourth = add_scaled(fourth, a[rows[3]], values)
-            _store(out + out_rows[0], out_columns, first)
-            _store(out + out_rows[1], out_columns, second)
-            _store(out + out_rows[2], out_columns, third)
-            _store(out + out_rows[3], out_columns, fourth)
+            out_columns, scale_columns = _four(j, n_columns, 1), _four(j, n_columns, scale_column)
+            _store(out + out_rows[0], out_columns, first, scales + scale_rows[0], scale_columns)
+            _store(out + out_rows[1], out_columns, second, scales + scale_rows[1], scale_columns)
+            _store(out + out_rows[2], out_columns, third, scales + scale_rows[2], scale_columns)
+            _store(out + out_rows[3], out_columns, fourth, scales + scale_rows[3], scale_columns)

@@ -15,6 +15,8 @@ from numba.core import cgutils, codegen
 from numba.core.imputils import lower_builtin
 from numba.extending import intrinsic, models, register_model, type_callable
 
+from tfde_em.kernels.simd.arrays import Bare
+
 FEATURES = (
     codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 ).split(",")
@@ -227,6 +229,8 @@ def address(context: Any, array: Any) -> Any:
     """A pointer to an array's first element. The array must be an argument of the kernel."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if isinstance(array, Bare):
+            return builder.extract_value(arguments[0], 0)
         return context.make_array(array)(context, builder, arguments[0]).data
 
     return types.CPointer(array.dtype)(array), lower
