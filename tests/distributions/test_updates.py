@@ -5,8 +5,10 @@ import pytest
 import reference as ref
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tfde_em import TTDensity
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.conditional import Cells
+from tfde_em.distributions.warped import unwarped
 
 
 def updated(model, block, strength=1.0, dead=0.0):
@@ -50,6 +52,15 @@ def test_edges_with_too_few_rows_are_cut_from_every_kind_of_core():
     assert model.cost < dense.cost / 2
     block = np.vstack([block, ref.noise(levels, 50, gaps=0.2)])
     ref.assert_scores_close(model.log_density(block), ref.log_density(model, block))
+
+
+@pytest.mark.parametrize("prior", [0, 1])
+def test_a_high_rank_is_fitted_sparse_unless_by_maximum_likelihood(prior):
+    X = ref.typical(ref.cp(5, [0] * 3, scale=0.05), 500)
+    model = TTDensity(32, prior=prior, max_iter=5, random_state=0, n_jobs=1).fit(X)
+    grids = unwarped(model.model_.distribution)[0].cores.grids
+    live = np.mean([np.mean(grid[0] > 0) for grid in grids])
+    assert live < 0.5 if prior else live == 1
 
 
 def test_a_large_train_answers_a_few_rows_as_it_does_many():

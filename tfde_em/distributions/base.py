@@ -21,7 +21,7 @@ class Prior(NamedTuple):
 
     floors: Floats  # each column's least scale
     strength: float = 0.0  # 0 is maximum likelihood
-    dead: float = 0.0  # a train's numeric edges with fewer expected rows are cut
+    dead: float = 0.0  # a train's edges with fewer expected rows are cut
     share: float = 1.0  # of the rows that the statistics hold. Cores take as much of the prior
 
 

@@ -35,7 +35,7 @@ class Family(ABC):
     order: Integers  # of the columns along a chain
 
     most_searched: ClassVar[int]  # the highest rank that a search tries
-    dead: ClassVar[float] = 0.0  # the count under which a search cuts an edge
+    dead: ClassVar[float] = 0.0  # the count under which EM cuts an edge
     # How an ensemble's member grows: its first rank, its updates at each rank, and their rows.
     start_rank: ClassVar[int] = 4
     updates: ClassVar[int] = 9

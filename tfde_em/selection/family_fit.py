@@ -17,6 +17,7 @@ from tfde_em.fitting.loop import Run, Settings, fit, polish
 from tfde_em.selection.rank_search import RankSearch
 
 _MOST_ADAM_RANK = 32
+_LEAST_SPARSE_RANK = 32  # below it, few of a train's edges are dead
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,10 @@ class FamilyFit:
             return fit(family, rows, held_out, settings, rng), settings
         start = partial(self._start, family, rows.sample, settings, rng)
         if self.rank is not None or held_out is None:
-            return fit(start(self.rank or 1), rows, held_out, settings, rng), settings
+            model = start(self.rank or 1)
+            if model.rank >= _LEAST_SPARSE_RANK and settings.prior.strength:
+                settings = replace(settings, prior=settings.prior._replace(dead=family.dead))
+            return fit(model, rows, held_out, settings, rng), settings
         if settings.solver == "em":
             search = RankSearch(family, rows, held_out, settings, start, rng, self.adapts_prior)
             search.run()
