@@ -111,7 +111,8 @@ def test_a_fit_makes_few_rounds(fraction):
 def test_warped_statistics_are_those_in_memory():
     table, rng = frame(), np.random.default_rng(0)
     model = CPDensity(2, random_state=0).fit(table)
-    schema, encoder, distribution, _ = model.model_
+    schema, encoder = model.model_.schema, model.model_.encoder
+    distribution = model.model_.distribution
     matched = match_table(partitioned(table), None, schema, encoder, "")
     prepared = matched.split(lambda _: 9, rng)
     warps = View({1: spline()})
@@ -146,8 +147,10 @@ def test_the_last_row_alone_can_change_a_column(family):
     ticks = ([column.tick for column in m.model_.schema.columns] for m in (model, local))
     assert_array_equal(*ticks)
     for found, expected in zip(*(m.model_.encoder.columns for m in (model, local)), strict=True):
-        assert (found.whole, found.floor) == (expected.whole, expected.floor)
+        assert found.step == expected.step
         assert found.scale == pytest.approx(expected.scale, rel=0.1)
+    raw = model.model_.schema.read(table).numbers(slice(None))
+    assert not (raw < [column.low for column in model.model_.encoder.columns]).any()
     assert np.isfinite(model.score_samples(table)).all()
 
 
@@ -166,7 +169,7 @@ def test_unknown_chunk_sizes_and_masks():
     lazy = da.from_array(X, chunks=(1000, 2))
     lazy, kept = da.ma.masked_greater(lazy[lazy[:, 1] > 3], 7), X[X[:, 1] > 3]
     kept[kept > 7] = np.nan
-    model = CPDensity(1, prior=0, random_state=0).fit(lazy)
+    model = CPDensity(1, prior=0, encoding="plain", random_state=0).fit(lazy)
     assert_allclose(model.means_[0], np.nanmean(kept, axis=0), atol=1e-4)
     assert_allclose(model.score_samples(lazy).compute(), model.score_samples(kept), atol=1e-5)
 

@@ -21,7 +21,7 @@ def test_subsets_share_the_encoder_and_read_nothing(monkeypatch):
         model = GMMDensity(1, prior=0).fit(table.select(chosen, weights, columns=[2, 0]))
         expected = np.average(X[rows], axis=0, weights=weights[rows])
         assert_allclose(model.means_[0], expected[[2, 0]], atol=1e-4)
-        assert model.model_.encoder == table.encoder.select([2, 0])
+        assert model.model_.encoder.columns == table.encoder.select([2, 0]).columns
 
 
 @pytest.mark.parametrize("size", [1, 50, 99])

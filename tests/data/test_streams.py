@@ -101,8 +101,9 @@ def test_chunks_of_a_csv_may_change_type(family):
 def test_later_chunks_may_bring_fractions(family, dtype):
     counts = pd.DataFrame(np.abs(np.rint(normal() * 3))).astype(dtype)
     model = family(2, random_state=0).partial_fit(counts)
-    draws = model.partial_fit(pd.DataFrame(normal(2000) * 3)).sample(200).to_numpy(float)
-    assert (draws % 1 != 0).all() and draws.min() < 0
+    draws = model.partial_fit(pd.DataFrame(normal(2000) * 3)).sample(2000).to_numpy(float)
+    # The first chunk's 200 rows of 2,200 are whole, and no larger share of the draws may be.
+    assert (draws % 1 == 0).mean() < 200 / 2200 + 0.02 and draws.min() < 0
 
 
 @each_family
