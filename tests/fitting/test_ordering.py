@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import chi2_contingency
 
 from tfde_em.data.batch import Batch
+from tfde_em.fitting import ordering
 from tfde_em.fitting.ordering import dependence, greedy_order
 
 
@@ -118,3 +119,16 @@ def test_fewer_rows_than_columns(n_rows, partial):
     strengths = measured(correlated(n_rows), partial=partial)
     assert np.isfinite(strengths).all()
     assert sorted(greedy_order(strengths)) == list(range(6))
+
+
+@pytest.mark.parametrize("partial", [False, True])
+def test_a_wide_table_in_strips_has_the_same_dependence(partial, monkeypatch):
+    values = np.random.default_rng(0).normal(size=(400, 23)).cumsum(axis=1)
+    batch, levels = Batch(values, np.ones(400), np.zeros(400)), np.zeros(23, np.int64)
+    expected = np.linalg.inv(np.corrcoef(values.T)) if partial else np.corrcoef(values.T)
+    expected /= np.sqrt(np.outer(np.diag(expected), np.diag(expected)))
+    monkeypatch.setattr(ordering, "_STRIP", 4)
+    assert ordering.dependence(batch, levels, partial) == pytest.approx(abs(expected), abs=1e-3)
+    values[np.random.default_rng(1).random(values.shape) < 0.8] = np.nan
+    for rows in (batch, batch[:12]):
+        assert np.isfinite(ordering.dependence(rows, levels, partial)).all()

@@ -11,6 +11,7 @@ _MOST_ROWS = 10_000
 _MOST_STARTS = 300
 _RIDGE = 1e-6
 _BINS = 6
+_STRIP = 256  # features in one call of BLAS, which Ctrl-C cannot interrupt
 _BLOCK = 200  # columns
 _NOISE = 0.2
 _DRAWN_STARTS = 32
@@ -25,39 +26,82 @@ def dependence(batch: Batch, levels: Integers, partial: bool = False) -> Floats:
     values, firsts = features(batch, levels)
     seen, weights = ~np.isnan(values), batch.weights
     values = np.where(seen, values, 0.0)
-    products = (values * weights) @ values.T
+    products = _products(values * weights, values)
     if seen.all():
         variances = squares = np.diag(products)[:, None]
     else:
-        counts, sums = (seen * weights) @ seen.T + 1e-300, (values * weights) @ seen.T
-        products -= sums * sums.T / counts
-        squares = (values * values * weights) @ seen.T
-        variances = squares - sums * sums / counts
+        present = seen.astype(np.float64)
+        sums = _products(values * weights, present)
+        means = np.divide(sums, _products(present * weights, present) + 1e-300)
+        products -= np.multiply(means, sums.T)
+        squares = _products(values * values * weights, present)
+        variances = squares - np.multiply(means, sums, out=means)
     # A constant column, whose variance is rounding error at most, depends on nothing.
     scales = np.sqrt(
         np.where(variances > 1e-20 * batch.weight + 1e-12 * squares, variances, np.inf)
     )
-    matrix = np.clip(products / (scales * scales.T), -1.0, 1.0)
+    matrix = np.divide(products, scales, out=products)
+    np.clip(np.divide(matrix, scales.T, out=matrix), -1.0, 1.0, out=matrix)
     np.fill_diagonal(matrix, 1.0)
     if partial:
-        eigenvalues, vectors = np.linalg.eigh(matrix)
-        # Gaps can make the matrix indefinite; the negative part measures that noise.
-        matrix = (
-            vectors / (np.maximum(eigenvalues, 0) + _RIDGE - min(eigenvalues[0], 0)) @ vectors.T
-        )
+        matrix = _precision(matrix)
     return _between_columns(matrix, firsts, len(batch))
+
+
+def _strips(count: int) -> list[slice]:
+    return [slice(first, first + _STRIP) for first in range(0, count, _STRIP)]
+
+
+def _products(left: Floats, right: Floats) -> Floats:
+    products = np.empty((len(left), len(right)))
+    for rows in _strips(len(left)):
+        for columns in _strips(len(right)):
+            products[rows, columns] = left[rows] @ right[columns].T
+    return products
+
+
+def _precision(correlations: Floats) -> Floats:
+    """The inverse, under a ridge. Gaps can make the matrix indefinite, and call for a larger."""
+    if len(correlations) <= 4 * _STRIP:
+        eigenvalues, vectors = np.linalg.eigh(correlations)
+        return vectors / (np.maximum(eigenvalues, 0) + _RIDGE - min(eigenvalues[0], 0)) @ vectors.T
+    ridge = _RIDGE
+    while True:
+        try:
+            return _inverse(correlations + ridge * np.eye(len(correlations)))
+        except np.linalg.LinAlgError:
+            ridge *= 30
+
+
+def _inverse(matrix: Floats) -> Floats:
+    """Gauss-Jordan elimination in place, by strips. It refuses an indefinite matrix."""
+    strips = _strips(len(matrix))
+    for pivot in strips:
+        root = np.linalg.inv(np.linalg.cholesky(matrix[pivot, pivot]))
+        column = matrix[:, pivot] @ root.T
+        matrix[:, pivot] = 0
+        matrix[pivot, pivot] = np.eye(len(root))
+        row = root @ matrix[pivot]
+        for rows in strips:
+            matrix[rows] -= column[rows] @ row
+        matrix[pivot] = root.T @ row
+    return matrix
 
 
 def _between_columns(matrix: Floats, firsts: Integers, n_rows: int) -> Floats:
     sizes, scales = np.diff(firsts, append=len(matrix)), np.sqrt(np.diag(matrix))
-    matrix = matrix / np.outer(scales, scales)
+    matrix /= scales
+    matrix /= scales[:, None]
     for column in np.flatnonzero(sizes > 1):
         own = slice(firsts[column], firsts[column] + sizes[column])
         eigenvalues, vectors = np.linalg.eigh(matrix[own, own])
         whitener = vectors / np.sqrt(np.maximum(eigenvalues, 0) + _RIDGE)
         matrix[own] = whitener.T @ matrix[own]
         matrix[:, own] = matrix[:, own] @ whitener
-    squares = np.add.reduceat(np.add.reduceat(matrix**2, firsts, axis=0), firsts, axis=1)
+    squares = np.empty((len(firsts), len(firsts)))
+    across = np.add.reduceat(np.square(matrix, out=matrix), firsts, axis=1)
+    for strip in _strips(len(firsts)):
+        squares[:, strip] = np.add.reduceat(across[:, strip], firsts, axis=0)
     freedom = np.maximum(sizes - 1, 1)
     return np.sqrt(np.clip(squares - (np.outer(freedom, freedom) - 1) / n_rows, 0.0, None))
 
