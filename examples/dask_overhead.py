@@ -42,9 +42,8 @@ def main() -> None:
     options = parser.parse_args()
 
     X = np.random.default_rng(0).normal(size=(options.rows, options.columns))
-    schema, encoder, train, _ = (
-        TTDensity(options.rank, max_iter=2, random_state=0).fit(X[:5000]).model_
-    )
+    model = TTDensity(options.rank, max_iter=2, random_state=0).fit(X[:5000]).model_
+    schema, encoder, train = model.schema, model.encoder, model.distribution
 
     no_sample = Batch(X[:0], np.empty(0), np.empty(0))
 
