@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.elimination import dot
 from tfde_em.kernels.lanes import load_lanes
 from tfde_em.kernels.scratch import Scratch, allocate, carve
@@ -47,6 +47,7 @@ def _load_triangles(matrices: Any, first: int, out: Any) -> int:
 @kernel
 def factorise(covariances: Any, least: Any, scratch: Scratch, factors: Any, clear: Any) -> None:
     """Fill `factors` for the components that are `clear`: above their floors in every direction."""
+    keep_loops_rolled()
     room = carve(scratch, DOUBLES)
     (k, d), factor, inverses = least.shape, room.found, room.line
     for first in range(0, k, DOUBLES):
@@ -75,6 +76,7 @@ def factorise(covariances: Any, least: Any, scratch: Scratch, factors: Any, clea
 @kernel
 def whiten(means: Any, factors: Any, scratch: Scratch, whiteners: Any, log_peaks: Any) -> None:
     """Fill the zeros of `whiteners` with the inverse factors and intercepts, and set the peaks."""
+    keep_loops_rolled()
     room = carve(scratch, DOUBLES)
     k, d = means.shape
     for first in range(0, k, DOUBLES):

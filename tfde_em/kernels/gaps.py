@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.elimination import (
     OVERRUN,
     Factor,
@@ -88,6 +88,7 @@ def gappy_rows(
 
 @kernel
 def _sort_rows(columns: Any, block: Any, wanted: Any, counts: Any, out: GappyRows) -> None:
+    keep_loops_rolled()
     d, bounds = len(columns), out.bounds
     for row in range(len(block)):
         n_seen = n_gaps = 0
@@ -152,6 +153,7 @@ def gap_pass(
     where K is the covariance of the observed cells and a its solution for their residuals. The
     whole covariance maps that to moments.
     """
+    keep_loops_rolled()
     mode = flush_denormals()
     room = carve(scratch, _WIDTH)
     k, d, side = matrices.covariances.shape

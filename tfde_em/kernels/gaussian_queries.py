@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.elimination import dot, inverse_form, invert, site
 from tfde_em.kernels.evidence import (
     GROUP,
@@ -136,6 +136,7 @@ def evidence_logs(
     `priors` is empty, or like `joint` and holds each component's other factors. Then a component
     that is sure to end `cutoff` bits below its row's best may get only a bound.
     """
+    keep_loops_rolled()
     mode = flush_denormals()
     memory = new_memory(gaussians, scratch)
     k, n_groups = joint.shape[1], len(gaussians.groups)
@@ -199,6 +200,7 @@ def gaussian_conditionals(
     A component that lies `cutoff` below its row's best may keep its logit and get a stand-in leaf.
     If there are `picks`, both hold only each row's picked component.
     """
+    keep_loops_rolled()
     mode = flush_denormals()
     memory = new_memory(gaussians, scratch)
     columns, k, n_slots = gaussians.columns, len(gaussians.records), table.shape[2]
