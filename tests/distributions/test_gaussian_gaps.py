@@ -5,8 +5,8 @@ import pytest
 import reference as ref
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tfde_em.distributions import covariances
 from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.kernels import cholesky
 
 
 def check(model, block, tolerance):
@@ -75,14 +75,14 @@ def test_the_cost_of_gaps_peaks_in_the_middle():
     assert costs[0] < costs[1] < costs[2] < costs[3] > costs[4] > costs[5]
 
 
-@pytest.mark.parametrize(("k", "d"), [(1, 1), (11, 7)])
+@pytest.mark.parametrize(("k", "d"), [(1, 1), (11, 7), (2, 130)])
 def test_factors_and_their_inverses(k, d):
     model = ref.gmm(k, [0] * d)
-    factors, clear = np.zeros((k, d, d)), np.empty(k, bool)
     least = np.sqrt(np.linalg.eigvalsh(model.covariances)[:, :1]) * np.ones(d)
     least *= np.resize([0.99, 1.01], k)[:, None]
-    scratch = cholesky.cholesky_scratch(d)
-    cholesky.factorise(model.covariances, least, scratch, factors, clear)
+    factors, clear = covariances.factorise(np.tril(model.covariances), least)
     assert_array_equal(clear, np.arange(k) % 2 == 0)
-    assert_allclose(factors, model.factors, atol=1e-12)
+    assert_allclose(factors[clear], model.factors[clear], atol=1e-12)
+    block = ref.typical(model, 3)
+    assert_allclose(model.log_density(block), ref.log_density(model, block), rtol=1e-5)
     assert_allclose(model._inverse_factors, np.linalg.inv(model.factors), atol=1e-12)

@@ -1,13 +1,17 @@
 """Full covariances: their M-step, their square roots, and conditioning on one row."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import truncation
 from tfde_em.kernels import cholesky, shrinkage
+from tfde_em.kernels.gaussians import TILE
+from tfde_em.kernels.simd.elementary import LOG2_ROOT_TAU
 
+_WIDE = 128  # past this many columns, LAPACK's blocks beat a vector of components
 # The quantiles at which an interval is cut: about even steps of a normal variable.
 _CUTS = np.array([0.02, 0.08, 0.2, 0.39, 0.61, 0.8, 0.92, 0.98])
 
@@ -21,18 +25,50 @@ def maximise(
     """
     k, d = len(moments), len(floors)
     means, least, covariances = np.empty((k, d)), np.empty((k, d)), np.zeros((k, d, d))
-    factors, clear = np.zeros((k, d, d)), np.empty(k, bool)
     shrinkage.centre(moments, floors, means, least, covariances)
     if d:
         room = np.zeros((k + 4, d + 1, d))
         shrinkage.shrink(moments[:, d, d].copy(), inverses, strength, room, means, covariances)
-    cholesky.factorise(covariances, least, cholesky.cholesky_scratch(d), factors, clear)
+    factors, clear = factorise(covariances, least)
     if not clear.all():
         # In units of the floors, the likeliest covariance above them has no eigenvalue under 1.
         units = least[~clear, :, None]
         values, vectors = np.linalg.eigh(covariances[~clear] / (units * units.mT))
         factors[~clear] = triangular(units * vectors * np.sqrt(np.maximum(values, 1.0))[:, None])
     return means, factors
+
+
+def factorise(covariances: Floats, least: Floats) -> tuple[Floats, Booleans]:
+    """The Cholesky factors of those that lie above their floors in every direction, and which do.
+
+    Only lower triangles are read.
+    """
+    k, d = least.shape
+    factors, clear = np.zeros((k, d, d)), np.zeros(k, bool)
+    if d <= _WIDE:
+        cholesky.factorise(covariances, least, cholesky.cholesky_scratch(d), factors, clear)
+        return factors, clear
+    for c in range(k):
+        with suppress(np.linalg.LinAlgError):
+            np.linalg.cholesky(covariances[c] - np.diag(least[c] ** 2))
+            factors[c], clear[c] = np.linalg.cholesky(covariances[c]), True
+    return factors, clear
+
+
+def whiten(means: Floats, factors: Floats) -> tuple[Floats, Floats]:
+    """Each inverse factor beside its intercept, in whole tiles, and the log2 peak densities."""
+    k, d = means.shape
+    whiteners, log_peaks = np.zeros((k, d + -d % TILE, d + 1)), np.empty(k)
+    if d <= _WIDE:
+        cholesky.whiten(means, factors, cholesky.cholesky_scratch(d), whiteners, log_peaks)
+        return whiteners, log_peaks
+    from scipy.linalg.lapack import dtrtri
+
+    for c in range(k):
+        whiteners[c, :d, :d] = inverse = dtrtri(factors[c], lower=True)[0]
+        whiteners[c, :d, d] = -(inverse @ means[c])
+        log_peaks[c] = np.log2(inverse.diagonal()).sum() - d * LOG2_ROOT_TAU
+    return whiteners, log_peaks
 
 
 def unsolved(solved: Floats, means: Floats, factors: Floats) -> Floats:
@@ -54,12 +90,6 @@ def triangular(roots: Floats) -> Floats:
     return np.ascontiguousarray(
         lower * np.copysign(1.0, np.diagonal(lower, axis1=1, axis2=2))[:, None]
     )
-
-
-def roots(covariances: Floats) -> Floats:
-    """Square roots of matrices that may be singular, or negative by a rounding error."""
-    values, vectors = np.linalg.eigh(covariances)
-    return vectors * np.sqrt(np.maximum(values, 0.0))[:, None]
 
 
 class Conditioned(NamedTuple):

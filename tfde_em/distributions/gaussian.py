@@ -15,7 +15,6 @@ from tfde_em.distributions.factored import FAR
 from tfde_em.distributions.probabilities import NO_WEIGHTS, choose_many, normals
 from tfde_em.distributions.splitting import split_states
 from tfde_em.kernels import gaps, gaussian_queries, gaussians
-from tfde_em.kernels.cholesky import cholesky_scratch, whiten
 from tfde_em.kernels.elimination import NARROW
 from tfde_em.kernels.evidence import (
     GROUP,
@@ -88,11 +87,8 @@ class GaussianMixture(Trainable):
 
     @cached_property
     def _whitened(self) -> gaussians.Whitened:
-        k, d = self.means.shape
-        whiteners = np.zeros((k, d + -d % gaussians.TILE, d + 1))
-        log_peaks = np.empty(k)
-        whiten(self.means, self.factors, cholesky_scratch(d), whiteners, log_peaks)
-        columns = self.columns.reshape(d, 1)
+        whiteners, log_peaks = covariances.whiten(self.means, self.factors)
+        columns = self.columns[:, None].copy()
         return gaussians.Whitened(columns, self.means, whiteners, log_peaks)
 
     @cached_property

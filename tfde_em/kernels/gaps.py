@@ -125,10 +125,10 @@ class _Room(NamedTuple):
 
 def gap_scratch(matrices: Matrices, n_rows: int) -> Scratch:
     _, d, side = matrices.covariances.shape
-    size = d + OVERRUN + 1
+    size = max(matrices.most_gaps, d - matrices.most_gaps) + OVERRUN + 1
     room = _Room(
         picks=n_rows // _WIDTH + 2,
-        identity=size,
+        identity=d + OVERRUN,
         starts=1,
         cells=size,
         lines=size,
