@@ -55,7 +55,7 @@ def _answers(model, n_rows):
     found = [statistics, model.gradient(statistics), table.surprise(block), table.impute(block)]
     found += [table.impute(block, "sample", 0), table.sample(n_rows, 0)]
     lows, highs = ref.widened(block, model.levels, [0, 0.01, 1, np.inf])
-    drawn = model.draw(lows, np.zeros(block.shape[1]), np.random.default_rng(0), highs)
+    drawn = model.draw(lows, np.random.default_rng(0), highs)
     evidence = model.restrict(np.arange(0), lows[0], highs[0])[1]
     found += [model.log_density(lows, highs), drawn, np.array(evidence)]
     return np.concatenate([answer.ravel() for answer in found])

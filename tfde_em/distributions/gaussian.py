@@ -110,7 +110,7 @@ class GaussianMixture(Trainable):
 
     @property
     def _inverse_factors(self) -> Floats:
-        return np.asarray(self._whitened.whiteners[:, : len(self.columns), :-1], np.float64)
+        return self._whitened.whiteners[:, : len(self.columns), :-1]
 
     @property
     def _side(self) -> int:

@@ -40,7 +40,7 @@ _SUMMED_ROWS = 128  # between additions to the moments
 class Whitened(NamedTuple):
     columns: NDArray[np.int64]  # (d, 1)
     means: NDArray[np.float64]  # (component, d)
-    whiteners: NDArray[np.floating]  # (component, d in tiles, d + 1): inverse factor, intercept
+    whiteners: NDArray[Any]  # (component, d in tiles, d + 1): inverse factor, intercept
     log_peaks: NDArray[np.float64]
 
 
