@@ -17,6 +17,7 @@ from tfde_em.distributions.cores import Cores
 from tfde_em.distributions.cp import CP
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
+from tfde_em.encodings.column import Encoding
 from tfde_em.io.values import Writer
 from tfde_em.tables import infer_schema
 
@@ -103,6 +104,13 @@ def test_junk_in_any_field_of_a_column_is_refused():
     for zone in ("/etc/hosts", "dateutil//etc/hosts", "dateutil/../hosts"):
         with pytest.raises(ValueError, match="zone"):
             round_trip(schema.columns[2].dtype._replace(zone=zone))
+
+
+@pytest.mark.parametrize("change", [{"center": -9.0}, {"scale": 0.1}, {"step": 7.0}, {"low": 9.0}])
+def test_a_category_cannot_be_encoded_past_its_levels(change):
+    assert round_trip(Encoding(3, penalty=-5.0)).n_levels == 3
+    with pytest.raises(ValueError, match="keep its codes"):
+        round_trip(Encoding(3, penalty=-5.0, **change))
 
 
 def even_cores(bonds, weighted):

@@ -1,4 +1,4 @@
-"""What distributions from a file must satisfy: all that the kernels take on trust."""
+"""What encodings and distributions from a file must satisfy: all that the kernels take on trust."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
 from tfde_em.distributions.warped import Warped
+from tfde_em.encodings.column import Encoding
 from tfde_em.io.checks import check_probabilities, checked_count, checked_floats, require
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS, WEIGHTED
 
@@ -19,6 +20,13 @@ from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS, WEIGHTED
 # These belong to the format: to lower them would lock files out.
 _SQUARES = 2**21
 _SQUARES_ROUND_A_RING = 2**23
+
+
+def check_encoding(encoding: Encoding) -> None:
+    encoding.check()
+    # Kernels index their tables by the codes that come out of it.
+    unchanged = encoding.is_plain and (encoding.center, encoding.scale) == (0, 1)
+    require(unchanged or not encoding.n_levels, "a category's encoding must keep its codes")
 
 
 def cores_fields(cores: Cores) -> dict[str, object]:
