@@ -26,7 +26,7 @@ _SCORED_ROWS = 1024  # on which random starts are compared
 _COPIES = 24  # of the parameters, statistics and packed forms that a fit holds at once
 _END_STATES = 6
 _SEARCH_BYTES = 150 << 20
-_UPDATE_WORK, _PARAMETER_WORK = 5e5, 110.0  # an update's fixed work, and that for each parameter
+_PARAMETER_WORK = 110.0  # of an update
 
 
 @dataclass(frozen=True)
@@ -68,17 +68,11 @@ class Family(ABC):
     def searchable(self, rank: int, n_rows: float) -> bool:
         return rank <= min(self.most_searched, n_rows // 4) and self.n_bytes(rank) <= _SEARCH_BYTES
 
-    def work(
-        self, model: Trainable, ratio: float, gaps: float, n_rows: float, n_updates: int
-    ) -> float:
-        """Of EM at `ratio` times a model's rank, where a share `gaps` of numbers is missing."""
-        work = n_rows * self._row_work(model, gaps) + n_updates * self._update_work(model)
-        return float(ratio**self.cost_power * work + n_updates * _UPDATE_WORK)
-
-    def _row_work(self, model: Trainable, gaps: float) -> float:
+    def row_work(self, model: Trainable, gaps: float) -> float:
+        """Of the E-step, in Gaussian evaluations, where a share `gaps` of numbers is missing."""
         return model.cost
 
-    def _update_work(self, model: Trainable) -> float:
+    def update_work(self, model: Trainable) -> float:
         return _PARAMETER_WORK * model.n_parameters
 
     def afforded(self, rank: int, n_rows: float) -> int:
@@ -214,12 +208,12 @@ class CPFamily(_MixtureFamily):
 class GaussianFamily(_MixtureFamily):
     most_searched = 1024
 
-    def _row_work(self, model: Trainable, gaps: float) -> float:
+    def row_work(self, model: Trainable, gaps: float) -> float:
         assert isinstance(model, GaussianMixture)
         return model.cost_with_gaps(gaps)
 
-    def _update_work(self, model: Trainable) -> float:
-        return super()._update_work(model) + 3.0 * model.rank * np.sum(self.levels == 0) ** 3
+    def update_work(self, model: Trainable) -> float:
+        return super().update_work(model) + 3.0 * model.rank * np.sum(self.levels == 0) ** 3
 
     def n_bytes(self, rank: Rank) -> float:
         side = np.count_nonzero(self.levels == 0) + 8.0

@@ -15,6 +15,7 @@ from tfde_em.fitting.loop import Settings, fit
 
 _LEAST_BATCH = 400
 _LEAST_STEP = 1.25  # a smaller rise in rank does not pay for its updates
+_UPDATE_WORK = 1e6  # whatever the model
 _SPLIT_WORK = 3e5  # for each column
 _SETTLING = 0.5  # updates with shrinking steps at the last rank, for each bold one
 _MOST_STRETCH, _MOST_PASSES = 4.0, 4  # of the last rank's updates, when work is left over
@@ -29,6 +30,15 @@ class Stage(NamedTuple):
     work: float
 
 
+class _Cost(NamedTuple):
+    rank: int
+    row: float
+    update: float
+
+    def of(self, n_rows: float, n_updates: int, size: float = 1.0) -> float:
+        return size * (n_rows * self.row + n_updates * self.update) + n_updates * _UPDATE_WORK
+
+
 class Growth:
     """Work is counted in Gaussian evaluations. It includes scoring `n_scored` rows a stage."""
 
@@ -37,6 +47,7 @@ class Growth:
         self._rows = rows
         self._n_scored = n_scored
         self._settings = replace(settings, tol=None)
+        self._split_work = _SPLIT_WORK * len(family.levels)
         gaps = np.isnan(rows.values[:_LEAST_BATCH, family.levels == 0])
         self._gaps = gaps.sum() / max(gaps.size, 1)
 
@@ -47,15 +58,17 @@ class Growth:
         family = self._family
         rows = self._window(max(1000, 100 * first), rng)
         model = family.kmeans(rows, first, self._settings.prior, rng)
-        work = 2 * self._work(model, 1, len(rows), 1) + self._split_work
+        cost = self._cost(model)
+        work = 2 * cost.of(len(rows), 1) + self._split_work
         while True:
-            stage_work = self._stage_work(model, 1)
-            rank = self._next_rank(model, last, allowance - work - stage_work)
+            stage_work = self._stage_work(cost)
+            rank = self._next_rank(cost, last, allowance - work - stage_work)
             if rank == model.rank:
                 break
             stage = self._trained(model, family.updates, 0, work, rng)
             yield stage
             model = stage.model.grown(rank, rng)
+            cost = self._cost(model)
             work = stage.work + self._split_work
         # Work that a higher rank cannot use goes into more updates, if there are rows for them.
         stretch = min((allowance - work) / stage_work / (1 + _SETTLING), _MOST_STRETCH)
@@ -63,35 +76,34 @@ class Growth:
         updates = round(max(family.updates, min(stretch * family.updates, most)))
         yield self._trained(model, updates, round(_SETTLING * updates), work, rng)
 
-    @property
-    def _split_work(self) -> float:
-        return _SPLIT_WORK * len(self._family.levels)
+    def _cost(self, model: Trainable) -> _Cost:
+        family = self._family
+        return _Cost(model.rank, family.row_work(model, self._gaps), family.update_work(model))
 
-    def _next_rank(self, model: Trainable, last: int, left: float) -> int:
+    def _next_rank(self, cost: _Cost, last: int, left: float) -> int:
         """About twice the rank, in even steps toward the highest that the work `left` affords."""
         rank = last
-        while rank >= _LEAST_STEP * model.rank:
-            n_steps = max(1, round(math.log2(rank / model.rank)))
-            ratios = (rank / model.rank) ** (np.arange(1, n_steps + 1) / n_steps)
-            works = [self._stage_work(model, ratio) + self._split_work for ratio in ratios.tolist()]
-            if sum(works) + _SETTLING * works[-1] <= left:
-                return round(ratios[0] * model.rank)
+        while rank >= _LEAST_STEP * cost.rank:
+            n_steps = max(1, round(math.log2(rank / cost.rank)))
+            step = (rank / cost.rank) ** (1 / n_steps)
+            work = (1 + _SETTLING) * self._stage_work(cost, step**n_steps)
+            if work <= left:
+                work += sum(self._stage_work(cost, step**count) for count in range(1, n_steps))
+                if work + n_steps * self._split_work <= left:
+                    return round(step * cost.rank)
             rank = int(0.85 * rank)
-        return model.rank
+        return cost.rank
 
     def _batch_size(self, rank: float) -> int:
         n_rows, width = self._rows.values.shape
         most = max(n_rows // self._family.batches, min(n_rows, max(100, 2 * width)))
         return min(most, max(_LEAST_BATCH, int(self._family.rows_a_state * rank)))
 
-    def _stage_work(self, model: Trainable, ratio: float) -> float:
-        """At `ratio` times the model's rank."""
+    def _stage_work(self, cost: _Cost, ratio: float = 1.0) -> float:
+        """At `ratio` times the rank."""
         updates = self._family.updates
-        n_rows = updates * self._batch_size(ratio * model.rank) + self._n_scored / 2
-        return self._work(model, ratio, n_rows, updates)
-
-    def _work(self, model: Trainable, ratio: float, n_rows: float, n_updates: int) -> float:
-        return self._family.work(model, ratio, self._gaps, n_rows, n_updates)
+        n_rows = updates * self._batch_size(ratio * cost.rank) + self._n_scored / 2
+        return cost.of(n_rows, updates, ratio**self._family.cost_power)
 
     def _window(self, n_rows: int, rng: np.random.Generator) -> Batch:
         first = int(rng.integers(max(len(self._rows) - n_rows, 0) + 1))
@@ -110,5 +122,5 @@ class Growth:
         n_rows = n_passes * len(rows) + self._n_scored / 2
         # A train gets cheaper as its edges die.
         for each in (model, run.model):
-            work += self._work(each, 1, n_rows, n_passes * n_batches) / 2
+            work += self._cost(each).of(n_rows, n_passes * n_batches) / 2
         return Stage(run.model, float(run.history.train[-1]), len(rows), work)

@@ -207,7 +207,7 @@ class _Search:
         for index in claims.cumsum()[:-1].searchsorted(marks).tolist():
             parent = self._members[index]
             view, family, rank, start_rank, strength = parent.design
-            factor = 4.0 if parent.stunted else rng.choice(_RANK_FACTORS)
+            factor = math.inf if parent.stunted else rng.choice(_RANK_FACTORS)
             if rng.random() < _NEW_VIEW:
                 views = [each for each in self._views if family in self._families(each)]
                 view = views[rng.integers(len(views))]
