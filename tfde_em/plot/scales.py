@@ -172,7 +172,7 @@ class Numbers(Scale):
         listed = encoding.values
         chances = self.masses(self._single_bins(listed)) if len(listed) else listed
         # An atom that is merely the largest of the heaps stays among them.
-        least = 0 if encoding.closed else 2 * chances[~encoding.atoms].max(initial=_LEAST_HEAP / 4)
+        least = 0 if encoding.closed else 3 * chances[~encoding.atoms].max(initial=_LEAST_HEAP / 6)
         apart = encoding.atoms & (chances > least)
         atoms = listed[apart]
         low, high = limits or self._range(data, atoms)
