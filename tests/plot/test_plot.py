@@ -238,6 +238,32 @@ def test_pairs_share_ranges_and_put_data_above(model, table):
     assert_allclose(drawn[drawn[:, 0].argsort()], rows)
 
 
+def test_dependence_is_the_matrix(model):
+    ax = plot.dependence(model)
+    assert_allclose(ax.images[0].get_array().filled(0), model.dependence(), atol=1e-5)
+    assert ticks(ax.xaxis) == ticks(ax.yaxis) == model.columns_
+    ax = plot.dependence(model, ["y", "x"], given={"kind": "a"})
+    expected = model.condition({"kind": "a"}).dependence()[0, 1]
+    assert [text.get_text() for text in ax.texts] == [f"{expected:.2f}"] * 2
+
+
+def test_dependence_keeps_the_most_dependent_of_many_columns():
+    X = np.random.default_rng(0).normal(size=(400, 44))
+    X[:, 43] += 3 * X[:, 42]
+    names = ticks(plot.dependence(GMMDensity(1).fit(X)).xaxis)
+    assert len(names) == 40
+    assert names[-2:] == ["42", "43"]
+
+
+def test_drift_puts_the_changed_column_first(model, table):
+    new, old = table[:300].assign(wait=table.wait * 2), table[300:]
+    ax, found = plot.drift(model, new, old), model.drift(new, old)
+    assert [bar.get_width() for bar in ax.patches] == [found[n]["size"] for n in ticks(ax.yaxis)]
+    assert ticks(ax.yaxis)[0] == "wait"
+    assert ax.texts[0].get_text().endswith(": higher")
+    assert ax.patches[0].get_facecolor() != ax.patches[1].get_facecolor()
+
+
 def test_learning_curve_is_the_history(model, table):
     train, validation, best = plot.learning_curve(model).lines
     assert_array_equal(train.get_ydata(), model.history_.train)
@@ -338,6 +364,8 @@ def test_users_text_stays_text(table):
         plot.pairs(model, X, list(X), by="_k")[0, 0],
         plot.quantile_band(model, "_k", broken, X),
         plot.blame(model, X),
+        plot.dependence(model),
+        plot.drift(model, X.assign(_k=levels[0]), X),
     ):
         ax.figure.draw_without_rendering()  # raises if any of it is parsed
         assert any(broken in text.get_text() for text in ax.figure.findobj(Text))

@@ -66,6 +66,13 @@ class Quantised:
         hidden[:, column], wanted[:, column] = np.nan, True
         return next(self._posteriors(self.encoder.encode(hidden), wanted))[2]
 
+    posteriors = _posteriors
+
+    def marginals(self) -> list[Posterior]:
+        """Each column's latent distribution, as a posterior of one row."""
+        gaps = np.full((1, len(self.encoder.columns)), np.nan)
+        return [found for _, _, found in self.posteriors(self.encoder.encode(gaps), np.isnan(gaps))]
+
     def quantiles(self, posterior: Posterior, column: int, levels: Floats) -> Floats:
         """Shape (row, level)."""
         encoder, encoding = self.encoder.select([column]), self.encoder.columns[column]

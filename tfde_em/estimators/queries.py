@@ -11,12 +11,16 @@ from numpy.typing import ArrayLike
 from tfde_em import io
 from tfde_em.arrays import Floats
 from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.information import Information
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators import arguments
+from tfde_em.estimators.description import describe
+from tfde_em.estimators.drift import drift
 from tfde_em.estimators.model import Model
 from tfde_em.estimators.persistence import Persistent, not_fitted
-from tfde_em.estimators.progress import Progress
+from tfde_em.estimators.progress import Progress, compile_notice
 from tfde_em.estimators.runner import QueryRunner, chunk_generator
+from tfde_em.estimators.summary import Summary
 from tfde_em.limits import check_result
 from tfde_em.tables import Reader, Schema, is_dask, read_weights
 
@@ -246,6 +250,84 @@ class Queries:
         """
         reader = self._read(X)
         return reader.labelled(cell_surprises(self.model_, self._runner, reader))
+
+    def describe(self) -> Summary:
+        """Each column's marginal distribution, computed from the model and not from draws.
+
+        Returns
+        -------
+        mapping from columns to dicts, which prints as a table
+            A number has "mean", "std", "5%", "25%", "50%", "75%" and "95%"; for dates and durations
+            those are datetime64 and timedelta64. A category has each level's share.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> list(model.describe()[0])
+        ['mean', 'std', '5%', '25%', '50%', '75%', '95%']
+        """
+        with compile_notice(self.progress):
+            return describe(self.model_)
+
+    def dependence(self) -> Floats:
+        """Each pair of columns' mutual information, in nats. No draws are involved.
+
+        Returns
+        -------
+        array of shape (columns, columns)
+            Symmetric, in the order of `columns_`. The diagonal is 0, since a continuous column's
+            information about itself is infinite.
+
+        Raises
+        ------
+        ValueError
+            If there are over 1,000 columns.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> model.dependence().shape
+        (2, 2)
+        """
+        with compile_notice(self.progress):
+            pairs = Information(self.model_.joint)
+        width = self.model_.schema.n_columns
+        return pairs.matrix(self._runner.gather(pairs.n_rows, (width,), pairs.divergences, width))
+
+    def drift(self, X: Any, reference: Any) -> Summary:
+        """Test whether each column, given the rest of its row, behaves in `X` as in `reference`.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        reference : array or frame of shape (other rows, columns)
+            Rows from before any change, which the model was not fitted on.
+
+        Returns
+        -------
+        mapping from columns to dicts, which prints as a table
+            "p_value" is for that column alone, and holds however poor the model is. "size" is the
+            clearest change in standard deviations, from 0 to 2, and "change" names it in words.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> held_out = tfde_em.datasets.make_toy("8gaussians", 400, random_state=1)
+        >>> model.drift(held_out[:200] + [0, 3], held_out[200:])[1]["change"]
+        'higher'
+        """
+        return drift(self.model_, self._runner, self._read(X), self._read(reference))
 
     def sample(self, n: int = 1, random_state: arguments.Seed = None) -> Any:
         """Draw independent rows.

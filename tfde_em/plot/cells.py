@@ -76,8 +76,7 @@ def blame(model: object, X: Table, row: int = 0, *, top: int = 12, ax: Axes | No
     ax.set_yticks(range(len(order)), labels, **style.LITERAL)
     notes: style.Look = style.LITERAL | {"color": style.NEUTRAL, "fontsize": "small"}
     for height, column in enumerate(columns):
-        text = f"expected {_expected(fitted, one, column)}"
-        ax.text(1.02, height, text, transform=ax.get_yaxis_transform(), va="center", **notes)
+        style.note(ax, height, f"expected {_expected(fitted, one, column)}")
     ax.axvline(_RARE, color=style.NEUTRAL, linestyle=":", linewidth=1)
     ax.text(_RARE, 1.01, "1 in 100", transform=ax.get_xaxis_transform(), ha="center", **notes)
     ax.set(

@@ -95,9 +95,12 @@ class Scene:
                 raise ValueError(f"Column {name!r} is given, so it cannot also be plotted.")
         return positions
 
-    def marginal(self, *positions: int) -> Quantised:
+    def density(self, *positions: int) -> Queries:
         labels = self._density.columns_
-        return self._density.marginal([labels[self.free.index(j)] for j in positions]).model_.joint
+        return self._density.marginal([labels[self.free.index(j)] for j in positions])
+
+    def marginal(self, *positions: int) -> Quantised:
+        return self.density(*positions).model_.joint
 
     def scale(self, j: int) -> Scale:
         if j not in self._scales:

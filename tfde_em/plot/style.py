@@ -28,9 +28,9 @@ Entry = tuple[Artist, str]  # of a legend
 Entries = list[Entry]
 
 
-def axes(ax: Axes | None, height: float = 4.4) -> Axes:
+def axes(ax: Axes | None, height: float = 4.4, width: float = 6.8) -> Axes:
     if ax is None:
-        ax = plt.subplots(figsize=(6.8, height), layout="constrained")[1]
+        ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -65,6 +65,12 @@ def title(ax: Axes, given: Mapping[Any, Any] | None) -> None:
     if given:
         cells = ", ".join(_condition(name, value) for name, value in given.items())
         ax.set_title(f"given {cells}", fontsize="medium", **LITERAL)
+
+
+def note(ax: Axes, height: float, text: str) -> None:
+    """Write to the right of the axes, level with a bar."""
+    look = LITERAL | {"color": NEUTRAL, "fontsize": "small", "va": "center"}
+    ax.text(1.02, height, text, transform=ax.get_yaxis_transform(), **look)
 
 
 def placement(crowded: bool) -> Look:
