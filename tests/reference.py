@@ -237,9 +237,9 @@ def _forward(chain, block, highs=None):
     return logsumexp(messages[-1] + ends, axis=(1, 2)), factors, messages, ends
 
 
-def by_recursion(chain, block):
+def by_recursion(chain, block, highs=None):
     """The same as `by_enumeration`, by forward and backward sums in log space."""
-    scores, factors, forward, ends = _forward(chain, block)
+    scores, factors, forward, ends = _forward(chain, block, highs)
     backward = _messages([factor.mT for factor in factors[::-1]], ends)[::-1]
     edges = [
         np.exp(

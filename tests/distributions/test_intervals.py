@@ -49,6 +49,19 @@ def test_extreme_intervals(kind, low, high):
     ref.assert_scores_close(model.log_density(*ends), expected(model, *ends))
 
 
+@pytest.mark.parametrize("rank", [3, 40])
+def test_more_wide_intervals_than_are_remembered(kind, rank):
+    """The keys run out at one rank, and the room for factors at the other."""
+    sizes = {"train": [rank] * 3, "ring": [rank] * 2, "cp": rank * rank}[kind]
+    model, lows = getattr(ref, kind)(sizes, [0, 0]), ref.noise([0, 0], 6000)
+    lows[:, 1] = np.floor(4 * lows[:, 1]) / 4
+    highs, some = lows + 0.25, slice(None, None, 500)
+    found = model.log_density(lows, highs)
+    assert_array_equal(found, model.log_density(lows[::-1].copy(), highs[::-1])[::-1])
+    reference = ref.by_components if kind == "cp" else ref.by_recursion
+    ref.assert_scores_close(found[some], reference(model, lows[some], highs[some])[0])
+
+
 def test_the_intervals_of_a_grid_sum_to_one(kind):
     model, cuts = ref.example(kind, [0]), np.r_[-np.inf, np.arange(-60, 60) * 0.05, np.inf]
     masses = np.exp(model.log_density(cuts[:-1, None], cuts[1:, None]))

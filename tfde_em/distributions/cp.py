@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.cores import Cores, Structure, renumber
-from tfde_em.distributions.factored import Factored, kernel_highs
+from tfde_em.distributions.factored import Factored
 from tfde_em.distributions.probabilities import (
     NO_WEIGHTS,
     choose,
@@ -17,6 +17,7 @@ from tfde_em.distributions.probabilities import (
 from tfde_em.distributions.splitting import split_grid, split_states
 from tfde_em.kernels.cp import cp_pass, cp_scratch
 from tfde_em.kernels.edges import Edges, Tallies, new_tallies, pack_edges
+from tfde_em.kernels.intervals import new_intervals
 from tfde_em.kernels.layout import LEVELS
 from tfde_em.kernels.reductions import Components, new_table
 from tfde_em.kernels.simd.elementary import LOG2_E
@@ -61,7 +62,7 @@ class CP(Factored):
         if joint is None:
             joint = np.empty((0, 0, 0), edges.start.dtype)
         scratch = cp_scratch(edges)
-        cp_pass(edges, block, kernel_highs(highs), weights, scratch, scores, tallies, joint)
+        cp_pass(edges, block, new_intervals(edges, highs), weights, scratch, scores, tallies, joint)
         return scores
 
     def grown(self, rank: int, rng: np.random.Generator) -> "CP":

@@ -20,12 +20,6 @@ from tfde_em.kernels.simd.vectors import FEATURES
 # the statistics are lost even with one.
 _SHARPEST = 4e5 if "+fma" in FEATURES or platform.machine().lower() in ("arm64", "aarch64") else 200
 FAR = -1e3  # a row that scores lower in float32 is done again in float64
-_NO_HIGHS = np.empty((0, 0))
-
-
-def kernel_highs(highs: Floats | None) -> Floats:
-    """The intervals' upper ends as kernels take them: with no rows if there are none."""
-    return _NO_HIGHS if highs is None else np.ascontiguousarray(highs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,10 +12,11 @@ from tfde_em.distributions.chain import Chain, Link, join_links
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.cores import Cores, Structure, subset
 from tfde_em.distributions.ensemble import Ensemble, draw_from_members
-from tfde_em.distributions.factored import FAR, kernel_highs
+from tfde_em.distributions.factored import FAR
 from tfde_em.distributions.probabilities import NO_WEIGHTS, log_normalise, log_of, normalise_logs
 from tfde_em.distributions.train import Train
 from tfde_em.kernels.edges import Edges, Tallies, new_tallies
+from tfde_em.kernels.intervals import new_intervals
 from tfde_em.kernels.layout import LEVELS
 from tfde_em.kernels.reductions import Components, new_table
 from tfde_em.kernels.ring import ring_conditionals, ring_pass, ring_scratch
@@ -52,7 +53,9 @@ class Ring(Chain):
     ) -> Floats:
         scores = np.empty(len(block))
         scratch = ring_scratch(self.cores.structure.plan, edges.start.dtype)
-        ring_pass(edges, block, kernel_highs(highs), weights, scratch, scores, tallies, origins)
+        ring_pass(
+            edges, block, new_intervals(edges, highs), weights, scratch, scores, tallies, origins
+        )
         return scores
 
     @staticmethod
@@ -99,7 +102,8 @@ class Ring(Chain):
         table = new_table(len(cells.rows), self.cell_slots)
         edges = self.edges(dtype), self.reverse_edges(dtype)
         scratches = ring_scratch(structure.plan, dtype), ring_scratch(structure.plan, dtype)
-        ring_conditionals(*edges, block, kernel_highs(highs), *scratches, cells.cell_of, table)
+        intervals = [new_intervals(each, highs) for each in edges]
+        ring_conditionals(*edges, block, *intervals, *scratches, cells.cell_of, table)
         if (doubtful := ~(table[:, 0] > FAR * LOG2_E)).any():
             self._careful_conditionals(block, highs, cells, doubtful, table)
         offsets, numbers, found = table[:, 0] * LOG_2, np.arange(len(table)), {}

@@ -9,7 +9,7 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.chain import Chain, Link, join_links
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.cores import Structure, subset
-from tfde_em.distributions.factored import FAR, kernel_highs
+from tfde_em.distributions.factored import FAR
 from tfde_em.distributions.probabilities import NO_WEIGHTS, log_matmul, log_normalise
 from tfde_em.kernels.edges import Edges, Tallies, new_tallies
 from tfde_em.kernels.layout import TARGETS
@@ -50,7 +50,7 @@ class Train(Chain):
         export: Export = NO_EXPORT,
     ) -> Floats:
         widest = self.cores.structure.plan.widest
-        return train_pass(edges, widest, block, kernel_highs(highs), weights, tallies, export)
+        return train_pass(edges, widest, block, highs, weights, tallies, export)
 
     def _export(
         self, block: Floats, highs: Floats | None, forward: Export | None, backward: Export
@@ -111,7 +111,7 @@ class Train(Chain):
             self.cores.values,
             self.cores.underflows,
             block,
-            kernel_highs(highs),
+            np.empty((0, 0)) if highs is None else np.ascontiguousarray(highs),
             futures,
             uniforms,
             path_scratch(widest),

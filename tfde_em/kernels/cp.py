@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.edges import EDGE, FEW, FINE, TERMS, Edges, Tallies
 from tfde_em.kernels.intervals import (
-    INTERVAL_VECTORS,
-    has_intervals,
-    interval_factors,
-    load_intervals,
+    Intervals,
+    cell_factor,
+    find_intervals,
+    may_hold_intervals,
+    open_intervals,
 )
 from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, store_lanes
 from tfde_em.kernels.layout import LEVELS
@@ -46,7 +47,7 @@ class _Room(NamedTuple):
     cells: int
     logits: int
     shares: int
-    intervals: int
+    widths: int
 
 
 def cp_scratch(edges: Edges) -> Scratch:
@@ -56,7 +57,7 @@ def cp_scratch(edges: Edges) -> Scratch:
         cells=2 * len(edges.cores),
         logits=len(edges.start) + LANES,
         shares=len(edges.start) + LANES,
-        intervals=INTERVAL_VECTORS * len(edges.cores),
+        widths=2,
     )
     return allocate(room, WIDE, edges.start.dtype)
 
@@ -65,7 +66,7 @@ def cp_scratch(edges: Edges) -> Scratch:
 def cp_pass(
     edges: Edges,
     block: Any,
-    highs: Any,
+    intervals: Intervals,
     weights: Any,
     scratch: Scratch,
     scores: Any,
@@ -81,7 +82,8 @@ def cp_pass(
     keep_loops_rolled()
     mode = flush_denormals()
     edges, tallies, joint = bare(edges), bare(tallies), bare(joint)
-    block, highs, scores = bare(block), bare(highs), bare(scores)
+    block, scores = bare(block), bare(scores)
+    intervals = open_intervals(block, intervals)
     cores, k = edges.cores, len(edges.start)
     room = carve(scratch, WIDE)
     result, starts, cells = room.result, integers(room.starts), room.cells
@@ -90,7 +92,6 @@ def cp_pass(
     for row in range(0, len(block), WIDE):
         load_cells(cores, block, row, cells)
         load_remainders(cores, block, row, cells)
-        load_intervals(cores, block, highs, row, room.intervals)
         outer = vectors(address(joint) + row * k, WIDE)
         for component in range(k):
             logits[component] = filled(result[0], edges.start[component])
@@ -98,7 +99,7 @@ def cp_pass(
                 logits[component] += outer[component]
         m = 0
         while m < len(cores):
-            m += _add_factors(edges, m, highs, room)
+            m += _add_factors(edges, m, row, intervals, room)
         top, mass = lowest(result[0]), filled(result[0], 0.0)
         for component in range(k):
             top = maximum(top, logits[component])
@@ -127,38 +128,40 @@ def cp_pass(
 
 
 @helper
-def _is_plain(cores: Any, m: int, highs: Any, room: Any) -> bool:
-    if m == len(cores) or cores[m, LEVELS] or cores[m, FINE]:
-        return False
-    return not (has_gaps(room.cells[m]) or has_intervals(highs, m, room.intervals))
+def _is_plain(cores: Any, m: int, cells: Any) -> bool:
+    return m < len(cores) and not (cores[m, LEVELS] or cores[m, FINE] or has_gaps(cells[m]))
 
 
 @helper
-def _add_factors(edges: Edges, m: int, highs: Any, room: Any) -> int:
+def _add_factors(edges: Edges, m: int, row: int, intervals: Any, room: Any) -> int:
     """Add one core's log factors to the logits, or two where that saves stores. Return how many."""
     cells, logits, starts, spare = room.cells, room.logits, integers(room.starts), room.shares
     cores, k, x = edges.cores, len(edges.start), cells[m]
     terms = address(edges.terms) + TERMS * cores[m, EDGE]
-    if _is_plain(cores, m, highs, room) and _is_plain(cores, m + 1, highs, room):
+    points = not may_hold_intervals(intervals)
+    if points and _is_plain(cores, m, cells) and _is_plain(cores, m + 1, cells):
         y = cells[m + 1]
         for c in range(k):
             logit = logits[c] + log_factor(terms + TERMS * c, x, x, False, False)
             logits[c] = logit + log_factor(terms + TERMS * (k + c), y, y, False, False)
         return 2
+    table, n_wide, masses = find_intervals(edges, m, row, intervals, room.widths, starts)
+    remainder, fine = cells[len(cores) + m], cores[m, FINE] > 0
     if cores[m, LEVELS] > FEW:
         find_levels(cores, m, cells, starts)
-        gather(aligned(address(edges.tables)), starts, k, spare)
+        table = aligned(address(edges.tables))
+    gather(table, starts, k if cores[m, LEVELS] > FEW or n_wide else 0, spare)
+    if cores[m, LEVELS] > FEW or n_wide == WIDE:
         for c in range(k):
             logits[c] += spare[c]
     elif cores[m, LEVELS]:
         for c in range(k):
             logits[c] += pick_level(terms + TERMS * c, x)
-    elif has_intervals(highs, m, room.intervals):
-        interval_factors(edges, m, cores[m, EDGE], k, cells, room.intervals, spare)
+    elif masses:
+        widths = room.widths[0], room.widths[1]
         for c in range(k):
-            logits[c] += spare[c]
+            logits[c] += cell_factor(terms + TERMS * c, x, remainder, fine, widths, spare[c])
     else:
-        remainder, fine = cells[len(cores) + m], cores[m, FINE] > 0
         for c in range(k):
             logits[c] += log_factor(terms + TERMS * c, x, remainder, fine, True)
     return 1

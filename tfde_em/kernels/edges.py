@@ -27,6 +27,7 @@ STRIDE = 10  # between two levels in its table: its edges, rounded up to whole v
 FINE = 11  # 1 if its residuals need the digits that float32 drops from cells and intercepts
 LOGS = 12  # 1 if its levels are held as logs
 COUNT = 13  # of its edges
+STEEPEST = 14  # its edge of the least scale
 
 TERMS = 5  # for each edge: slope, intercept, log peak, log weight, the intercept's remainder
 FEW = 3  # up to this many levels, an edge's terms and moments hold them, and no table is needed
@@ -59,7 +60,7 @@ class Plan(NamedTuple):
 
 
 def plan_edges(layout: NDArray[np.int64], reverse: bool = False) -> Plan:
-    cores = np.zeros((len(layout), COUNT + 1), np.int64)
+    cores = np.zeros((len(layout), STEEPEST + 1), np.int64)
     cores[:, :7] = layout[::-1] if reverse else layout
     if reverse:
         cores[:, [SOURCES, TARGETS]] = cores[:, [TARGETS, SOURCES]]
@@ -146,7 +147,7 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
             cores[m, SOURCES] * cores[m, TARGETS],
         )
         grid, logs = address(values) + cores[m, VALUES], cores[m, LOGS] > 0 or levels == 0
-        table = aligned(address(edges.tables)) + cores[m, TABLE]
+        table, steepest = aligned(address(edges.tables)) + cores[m, TABLE], 0.0
         for edge in range(first, first + cores[m, COUNT]):
             place = edges.places[edge]
             weight = grid[place] if grid[place] > _LEAST_WEIGHT else _LEAST_WEIGHT
@@ -162,6 +163,8 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
                     terms[edge, level] = weight + math.log2(chance) if logs else weight * chance
             else:
                 slope = SLOPE / grid[2 * size + place]
+                if slope > steepest:
+                    cores[m, STEEPEST], steepest = edge, slope
                 terms[edge, 0] = slope
                 intercept = -grid[size + place] * terms[edge, 0]
                 terms[edge, 1] = intercept

@@ -2,18 +2,28 @@
 
 All of it is in *residuals*: deviates scaled so that the density falls as 2 ** -(residual ** 2).
 An interval that is narrow for a leaf takes a series about its middle, since the difference of two
-tails would cancel. That is decided for each cell and leaf, whatever the other lanes hold.
+tails would cancel. One that is narrow for all of a core's leaves costs little more than a point.
+A *wide* one costs ten times as much, but a column holds few different ones. So its factors are
+computed once, remembered, and then read as a category's are. Which way a cell goes never depends on
+the other rows.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tfde_em.kernels.compiler import helper, kernel
-from tfde_em.kernels.edges import FINE, TERMS
+from tfde_em.kernels.edges import COUNT, EDGE, STEEPEST, STRIDE, TERMS, Edges
 from tfde_em.kernels.lanes import load_lanes
 from tfde_em.kernels.layout import COLUMN, LEVELS
+from tfde_em.kernels.scratch import Scratch, allocate, carve
+from tfde_em.kernels.simd.arrays import bare
 from tfde_em.kernels.simd.elementary import LOG2_PEAK, LOG_2, SLOPE, log2, log2_normal_mass
 from tfde_em.kernels.simd.vectors import (
     DOUBLES,
+    LANES,
+    WIDE,
     address,
     farthest,
     filled,
@@ -21,6 +31,7 @@ from tfde_em.kernels.simd.vectors import (
     fnma,
     if_less,
     if_missing,
+    integers,
     maximum,
     minimum,
     scalars,
@@ -33,48 +44,152 @@ from tfde_em.kernels.simd.vectors import (
 _NARROW_SINGLE = 3 / 32
 _NARROW_DOUBLE = 1 / 1024
 _LOST = -2000.0  # the log of a width that underflows, so low that float32 hands the row on
+_POINT, _WIDE = -1.0, -2.0  # in place of a width, which may round to 0
 
-# Each core's vectors. The first lane of the last one is its widest interval.
-_HIGH, _REMAINDER, _WIDTH, _LOG_WIDTH, _WIDEST = range(5)
-INTERVAL_VECTORS = 5
+_SLOT_BITS = 13  # of the largest hash table
+_MOST_VECTORS = (1 << 20) // LANES  # of remembered factors
+_GOLDEN = 0x61C8864680B583EB  # a multiplier that spreads every bit of a key into the highest
+_CORE, _LOW, _HIGH, _START = range(4)  # a slot's fields; its core counts from 1
+_ENTRIES, _USED = range(2)  # the fields of one more slot, which says how full the memory is
+
+
+class _Room(NamedTuple):
+    ends: int
+    terms: int
+    factors: int
+
+
+class Intervals(NamedTuple):
+    """A block's upper ends, with no rows if it has none, and a memory for one kernel's call."""
+
+    highs: NDArray[np.float64]
+    slots: NDArray[np.int64]
+    scratch: Scratch
+
+
+_NO_INTERVALS = {
+    size: Intervals(
+        np.empty((0, 0)), np.empty((0, 4), np.int64), allocate(_Room(0, 0, 0), LANES, dtype)
+    )
+    for size, dtype in ((4, np.float32), (8, np.float64))
+}
+
+
+def new_intervals(edges: Edges, highs: NDArray[np.float64] | None) -> Intervals:
+    if highs is None or not len(edges.cores):
+        return _NO_INTERVALS[edges.terms.itemsize]
+    longest = int(edges.cores[:, STRIDE].max()) // LANES
+    every = len(highs) * (len(edges.terms) // LANES + len(edges.cores))
+    # There is always room for one more vector of rows.
+    room = _Room(ends=1, terms=TERMS * longest, factors=WIDE * longest + min(every, _MOST_VECTORS))
+    bits = min((2 * (highs.size + WIDE)).bit_length(), _SLOT_BITS)
+    slots = np.zeros((2**bits + 1, 4), np.int64)
+    return Intervals(np.ascontiguousarray(highs), slots, allocate(room, LANES, edges.terms.dtype))
 
 
 @helper
-def load_intervals(cores: Any, block: Any, highs: Any, row: int, intervals: Any) -> None:
-    """Describe the intervals among the rows at `row`. `highs` has no rows if there are none."""
+def open_intervals(block: Any, intervals: Intervals) -> Any:
+    """The form that `find_intervals` takes."""
+    room, capacity = carve(intervals.scratch, LANES), intervals.scratch.sizes.factors * LANES
+    return block, bare(intervals.highs), bare(intervals.slots), room, capacity
+
+
+@helper
+def may_hold_intervals(intervals: Any) -> bool:
+    return len(intervals[1]) > 0
+
+
+@helper
+def find_intervals(
+    edges: Any, m: int, row: int, intervals: Any, widths: Any, starts: Any
+) -> tuple[Any, int, bool]:
+    """Sort a core's cells in the rows at `row`. `widths` receives two vectors for `cell_factor`.
+
+    Return the remembered factors, in which `starts` has each lane's; how many lanes are wide; and
+    whether any is an interval at all.
+    """
+    block, highs, slots, room, capacity = intervals
+    cores, factors = edges.cores, scalars(room.factors)
+    if len(highs) == 0 or cores[m, LEVELS] or cores[m, COLUMN] < 0:
+        return factors, 0, False
     n_rows, n_columns = block.shape
-    count = width_of(intervals) if row + width_of(intervals) < n_rows else n_rows - row
-    for m in range(len(cores) if len(highs) else 0):
-        own = intervals + INTERVAL_VECTORS * m
-        own[_WIDEST] = filled(own[0], 0.0)
-        if cores[m, LEVELS] or cores[m, COLUMN] < 0:
-            continue
-        first = row * n_columns + cores[m, COLUMN]
-        lows, tops = address(block) + first, address(highs) + first
-        own[_HIGH] = own[_REMAINDER] = own[_WIDTH] = own[_WIDEST]
-        ends, widths, widest = scalars(own + _HIGH), scalars(own + _WIDTH), 0.0
-        for lane in range(count):
-            ends[lane] = tops[lane * n_columns]
-            width = tops[lane * n_columns] - lows[lane * n_columns]
-            widths[lane] = width if width > 0 else -1.0  # since a true width may round to 0
-            widest = width if width > widest else widest
-        if widest == 0:
-            continue
-        limit, least = farthest(own[0]), tiniest(own[0])
-        for lane in range(count if cores[m, FINE] else 0):
-            remainder = tops[lane * n_columns] - ends[lane]
-            scalars(own + _REMAINDER)[lane] = remainder if abs(remainder) < 1 else 0.0
-        own[_HIGH] = maximum(0.0 - limit, minimum(limit, own[_HIGH]))
-        width = minimum(own[_WIDTH], limit + limit)
-        logs = if_less(width, least, _LOST, log2(width))
-        own[_LOG_WIDTH] = if_less(width, 0.0, 0.0, logs)
-        own[_WIDTH] = maximum(width, 0.0)
-        own[_WIDEST] = maximum(filled(limit, widest), least)
+    full = address(slots) + 4 * (len(slots) - 1)
+    if 2 * (full[_ENTRIES] + WIDE) > len(slots) or full[_USED] + WIDE * cores[m, STRIDE] > capacity:
+        for entry in range(4 * len(slots)):
+            address(slots)[entry] = 0
+    narrow = _NARROW_SINGLE if edges.terms.itemsize == 4 else _NARROW_DOUBLE
+    narrowest = narrow / edges.terms[cores[m, STEEPEST], 0]
+    n_wide, found, transposed = 0, False, False
+    widths[0] = filled(widths[0], _POINT)
+    for lane in range(width_of(widths)):
+        at = (row + lane) * n_columns + cores[m, COLUMN]
+        lows, tops = address(block) + at, address(highs) + at
+        width = tops[0] - lows[0] if row + lane < n_rows else 0.0
+        scalars(widths)[lane], starts[lane] = width if width > 0 else _POINT, 0
+        found |= width > 0
+        if width >= narrowest:
+            slot = _find_slot(slots, m + 1, integers(lows)[0], integers(tops)[0])
+            if slot[_CORE] == 0:
+                if not transposed:
+                    _transpose_terms(edges, m, room.terms)
+                    transposed = True
+                slot[_CORE], slot[_START] = m + 1, full[_USED]
+                _wide_factors(room, cores[m, STRIDE], lows[0], tops[0], narrow, full[_USED])
+                full[_ENTRIES] += 1
+                full[_USED] += cores[m, STRIDE]
+            scalars(widths)[lane], starts[lane] = _WIDE, slot[_START]
+            n_wide += 1
+    logs = if_less(widths[0], tiniest(widths[0]), _LOST, log2(widths[0]))
+    widths[1] = if_less(widths[0], 0.0, 0.0, logs)
+    return factors, n_wide, found
 
 
 @helper
-def has_intervals(highs: Any, m: int, intervals: Any) -> bool:
-    return len(highs) > 0 and scalars(intervals + (INTERVAL_VECTORS * m + _WIDEST))[0] > 0
+def _find_slot(slots: Any, core: int, low: int, high: int) -> Any:
+    """The slot of a core and the bits of two ends; or an empty one, with the ends written in."""
+    index = ((low ^ (high >> 21) ^ (core << 40)) * _GOLDEN) >> (64 - _SLOT_BITS)
+    while True:
+        slot = address(slots) + 4 * (index & (len(slots) - 2))
+        if slot[_CORE] == 0:
+            slot[_LOW], slot[_HIGH] = low, high
+            return slot
+        if (slot[_CORE] == core) & (slot[_LOW] == low) & (slot[_HIGH] == high):
+            return slot
+        index += 1
+
+
+@helper
+def _transpose_terms(edges: Any, m: int, out: Any) -> None:
+    """Put a core's edges in the lanes. The last edge fills the spare ones."""
+    first, count = edges.cores[m, EDGE], edges.cores[m, COUNT]
+    for edge in range(edges.cores[m, STRIDE]):
+        term = address(edges.terms) + TERMS * (first + (edge if edge < count else count - 1))
+        lane = edge & (LANES - 1)
+        own = scalars(out) + (TERMS * (edge - lane) + lane)
+        for field in range(TERMS):
+            own[field * LANES] = term[field]
+
+
+@helper
+def _wide_factors(
+    room: Any, stride: int, low: float, high: float, narrow: float, start: int
+) -> None:
+    """Remember each edge's log weight plus its log mass on one interval."""
+    ends, limit = scalars(room.ends), farthest(room.ends[0])
+    ends[0], ends[1] = low, high
+    low_rest = low - ends[0] if abs(low - ends[0]) < 1 else 0.0
+    high_rest = high - ends[1] if abs(high - ends[1]) < 1 else 0.0
+    lows = maximum(0.0 - limit, minimum(limit, low))
+    highs = maximum(0.0 - limit, minimum(limit, high))
+    width = minimum(limit + limit, high - low)
+    log_width, out = log2(width), vectors(scalars(room.factors) + start, LANES)
+    for at in range(stride // LANES):
+        term = room.terms + TERMS * at
+        below = fma(lows, term[0], term[1]) + fma(low_rest, term[0], term[4])
+        above = fma(highs, term[0], term[1]) + fma(high_rest, term[0], term[4])
+        span = width * term[0]
+        series = _series(below, span, term[2]) + log_width
+        out[at] = if_less(span, narrow, series, log2_normal_mass(below, above, span) + term[3])
 
 
 @helper
@@ -86,27 +201,13 @@ def _series(low: Any, span: Any, log_peak: Any) -> Any:
 
 
 @helper
-def interval_factors(
-    edges: Any, m: int, first: int, count: int, cells: Any, intervals: Any, out: Any
-) -> None:
-    """For `count` edges from `first`, the log weight plus the log mass or density of each cell."""
-    x, remainder, fine = cells[m], cells[len(edges.cores) + m], edges.cores[m, FINE] > 0
-    own = intervals + INTERVAL_VECTORS * m
-    narrow = _NARROW_SINGLE if edges.terms.itemsize == 4 else _NARROW_DOUBLE
-    # Under this slope no lane is wide, however its span is rounded.
-    gentle = 0.999 * narrow / scalars(own + _WIDEST)[0]
-    for edge in range(count):
-        term = address(edges.terms) + TERMS * (first + edge)
-        low, span = fma(x, term[0], term[1]), own[_WIDTH] * term[0]
-        if fine:
-            low += fma(remainder, term[0], term[4])
-        factor = _series(low, span, term[2]) + own[_LOG_WIDTH]
-        if term[0] >= gentle:
-            high = fma(own[_HIGH], term[0], term[1])
-            if fine:
-                high += fma(own[_REMAINDER], term[0], term[4])
-            factor = if_less(span, narrow, factor, log2_normal_mass(low, high, span) + term[3])
-        out[edge] = if_missing(x, term[3], factor)
+def cell_factor(term: Any, x: Any, remainder: Any, fine: bool, widths: Any, wide: Any) -> Any:
+    """An edge's log factor for gaps, points and narrow intervals, and `wide` in the other lanes."""
+    low = fma(x, term[0], term[1])
+    if fine:
+        low += fma(remainder, term[0], term[4])
+    factor = _series(low, maximum(widths[0], 0.0) * term[0], term[2]) + widths[1]
+    return if_less(widths[0], _POINT, wide, if_missing(x, term[3], factor))
 
 
 @helper

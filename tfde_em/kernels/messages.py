@@ -6,7 +6,7 @@ import numpy as np
 
 from tfde_em.kernels.compiler import helper
 from tfde_em.kernels.edges import EDGE, FEW, FINE, LOGS, STATE, TERMS, Edges
-from tfde_em.kernels.intervals import has_intervals, interval_factors
+from tfde_em.kernels.intervals import cell_factor, find_intervals
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS
 from tfde_em.kernels.leaves import find_levels, has_gaps, log_factor, pick_level
 from tfde_em.kernels.simd.elementary import exp2, log2
@@ -20,6 +20,7 @@ from tfde_em.kernels.simd.vectors import (
     lowest,
     maximum,
     tiniest,
+    width_of,
 )
 
 
@@ -46,7 +47,7 @@ def log_terms(
 
 @helper
 def _level_terms(run: Any, before: Any, x: Any, few: bool, out: Any) -> Any:
-    """The same for levels. Unless they are few, `out` already holds their log factors."""
+    """The same for levels and wide intervals. Unless `few`, `out` holds their log factors."""
     sources, terms, count = run
     top = lowest(x)
     for edge in range(count):
@@ -57,7 +58,21 @@ def _level_terms(run: Any, before: Any, x: Any, few: bool, out: Any) -> Any:
 
 
 @helper
-def step(edges: Edges, m: int, highs: Any, room: Any, shares: Any, keep: bool) -> Any:
+def _interval_terms(
+    run: Any, before: Any, x: Any, remainder: Any, fine: bool, widths: Any, out: Any
+) -> Any:
+    """The same where some cells are intervals. `out` already holds the factors of the wide ones."""
+    sources, terms, count = run
+    top, width = lowest(x), (widths[0], widths[1])
+    for edge in range(count):
+        factor = cell_factor(terms + TERMS * edge, x, remainder, fine, width, out[edge])
+        out[edge] = before[sources[edge]] + factor
+        top = maximum(top, out[edge])
+    return top
+
+
+@helper
+def step(edges: Edges, m: int, row: int, intervals: Any, room: Any, shares: Any, keep: bool) -> Any:
     """Pass the messages, log p(cells so far, state), through core `m`.
 
     The best target is shifted to 0, and the shift returned. With `keep`, `shares[edge of the core]`
@@ -69,13 +84,15 @@ def step(edges: Edges, m: int, highs: Any, room: Any, shares: Any, keep: bool) -
     firsts, sources, terms = address(edges.firsts), address(edges.sources), address(edges.terms)
     before, first_target = messages + cores[m, STATE], cores[m, STATE] + cores[m, SOURCES]
     starts, chances = integers(room.starts), room.chances
-    intervals = has_intervals(highs, m, room.intervals)
+    table, n_wide, masses = find_intervals(edges, m, row, intervals, room.widths, starts)
     categorical, gaps, gathered = cores[m, LEVELS] > 0, has_gaps(x), 0
     remainder, fine = cells[len(cores) + m], cores[m, FINE] > 0
     if cores[m, LEVELS] > FEW:
         find_levels(cores, m, cells, starts)
+        table = aligned(address(edges.tables))
+    looked_up = cores[m, LEVELS] > FEW or n_wide > 0
     # With no faint edge, a level's probability is bounded below, so the core needs no logs.
-    plain, few = categorical and not cores[m, LOGS], cores[m, LEVELS] <= FEW
+    plain, few = categorical and not cores[m, LOGS], not looked_up
     if plain:
         for source in range(cores[m, SOURCES]):
             chances[source] = exp2(before[source])
@@ -83,8 +100,8 @@ def step(edges: Edges, m: int, highs: Any, room: Any, shares: Any, keep: bool) -
     for state in range(first_target, first_target + cores[m, TARGETS]):
         first = np.int64(firsts[state])
         count, place, total = firsts[state + 1] - first, first - cores[m, EDGE], tiniest(x)
-        while not few and gathered < place + count:
-            gather(aligned(address(edges.tables)) + gathered, starts, LANES, shares + gathered)
+        while looked_up and gathered < place + count:
+            gather(table + gathered, starts, LANES, shares + gathered)
             gathered += LANES
         if plain:
             top = filled(x, 0.0)
@@ -94,12 +111,12 @@ def step(edges: Edges, m: int, highs: Any, room: Any, shares: Any, keep: bool) -
                 shares[place + source] = value
                 total += value
         else:
-            share = shares + (keep or categorical) * place
+            share = shares + (keep or looked_up) * place
             run = sources + first, terms + TERMS * first, count
-            if intervals:
-                interval_factors(edges, m, first, count, cells, room.intervals, share)
-            if categorical or intervals:
-                top = _level_terms(run, before, x, few and categorical, share)
+            if categorical or n_wide == width_of(cells):
+                top = _level_terms(run, before, x, few, share)
+            elif masses:
+                top = _interval_terms(run, before, x, remainder, fine, room.widths, share)
             elif fine or gaps:
                 top = log_terms(run, before, x, remainder, fine, gaps, share)
             else:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.edges import EDGE, STATE, Edges, Plan, Tallies
-from tfde_em.kernels.intervals import INTERVAL_VECTORS, load_intervals
+from tfde_em.kernels.intervals import Intervals, open_intervals
 from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, store_lanes
 from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, TARGETS
 from tfde_em.kernels.leaves import tally_core
@@ -55,7 +55,7 @@ class _Room(NamedTuple):
     flows: int
     earlier: int
     posteriors: int
-    intervals: int
+    widths: int
 
 
 def ring_scratch(plan: Plan, dtype: DTypeLike) -> Scratch:
@@ -75,7 +75,7 @@ def ring_scratch(plan: Plan, dtype: DTypeLike) -> Scratch:
         flows=plan.widest**2 + LANES,
         earlier=plan.widest**2,
         posteriors=plan.widest**2 + LANES,
-        intervals=INTERVAL_VECTORS * len(plan.cores),
+        widths=2,
     )
     return allocate(room, LANES, dtype)
 
@@ -87,7 +87,7 @@ def _set_first_origins(k: int, origins: Any) -> None:
 
 
 @helper
-def _forward(edges: Edges, block: Any, highs: Any, row: int, room: Any) -> None:
+def _forward(edges: Edges, block: Any, intervals: Any, row: int, room: Any) -> None:
     """Leave the origins of every bond but the closing one.
 
     P(edge given target) is left as the edge's entry of `shares` times the target's of `inverses`.
@@ -97,11 +97,10 @@ def _forward(edges: Edges, block: Any, highs: Any, row: int, room: Any) -> None:
     cores, k = edges.cores, len(edges.start)
     load_cells(cores, block, row, cells)
     load_remainders(cores, block, row, cells)
-    load_intervals(cores, block, highs, row, room.intervals)
     begin(edges, messages, shifts)
     for m in range(len(cores)):
         n_sources, n_targets, share = cores[m, SOURCES], cores[m, TARGETS], shares + cores[m, EDGE]
-        shifts[m + 1] = shifts[m] + step(edges, m, highs, room, share, k > 0)
+        shifts[m + 1] = shifts[m] + step(edges, m, row, intervals, room, share, k > 0)
         first = cores[m, STATE] + n_sources
         inverses = room.inverses + first
         # The end cores have no product to scale them, and the inverses of levels could overflow.
@@ -145,7 +144,7 @@ def _close(edges: Edges, room: Any) -> tuple[Any, Any]:
 def ring_pass(
     edges: Edges,
     block: Any,
-    highs: Any,
+    intervals: Intervals,
     weights: Any,
     scratch: Scratch,
     scores: Any,
@@ -159,12 +158,13 @@ def ring_pass(
     keep_loops_rolled()
     mode = flush_denormals()
     edges, tallies, origins = bare(edges), bare(tallies), bare(origins)
-    block, highs, scores = bare(block), bare(highs), bare(scores)
+    block, scores = bare(block), bare(scores)
+    intervals = open_intervals(block, intervals)
     room = carve(scratch, LANES)
     shifts, result, closed, k = room.shifts, room.result, room.closed, len(edges.start)
     _set_first_origins(k, room.origins)
     for row in range(0, len(block), LANES):
-        _forward(edges, block, highs, row, room)
+        _forward(edges, block, intervals, row, room)
         mass, ends = _close(edges, room)
         log_mass = log2(mass)
         result[0] = if_less(log_mass, _DOUBT, np.nan, (shifts[len(edges.cores)] + log_mass) * LOG_2)
@@ -228,7 +228,8 @@ def ring_conditionals(
     edges: Edges,
     reverse: Edges,
     block: Any,
-    highs: Any,
+    intervals: Intervals,
+    reverse_intervals: Intervals,
     scratch: Scratch,
     reverse_scratch: Scratch,
     cell_of: Any,
@@ -240,15 +241,17 @@ def ring_conditionals(
     single out an edge whose entry has underflowed.
     """
     mode = flush_denormals()
-    edges, reverse, block, highs = bare(edges), bare(reverse), bare(block), bare(highs)
+    edges, reverse, block = bare(edges), bare(reverse), bare(block)
+    intervals = open_intervals(block, intervals)
+    reverse_intervals = open_intervals(block, reverse_intervals)
     cell_of, table = bare(cell_of), bare(table)
     left, right = carve(scratch, LANES), carve(reverse_scratch, LANES)
     cores, k, overlaps = edges.cores, len(edges.start), left.posteriors
     _set_first_origins(k, left.origins)
     _set_first_origins(k, right.origins)
     for row in range(0, len(block), LANES):
-        _forward(edges, block, highs, row, left)
-        _forward(reverse, block, highs, row, right)
+        _forward(edges, block, intervals, row, left)
+        _forward(reverse, block, reverse_intervals, row, right)
         doubt = if_less(log2(_close(edges, left)[0]), _DOUBT, np.nan, 0.0)
         for m in range(len(cores)):
             column, n_sources, n_targets = cores[m, COLUMN], cores[m, SOURCES], cores[m, TARGETS]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.edges import EDGE, FEW, FINE, STATE, TERMS, Edges, Tallies
-from tfde_em.kernels.intervals import INTERVAL_VECTORS, load_intervals
+from tfde_em.kernels.intervals import Intervals, new_intervals, open_intervals
 from tfde_em.kernels.lanes import load_cells, load_lanes, load_remainders, store_lanes
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS
 from tfde_em.kernels.leaves import has_gaps, log_factor, tally_core, tally_edge, tally_levels
@@ -56,7 +56,7 @@ class _Room(NamedTuple):
     starts: int
     chances: int
     shares: int
-    intervals: int
+    widths: int
 
 
 def train_pass(
@@ -73,11 +73,12 @@ def train_pass(
     `tallies` receives the weighted posteriors, and `export` the messages that it asks for.
     """
     scores, learning = np.empty(len(block)), len(tallies.start) > 0
+    intervals = new_intervals(edges, highs)
     if len(block) <= LANES and len(edges.terms) > _MANY_EDGES and not learning:
-        _narrow_pass(edges, block, highs, _scratch(edges, widest, LANES, False), scores, export)
+        _narrow_pass(edges, block, intervals, _scratch(edges, widest, LANES, False), scores, export)
     else:
         scratch = _scratch(edges, widest, WIDE, learning)
-        wide_pass(edges, block, highs, weights, scratch, scores, tallies, export)
+        wide_pass(edges, block, intervals, weights, scratch, scores, tallies, export)
     return scores
 
 
@@ -94,22 +95,21 @@ def _scratch(edges: Edges, widest: int, width: int, learning: bool) -> Scratch:
         starts=2,
         chances=widest,
         shares=max(kept, widest**2) + LANES,
-        intervals=0 if learning else INTERVAL_VECTORS * n_cores,
+        widths=2,
     )
     return allocate(room, width, edges.terms.dtype)
 
 
 @helper
-def _forward(edges: Edges, block: Any, highs: Any, row: int, room: Any, keep: bool) -> Any:
+def _forward(edges: Edges, block: Any, intervals: Any, row: int, room: Any, keep: bool) -> Any:
     """Leave the scores in `result`. Return the sum of the last states' `flows`."""
     cores, n_states, shifts = edges.cores, len(edges.firsts) - 1, room.shifts
     load_cells(cores, block, row, room.cells)
     load_remainders(cores, block, row, room.cells)
-    load_intervals(cores, block, highs, row, room.intervals)
     begin(edges, room.messages, shifts)
     for m in range(len(cores)):
         kept = room.shares + keep * cores[m, EDGE]
-        shifts[m + 1] = shifts[m] + step(edges, m, highs, room, kept, keep)
+        shifts[m + 1] = shifts[m] + step(edges, m, row, intervals, room, kept, keep)
     mass = filled(shifts[0], 0.0)
     for state in range(n_states - cores[len(cores) - 1, TARGETS], n_states):
         room.flows[state] = exp2(room.messages[state])
@@ -120,12 +120,13 @@ def _forward(edges: Edges, block: Any, highs: Any, row: int, room: Any, keep: bo
 
 @kernel
 def _narrow_pass(
-    edges: Edges, block: Any, highs: Any, scratch: Scratch, scores: Any, export: Export
+    edges: Edges, block: Any, intervals: Intervals, scratch: Scratch, scores: Any, export: Export
 ) -> None:
     keep_loops_rolled()
     mode = flush_denormals()
     edges, room = bare(edges), carve(scratch, LANES)
-    _forward(edges, bare(block), bare(highs), 0, room, False)
+    block = bare(block)
+    _forward(edges, block, open_intervals(block, intervals), 0, room, False)
     store_lanes(room.result, 0, bare(scores))
     _export(edges.cores, 0, room.messages, room.shifts, bare(export))
     restore_denormals(mode)
@@ -135,7 +136,7 @@ def _narrow_pass(
 def wide_pass(
     edges: Edges,
     block: Any,
-    highs: Any,
+    intervals: Intervals,
     weights: Any,
     scratch: Scratch,
     scores: Any,
@@ -145,7 +146,8 @@ def wide_pass(
     keep_loops_rolled()
     mode = flush_denormals()
     edges, tallies, export = bare(edges), bare(tallies), bare(export)
-    block, highs, scores = bare(block), bare(highs), bare(scores)
+    block, scores = bare(block), bare(scores)
+    intervals = open_intervals(block, intervals)
     cores = edges.cores
     n_cores, n_states = len(cores), len(edges.firsts) - 1
     room = carve(scratch, WIDE)
@@ -153,7 +155,7 @@ def wide_pass(
     learning = len(tallies.start) > 0
     keep = learning and len(edges.terms) * WIDE * edges.terms.itemsize <= _KEPT_BYTES
     for row in range(0, len(block), WIDE):
-        mass = _forward(edges, block, highs, row, room, keep)
+        mass = _forward(edges, block, intervals, row, room, keep)
         store_lanes(result, row, scores)
         if learning:
             load_lanes(address(weights) + row, 1, len(block) - row, 0.0, result)
@@ -162,7 +164,7 @@ def wide_pass(
             for m in range(n_cores - 1, -1, -1):
                 kept = shares + keep * cores[m, EDGE]
                 if not keep and cores[m, LEVELS]:
-                    step(edges, m, highs, room, kept, learning)
+                    step(edges, m, row, intervals, room, kept, learning)
                 _step_back(edges, m, room, kept, keep, tallies)
             for state in range(len(tallies.start)):
                 tallies.start[state] += total(flows[state])
