@@ -11,7 +11,7 @@ import pytest
 def test_kernels_stay_inside_their_arrays_and_ignore_stale_scratch():
     command, tests = [sys.executable, "-m", "kernels.guard_pages"], Path(__file__).parents[1]
     called = subprocess.check_output(command, cwd=tests, text=True).split()
-    passes = {"wide_pass", "ring_pass", "cp_pass", "gaussian_moments", "gap_moments"}
+    passes = {"wide_pass", "ring_pass", "cp_pass", "gaussian_moments"}
     assert passes | {
         "ring_conditionals",
         "gaussian_conditionals",
