@@ -14,6 +14,7 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.conditional import Cells, Part
+from tfde_em.distributions.events import Event
 
 
 class Prior(NamedTuple):
@@ -52,6 +53,10 @@ class Distribution(ABC):
     @abstractmethod
     def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
         """The log density of each row's observed cells."""
+
+    @abstractmethod
+    def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
+        """log p(each row's observed cells, the event). The event's columns are gaps."""
 
     @abstractmethod
     def conditionals(

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.cores import Cores, Structure, renumber
+from tfde_em.distributions.events import Event
 from tfde_em.distributions.factored import Factored
 from tfde_em.distributions.probabilities import choose_many, log_matmul
 from tfde_em.distributions.splitting import split_grid, split_states
@@ -113,7 +114,7 @@ class Chain(Factored):
         return found
 
     def _links(
-        self, keep: Integers, evidence: Floats, highs: Floats | None
+        self, keep: Integers, evidence: Floats, highs: Floats | None, event: Event | None = None
     ) -> tuple[list[Link], float]:
         """The cores with the evidence in their weights, and a log factor that those leave out.
 
@@ -124,7 +125,7 @@ class Chain(Factored):
         log_factor = 0.0
         for m, column in enumerate(renumber(structure.columns, keep).tolist()):
             logs = self.cores.log_weights(m)
-            if (likelihoods := self.cores.log_evidence(m, evidence, highs)) is not None:
+            if (likelihoods := self.cores.log_evidence(m, evidence, highs, event)) is not None:
                 top = likelihoods[logs > -np.inf].max()
                 logs += likelihoods - top
                 log_factor += top
@@ -138,10 +139,10 @@ class Chain(Factored):
                 links.append(Link.hidden(logs))
         return links, log_factor
 
-    def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
+    def sample(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Floats:
         layout = self.cores.structure.layout
         places = np.empty((len(layout) + 1, n_rows), np.int64)
         places[0] = firsts = choose_many(self.cores.start, n_rows, rng)
         uniforms = rng.random((len(layout), n_rows))
         sample_paths(layout, self.cores.sums, firsts, uniforms, places)
-        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), places, rng)
+        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), places, rng, event)

@@ -1,7 +1,7 @@
 """One column's mixture in each of many rows, as one distribution sees it."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,20 @@ class Cells(NamedTuple):
             yield column, slice(bounds[column], bounds[column + 1])
 
 
+class Part(Protocol):
+    """One distribution's share of some cells' mixtures. `Conditional` describes the methods."""
+
+    def shifted(self, offsets: Floats | float) -> "Part": ...
+    def subset(self, cells: Booleans | Integers) -> "Part": ...
+    def through(self, spline: Spline) -> "Part": ...
+    def support(self) -> tuple[Floats, Floats]: ...
+    def probabilities(self) -> Answer: ...
+    def middle(self) -> Answer: ...
+    def mean(self, encoding: Encoding) -> Answer: ...
+    def log_density(self, points: Floats) -> Answer: ...
+    def tails(self, points: Floats) -> Answer: ...
+
+
 class Conditional(NamedTuple):
     """A mixture of leaves. Points are on the latent line, which `spline` maps to the leaves'."""
 
@@ -56,7 +70,7 @@ class Conditional(NamedTuple):
     def shifted(self, offsets: Floats | float) -> "Conditional":
         return self._replace(offsets=self.offsets + offsets)
 
-    def subset(self, cells: Booleans) -> "Conditional":
+    def subset(self, cells: Booleans | Integers) -> "Conditional":
         return self._replace(rows=self.rows[cells], offsets=self.offsets[cells])
 
     def through(self, spline: Spline) -> "Part":
@@ -67,12 +81,17 @@ class Conditional(NamedTuple):
     def _latent(self, values: Floats) -> Floats:
         return self.spline.backward(values) if self.spline else values
 
-    def support(self) -> tuple[Floats, Floats]:
-        """Bounds outside which no component has any mass."""
+    def gaussians(self) -> tuple[Floats, Floats]:
+        """The components' means and scales; by cell too, if they move."""
         table, slots, _, moving = self.components
         means, scales = self.leaves
         if moving:
             means, scales = (table[self.rows, k * moving : k * moving + len(slots)] for k in (1, 2))
+        return means, scales
+
+    def support(self) -> tuple[Floats, Floats]:
+        """Bounds outside which no component has any mass."""
+        means, scales = self.gaussians()
         low, high = (means - 40 * scales).min(axis=-1), (means + 40 * scales).max(axis=-1)
         return self._latent(low), self._latent(high)
 
@@ -136,8 +155,11 @@ class Histogram(NamedTuple):
     def shifted(self, offsets: Floats | float) -> "Histogram":
         return self._replace(log_mass=self.log_mass + offsets)
 
-    def subset(self, cells: Booleans) -> "Histogram":
+    def subset(self, cells: Booleans | Integers) -> "Histogram":
         return Histogram(self.log_mass[cells], self.chances[cells], self.spline)
+
+    def through(self, spline: Spline) -> Part:
+        raise TypeError("A column has one view at most.")
 
     def support(self) -> tuple[Floats, Floats]:
         return self.spline.places[:1], self.spline.places[-1:]
@@ -163,6 +185,3 @@ class Histogram(NamedTuple):
         density = self.chances[np.arange(len(bins)), bins] / widths[bins]
         below, above = (np.einsum("cb,cb->c", self.chances, each) for each in (shares, 1 - shares))
         return self.log_mass, np.column_stack([below, above, density])
-
-
-Part = Conditional | Histogram

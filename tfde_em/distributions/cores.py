@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions import truncation
 from tfde_em.distributions.base import Prior
-from tfde_em.distributions.probabilities import log_of, normals
+from tfde_em.distributions.events import Event
+from tfde_em.distributions.probabilities import choose, log_of, normalise_logs, normals
 from tfde_em.kernels import gradients, updates
 from tfde_em.kernels.edges import Plan, plan_edges
 from tfde_em.kernels.intervals import log2_masses
@@ -218,9 +220,14 @@ class Cores:
         logs[~intervals] = self.log_leaves(m, cells[~intervals])
         return logs
 
-    def log_evidence(self, m: int, evidence: Floats, highs: Floats | None) -> Floats | None:
-        """The (source, target) log likelihoods of one row's cell in a core, if it is observed."""
-        column = self.structure.columns[m]
+    def log_evidence(
+        self, m: int, evidence: Floats, highs: Floats | None, event: Event | None = None
+    ) -> Floats | None:
+        """The (source, target) log likelihoods of a core's region, or of its observed cell."""
+        column = int(self.structure.columns[m])
+        if event and column in event:
+            logs = np.logaddexp.reduce(self.log_leaves(m, *event[column].T), axis=0)
+            return logs.reshape(self.grids[m].shape[1:])
         if column < 0 or np.isnan(evidence[column]):
             return None
         logs = self.log_leaves(m, evidence[[column]], subset(highs, np.array([column])))
@@ -236,12 +243,35 @@ class Cores:
                 grid[1:] = grid[1:].cumsum(axis=0)
         return sums
 
-    def fill(self, block: Floats, places: Integers, rng: np.random.Generator) -> Floats:
-        """Draw the block's gaps in these cores' columns, from the edges `places[core, row]`."""
+    def fill(
+        self, block: Floats, places: Integers, rng: np.random.Generator, event: Event | None = None
+    ) -> Floats:
+        """Draw the block's gaps in these cores' columns, from the edges `places[core, row]`.
+
+        The event's columns are gaps in every row, and are drawn within their regions.
+        """
+        for column, region in (event or {}).items():
+            if (m := self.structure.core_of.get(column)) is not None:
+                block[:, column] = self._draw_within(m, region, places[m % len(places)], rng)
         n_numbers, n_levels = count_gaps(self.structure.layout, block)
         noise, uniforms = normals(n_numbers, rng), rng.random(n_levels)
         draw_leaves(self.structure.layout, self.sums, places, noise, uniforms, block)
         return block
+
+    def _draw_within(
+        self, m: int, region: Floats, edges: Integers, rng: np.random.Generator
+    ) -> Floats:
+        low, high = truncation.clipped(*region.T)
+        if len(region) > 1:
+            chances = normalise_logs(self.log_leaves(m, low, high), 0)[0]
+            pieces = choose(chances.take(edges, axis=1), rng)
+            low, high = low[pieces], high[pieces]
+        if self.structure.layout[m, LEVELS]:
+            return low
+        means, scales = self.leaves(m).take(edges, axis=1)
+        levels = rng.random(len(edges))
+        z = truncation.quantiles((low - means) / scales, (high - means) / scales, levels)
+        return np.clip(means + scales * z, low, high)
 
     def free(self) -> Floats:
         free = np.log(np.maximum(self.values, updates.LEAST_PROBABILITY))

@@ -138,3 +138,36 @@ def given_interval(given: Conditioned, low: Floats, high: Floats, split: bool) -
     means = given.means[sources, 1:] + slopes[:, :, 0] * shifts[:, None]
     roots = np.concatenate([slopes * np.sqrt(variances)[:, None, None], rest[sources]], axis=2)
     return Conditioned(given.parents[sources], given.logs[sources] + logs, means, roots)
+
+
+def given_rows(
+    means: Floats,
+    covariances: Floats,
+    components: Integers,
+    lows: Floats,
+    highs: Floats,
+    wanted: Integers,
+) -> tuple[Floats, Floats]:
+    """The means and covariances of some gaps, in each row's own component, given its other cells.
+
+    As in the kernels, points come first, then intervals from narrow to wide, by their moments.
+    """
+    seen = np.flatnonzero(~np.isnan(lows).all(axis=0))
+    widths = np.where(highs > lows, np.minimum(highs - lows, 1e38), 0.0)[:, seen]
+    order = seen[widths.astype(np.float32).argsort(axis=1, kind="stable")]
+    lows, highs = np.take_along_axis(lows, order, 1), np.take_along_axis(highs, order, 1)
+    order = np.column_stack([order, np.broadcast_to(wanted, (len(order), len(wanted)))])
+    means = means[components[:, None], order]
+    spreads = covariances[components[:, None, None], order[:, :, None], order[:, None]]
+    for low, high in zip(lows.T, highs.T, strict=True):
+        scales, observed = np.sqrt(np.maximum(spreads[:, 0, 0], 1e-300)), ~np.isnan(low)
+        shifts, gains = np.where(observed, (low - means[:, 0]) / scales, 0.0), observed * 1.0
+        if (wide := high > low).any():
+            ends = np.stack(truncation.clipped(low[wide], high[wide]))
+            z = (ends - means[wide, 0]) / scales[wide]
+            _, shifts[wide], variances = truncation.moments(*z, (ends[1] - ends[0]) / scales[wide])
+            gains[wide] -= variances
+        slopes = spreads[:, 1:, 0] / scales[:, None]
+        means = means[:, 1:] + slopes * shifts[:, None]
+        spreads = spreads[:, 1:, 1:] - (gains[:, None] * slopes)[:, :, None] * slopes[:, None]
+    return means, spreads

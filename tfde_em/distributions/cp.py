@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.cores import Cores, Structure, renumber
+from tfde_em.distributions.events import Event
 from tfde_em.distributions.factored import Factored
 from tfde_em.distributions.probabilities import (
     NO_WEIGHTS,
@@ -127,13 +128,31 @@ class CP(Factored):
         """Draw each row's component."""
         return choose(normalise_logs(logits[:, : self.rank].T / LOG2_E, 0)[0], rng)
 
-    def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
+    def sample(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Floats:
         picks = choose_many(self.cores.start, n_rows, rng)
-        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), picks[None], rng)
+        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), picks[None], rng, event)
 
-    def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
+    def draw(
+        self,
+        block: Floats,
+        rng: np.random.Generator,
+        highs: Floats | None = None,
+        event: Event | None = None,
+    ) -> Floats:
         picks = self.pick(self.logits(block, None, highs), rng)
-        return self.cores.fill(block.copy(), picks[None], rng)
+        return self.cores.fill(block.copy(), picks[None], rng, event)
+
+    def log_masses(self, event: Event) -> Floats:
+        """Each component's log probability of the event's regions in these cores."""
+        logs = np.zeros(self.rank)
+        for column, m in self.cores.structure.core_of.items():
+            if column in event:
+                logs += np.logaddexp.reduce(self.cores.log_leaves(m, *event[column].T), axis=0)
+        return logs
+
+    def tilted(self, event: Event) -> tuple["CP", float]:
+        count = self.cores.structure.columns.max(initial=-1) + 1
+        return self.restrict(np.arange(count), np.full(count, np.nan), logs=self.log_masses(event))
 
     def restrict(
         self,

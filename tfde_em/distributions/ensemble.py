@@ -10,6 +10,7 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.conditional import Cells, Part
+from tfde_em.distributions.events import Event
 from tfde_em.distributions.probabilities import (
     choose,
     choose_many,
@@ -81,6 +82,10 @@ class Ensemble(Distribution):
 
     def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
         return self.posteriors(block, highs)[1]
+
+    def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
+        logs = np.array([member.log_probability(event, block, highs) for member in self.members])
+        return np.logaddexp.reduce(logs + self.log_weights[:, None], axis=0)
 
     def conditionals(
         self, block: Floats, cells: Cells, highs: Floats | None = None

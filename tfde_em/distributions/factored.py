@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.base import Prior, Trainable
+from tfde_em.distributions.base import Distribution, Prior, Trainable
 from tfde_em.distributions.cores import Cores, subset
+from tfde_em.distributions.events import Event, boxes, count_boxes
 from tfde_em.distributions.probabilities import NO_WEIGHTS
 from tfde_em.kernels.edges import Edges, Tallies, add_statistics, new_tallies
 from tfde_em.kernels.simd.vectors import FEATURES
@@ -20,6 +21,7 @@ from tfde_em.kernels.simd.vectors import FEATURES
 # the statistics are lost even with one.
 _SHARPEST = 4e5 if "+fma" in FEATURES or platform.machine().lower() in ("arm64", "aarch64") else 200
 FAR = -1e3  # a row that scores lower in float32 is done again in float64
+_FEW_BOXES, _FEW_ROWS = 4, 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,30 @@ class Factored(Trainable):
             far = ~(scores > FAR)
             scores[far] = self._careful_scores(block[far], subset(highs, far))
         return scores
+
+    @abstractmethod
+    def tilted(self, event: Event) -> tuple[Distribution, float]:
+        """With each leaf's mass on its region in its weight, and the event's log probability.
+
+        For rows with gaps in the event's columns, that is the distribution given the event.
+        """
+
+    def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
+        """A few boxes are as many rows of intervals, which need no new parameters."""
+        if not event:
+            return self.log_density(block, highs)
+        count = count_boxes(event)
+        if count > max(_FEW_BOXES, _FEW_ROWS // len(block)):
+            given, log_mass = self.tilted(event)
+            return given.log_density(block, highs) + log_mass
+        lows, tops = block.repeat(count, 0), (block if highs is None else highs).repeat(count, 0)
+        shape, columns, ends = (len(block), count, -1), list(event), boxes(event)
+        lows.reshape(shape)[..., columns] = ends[..., 0]
+        tops.reshape(shape)[..., columns] = ends[..., 1]
+        logs = self._scores(lows, tops, np.float64)
+        if not logs.min() > FAR:
+            logs = self._careful_scores(lows, tops)
+        return np.logaddexp.reduce(logs.reshape(-1, count), axis=1)
 
     def statistics(
         self, block: Floats, weights: Floats, dtype: DTypeLike | None = None, **options: Any

@@ -8,11 +8,13 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import covariances, truncation
 from tfde_em.distributions.base import Prior, Trainable
+from tfde_em.distributions.boxes import MOST_BOXES, Boxes
 from tfde_em.distributions.conditional import Cells, Conditional
-from tfde_em.distributions.cores import Cores, Structure, renumber
+from tfde_em.distributions.cores import Cores, Structure, renumber, subset
 from tfde_em.distributions.cp import CP
+from tfde_em.distributions.events import Event, boxes, count_boxes
 from tfde_em.distributions.factored import FAR
-from tfde_em.distributions.probabilities import NO_WEIGHTS, choose_many, normals
+from tfde_em.distributions.probabilities import NO_WEIGHTS, choose_many, log_sums, normals
 from tfde_em.distributions.splitting import split_states
 from tfde_em.kernels import gaps, gaussian_queries, gaussians
 from tfde_em.kernels.elimination import NARROW
@@ -25,6 +27,7 @@ from tfde_em.kernels.evidence import (
     query_scratch,
 )
 from tfde_em.kernels.layout import LEVELS
+from tfde_em.kernels.reductions import new_table
 from tfde_em.kernels.simd.elementary import LOG2_E
 from tfde_em.kernels.simd.vectors import LANES
 
@@ -33,6 +36,8 @@ _MOST_GROUPED_COLUMNS = 40
 _LEAST_SINGLE_COLUMNS = 20  # with fewer, float32 saves too little to be worth compiling
 _SHARPEST = 50.0  # float32 then errs by about 1e-4 in a score, or 1e-4 of it for a row with gaps
 _NOTHING = np.empty((0, 0, 0))
+_EVENT_CUTOFF = 100.0  # bits: a rare event can favour components that light
+_EVENT_CELLS = 1 << 20  # of the covariances that are conditioned at once
 _NO_PICKS = np.empty(0, np.int64)
 # A split moves its copies by up to this many scales, and takes this share off their width.
 _PARTING, _NARROWING = 0.9, 0.5
@@ -374,17 +379,27 @@ class GaussianMixture(Trainable):
         places[picks.astype(np.uint16).argsort(kind="stable")] = np.arange(len(picks))
         return grouped.take(places, axis=0)
 
-    def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
-        picks = choose_many(self.mixture.cores.start, n_rows, rng)
+    def sample(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Floats:
+        """Here and in `draw`, an event bears on categorical columns alone."""
+        return self.sample_from(choose_many(self.mixture.cores.start, n_rows, rng), rng, event)
+
+    def sample_from(self, picks: Integers, rng: np.random.Generator, event: Event | None) -> Floats:
+        """A row from each of the picked components."""
         cells = self._deviations(picks, rng)
         cells += self.means.take(picks, axis=0)
         if len(self.columns) == len(self.levels):
             return cells
-        block = np.full((n_rows, len(self.levels)), np.nan)
+        block = np.full((len(picks), len(self.levels)), np.nan)
         block[:, self.columns] = cells
-        return self.mixture.cores.fill(block, picks[None], rng)
+        return self.mixture.cores.fill(block, picks[None], rng, event)
 
-    def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
+    def draw(
+        self,
+        block: Floats,
+        rng: np.random.Generator,
+        highs: Floats | None = None,
+        event: Event | None = None,
+    ) -> Floats:
         """Matheron's rule: a free draw, plus the regression of the gaps on its errors elsewhere."""
         evidence = self._evidence(block, highs)
         picks = self.mixture.pick(self._logits(evidence, _CUTOFF), rng)
@@ -395,7 +410,67 @@ class GaussianMixture(Trainable):
         drawn[wanted] = (
             self._picked_moments(Evidence.of(moved), wanted, picks)[0] + deviations[wanted]
         )
-        return self.mixture.cores.fill(drawn, picks[None], rng)
+        return self.mixture.cores.fill(drawn, picks[None], rng, event)
+
+    def log_joint(self, block: Floats, highs: Floats | None) -> Floats:
+        """log p(row, component); -inf where a component is too light to matter."""
+        if np.isnan(block).all():
+            return self.mixture.cores.log_start[None].repeat(len(block), axis=0)
+        logits = self._logits(self._evidence(block, highs), _EVENT_CUTOFF)[:, : self.rank]
+        light = logits < logits.max(axis=1, keepdims=True) - _EVENT_CUTOFF
+        return np.where(light, -np.inf, logits / LOG2_E)
+
+    def places(self, columns: list[int]) -> Integers:
+        """Of numeric columns, among the Gaussians' own."""
+        return (self.columns == np.array(columns)[:, None]).argmax(axis=1)
+
+    def batches(self, event: Event, n_rows: int) -> list[slice]:
+        """Runs of rows whose boxes fit in memory."""
+        cells = len(self.columns) ** 2 + count_boxes(event) * len(event) ** 2
+        size = max(1, _EVENT_CELLS // (self.rank * cells))
+        return [slice(first, first + size) for first in range(0, n_rows, size)]
+
+    def boxes(
+        self, event: Event, logs: Floats, block: Floats, highs: Floats | None, last: bool = False
+    ) -> Boxes:
+        """Each row's components, with log weights `logs`, on an event of numeric gaps."""
+        if (count := count_boxes(event)) > MOST_BOXES:
+            raise ValueError(
+                f"The event's lists of numbers make {count:,} combinations of separate runs, and "
+                f"a model with full Gaussians takes {MOST_BOXES:,}. Use ranges."
+            )
+        (rows, components), wanted = np.nonzero(logs > -np.inf), self.places(list(event))
+        lows = block[:, self.columns]
+        if np.isnan(lows).all():
+            factors = self.factors[:, wanted]
+            means, spreads = self.means[:, wanted][components], (factors @ factors.mT)[components]
+        elif len(wanted) == 1:
+            asked = np.broadcast_to(np.arange(block.shape[1]) == next(iter(event)), block.shape)
+            cells, logits = Cells.where(asked, 1.0), new_table(len(block), self.rank)
+            logits[:] = -1e300
+            logits[rows, components] = 0.0
+            table = self._conditional_table(self._evidence(block, highs), cells, logits)
+            means, spreads = table[rows, 1, components, None], table[rows, 2, components] ** 2
+            spreads = spreads[:, None, None]
+        else:
+            tops = lows if highs is None else highs[:, self.columns]
+            means, spreads = covariances.given_rows(
+                self.means, self.covariances, components, lows[rows], tops[rows], wanted
+            )
+        return Boxes.of(logs, means, spreads, boxes(event), last)
+
+    def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
+        if not event:
+            return self.log_density(block, highs)
+        numeric = {j: region for j, region in event.items() if not self.levels[j]}
+        logs = self.log_joint(block, highs) + self.mixture.log_masses(event)
+        if not numeric:
+            return np.logaddexp.reduce(logs, axis=1)
+        found = np.empty(len(block))
+        for rows in self.batches(numeric, len(block)):
+            terms = self.boxes(numeric, logs[rows], block[rows], subset(highs, rows))
+            found[rows] = log_sums(terms.log_terms(), terms.rows)
+        return found
 
     def restrict(
         self, keep: Integers, evidence: Floats, highs: Floats | None = None

@@ -33,6 +33,12 @@ def log_matmul(left: Floats, right: Floats) -> Floats:
     return np.stack([np.logaddexp.reduce(row[:, None] + right, axis=0) for row in left])
 
 
+def log_sums(logs: Floats, groups: Integers) -> Floats:
+    """The logs of the sums along the first axis, over each run of equal `groups`."""
+    starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
+    return np.logaddexp.reduceat(logs, np.concatenate([[0], starts]), axis=0)
+
+
 def log_of(chances: Floats) -> Floats:
     """The logarithm, with -inf for 0 and no warning."""
     return np.log(chances, out=np.full(chances.shape, -np.inf), where=chances > 0)

@@ -1,6 +1,6 @@
 """Every query on raw rows, written once over an encoder and a latent distribution's primitives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,9 @@ from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.conditional import Cells
 from tfde_em.distributions.posterior import Posterior
+from tfde_em.distributions.truncated import truncate
 from tfde_em.distributions.warped import sharing_views
+from tfde_em.encodings import support
 from tfde_em.encodings.encoder import Encoder, Evidence
 
 _CUTOFF = 40.0  # bits: lighter components cannot move a mean or a median
@@ -49,6 +51,41 @@ class Quantised:
         tops = None if highs is None else highs[0]
         found = self.distribution.restrict(np.array(keep, np.int64), block[0], tops)[0]
         return Quantised(self.encoder.select(keep), found)
+
+    def truncate(self, sets: Mapping[int, Floats]) -> "Quantised":
+        """Given that some columns lie in ranges, which `support.possible` has left."""
+        if not sets:
+            return self
+        columns, held = list(self.encoder.columns), {}
+        for j, ranges in sets.items():
+            held[j] = support.with_mass(columns[j], ranges)
+            if not len(held[j]):
+                columns[j], held[j] = support.with_atoms(columns[j], ranges[:, 0]), ranges
+            columns[j] = columns[j].narrowed(held[j])
+        encoder = Encoder(tuple(columns))
+        return Quantised(
+            encoder, truncate(self.distribution, support.latent_regions(encoder, held))[0]
+        )
+
+    def probability(self, sets: Mapping[int, Floats], raw: Floats | None = None) -> Floats:
+        """That some columns lie in closed ranges, given each row's cells in the other columns."""
+        columns, n_rows = self.encoder.columns, 1 if raw is None else len(raw)
+        sets = {
+            j: support.with_mass(columns[j], support.possible(columns[j], ranges))
+            for j, ranges in sets.items()
+        }
+        if not sets or not all(map(len, sets.values())):
+            return np.full(n_rows, float(not sets))
+        event = support.latent_regions(self.encoder, sets)
+        if raw is None:
+            logs = self.latent.log_probability(event, np.full((1, len(columns)), np.nan))
+        else:
+            raw = raw.copy()
+            raw[:, list(sets)] = np.nan
+            block, highs, *_ = self.encoder.encode(raw)
+            logs = self.latent.log_probability(event, block, highs)
+            logs -= self.latent.log_density(block, highs)
+        return np.exp(np.minimum(logs, 0.0))
 
     def _posteriors(
         self, evidence: Evidence, wanted: Booleans, cutoff: float = np.inf

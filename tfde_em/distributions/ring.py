@@ -12,6 +12,7 @@ from tfde_em.distributions.chain import Chain, Link, join_links
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.cores import Cores, Structure, subset
 from tfde_em.distributions.ensemble import Ensemble, draw_from_members
+from tfde_em.distributions.events import Event
 from tfde_em.distributions.factored import FAR
 from tfde_em.distributions.probabilities import NO_WEIGHTS, log_normalise, log_of, normalise_logs
 from tfde_em.distributions.train import Train
@@ -71,6 +72,15 @@ class Ring(Chain):
         for origin in range(len(self.cores.start)):
             values = np.concatenate([[1.0], *self._opened(self.cores.grids, origin)], axis=None)
             yield Train(Cores(structure, values))
+
+    def opened(self) -> Ensemble:
+        """The same distribution as a mixture of trains."""
+        return Ensemble.weighted(self._trains(), self.cores.start)
+
+    def tilted(self, event: Event) -> tuple[Ensemble, float]:
+        count = len(self.levels)
+        links, log_factor = self._links(np.arange(count), np.full(count, np.nan), None, event)
+        return self._mixture(links, log_factor)
 
     def _origins(self, block: Floats, highs: Floats | None) -> tuple[Floats, Floats]:
         """The (first state, row) posteriors, and the rows' log densities."""
@@ -160,7 +170,10 @@ class Ring(Chain):
             return train, log_factor + log_mass
         if np.isnan(evidence).all():
             return Ring(join_links(log_start, links, closed=True)), 0.0
-        origins = np.flatnonzero(self.cores.start).tolist()
+        return self._mixture(links, log_factor)
+
+    def _mixture(self, links: list[Link], log_factor: float) -> tuple[Ensemble, float]:
+        log_start, origins = self.cores.log_start, np.flatnonzero(self.cores.start).tolist()
         trains, log_masses = zip(*(_opened_train(links, origin) for origin in origins), strict=True)
         log_weights, log_total = log_normalise(log_start[origins] + log_masses)
         return Ensemble(trains, log_weights=log_weights), float(log_factor + log_total)

@@ -9,6 +9,7 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.chain import Chain, Link, join_links
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.cores import Structure, subset
+from tfde_em.distributions.events import Event
 from tfde_em.distributions.factored import FAR
 from tfde_em.distributions.probabilities import NO_WEIGHTS, log_matmul, log_normalise
 from tfde_em.kernels.edges import Edges, Tallies, new_tallies
@@ -98,7 +99,13 @@ class Train(Chain):
             found.append((ends + [1, 1 + self.cell_slots // 2], log_weights, leaves))
         return found
 
-    def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
+    def draw(
+        self,
+        block: Floats,
+        rng: np.random.Generator,
+        highs: Floats | None = None,
+        event: Event | None = None,
+    ) -> Floats:
         structure, n_rows = self.cores.structure, len(block)
         n_bonds, widest = len(structure.layout) + 1, structure.plan.widest
         futures = np.empty((n_rows, n_bonds, widest + 1))
@@ -117,12 +124,18 @@ class Train(Chain):
             path_scratch(widest),
             places,
         )
-        return self.cores.fill(block.copy(), places, rng)
+        return self.cores.fill(block.copy(), places, rng, event)
 
     def restrict(
         self, keep: Integers, evidence: Floats, highs: Floats | None = None
     ) -> tuple["Train", float]:
         links, log_factor = self._links(keep, evidence, highs)
+        train, log_mass = Train.normalised(self.cores.log_start, links)
+        return train, log_factor + log_mass
+
+    def tilted(self, event: Event) -> tuple["Train", float]:
+        count = len(self.levels)
+        links, log_factor = self._links(np.arange(count), np.full(count, np.nan), None, event)
         train, log_mass = Train.normalised(self.cores.log_start, links)
         return train, log_factor + log_mass
 

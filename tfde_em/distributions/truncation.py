@@ -1,4 +1,4 @@
-"""Normal distributions on intervals: what full Gaussians need of them outside the kernels."""
+"""Normal distributions on intervals: what queries need of them outside the kernels."""
 
 import numpy as np
 
@@ -14,11 +14,15 @@ def clipped(low: Floats, high: Floats) -> tuple[Floats, Floats]:
 
 def moments(low: Floats, high: Floats, width: Floats) -> tuple[Floats, Floats, Floats]:
     """The log mass, the mean and the variance of a standard normal between finite ends."""
-    values = np.ones((3, len(low) + -len(low) % WIDTH))
-    values[:, : len(low)] = low, high, width
+    values = np.ones((3, low.size + -low.size % WIDTH))
+    found = values[:, : low.size].reshape(3, *low.shape)
+    found[0], found[1], found[2] = low, high, width
     truncated_moments(values)
-    log2_mass, mean, variance = values[:, : len(low)]
-    return log2_mass * LOG_2, mean, variance
+    return found[0] * LOG_2, found[1], found[2]
+
+
+def log_masses(low: Floats, high: Floats) -> Floats:
+    return moments(low, high, high - low)[0]
 
 
 def quantiles(low: Floats, high: Floats, levels: Floats) -> Floats:

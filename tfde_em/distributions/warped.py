@@ -7,8 +7,9 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution
-from tfde_em.distributions.conditional import Cells, Conditional, Part
+from tfde_em.distributions.conditional import Cells, Part
 from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.events import Event, viewed
 from tfde_em.distributions.probabilities import log_normalise
 from tfde_em.encodings.spline import View
 
@@ -46,6 +47,13 @@ class Warped(Distribution):
         block, highs, log_slopes = self.view.forward(block, highs)
         return self.inner.log_density(block, highs) + np.einsum("ij->i", log_slopes)
 
+    def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
+        event = viewed(event, self.view)
+        if np.isnan(block).all():
+            return self.inner.log_probability(event, block)
+        block, highs, log_slopes = self.view.forward(block, highs)
+        return self.inner.log_probability(event, block, highs) + np.einsum("ij->i", log_slopes)
+
     def conditionals(
         self, block: Floats, cells: Cells, highs: Floats | None = None
     ) -> dict[int, list[Part]]:
@@ -56,7 +64,7 @@ class Warped(Distribution):
             others = totals[cells.rows[span]] - log_slopes[cells.rows[span], column]
             parts = [part.shifted(others) for part in found[column]]
             if spline := self.view.splines.get(column):
-                parts = [part.through(spline) for part in parts if isinstance(part, Conditional)]
+                parts = [part.through(spline) for part in parts]
             mapped[column] = parts
         return mapped
 
@@ -64,8 +72,8 @@ class Warped(Distribution):
         return self.view.backward(self.inner.sample(n_rows, rng))
 
     def draw(self, block: Floats, rng: np.random.Generator, highs: Floats | None = None) -> Floats:
-        viewed = self.view.forward(block, highs)
-        drawn = self.inner.draw(viewed.block, rng, viewed.highs)
+        images = self.view.forward(block, highs)
+        drawn = self.inner.draw(images.block, rng, images.highs)
         return np.where(np.isnan(block), self.view.backward(drawn), block)
 
     def restrict(

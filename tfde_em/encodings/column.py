@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -39,6 +39,10 @@ class Encoding:
     cells: Floats = field(default_factory=lambda: np.empty((0, 2)))
     atoms: Booleans = field(default_factory=lambda: np.empty(0, bool))  # which values are atoms
     closed: bool = False  # whether `values` are the only ones
+    # A conditional's: the (piece, 2) closed ranges, or codes, that an event holds the column to.
+    # `low` and `high` are then their ends, and the latent line is still that of `fitted_bounds`.
+    support: Floats = field(default_factory=lambda: np.empty((0, 2)))
+    fitted_bounds: tuple[float, float] = (-math.inf, math.inf)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Encoding, tuple(getattr(self, each.name) for each in fields(self))
@@ -60,6 +64,52 @@ class Encoding:
         signed = min(self.n_levels, self.step, *self.margins, -self.penalty) >= 0
         if not (ordered and signed and self.low <= self.high and (count or not self.closed)):
             raise ValueError("an encoding's values, bounds or penalty are out of order")
+        if self.support.shape[1:] != (2,) or not self.fitted_bounds[0] <= self.fitted_bounds[1]:
+            raise ValueError("an encoding's support or bounds are misshapen")
+        if not (self.support.ravel()[1:] >= self.support.ravel()[:-1]).all():
+            raise ValueError("an encoding's support is out of order")
+
+    def narrowed(self, support: Floats) -> "Encoding":
+        if self.n_levels:
+            return replace(self, support=support)
+        bounds, (low, high) = (self.fitted.low, self.fitted.high), support.flat[[0, -1]].tolist()
+        return replace(self, support=support, low=low, high=high, fitted_bounds=bounds)
+
+    @cached_property
+    def fitted(self) -> "Encoding":
+        """As it was before any event narrowed it."""
+        if not len(self.support):
+            return self
+        low, high = self.fitted_bounds
+        return replace(self, support=np.empty((0, 2)), low=low, high=high)
+
+    def noise(self, values: Floats | float) -> Floats:
+        """How far arithmetic or float32 may move values that are still the same."""
+        if self.step:
+            return 1e-6 * self.step + np.minimum(1.2e-7 * np.abs(values), 0.1 * self.step)
+        return np.minimum(6e-8 * np.abs(values), 1e-4 * self.scale)
+
+    def within(self, ranges: Floats, cells: Floats) -> Booleans:
+        """Which cells lie in one of some closed ranges, but for noise."""
+        if not len(ranges):
+            return np.zeros(len(cells), bool)
+        low, high = (ranges + self.noise(ranges) * [-1, 1])[ranges[:, 0].argsort()].T
+        pieces = low.searchsorted(cells, "right") - 1
+        return (pieces >= 0) & (cells <= np.maximum.accumulate(high)[pieces])
+
+    def allows(self, cells: Floats) -> Booleans:
+        """Which cells lie within the support, or else the bounds."""
+        bounds = np.array([[self.low, self.high]])
+        return self.within(self.support if len(self.support) else bounds, cells)
+
+    def nearest_allowed(self, cells: Floats) -> Floats:
+        low, high = self.support.T
+        pieces = ((high[:-1] + low[1:]) / 2).searchsorted(cells)
+        return np.clip(cells, low[pieces], high[pieces])
+
+    def slopes(self, values: Floats) -> Floats:
+        """Of the latent number, at values that are not listed."""
+        return self.segments[self.values.searchsorted(values), quantisation.SLOPE]
 
     @property
     def is_bounded(self) -> bool:
@@ -123,7 +173,8 @@ class Encoding:
 
     def _landmarks(self) -> Floats:
         """The bounds, and the points of a coarse grid near them, the atoms and the centre."""
-        bounds = np.array([end for end in (self.low, self.high) if math.isfinite(end)])
+        bounds = np.append(self.support, [self.low, self.high])
+        bounds = np.unique(bounds[np.isfinite(bounds)])
         if self.closed or not self.coarse:
             return bounds
         near = np.concatenate([bounds, self.values[self.atoms], [self.center]])
@@ -134,6 +185,11 @@ class Encoding:
 
     def account(self, value: Callable[[float], str], length: Callable[[float], str]) -> str:
         """In words, given how to write one of the column's values, and a difference of two."""
+        if self.n_levels and len(self.support):
+            return f"held to {len(self.support)} of {self.n_levels} categories"
+        if len(self.support):
+            pieces = [_range(low, high, value) for low, high in self.support.tolist()]
+            return f"{self.fitted.account(value, length)}; held to {_listed(pieces)}"
         if self.n_levels:
             return f"{self.n_levels} categories; an unseen one scores {self.penalty:.1f}"
         if self.closed:
@@ -147,6 +203,14 @@ class Encoding:
                     f"{name}{'s' * (len(values) > 1)} at {_listed(list(map(value, values)))}"
                 )
         return "; ".join(facts)
+
+
+def _range(low: float, high: float, value: Callable[[float], str]) -> str:
+    if low == -math.inf:
+        return "any value" if high == math.inf else f"{value(high)} or less"
+    if high == math.inf:
+        return f"{value(low)} or more"
+    return value(low) if low == high else f"{value(low)} to {value(high)}"
 
 
 def _listed(words: list[str]) -> str:

@@ -62,8 +62,12 @@ class Encoder:
         return np.array([column.penalty * bool(column.n_levels) for column in self.columns])
 
     @cached_property
+    def _narrowed(self) -> list[int]:
+        return [j for j, column in enumerate(self.columns) if len(column.support)]
+
+    @cached_property
     def _plain(self) -> Booleans:
-        return np.array([column.is_plain for column in self.columns])
+        return np.array([column.fitted.is_plain for column in self.columns])
 
     @cached_property
     def _plain_factors(self) -> Floats:
@@ -79,7 +83,7 @@ class Encoder:
         constants, segments = [], [np.empty((0, quantisation.FIELDS))]
         first = 0
         for j in np.flatnonzero(~self._plain).tolist():
-            c = self.columns[j]
+            c = self.columns[j].fitted
             constants.append(
                 [j, first, len(c.segments), c.step, c.origin, c.denominator, c.low, c.high]
                 + [*c.margins, c.scale, c.penalty, c.closed, c.coarse]
@@ -93,8 +97,21 @@ class Encoder:
         return Encoder(tuple(self.columns[j] for j in positions))
 
     def encode(self, raw: Floats) -> Evidence:
-        """An unseen category becomes a gap, and any other strange value the nearest usual one."""
-        return self._encode(raw, quantisation.INTERVALS, _NO_ROWS)
+        """An unseen category becomes a gap, and any other strange value the nearest usual one.
+
+        A cell outside a conditional's support becomes a gap too, with a penalty of -inf.
+        """
+        if not self._narrowed:
+            return self._encode(raw, quantisation.INTERVALS, _NO_ROWS)
+        outside = np.zeros(raw.shape, bool)
+        for j in self._narrowed:
+            outside[:, j] = ~self.columns[j].allows(raw[:, j]) & ~np.isnan(raw[:, j])
+        found = self._encode(np.where(outside, np.nan, raw), quantisation.INTERVALS, _NO_ROWS)
+        if not outside.any():
+            return found
+        found.offsets[outside.any(axis=1)] = -np.inf
+        others = 0.0 if found.penalties is None else found.penalties
+        return found._replace(penalties=np.where(outside, -np.inf, others))
 
     def encode_training(self, raw: Floats, row_numbers: Integers) -> tuple[Floats, Floats]:
         """A point of each cell's interval, by its row's number, and each row's offset.
@@ -141,6 +158,8 @@ class Encoder:
             raw += self.centers * self._plain
         if len(self._quantised[0]):
             quantisation.from_latent(raw, *self._quantised)
+        for j in self._narrowed:
+            raw[:, j] = self.columns[j].nearest_allowed(raw[:, j])
         return raw
 
     def set_aside(self, raw: Floats) -> Booleans:

@@ -29,7 +29,7 @@ def _places(spline: Spline | None) -> Floats:
 
 
 @lru_cache(maxsize=1024)
-def _knots(encoding: Encoding, spline: Spline | None) -> tuple[Floats, Floats]:
+def knots(encoding: Encoding, spline: Spline | None) -> tuple[Floats, Floats]:
     """The standardised value against the view's number. A jump is two knots at one place."""
     places, values = encoding.curve(_places(spline))
     images = places if spline is None else np.maximum.accumulate(spline.forward(places)[0])
@@ -39,7 +39,7 @@ def _knots(encoding: Encoding, spline: Spline | None) -> tuple[Floats, Floats]:
 @lru_cache(maxsize=1024)
 def _curve(encoding: Encoding, spline: Spline | None) -> Floats:
     """The same as `curve_means` reads it."""
-    images, values = _knots(encoding, spline)
+    images, values = knots(encoding, spline)
     firsts = np.flatnonzero(np.diff(images, prepend=-np.inf) > 1e-9)
     places, before = images[firsts], values[firsts]
     after = values[np.append(firsts[1:], len(values)) - 1]
@@ -103,7 +103,7 @@ def leaf_moments(
         return means, np.sqrt((leaves * (values - means) ** 2).sum(axis=0))
     means, scales = gaussian_means(encoding, spline, leaves[0], leaves[1]), leaves[1]
     if not is_straight(encoding, spline):
-        images, values = _knots(encoding, spline)
+        images, values = knots(encoding, spline)
         outer = np.array([images[0] - 1e3, images[-1] + 1e3])
         ends = (
             values[[0, -1]]

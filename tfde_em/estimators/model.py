@@ -1,13 +1,10 @@
 """What a fit leaves."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
-from tfde_em.arrays import Floats
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings.encoder import Encoder
@@ -50,22 +47,15 @@ class Model:
         """Answers every query on raw blocks."""
         return Quantised(self.encoder, self.distribution)
 
-    def raw_row(self, mapping: Mapping[Any, Any]) -> Floats:
-        """One raw row, with gaps in the columns that `mapping` leaves out."""
-        raw = np.full(self.schema.n_columns, np.nan)
-        positions, values = self.schema.encode_row(mapping)
-        raw[positions] = values
-        return raw
+    def column_account(self, position: int) -> str:
+        """What was learned of one column."""
+        writers = partial(_value, self.schema, position), partial(_length, self.schema, position)
+        return self.encoder.columns[position].account(*writers)
 
     def account(self) -> str:
         """What was learned of each column, a line each."""
         schema = self.schema
-        facts = {
-            label: encoding.account(partial(_value, schema, j), partial(_length, schema, j))
-            for j, (label, encoding) in enumerate(
-                zip(schema.labels, self.encoder.columns, strict=True)
-            )
-        }
+        facts = {label: self.column_account(j) for j, label in enumerate(schema.labels)}
         facts |= {column.name: f"left out: {column.reason}" for column in schema.ignored}
         labels = schema.all_labels[:_MOST_LINES]
         width = min(max(len(str(label)) for label in labels), 30)

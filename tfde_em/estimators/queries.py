@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any, Self, final
+from typing import Any, Self, final, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +12,9 @@ from tfde_em import io
 from tfde_em.arrays import Floats
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.information import Information
+from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings.encoder import Encoder
-from tfde_em.estimators import arguments
+from tfde_em.estimators import arguments, events
 from tfde_em.estimators.description import describe
 from tfde_em.estimators.drift import drift
 from tfde_em.estimators.model import Model
@@ -543,15 +544,61 @@ class Queries:
         keep = list(map(schema.position, columns if arguments.is_sequence(columns) else [columns]))
         if not keep or len(set(keep)) < len(keep):
             raise ValueError(f"marginal needs one or more different columns, not {columns!r}.")
-        return self._restricted(keep, np.full(schema.n_columns, np.nan))
+        return self._part(keep, self.model_.joint.restrict(keep, np.full(schema.n_columns, np.nan)))
 
-    def condition(self, mapping: Mapping[Any, Any]) -> "TableDistribution":
-        """The distribution of the other columns, given values for some.
+    @overload
+    def probability(self, event: Mapping[Any, Any], X: None = None) -> float: ...
+    @overload
+    def probability(self, event: Mapping[Any, Any], X: Any) -> Floats: ...
+    def probability(self, event: Mapping[Any, Any], X: Any = None) -> float | Floats:
+        """The probability of an event, alone or given each row of a table.
 
         Parameters
         ----------
-        mapping : dict
-            The values, by column.
+        event : dict or Series
+            By column: a value, a closed range `(low, high)` with None for an open end, or a list
+            or set of values. All must hold.
+        X : array or frame of shape (rows, columns), optional
+            Each row's observed cells in the other columns are given. The event's own columns are
+            ignored, and may be absent.
+
+        Returns
+        -------
+        float, or array of shape (rows,)
+            0 for an impossible event, such as one value of a continuous column.
+
+        Raises
+        ------
+        ValueError
+            If a column or a category is unknown, or a range is reversed.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> round(model.probability({0: (-99, 99), 1: (None, 99)}), 6)
+        1.0
+        >>> model.probability({1: (0, None)}, X).shape
+        (200,)
+        """
+        joint, constraints = self.model_.joint, events.read_event(self.model_.schema, event)
+        sets = {position: constraint.ranges for position, constraint in constraints.items()}
+        if X is None:
+            return float(self._runner.gather(1, (), lambda _: joint.probability(sets))[0])
+        reader = self._read(X, *sets)
+        return self._runner.gather(
+            reader.n_rows, (), lambda rows: joint.probability(sets, reader.numbers(rows)), 1
+        )
+
+    def condition(self, mapping: Mapping[Any, Any]) -> "TableDistribution":
+        """The distribution given an event.
+
+        Parameters
+        ----------
+        mapping : dict or Series
+            The event, as `probability` takes it. A column that is held to one value drops out.
+            One that is held to a range or a list stays, and rows outside it score -inf.
 
         Returns
         -------
@@ -560,7 +607,8 @@ class Queries:
         Raises
         ------
         ValueError
-            If a column or a category is unknown, or no column is left.
+            If a column or a category is unknown, a range is reversed, a column never takes the
+            values asked of it, or no column is left.
 
         Examples
         --------
@@ -569,15 +617,13 @@ class Queries:
         >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
         >>> model.condition({0: 1.5}).sample(5).shape
         (5, 1)
+        >>> bool((model.condition({0: (1.5, None)}).sample(5)[:, 0] >= 1.5).all())
+        True
         """
-        evidence = self.model_.raw_row(mapping)
-        if not np.isnan(evidence).any():
-            raise ValueError("condition leaves no column: every one was given a value.")
-        return self._restricted(np.flatnonzero(np.isnan(evidence)).tolist(), evidence)
+        return self._part(*events.conditioned(self.model_, mapping))
 
-    def _restricted(self, keep: list[int], evidence: Floats) -> "TableDistribution":
+    def _part(self, keep: list[int], part: Quantised) -> "TableDistribution":
         whole = self.model_
-        part = whole.joint.restrict(keep, evidence)
         model = Model(whole.schema.select(keep), part.encoder, part.distribution, whole.generator)
         return TableDistribution(model, self.n_jobs, self.progress)
 

@@ -3,13 +3,14 @@
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.base import Trainable
+from tfde_em.distributions.base import Distribution, Trainable
 from tfde_em.distributions.cores import Cores, Structure
 from tfde_em.distributions.cp import CP
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
+from tfde_em.distributions.truncated import Truncated
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.column import Encoding
 from tfde_em.io.checks import check_probabilities, checked_count, checked_floats, require
@@ -139,9 +140,30 @@ def build_gaussian(
     return GaussianMixture(CP(cores), columns, means, factors)
 
 
+def check_truncated(truncated: Truncated) -> None:
+    levels, event = truncated.inner.levels.tolist(), truncated.event
+    require(event and 0 <= truncated.hidden < len(levels), "a truncation needs regions and columns")
+    for column, region in event.items():
+        require(0 <= column < len(levels), "a region's column is out of range")
+        require(len(region) and region.shape[1:] == (2,), "a region must hold pairs of ends")
+        low, high = region.T
+        valid = (
+            (low == high) & np.isin(low, range(levels[column])) if levels[column] else low < high
+        )
+        require(
+            valid.all() and (low[1:] >= high[:-1]).all(),
+            "a region must hold ascending intervals, or levels of its column",
+        )
+
+
+def _is_unwarped(distribution: Distribution) -> bool:
+    if isinstance(distribution, Ensemble):
+        return all(map(_is_unwarped, distribution.members))
+    return isinstance(distribution, Trainable | Truncated)
+
+
 def check_warped(warped: Warped) -> None:
-    nested = warped.inner.members if isinstance(warped.inner, Ensemble) else [warped.inner]
-    require(all(isinstance(each, Trainable) for each in nested), "only families can be warped")
+    require(_is_unwarped(warped.inner), "only families can be warped")
     levels = warped.inner.levels.tolist()
     for column, spline in warped.view.splines.items():
         require(

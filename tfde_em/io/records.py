@@ -14,6 +14,7 @@ from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
+from tfde_em.distributions.truncated import Truncated
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
@@ -127,5 +128,6 @@ register(Train, distributions.check_train)
 register(Ring, distributions.check_ring)
 register(CP, distributions.check_cp)
 register(GaussianMixture, fields=distributions.gaussian_fields, build=distributions.build_gaussian)
+register(Truncated, distributions.check_truncated)
 register(Warped, distributions.check_warped)
 register(Ensemble, distributions.check_ensemble)
