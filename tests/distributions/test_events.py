@@ -114,6 +114,9 @@ def test_scores_are_the_whole_s_over_the_event_s_probability(kind):
 def test_cell_scores_are_ratios_of_row_scores(kind):
     given = table(kind).condition(EVENT)
     rows = reference.with_gaps(given.sample(30, random_state=0), 0.4)
+    if error(kind) > 1e-4:
+        # Full Gaussians match an observed wide cell by its moments, so there the two may differ.
+        rows[:, 2] = NAN
     found = given.score_cells(rows)
     for j in range(5):
         without = np.where(np.arange(5) == j, NAN, rows)
