@@ -1,257 +1,343 @@
-"""Bayes' rule over one density for each class."""
+"""Classification by Bayes' rule, from a pool of densities or from one for each class."""
 
-import sys
-import warnings
-from numbers import Real
-from typing import Any, Self, final
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Self, final
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tfde_em.applications.base import PARAMETERS, Application
-from tfde_em.applications.class_models import fit_classes, is_rare, padded
+from tfde_em import io
+from tfde_em.applications.base import PARAMETERS, Application, checked_density
+from tfde_em.applications.labels import as_labels, encode_labels, read_classes, read_priors
 from tfde_em.arrays import Floats, Integers
-from tfde_em.data.rows import MemoryRows, Split
-from tfde_em.data.sampling import sample_size
+from tfde_em.data.classes import LabelledRows, is_rare, padded, sample_classes
+from tfde_em.data.table import PreparedTable, RawTable
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.experts import ExpertPool, cell_centres
 from tfde_em.distributions.probabilities import log_of, normalise_logs
 from tfde_em.estimators import arguments
-from tfde_em.estimators.density import prepare_for
+from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.estimators.model import Model
 from tfde_em.estimators.progress import working
 from tfde_em.estimators.queries import Queries, TableDistribution
 from tfde_em.fitting.loop import Settings
-from tfde_em.io import checked_floats, require
-from tfde_em.io.checks import check_probabilities
-from tfde_em.tables import count_rows, read_labels, read_weights
-from tfde_em.tables.cells import is_missing, plain
+from tfde_em.io.experts import check_pool_suits
+from tfde_em.selection.pool_search import search_pool
+from tfde_em.tables import count_rows, read_weights
 
-_MOST_CLASSES = 1000
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
 
 
 @final
+@dataclass(eq=False, repr=False)
 class BayesClassifier(Application):
-    __doc__ = f"""Classify by each class's density, marginalising any missing cells.
-
-    `densities_` holds the fitted densities, in the order of `classes_`, and `density_` their
-    mixture.
+    __doc__ = f"""Calibrated class probabilities from densities, which marginalise missing cells.
 
     Parameters
     ----------
     density : an unfitted density, optional
-        Fitted once for each class; by default a few smooth Gaussian mixtures on warped columns.
+        A copy is fitted to each class, and the probabilities are plain Bayes' rule. By default a
+        pool of small densities is fitted, and their evidence is weighted on held-out rows.
     priors : None, "uniform", a mapping by label, or a sequence in the order of `classes_`
-        By default each class's share of the training rows. Those in use are `priors_`.
+        By default each class's share of the training weight.
     {PARAMETERS}
+
+    Attributes
+    ----------
+    classes_ : array of shape (classes,)
+        The labels, sorted.
+    priors_ : array of shape (classes,)
+        The priors in use.
+    densities_ : list
+        The fitted density of each class. `density_` is their mixture.
+
+    Examples
+    --------
+    >>> from tfde_em import BayesClassifier
+    >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
+    >>> y = ["low", "low", "low", "high", "high", "high"]
+    >>> BayesClassifier(random_state=0).fit(X, y).predict([[1.0], [8.0]]).tolist()
+    ['low', 'high']
     """
 
-    def __init__(
-        self,
-        density: Any = None,
-        *,
-        priors: Any = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        progress: Any = "auto",
-    ) -> None:
-        self.density, self.priors = density, priors
-        self.random_state, self.n_jobs, self.progress = random_state, n_jobs, progress
+    density: Density | None = None
+    _: KW_ONLY
+    priors: Mapping[Any, float] | ArrayLike | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn each class. Labels may be of any type."""
+    if TYPE_CHECKING:  # set by a fit, and no arguments
+        classes_: np.ndarray = field(init=False)
+        priors_: Floats = field(init=False)
+        densities_: list[Queries] = field(init=False)
+        _pool: ExpertPool | None = field(init=False)
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the classes.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+            It may have gaps, categories, dates and identifiers.
+        y : array of shape (rows,)
+            Text, whole numbers, booleans, dates or categories.
+        sample_weight : array of shape (rows,), optional
+            As for a density. They also set the default priors.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If a label is missing or fractional, there are over 1,000 classes, or an argument or
+            the table is bad.
+        TypeError
+            If `density` is not a density, or `X` is held by Dask.
+
+        Examples
+        --------
+        >>> from tfde_em import BayesClassifier
+        >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
+        >>> y = ["low", "low", "low", "high", "high", "high"]
+        >>> model = BayesClassifier(random_state=0).fit(X, y)
+        >>> model.classes_.tolist()
+        ['high', 'low']
+        """
         self._refuse_dask(X)
-        n_rows, labels = count_rows(X), _read_classes(y)
-        if len(labels) != n_rows:
-            raise ValueError(f"X has {n_rows} rows, but y has {len(labels)} labels.")
-        weights = _read_weights(sample_weight, n_rows)
-        classes, codes = _encode(labels, weights > 0)
-        priors = self._priors(classes, np.bincount(codes + 1, weights / weights.max())[1:])
+        n_rows, labels = count_rows(X), read_classes(y)
+        weights = _weights(sample_weight, n_rows, len(labels))
+        classes, codes = encode_labels(labels, weights > 0)
+        shares = np.bincount(codes + 1, weights / weights.max())[1:]
+        shares = np.maximum(shares / shares.sum(), 1e-100)
+        priors = read_priors(self.priors, classes, shares)
         template, name = self._template(self.density), type(self).__name__
-        rng = arguments.generator(template.random_state)
-
+        rng, pool = arguments.generator(template.random_state), None
         with working(template.n_jobs, template.progress, name) as work:
-            # One schema serves every class, so that their densities share units and levels.
-            table = prepare_for(template, X, weights, name)
-            schema, encoder, whole = table.schema, table.encoder, table.split(None, rng).rows
-            owns = (
-                table.select(codes == code).split(None, rng).rows for code in range(len(classes))
-            )
-            most = max(2000, sample_size(schema.n_columns) // len(classes))
-            samples = [rows.sample[np.arange(min(most, len(rows.sample)))] for rows in owns]
-            densities: list[Queries] = []
-            if self.density is None:
-                settings = Settings(
-                    Prior(encoder.floors), workers=work.workers, on_pass=work.advance
-                )
-                generator = None if template.random_state is None else rng
-                for found in fit_classes(whole.sample, samples, schema.levels, settings, rng):
-                    model = Model.penalised(schema, encoder, found, generator)
-                    densities.append(TableDistribution(model, template.n_jobs, template.progress))
+            # One encoder serves every class, so that their densities share units and levels.
+            table = prepare_for(template, X, sample_weight, name)
+            rows = sample_classes(table, codes, shares, rng)
+            if self.density is not None:
+                densities = _fit_copies(template, table, codes, rows, rng)
             else:
-                for code, batch in enumerate(padded(samples, schema.levels)):
-                    density, own = template.__sklearn_clone__(), table.select(codes == code)
-                    split = Split(MemoryRows(batch), None)
-                    if not is_rare(samples[code]):
-                        split = own.split(density._count_held_out, rng)
-                    densities.append(density._fit(own, split, work, rng))
-        self._adopt_classes(classes, priors, densities)
+                prior = Prior(table.encoder.floors)
+                settings = Settings(prior, workers=work.workers, on_pass=work.advance)
+                pool, found = search_pool(rows, table.encoder, settings, rng)
+                generator = None if template.random_state is None else rng
+                models = (
+                    Model.penalised(table.schema, table.encoder, each, generator) for each in found
+                )
+                densities = [
+                    TableDistribution(model, template.n_jobs, template.progress) for model in models
+                ]
+        self._adopt_classes(classes, priors, densities, pool)
         return self
 
-    def _priors(self, classes: np.ndarray, counts: np.ndarray) -> Floats:
-        priors = self.priors
-        if priors is None or arguments.is_word(priors, "uniform"):
-            priors = counts if priors is None else np.ones(len(counts))
-        elif hasattr(priors, "items"):  # a mapping, or a pandas series
-            # A date does not hash as its datetime64 does, so keys are matched by equality.
-            priors = [
-                next((value for key, value in priors.items() if _same(key, label)), np.nan)
-                for label in classes
-            ]
-        try:
-            priors = np.array(priors, dtype=np.float64)
-        except (TypeError, ValueError):
-            priors = np.array(np.nan)
-        if priors.shape != counts.shape or not (priors >= 0).all() or not 0 < priors.sum() < np.inf:
-            raise ValueError(
-                "priors must be None, 'uniform', or a probability for each of "
-                f"{classes}, not {self.priors!r}."
-            )
-        return priors / priors.sum()
+    def _adopt_classes(
+        self, classes: np.ndarray, priors: Floats, densities: list[Queries], pool: ExpertPool | None
+    ) -> None:
+        first = densities[0].model_
+        mixture = Ensemble.weighted((density.model_.distribution for density in densities), priors)
+        model = Model.penalised(first.schema, first.encoder, mixture, first.generator)
+        joint = TableDistribution(model, densities[0].n_jobs, densities[0].progress)
+        self._adopt(joint, classes_=classes, priors_=priors, densities_=densities, _pool=pool)
 
-    def _adopt_classes(self, classes: np.ndarray, priors: Floats, densities: list[Queries]) -> None:
-        first = densities[0]
-        mixture = Ensemble.weighted(
-            tuple(density.model_.distribution for density in densities), priors
-        )
-        model = Model.penalised(
-            first.model_.schema, first.model_.encoder, mixture, first.model_.generator
-        )
-        joint = TableDistribution(model, first.n_jobs, first.progress)
-        self._adopt(joint, classes_=classes, priors_=priors, densities_=densities)
+    def _evidence(self, raw: Floats) -> Floats:
+        """(class, row): log p(row | class), up to a constant for each row."""
+        encoder = self.density_.model_.encoder
+        if self._pool is not None:
+            return self._pool.evidence(cell_centres(encoder, raw))
+        cells = encoder.encode(raw)
+        latents = (density.model_.joint.latent for density in self.densities_)
+        return np.stack([latent.log_density(cells.block, cells.highs) for latent in latents])
 
     def predict_log_proba(self, X: Any) -> Floats:
-        """Shape (rows, classes), in the order of `classes_`."""
-        reader = self._read(X)
-        members = self.density_.model_.distribution.members
-        log_priors = log_of(self.priors_)
+        """The logarithms of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or a dict for one row
+
+        Returns
+        -------
+        array of shape (rows, classes)
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> from tfde_em import BayesClassifier
+        >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
+        >>> y = ["low", "low", "low", "high", "high", "high"]
+        >>> model = BayesClassifier(random_state=0).fit(X, y)
+        >>> model.predict_log_proba(X).shape
+        (6, 2)
+        """
+        reader, log_priors = self._read(X), log_of(self.priors_)[:, None]
 
         def answer(rows: slice) -> Floats:
-            block, highs, *_ = self.density_.model_.encoder.encode(reader.numbers(rows))
-            logs = np.stack([member.log_density(block, highs) for member in members])
-            logs = logs - logs[self.priors_ > 0].max(axis=0) + log_priors[:, None]
+            logs = self._evidence(reader.numbers(rows))
+            logs = logs - logs[self.priors_ > 0].max(axis=0) + log_priors
             return (logs - normalise_logs(logs, 0)[1]).T
 
-        return self._runner(*members).gather(reader.n_rows, (len(members),), answer)
+        runner = self._runner(*self._pool.parts()) if self._pool else self._runner()
+        return runner.gather(reader.n_rows, (len(self.classes_),), answer)
 
     def predict_proba(self, X: Any) -> Floats:
-        """Shape (rows, classes), in the order of `classes_`."""
+        """Each class's probability, given each row's observed cells.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or a dict for one row
+
+        Returns
+        -------
+        array of shape (rows, classes)
+            In the order of `classes_`. A row with nothing observed gets the priors.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> from tfde_em import BayesClassifier
+        >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
+        >>> y = ["low", "low", "low", "high", "high", "high"]
+        >>> model = BayesClassifier(random_state=0).fit(X, y)
+        >>> model.predict_proba([[float("nan")]]).round(2).tolist()
+        [[0.5, 0.5]]
+        """
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        """Each row's likeliest class.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or a dict for one row
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> from tfde_em import BayesClassifier
+        >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
+        >>> y = ["low", "low", "low", "high", "high", "high"]
+        >>> model = BayesClassifier(random_state=0).fit(X, y)
+        >>> model.predict([[8.0]]).tolist()
+        ['high']
+        """
         best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy."""
-        predicted, labels = self.predict(X), _read_labels(y)
-        if len(labels) != len(predicted):
-            raise ValueError(f"X has {len(predicted)} rows, but y has {len(labels)} labels.")
-        weights = _read_weights(sample_weight, len(labels))
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        y : array of shape (rows,)
+        sample_weight : array of shape (rows,), optional
+
+        Returns
+        -------
+        float
+            The share of the rows, or of their weight, whose label is predicted.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or the lengths disagree.
+
+        Examples
+        --------
+        >>> from tfde_em import BayesClassifier
+        >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
+        >>> y = ["low", "low", "low", "high", "high", "high"]
+        >>> model = BayesClassifier(random_state=0).fit(X, y)
+        >>> model.score(X, y)
+        1.0
+        """
+        predicted, labels = self.predict(X), as_labels(y)
+        weights = _weights(sample_weight, len(predicted), len(labels))
         return float(np.average(predicted == labels, weights=weights / weights.max()))
 
-    classes_: np.ndarray
-    priors_: Floats
-    densities_: list[Queries]
-
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> io.Fields:
         # A series would be saved as a list, without its labels.
         priors = dict(self.priors.items()) if hasattr(self.priors, "items") else self.priors
         return super()._arguments() | {"priors": priors}
 
-    def _state(self) -> dict[str, Any]:
-        return {"classes": self.classes_, "priors": self.priors_, "densities": self.densities_}
+    def _state(self) -> io.Fields:
+        return {
+            "classes": self.classes_,
+            "priors": self.priors_,
+            "densities": self.densities_,
+            "pool": self._pool,
+        }
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        classes, densities = state["classes"], state["densities"]
-        require(
+    def _restore(self, state: io.Fields) -> None:
+        classes, pool = state["classes"], state["pool"]
+        densities = list(map(checked_density, state["densities"]))
+        io.require(
             isinstance(classes, np.ndarray) and classes.shape == (len(densities),),
             "each class needs one density",
         )
-        require(
-            all(isinstance(density, Queries) for density in densities), "a class has no density"
-        )
         levels = {tuple(density.model_.schema.levels) for density in densities}
-        require(len(levels) == 1, "the classes' densities differ in their columns")
-        priors = checked_floats(state["priors"], "priors", len(densities))
-        check_probabilities(priors, "priors")
-        self._adopt_classes(classes, priors, densities)
+        io.require(len(levels) == 1, "the classes' densities differ in their columns")
+        priors = io.checked_floats(state["priors"], "priors", len(densities))
+        io.check_probabilities(priors, "priors")
+        io.check_type(pool, ExpertPool | None, "pool")
+        if pool is not None:
+            check_pool_suits(pool, densities[0].model_.schema.levels, len(classes))
+        self._adopt_classes(classes, priors, densities, pool)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> "Tags":
         from sklearn.utils import ClassifierTags
 
         tags = super().__sklearn_tags__()
-        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        tags.estimator_type = "classifier"
+        tags.classifier_tags = ClassifierTags()
         tags.target_tags.required = True
         return tags
 
 
-def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
+def _weights(sample_weight: ArrayLike | None, n_rows: int, n_labels: int) -> Floats:
+    if n_labels != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {n_labels} labels.")
     weights = read_weights(sample_weight, n_rows)
     return np.ones(n_rows) if weights is None else weights
 
 
-def _same(key: Any, label: Any) -> bool:
-    return bool(key == label) or (isinstance(label, np.generic) and key == label.item())
-
-
-def _read_labels(y: Any) -> np.ndarray:
-    labels = read_labels(y)
-    if labels.dtype.kind in "US" and isinstance(y, list | tuple):
-        # NumPy turns the numbers and NaNs of a list into text, if any text is beside them.
-        cells = read_labels(np.array(y, dtype=object))
-        if not all(isinstance(cell, str | bytes) for cell in cells):
-            return cells
-    return labels
-
-
-def _read_classes(y: Any) -> np.ndarray:
-    labels = _read_labels(y)
-    if np.asarray(y).ndim == 2:
-        category = getattr(
-            sys.modules.get("sklearn.exceptions"), "DataConversionWarning", UserWarning
-        )
-        warnings.warn(
-            "A column-vector y was passed when a 1d array was expected.", category, stacklevel=3
-        )
-    if labels.dtype == object:
-        missing = any(map(is_missing, labels))
-    else:
-        missing = bool((labels != labels).any())
-    if missing or (labels.dtype.kind == "f" and np.isinf(labels).any()):
-        raise ValueError("y contains NaN, infinity or missing labels. Drop those rows.")
-    if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
-        raise ValueError(
-            "Unknown label type: y is continuous. To predict a number, use impute or quantile."
-        )
-    return labels
-
-
-def _sorting_key(label: Any) -> tuple[str, Any]:
-    """Labels of different types do not compare, so each sorts among its own; numbers come first."""
-    label = plain(label)
-    return "" if isinstance(label, Real) else type(label).__name__, label
-
-
-def _encode(labels: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, Integers]:
-    """The sorted classes of the rows that are present, and each row's class; -1 for the others."""
-    codes = np.full(len(labels), -1)
-    if labels.dtype == object:
-        known = sorted(set(labels[present]), key=_sorting_key)
-        classes = np.fromiter(known, object)
-        code_of = {label: code for code, label in enumerate(known)}
-        codes[present] = [code_of[label] for label in labels[present]]
-    else:
-        classes, codes[present] = np.unique(labels[present], return_inverse=True)
-    if len(classes) > _MOST_CLASSES:
-        raise ValueError(f"y has {len(classes):,} classes, and the limit is {_MOST_CLASSES:,}.")
-    return classes, codes
+def _fit_copies(
+    template: Density,
+    table: PreparedTable,
+    codes: Integers,
+    rows: LabelledRows,
+    rng: np.random.Generator,
+) -> list[Queries]:
+    """A copy of the density for each class, on all its rows, and on borrowed ones if it is rare."""
+    classes = rows.by_class()
+    densities: list[Queries] = []
+    for code, batch in enumerate(padded(classes, table.schema.levels, rng)):
+        own = table.select(codes == code)
+        if is_rare(classes[code]):
+            raw = table.encoder.decode(batch.values)
+            rare = RawTable(table.schema, raw.__getitem__, len(raw), batch.weights)
+            own = PreparedTable(rare, table.encoder)
+        seed = None if template.random_state is None else int(rng.integers(2**63))
+        densities.append(template.__sklearn_clone__().set_params(random_state=seed).fit(own))
+    return densities

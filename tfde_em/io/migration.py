@@ -18,9 +18,18 @@ from tfde_em.io.values import BUILT_IN, Fields, Reader, Saveable, listed
 # By their columns and warps. Members repeat these, and a spline is far larger than its warp.
 Views = dict[tuple[tuple[int, ...], bytes], object]
 
+
+def _classifier(arguments: Fields, state: Fields | None) -> None:
+    """Version 1 was plain Bayes' rule over its densities."""
+    if state is not None:
+        state["pool"] = None
+
+
 # By class: what turns an estimator's arguments, and its state if it is fitted, into today's.
 # A step changes them in place. Its densities and distributions are already today's.
-_STEPS: dict[str, Callable[[Fields, Fields | None], None]] = {}
+_STEPS: dict[str, Callable[[Fields, Fields | None], None]] = {
+    "BayesClassifier": _classifier,
+}
 
 
 class Version1Reader(Reader):

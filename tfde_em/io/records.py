@@ -11,6 +11,7 @@ import numpy as np
 from tfde_em.distributions.cores import Cores
 from tfde_em.distributions.cp import CP
 from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.experts import ClassDensities, ExpertPool, JointDensity
 from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
@@ -19,7 +20,7 @@ from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import Spline, View
-from tfde_em.io import distributions, schemas
+from tfde_em.io import distributions, experts, schemas
 from tfde_em.io.checks import check_type, require
 from tfde_em.tables.column import Column, Ignored
 from tfde_em.tables.dtypes import Dtype
@@ -131,3 +132,6 @@ register(GaussianMixture, fields=distributions.gaussian_fields, build=distributi
 register(Truncated, distributions.check_truncated)
 register(Warped, distributions.check_warped)
 register(Ensemble, distributions.check_ensemble)
+register(ClassDensities)
+register(JointDensity)
+register(ExpertPool, experts.check_pool)

@@ -1,0 +1,108 @@
+"""A product of experts: densities whose evidence for each class is weighted and added up.
+
+An expert's *evidence* is log p(cells | class) - log p(cells), of shape (class, row). Each
+marginalises a row's gaps exactly, so a row with nothing observed has none.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.conditional import Cells
+from tfde_em.distributions.cp import CP
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.spline import View
+
+_CREDIBLE = 4.0  # nats. Stronger evidence comes from the tails, where a density is least right
+
+
+def cell_centres(encoder: Encoder, raw: Floats) -> Floats:
+    """The middle of each cell's latent interval: a point costs far less to score."""
+    evidence = encoder.encode(raw)
+    if evidence.highs is None:
+        return evidence.block
+    low, high = np.array([column.latent_bounds for column in encoder.columns]).T
+    return (np.maximum(evidence.block, low) + np.minimum(evidence.highs, high)) / 2
+
+
+def with_label(block: Floats, codes: Integers | float) -> Floats:
+    labelled = np.empty((len(block), block.shape[1] + 1))
+    labelled[:, :-1] = block
+    labelled[:, -1] = codes
+    return labelled
+
+
+@dataclass(frozen=True, eq=False)
+class ClassDensities:
+    """A density for each class."""
+
+    view: View
+    densities: tuple[Distribution, ...]
+    shares: Floats  # of the classes, in p(cells)
+
+    def parts(self) -> list[Distribution]:
+        return list(self.densities)
+
+    def evidence(self, viewed: Floats) -> Floats:
+        logs = np.stack([density.log_density(viewed) for density in self.densities])
+        logs -= logs.max(axis=0)
+        return logs - np.log(self.shares @ np.exp(logs))
+
+
+@dataclass(frozen=True, eq=False)
+class JointDensity:
+    """One density, whose last column is the class."""
+
+    view: View
+    density: CP
+
+    def parts(self) -> list[Distribution]:
+        return [self.density]
+
+    def _log_chances(self, viewed: Floats) -> Floats:
+        block = with_label(viewed, np.nan)
+        wanted = np.zeros(block.shape, bool)
+        wanted[:, -1] = True
+        (found,) = self.density.conditionals(block, Cells.where(wanted))[viewed.shape[1]]
+        return np.log(found.probabilities()[1].T)
+
+    @cached_property
+    def _log_shares(self) -> Floats:
+        return self._log_chances(np.full((1, len(self.density.levels) - 1), np.nan))
+
+    def evidence(self, viewed: Floats) -> Floats:
+        return self._log_chances(viewed) - self._log_shares
+
+
+Expert = ClassDensities | JointDensity
+
+
+def damped(evidence: Floats) -> Floats:
+    return _CREDIBLE * np.arcsinh(evidence / _CREDIBLE)
+
+
+def gap_mixture(block: Floats) -> Floats:
+    """(2, row): how far each row takes the weights for whole rows, and those for empty ones."""
+    emptiness = np.sqrt(np.isnan(block).mean(axis=1))
+    return np.stack([1 - emptiness, emptiness])
+
+
+@dataclass(frozen=True, eq=False)
+class ExpertPool:
+    experts: tuple[Expert, ...]
+    weights: Floats  # (expert, 2): for whole rows, and for empty ones
+
+    def parts(self) -> list[Distribution]:
+        return [part for expert in self.experts for part in expert.parts()]
+
+    def evidence(self, centres: Floats) -> Floats:
+        total: Floats = np.zeros(())
+        key, viewed = None, centres
+        for expert, weights in zip(self.experts, self.weights @ gap_mixture(centres), strict=True):
+            if expert.view.key != key:
+                key, viewed = expert.view.key, expert.view.forward(centres).block
+            total = total + weights * damped(expert.evidence(viewed))
+        return total

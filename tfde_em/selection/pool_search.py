@@ -1,0 +1,208 @@
+"""The search behind BayesClassifier: cross-fit a few kinds of expert, and weigh their evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.batch import Batch
+from tfde_em.data.classes import LabelledRows, is_rare, padded
+from tfde_em.data.rows import MemoryRows
+from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.experts import (
+    ClassDensities,
+    Expert,
+    ExpertPool,
+    JointDensity,
+    damped,
+    gap_mixture,
+    with_label,
+)
+from tfde_em.distributions.warped import warped
+from tfde_em.encodings.class_bins import class_bins
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.spline import View
+from tfde_em.encodings.views import Views
+from tfde_em.fitting.conditional import fit_conditional, hide_cells
+from tfde_em.fitting.families import mixture_family
+from tfde_em.fitting.loop import Settings, fit
+from tfde_em.selection.calibration import calibrate
+from tfde_em.selection.stacking import Stacking
+
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 8000  # rows, to weigh a handful of experts
+_NO_FOLD = _FOLDS  # leaves no row out
+_MOST_EVIDENCE = 400_000  # held-out rows times classes
+_PASSES = 8
+_MOST_RANK = 64
+_LEAST_CONDITIONAL_ROWS = 100
+_LEAST_WEIGHT = 0.02
+
+
+E = TypeVar("E", bound=Expert, covariant=True)
+
+
+class _Kind(Protocol[E]):
+    def fit(self, rows: LabelledRows, settings: Settings, rng: np.random.Generator) -> E: ...
+
+
+class PoolFit(NamedTuple):
+    pool: ExpertPool
+    densities: list[Distribution]  # of each class
+
+
+@dataclass(frozen=True)
+class _Generative:
+    """A Gaussian mixture for each class, by EM."""
+
+    view: View
+    size: float  # components for each square root of a class's rows
+    prior: Prior
+    levels: Integers
+
+    def fit(
+        self, rows: LabelledRows, settings: Settings, rng: np.random.Generator
+    ) -> ClassDensities:
+        family = mixture_family(self.view.levels(self.levels))
+        settings = replace(settings, prior=self.prior, tol=None)
+        classes, densities = rows.by_class(), []
+        n_numeric = np.count_nonzero(family.levels == 0)
+        for own, batch in zip(classes, padded(classes, self.levels, rng), strict=True):
+            rank = min(self.size * len(own) ** 0.5, 1 + len(own) / (3 * n_numeric + 1), _MOST_RANK)
+            rank = 1 if is_rare(own) else family.afforded(max(1, round(rank)), len(own))
+            viewed = batch.warped(self.view)
+            start = family.kmeans(viewed, rank, self.prior, rng)
+            passes = _PASSES if rank > 1 or np.isnan(viewed.values).any() else 1
+            run = fit(start, MemoryRows(viewed), None, replace(settings, max_iter=passes), rng)
+            densities.append(run.model)
+        return ClassDensities(self.view, tuple(densities), rows.shares)
+
+
+@dataclass(frozen=True)
+class _Conditional:
+    """One CP mixture of the columns and the class, fitted to predict the class."""
+
+    view: View | None  # None cuts the columns by the labels, anew in each fold
+    levels: Integers
+
+    def fit(self, rows: LabelledRows, settings: Settings, rng: np.random.Generator) -> JointDensity:
+        weights, view, n_classes = rows.weights(), self.view, len(rows.shares)
+        if view is None:
+            view = class_bins(rows.centres, self.levels, rows.codes, weights, rows.shares)
+        block = with_label(view.forward(rows.centres).block, rows.codes)
+        levels = np.append(view.levels(self.levels), n_classes)
+        rank = int(min(max(len(rows) ** 0.5 / 2, 2 * n_classes), _MOST_RANK))
+        batch = Batch(block, weights, np.zeros(len(block)))
+        # An empty map is where workers notice Ctrl-C.
+        on_step = partial(settings.workers.map, id, ())
+        density = fit_conditional(batch, levels, rank, on_step, rng)
+        settings.on_pass()
+        return JointDensity(view, density)
+
+
+def _kinds(rows: LabelledRows, encoder: Encoder) -> tuple[list[_Generative], list[_Conditional]]:
+    views, levels = Views(encoder, rows.batch.values, rows.batch.weights), encoder.levels
+    linear, asinh, quantile = (
+        views.ordered(view) or view for view in (views.linear, views.asinh, views.quantile)
+    )
+
+    def generative(view: View, size: float, floor: float, strength: float) -> _Generative:
+        floors = np.maximum(view.floors(encoder.floors), floor)
+        return _Generative(view, size, Prior(floors, strength), levels)
+
+    # Floors, priors and warps all blur a signal that lies in a narrow direction.
+    mixtures = [
+        generative(linear, 0.0, 0.0, 1e-6),
+        generative(asinh, 0.5, 0.0, 3.0),
+        generative(quantile, 0.3, 0.05, 3.0),
+    ]
+    if len(rows) < _LEAST_CONDITIONAL_ROWS:
+        return mixtures, []
+    return mixtures, [_Conditional(quantile, levels), _Conditional(None, levels)]
+
+
+def _folds(codes: Integers) -> Integers:
+    """Each row's fold, dealt class by class. The only row of a class is never held out."""
+    folds = np.empty(len(codes), np.int64)
+    folds[codes.argsort(kind="stable")] = np.arange(len(codes)) % _FOLDS
+    return np.where(np.bincount(codes)[codes] > 1, folds, -1)
+
+
+def search_pool(
+    rows: LabelledRows, encoder: Encoder, settings: Settings, rng: np.random.Generator
+) -> PoolFit:
+    """Fit each kind of expert without each fold, and weigh the kinds on the rows that they missed.
+
+    The mixtures are then fitted to all the rows. A conditional fit is noisy, and gains more from
+    averaging the folds' own models.
+    """
+    mixtures, conditionals = _kinds(rows, encoder)
+    folds = _folds(rows.codes)
+    held = np.flatnonzero(folds >= 0)
+    held = held[folds[held].argsort(kind="stable")]
+    held = held[: min(_ENOUGH_HELD_OUT, _MOST_EVIDENCE // len(rows.shares))]
+    scored = np.unique(folds[held]).tolist()
+    serial = replace(settings, workers=settings.workers.serial())
+
+    def fit_each(kinds: Sequence[_Kind[E]], left_out: Sequence[int]) -> list[list[E]]:
+        def fitted(task: tuple[_Kind[E], int, np.random.Generator]) -> E:
+            kind, fold, child = task
+            return kind.fit(rows[np.flatnonzero(folds != fold)], serial, child)
+
+        tasks = [(kind, fold, rng.spawn(1)[0]) for kind in kinds for fold in left_out]
+        found = iter(settings.workers.map(fitted, tasks))
+        return [[next(found) for _ in left_out] for _ in kinds]
+
+    joints = fit_each(conditionals, range(_FOLDS))
+    trials = fit_each(mixtures, scored)
+    finals = fit_each(mixtures, [_NO_FOLD])
+    weights = _weigh([*trials, *joints], rows[held], folds[held], rng)
+    mixing = _stack(trials, rows[held], folds[held])
+    densities: list[Distribution] = [
+        Ensemble.weighted((warped(each.densities[code], each.view) for (each,) in finals), mixing)
+        for code in range(len(rows.shares))
+    ]
+    return PoolFit(_pool([*finals, *joints], weights), densities)
+
+
+def _pool(kinds: Sequence[Sequence[Expert]], weights: Floats) -> ExpertPool:
+    """The experts of a kind share its weights. A kind with next to none is left out."""
+    useful = np.flatnonzero(weights.max(axis=1) >= _LEAST_WEIGHT * weights.max())
+    experts = tuple(expert for k in useful for expert in kinds[k])
+    return ExpertPool(
+        experts, np.array([weights[k] / len(kinds[k]) for k in useful for _ in kinds[k]])
+    )
+
+
+def _weigh(
+    kinds: Sequence[Sequence[Expert]], rows: LabelledRows, folds: Integers, rng: np.random.Generator
+) -> Floats:
+    """Each held-out row counts as it is, and half as much with some of its cells hidden."""
+    if not len(rows):
+        return np.full((len(kinds), 2), 1 / len(kinds))
+    block = np.concatenate([rows.centres, hide_cells(rows.centres, rng.random(len(rows)), rng)])
+    evidence = np.empty((len(kinds), len(rows.shares), len(block)))
+    for own, experts in zip(evidence, kinds, strict=True):
+        for fold, expert in zip(np.unique(folds), experts, strict=False):
+            chosen = np.tile(folds == fold, 2)
+            own[:, chosen] = damped(expert.evidence(expert.view.forward(block[chosen]).block))
+    weights = np.concatenate([rows.weights(), rows.weights() / 2])
+    return calibrate(evidence, gap_mixture(block), np.tile(rows.codes, 2), weights, rows.shares)
+
+
+def _stack(kinds: list[list[ClassDensities]], rows: LabelledRows, folds: Integers) -> Floats:
+    """The weights under which a mixture of the kinds is the likeliest density of the classes."""
+    if not len(rows):
+        return np.full(len(kinds), 1 / len(kinds))
+    scores = np.empty((len(kinds), len(rows)))
+    for own, experts in zip(scores, kinds, strict=True):
+        for fold, expert in zip(np.unique(folds), experts, strict=True):
+            for code in np.unique(rows.codes[folds == fold]).tolist():
+                chosen = np.flatnonzero((folds == fold) & (rows.codes == code))
+                batch = rows.batch[chosen].warped(expert.view)
+                own[chosen] = expert.densities[code].log_density(batch.values) + batch.offsets
+    return Stacking(scores, rows.batch.weights).weights(pseudo=1.0)
