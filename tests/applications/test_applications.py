@@ -18,7 +18,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from tfde_em import BayesClassifier, CPDensity, GMMDensity, Imputer, OutlierDetector, load
 
-each_kind = pytest.mark.parametrize("kind", [Imputer, OutlierDetector, BayesClassifier])
+KINDS = [Imputer, OutlierDetector, BayesClassifier]
+each_kind = pytest.mark.parametrize("kind", KINDS)
 each_density = pytest.mark.parametrize("density", [None, GMMDensity(2)], ids=["default", "own"])
 COUNTS_TRAINING_ROWS = {"check_outliers_train", "check_outliers_fit_predict"}
 
@@ -151,6 +152,7 @@ def awkward_tables():
 @each_kind
 @each_density
 @pytest.mark.parametrize("name", awkward_tables())
+@pytest.mark.filterwarnings("ignore:A few cells lie")
 def test_awkward_tables(kind, density, name):
     X = awkward_tables()[name]
     model, rows = fit(kind(density, random_state=0), X), X[:4].copy()
