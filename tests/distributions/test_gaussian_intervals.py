@@ -231,3 +231,16 @@ def test_conditioning_thousands_of_nats_into_a_tail():
     assert log_evidence < -5000
     expected = ref.log_density(model, block) - log_evidence
     assert_allclose(given.log_density(block[:, 1:].copy()), expected, rtol=1e-7)
+
+
+def test_far_components_gain_no_weight_when_a_cell_is_divided_out():
+    rng = np.random.default_rng(0)
+    factors = np.tril(rng.normal(0, 0.1, (40, 4, 4)), -1) + 0.005 * np.eye(4)
+    factors[0] = np.eye(4)
+    means = rng.normal(size=(40, 4))
+    model = GaussianMixture(ref.gmm(40, [0]).mixture, np.arange(4), means, factors)
+    lows, highs = rounded(rng.normal(size=(50, 4)), 0.025)
+    found = model.conditionals(lows, Cells.where(np.ones(lows.shape, bool)), highs)
+    for j, (part,) in found.items():
+        hidden = model.log_density(ref.replaced(lows, j, np.nan), ref.replaced(highs, j, np.nan))
+        assert_allclose(part.tails(highs[:, j])[0], hidden, atol=0.1)

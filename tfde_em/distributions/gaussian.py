@@ -31,6 +31,8 @@ from tfde_em.kernels.reductions import new_table
 from tfde_em.kernels.simd.elementary import LOG2_E
 from tfde_em.kernels.simd.vectors import LANES
 
+_HEAVY_BITS = 10.0  # below its cell's heaviest, within which a component's weight matters
+_FAR_BITS = 30.0  # a cell's factor below which the error of dividing it out can matter
 _CUTOFF = 24.0  # bits: lighter components cannot move a score
 _MOST_GROUPED_COLUMNS = 40
 _LEAST_SINGLE_COLUMNS = 20  # with fewer, float32 saves too little to be worth compiling
@@ -331,8 +333,35 @@ class GaussianMixture(Trainable):
                     own = cells.rows[span], column
                     narrow = (evidence.highs[own] > block[own]) & ~np.isnan(evidence.points[own])
                     offsets[narrow] = -np.log(evidence.highs[own][narrow] - block[own][narrow])
+                if evidence.boxed.any():
+                    rows = cells.rows[span]
+                    self._cap_weights(table[span, 0], offsets, evidence, logits, rows, column)
                 found[column] = [Conditional(components, numbers, offsets, np.empty((2, 0)))]
         return found
+
+    def _cap_weights(
+        self,
+        weights: Floats,
+        offsets: Floats,
+        evidence: Evidence,
+        logits: Floats,
+        rows: Integers,
+        column: int,
+    ) -> None:
+        """Lower one column's (cell, component) weights, where dividing out the cell inflated them.
+
+        Among intervals, a cell's own factor is right only to a share of its logarithm. For a far
+        component that error can outweigh all the near ones, so the row is scored without the cell.
+        """
+        weights, logits = weights[:, : self.rank], logits[rows, : self.rank]
+        heavy = weights > weights.max(axis=1, keepdims=True) - _HEAVY_BITS
+        doubtful = evidence.boxed[rows] & (heavy & (weights > logits + _FAR_BITS)).any(axis=1)
+        if doubtful.any():
+            block, highs = evidence.lows[rows[doubtful]], evidence.highs[rows[doubtful]]
+            block[:, column] = highs[:, column] = np.nan
+            caps = self._logits(self._evidence(block, highs), _CUTOFF)[:, : self.rank]
+            caps -= LOG2_E * offsets[doubtful, None]
+            weights[doubtful] = np.minimum(weights[doubtful], caps)
 
     def _picked_moments(
         self, evidence: Evidence, wanted: Booleans, picks: Integers
