@@ -32,8 +32,14 @@ save(
 )
 save(plot.pairs(model, penguins, [*bill, flipper, "island"], by="species")[0, 0].figure, "pairs")
 save(plot.quantile_band(model, flipper, mass, penguins).figure, "quantile_band")
+save(plot.dependence(model).figure, "dependence")
 save(plot.learning_curve(model).figure, "learning_curve")
 save(plot.blame(model, odd).figure, "blame")
+
+training, reference, new = (penguins[start::3] for start in range(3))
+heavier = new.assign(body_mass_g=new[mass] + 400)
+earlier = TTDensity(rank=4, random_state=0).fit(training)
+save(plot.drift(earlier, heavier, reference).figure, "drift")
 
 # The picture in the README.
 figure = plt.figure(figsize=(11, 7.2), layout="constrained")

@@ -57,7 +57,8 @@ def test_discrete_columns_match_enumeration(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_atoms_and_curves_match_the_mean_log_ratio_of_draws(family):
+@pytest.mark.parametrize("event", [{}, {"x": (0, 2), "rain": (None, 3)}])
+def test_atoms_and_curves_match_the_mean_log_ratio_of_draws(family, event):
     rng = np.random.default_rng(0)
     x = rng.normal(size=1500)
     X = pd.DataFrame(
@@ -68,7 +69,7 @@ def test_atoms_and_curves_match_the_mean_log_ratio_of_draws(family):
             "rare": np.abs(x - 0.5) < 0.05,
         }
     )
-    model = fit(family, X)
+    model = fit(family, X).condition(event)
     draws, found = model.sample(30_000, random_state=0), model.dependence()
 
     def scores(*columns):
@@ -89,6 +90,16 @@ def test_an_atom_and_a_flag_match_quadrature():
     assert model.dependence()[0, 1] == pytest.approx(information(np.clip(table, 0, 1)), abs=2e-3)
 
 
+def test_a_relation_that_repeats_many_times_is_not_averaged_away():
+    rng = np.random.default_rng(0)
+    halves = rng.integers(0, 40, 4000)
+    X = pd.DataFrame({"time": halves + rng.normal(0, 0.05, 4000), "summer": halves % 2 == 0})
+    model = CPDensity(100, encoding="plain", prior=0, validation_fraction=None, random_state=0).fit(
+        X
+    )
+    assert model.dependence()[0, 1] == pytest.approx(np.log(2), abs=0.01)
+
+
 def test_it_is_the_same_for_any_threads_and_follows_a_marginals_order():
     X = np.random.default_rng(0).normal(size=(300, 12)).cumsum(axis=1)
     X[:, 5] = 2.5
@@ -98,6 +109,7 @@ def test_it_is_the_same_for_any_threads_and_follows_a_marginals_order():
     assert_allclose(found[5], 0, atol=1e-9)
     chosen = [7, 0, 3]
     assert_allclose(model.marginal(chosen).dependence(), found[np.ix_(chosen, chosen)], atol=5e-3)
+    assert_allclose(model.condition({0: [0.5], 1: [1.0]}).dependence()[:2], 0, atol=1e-6)
     assert model.marginal([0]).dependence().tolist() == [[0]]
 
 

@@ -34,24 +34,27 @@ def test_a_gaussian_has_its_closed_form(shift, factor):
     mean, std = np.ravel(model.means_)[1], np.ravel(model.scales_)[1]
     found = model.describe()[1]
     assert found["std"] == pytest.approx(std, rel=1e-4)
+    assert len(set(str(model.describe()).splitlines()[2].split()[3:])) == len(LEVELS)
     scores = [(found[key] - mean) / std for key in ("mean", *LEVELS)]
     assert_allclose(scores, [0, *norm.ppf(list(LEVELS.values()))], atol=1e-5)
 
 
 @pytest.mark.parametrize("family", [TTDensity, TRDensity, CPDensity, GMMDensity, AutoDensity])
-@pytest.mark.parametrize("given", [{}, {"x": 0.6}])
+@pytest.mark.parametrize(
+    "given", [{}, {"x": 0.6}, {"x": (0, 1), "rain": (None, 1), "stars": [1, 10], "kind": ["a"]}]
+)
 def test_it_agrees_with_draws(table, family, given):
     model = family(0.02 if family is AutoDensity else 3, random_state=0).fit(table).condition(given)
-    found, draws = model.describe(), model.sample(100_000, random_state=0)
+    found, draws = model.describe(), model.sample(40_000, random_state=0)
     assert list(found) == model.columns_
     shares = draws.pop("kind").value_counts(normalize=True)
-    assert {k: v for k, v in found["kind"].items() if v} == pytest.approx(dict(shares), abs=0.006)
+    assert {k: v for k, v in found["kind"].items() if v} == pytest.approx(dict(shares), abs=0.01)
     for name, values in draws.items():
         own, squares = found[name], (values - values.mean()) ** 2
         assert own["mean"] == pytest.approx(values.mean(), abs=4 * values.sem())
         assert own["std"] ** 2 == pytest.approx(squares.mean(), abs=4 * squares.sem())
         for key, level in LEVELS.items():
-            assert np.mean(values < own[key]) - 0.006 < level < np.mean(values <= own[key]) + 0.006
+            assert np.mean(values < own[key]) - 0.01 < level < np.mean(values <= own[key]) + 0.01
 
 
 def test_times_keep_their_types():

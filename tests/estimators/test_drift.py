@@ -116,6 +116,14 @@ def test_size_is_in_standard_deviations(model):
     assert str(found).splitlines()[7].split()[::3] == ["alone", "higher"]
 
 
+def test_rows_outside_a_conditionals_range_are_new_values(model):
+    old, new = rows(600, 1), rows(600, 2)
+    found = model.condition({"x": (0, None), "kind": ["b", "c"]}).drift(new, old.query("x > 0"))
+    assert found["x"]["change"] == "new values"
+    assert found["x"]["p_value"] < 1e-10
+    assert p_values(found).between(0, 1).all()
+
+
 def test_extreme_tables_get_finite_answers(model):
     old = rows(200, 1)
     assert (p_values(model.drift(old, old)) == 1).all()

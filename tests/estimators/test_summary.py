@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from tfde_em.estimators.summary import Summary
+from tfde_em.estimators.summary import Summary, format_value
 
 ROWS = {"a": {"size": 0.123456, "note": "x\ny"}, 7: {"size": 123456.7, "on": np.datetime64("2020")}}
 
@@ -19,6 +19,11 @@ def test_it_reads_as_a_mapping_and_prints_as_a_table():
         "a  0.1235  x\\ny",
         "7  123457        2020-01-01",
     ]
+
+
+def test_short_and_negative_durations_stay_legible():
+    assert format_value(np.timedelta64(-90, "s")) == "-0:01:30"
+    assert format_value(np.timedelta64(12, "ns")) == "12 nanoseconds"
 
 
 def test_users_text_stays_text_in_a_notebook():

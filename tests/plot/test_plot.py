@@ -199,6 +199,13 @@ def test_few_values_are_bars_at_those_values(weather):
     assert_allclose([bar.get_height() for bar in bars], expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("name", "values"), [("amount", [100, 133, 500]), ("rain", [0])])
+def test_a_column_held_to_a_list_is_bars(weather, name, values):
+    bars = plot.density(weather[1], name, given={name: values}).patches
+    assert_allclose([bar.get_center()[0] for bar in bars], values, atol=1e-9)
+    assert sum(bar.get_height() for bar in bars) == pytest.approx(1)
+
+
 def test_heaps_do_not_make_a_comb(weather):
     table, model = weather
     ax = plot.density(model, "amount", table)
@@ -309,6 +316,24 @@ def test_every_kind_of_table_draws_the_same(model, table, convert):
         for each in ((model, table), (other, X))
     ]
     assert values[0] == values[1]
+
+
+@pytest.mark.parametrize("family", [TTDensity, GMMDensity])
+def test_ranges_and_lists_restrict_the_model_and_the_rows(table, family):
+    model = fit(table, family)
+    given = {"x": (0, 2.5), "count": [1, 3], "kind": ["b"], "day": ("2020-02-01", None)}
+    rows = table.query("0 <= x <= 2.5 and count in (1, 3) and kind == 'b' and day >= '2020-02-01'")
+    ax = plot.density(model, "x", table, given=given)
+    x, height = ax.lines[0].get_data()
+    assert 0 < x.min() < x.max() < 2.5
+    assert_allclose(height, chances(model.condition(given), x=x), atol=2e-3)
+    assert ax.get_title().startswith("given 0 ≤ x ≤ 2.5, count in {1, 3}, kind in {b}, day ≥ 2020")
+    assert len(dots(plot.quantile_band(model, "x", "wait", table, given=given))) == len(rows)
+    values, heights = plot.density(model, "count", given=given).lines[0].get_data()
+    assert values[heights > 0].tolist() == [1, 3]
+    assert heights.sum() == pytest.approx(1)
+    grid = plot.pairs(model.condition(given), rows, ["x", "count", "kind", "day"], by="kind")
+    assert ticks(grid[-1, 2].xaxis) == ["b"]
 
 
 def test_a_conditional_draws_as_given_does(model):

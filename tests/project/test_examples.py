@@ -12,6 +12,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = ["--scale", "0.002"]
 RUNS = [
+    (["analysis.py", "--effort", "0.03"], "analysis.png"),
     (["auto.py"], "Median price"),
     (["classify.py"], "75% of cells missing"),
     (["dask_overhead.py", "--rows", "2000", "--repeats", "1"], "Overhead of a round"),

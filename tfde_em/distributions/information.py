@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.arrays import Booleans, Floats
 from tfde_em.distributions.partition import Partition, partition, tails_at
 from tfde_em.distributions.posterior import Posterior
 from tfde_em.distributions.quantised import Quantised
@@ -14,10 +14,12 @@ from tfde_em.limits import TooLargeError
 _MOST_COLUMNS = 1_000
 _FINEST = 1 / 512  # the most mass in a cell of several values
 _HEAVY = 0.02  # a value with more mass is never grouped with others
-_MOST_EXACT = 64  # values that are all conditioned on
-_NODE_SPACING = 0.15  # in normal scores
+_MOST_EXACT = 100  # values that are all conditioned on
+# A group spans at most about this much mass, and this much of the normal scores in the tails.
+_GROUP_MASS = 0.02
+_GROUP_SCORES = 0.15
 _FIRST_CUTS = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
-_LEAST_GAIN = 1e-3  # nats: a split that shows less is the last
+_LEAST_GAIN = 2e-4  # nats: a split that shows less is the last
 
 
 class _Column(NamedTuple):
@@ -47,11 +49,13 @@ def _numeric(marginal: Posterior, encoder: Encoder) -> _Column:
     weights = cells.masses[chosen]
     if len(chosen) > _MOST_EXACT:
         # Neighbours are grouped, and the cell at a group's mean normal score stands for it.
-        scores = ndtri((weights.cumsum() - weights / 2).clip(2e-4, 1 - 2e-4))
+        levels = (weights.cumsum() - weights / 2).clip(2e-4, 1 - 2e-4)
+        scores = ndtri(levels)
+        places = levels / _GROUP_MASS + scores / _GROUP_SCORES
         heavy = weights > _HEAVY
-        breaks = (np.diff(scores // _NODE_SPACING) > 0) | heavy[1:] | heavy[:-1]
+        breaks = (np.diff(np.floor(places)) > 0) | heavy[1:] | heavy[:-1]
         groups = np.append(0, breaks.cumsum())
-        totals = np.bincount(groups, weights)
+        totals = np.bincount(groups, weights).astype(np.float64)
         misses = np.abs(scores - (np.bincount(groups, weights * scores) / totals)[groups])
         order = np.lexsort([-weights, misses, groups])
         chosen, weights = chosen[order[groups.searchsorted(np.arange(len(totals)))]], totals
@@ -73,23 +77,25 @@ def _divergences(given: Posterior, n_rows: int, cells: Partition) -> Floats:
     heavy = np.flatnonzero(cells.masses > _HEAVY)
     first = np.unique(np.r_[0, cells.below.searchsorted(_FIRST_CUTS), heavy, heavy + 1, last])
 
-    def below(rows: Integers, cuts: Integers) -> Floats:
-        return tails_at(given, rows, cells.edges[cuts])[:, 0]
-
-    rows, inner = np.arange(n_rows), first[1:-1]
-    found = below(rows.repeat(len(inner)), np.tile(inner, n_rows)).reshape(n_rows, len(inner))
-    found = np.column_stack([np.zeros(n_rows), found, np.ones(n_rows)])
+    rows, inner = np.arange(n_rows), cells.edges[first[1:-1]]
+    found = tails_at(given, rows.repeat(len(inner)), np.tile(inner, n_rows))[:, 0]
+    found = np.column_stack([np.zeros(n_rows), found.reshape(n_rows, len(inner)), np.ones(n_rows)])
     # Each run has a row, the edges at its two ends, and the row's mass below those.
     rows = rows.repeat(len(first) - 1)
     ends = np.tile([first[:-1], first[1:]], n_rows)
     levels = np.stack([found[:, :-1].ravel(), found[:, 1:].ravel()])
     terms = _terms(levels[1] - levels[0], cells.below[ends[1]] - cells.below[ends[0]])
-    totals = np.bincount(rows, terms, n_rows)
+    totals = terms.reshape(n_rows, -1).sum(axis=1)
     going = levels[1] - levels[0] > _LEAST_GAIN
     while (going := going & (ends[1] - ends[0] > 1)).any():
         rows, ends, levels, terms = rows[going], ends[:, going], levels[:, going], terms[going]
         middles = ends.sum(axis=0) // 2
-        level = below(rows, middles)
+        level, _, density = tails_at(given, rows, cells.edges[middles]).T
+        # Both halves of a seasonal run look alike, but the densities at its middle do not.
+        mass = levels[1] - levels[0]
+        ratios = density / (cells.densities[middles] + 1e-100)
+        implied = ratios * (cells.below[ends[1]] - cells.below[ends[0]])
+        uneven = (implied - mass) ** 2 > _LEAST_GAIN * (implied + mass)
         ends = np.hstack([[ends[0], middles], [middles, ends[1]]])
         levels = np.hstack([[levels[0], level], [level, levels[1]]])
         masses = levels[1] - levels[0]
@@ -97,7 +103,9 @@ def _divergences(given: Posterior, n_rows: int, cells: Partition) -> Floats:
         gains = halves.reshape(2, -1).sum(axis=0) - terms
         totals += np.bincount(rows, gains, n_rows)
         rows, terms = np.tile(rows, 2), halves
-        going = (np.tile(gains > _LEAST_GAIN, 2) & (masses > _LEAST_GAIN)) | (masses > 0.15)
+        going = (np.tile(uneven | (gains > _LEAST_GAIN), 2) & (masses > _LEAST_GAIN)) | (
+            masses > 0.1
+        )
     return totals
 
 
@@ -142,7 +150,7 @@ class Information:
             column = self._columns[j]
             if column.cells is None:
                 found[own, j] = _terms(posterior.probabilities(), column.masses).sum(axis=1)
-            else:
+            elif len(column.masses) > 1:
                 found[own, j] = _divergences(posterior, len(own), column.cells)
         return found
 

@@ -25,6 +25,7 @@ class Partition(NamedTuple):
     edges: Floats
     below: Floats  # the mass below each edge
     above: Floats
+    densities: Floats
 
     @property
     def masses(self) -> Floats:
@@ -41,7 +42,7 @@ def partition(
 ) -> Partition:
     """Split the cells that are too `coarse`. `marginal` has one row, and `encoder` one column."""
     ends = np.concatenate([np.ravel(part.support()) for part in marginal.parts])
-    found = Partition(np.array([ends.min(), ends.max()]), np.array([0.0, 1]), np.array([1.0, 0]))
+    found = Partition(np.array([ends.min(), ends.max()]), *np.array([[0.0, 1], [1, 0], [0, 0]]))
     cells = np.array([0])
     for _ in range(_MOST_ROUNDS):
         low, high = found.edges[cells, None], found.edges[cells + 1, None]
@@ -54,9 +55,9 @@ def partition(
         cuts = cuts[np.diff(cuts, prepend=-np.inf) > 1e-13 * np.abs(cuts)]
         if not len(cuts):
             break
-        below, above, _ = tails_at(marginal, np.zeros(len(cuts), np.int64), cuts).T
+        tails = tails_at(marginal, np.zeros(len(cuts), np.int64), cuts)
         places = found.edges.searchsorted(cuts)
-        pairs = zip(found, (cuts, below, above), strict=True)
+        pairs = zip(found, (cuts, *tails.T), strict=True)
         found = Partition(*(np.insert(old, places, new) for old, new in pairs))
         cells = np.flatnonzero(coarse(found))
     return found

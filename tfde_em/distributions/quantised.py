@@ -87,7 +87,7 @@ class Quantised:
             logs -= self.latent.log_density(block, highs)
         return np.exp(np.minimum(logs, 0.0))
 
-    def _posteriors(
+    def posteriors(
         self, evidence: Evidence, wanted: Booleans, cutoff: float = np.inf
     ) -> Iterator[tuple[int, Integers, Posterior]]:
         """Each column's wanted rows and their posterior, from one pass in each direction."""
@@ -101,9 +101,7 @@ class Quantised:
         """One column's latent distribution in every row, whatever the row holds there."""
         hidden, wanted = raw.copy(), np.zeros(raw.shape, bool)
         hidden[:, column], wanted[:, column] = np.nan, True
-        return next(self._posteriors(self.encoder.encode(hidden), wanted))[2]
-
-    posteriors = _posteriors
+        return next(self.posteriors(self.encoder.encode(hidden), wanted))[2]
 
     def marginals(self) -> list[Posterior]:
         """Each column's latent distribution, as a posterior of one row."""
@@ -140,7 +138,7 @@ class Quantised:
     def fill_gaps(self, raw: Floats, level: float | None = None) -> Floats:
         """A copy with the mode in categorical gaps, and a quantile or else the mean in others."""
         filled, evidence = raw.copy(), self.encoder.encode(raw)
-        for column, rows, found in self._posteriors(evidence, np.isnan(raw), _CUTOFF):
+        for column, rows, found in self.posteriors(evidence, np.isnan(raw), _CUTOFF):
             if self.encoder.levels[column]:
                 filled[rows, column] = found.probabilities().argmax(axis=1)
             elif level is None:
@@ -171,7 +169,7 @@ class Quantised:
         """(2, row, column): latent log densities or masses, and with `tails` surprises."""
         lows, highs = evidence.block, evidence.block if evidence.highs is None else evidence.highs
         out = np.full((2, *raw.shape), np.nan)
-        for column, rows, found in self._posteriors(evidence, ~np.isnan(lows)):
+        for column, rows, found in self.posteriors(evidence, ~np.isnan(lows)):
             low, high = lows[rows, column], highs[rows, column]
             categorical = bool(self.encoder.levels[column])
             out[:, rows, column] = _assess(found, low, high, categorical, tails)

@@ -17,7 +17,6 @@ _SHOWN_LEVELS = 3
 
 def describe(model: Model) -> Summary:
     rows: dict[Hashable, Row] = {}
-    numbers: dict[Hashable, Row] = {}
     shown: dict[Hashable, Row] = {}
     for j, marginal in enumerate(model.joint.marginals()):
         label, levels = model.schema.labels[j], model.schema.columns[j].levels
@@ -25,9 +24,10 @@ def describe(model: Model) -> Summary:
             rows[label] = dict(zip(levels, marginal.probabilities()[0].tolist(), strict=True))
             shown[label] = {"likeliest levels": _likeliest(rows[label])}
         else:
-            rows[label] = shown[label] = numbers[label] = _number(model, j, marginal)
+            rows[label] = _number(model, j, marginal)
+            shown[label] = _told_apart(rows[label])
     # The numbers' headings come first, whichever kind of column does.
-    blank = dict.fromkeys(next(iter(numbers.values()), ()), "")
+    blank = {} if model.schema.levels.all() else dict.fromkeys(["mean", "std", *_QUANTILES], "")
     return Summary(rows, shown={label: {**blank, **row} for label, row in shown.items()})
 
 
@@ -52,7 +52,17 @@ def _number(model: Model, position: int, marginal: Posterior) -> Row:
 def _duration(nanoseconds: float, column: Column) -> np.timedelta64:
     """In seconds, or in the column's own unit if its ticks are shorter."""
     unit = "s" if column.tick >= NANOSECONDS["s"] else np.datetime_data(column.dtype.storage)[0]
-    return np.timedelta64(round(nanoseconds / NANOSECONDS[unit]), unit)
+    return np.array([round(nanoseconds / NANOSECONDS[unit])], f"timedelta64[{unit}]")[0]
+
+
+def _told_apart(row: Row) -> Row:
+    """With more digits, if the column lies so far from 0 that its values would print alike."""
+    if not isinstance(row["std"], float) or not 0 < 100 * row["std"] < abs(row["mean"]):
+        return row
+    digits = min(3 + int(np.log10(abs(row["mean"]) / row["std"])), 15)
+    return {
+        key: value if key == "std" else format_value(value, digits) for key, value in row.items()
+    }
 
 
 def _likeliest(shares: Row) -> str:

@@ -74,7 +74,9 @@ def format_value(value: object, digits: int = 4) -> str:
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
     if isinstance(value, np.timedelta64):
-        return str(value.astype("timedelta64[us]").item())
+        length = abs(value).astype("timedelta64[us]").item()
+        return f"{'-' * int(value.astype(np.int64) < 0)}{length}" if length else str(value)
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e15 else f"{value:.{digits}g}"
+        whole = 10**digits <= abs(float(value)) + 0.5 < 1e15
+        return f"{value:.0f}" if whole else f"{value:.{digits}g}"
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))

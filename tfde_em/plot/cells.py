@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
+from typing import Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,7 +21,15 @@ _RARE = -math.log(0.01)
 _LONGEST = 40.0  # a longer bar is cut, so that the others stay visible
 
 
-def blame(model: object, X: Table, row: int = 0, *, top: int = 12, ax: Axes | None = None) -> Axes:
+class Surprising(Protocol):
+    """A density, or a detector with surprises of its own."""
+
+    def surprise(self, X: Table) -> Table: ...
+
+
+def blame(
+    model: Surprising, X: Table, row: int = 0, *, top: int = 12, ax: Axes | None = None
+) -> Axes:
     """Draw the largest values of `model.surprise` in one row.
 
     Beside each cell stands what the density expects there, given the rest of the row: the central

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -67,7 +68,7 @@ def one_column(ax: Axes, scene: Scene, x: int, by: int | None, alone: bool = Tru
     if by is not None and by != x:
         groups = scene.joint(by, x, scene.scale(by).bins(0), fine)
         parts += zip(groups, [style.GROUPS[code] for code in _codes(scene, by)], strict=True)
-    shares = coarse.count(observed) / max(len(observed), 1)
+    shares = coarse.histogram(observed) / max(len(observed), 1)
 
     def peak(masses: Floats, bins: Bins) -> float:
         return float(np.nanmax((masses / bins.lengths)[~bins.atoms], initial=0))
@@ -119,7 +120,8 @@ def _stems(ax: Axes, places: Floats, chances: Floats, rise: float, alone: bool) 
         text = style.percent(chance)
         ax.annotate(text, (place, rise * chance), (0, 5), textcoords="offset points", **look)
     if alone:
-        side = ax.secondary_yaxis("right", functions=(lambda y: y / rise, lambda p: p * rise))
+        maps = partial(np.multiply, 1 / rise), partial(np.multiply, rise)
+        side = ax.secondary_yaxis("right", functions=maps)
         side.yaxis.set_major_formatter(lambda share, _: style.percent(share, 3))
         side.set_ylabel("probability of an exact value")
         side.set_color(style.ACCENT)
@@ -138,7 +140,7 @@ def two_columns(ax: Axes, scene: Scene, x: int, y: int, by: int | None) -> Entri
         sizes = zip(scales, (across, up), strict=True)
         grouped = [scale.discrete and len(bins.sides) <= _MOST_VIOLINS for scale, bins in sizes]
     if all(grouped):
-        shades = LinearSegmentedColormap.from_list("", ["white", style.tint(colour, 0.7)])
+        shades = LinearSegmentedColormap.from_list("", [(1.0, 1.0, 1.0), style.tint(colour, 0.7)])
         _shade(ax, across.sides, up.sides, masses, {"cmap": shades, "vmin": 0})
         entries: Entries = [(Patch(color=shades(1.0)), f"model (darkest: {masses.max():.0%})")]
     elif grouped[0]:

@@ -50,7 +50,7 @@ class Bins(NamedTuple):
         """Amounts by (..., piece) as amounts by (..., bin)."""
         return pieces @ (self.owners[:, None] == np.arange(len(self.sides)))
 
-    def count(self, values: Floats) -> Floats:
+    def histogram(self, values: Floats) -> Floats:
         return self.gather(np.histogram(values, self.cuts)[0].astype(np.float64))
 
 
@@ -169,11 +169,15 @@ class Numbers(Scale):
         self.marginal = marginal
         self._encoding = encoding = marginal.encoder.columns[0]
         self._grid = Grid(encoding.step, encoding.origin, encoding.denominator)
-        listed = encoding.values
+        listed, marked, self._closed = encoding.values, encoding.atoms, encoding.closed
+        if len(encoding.support) and not np.ptp(encoding.support, axis=1).any():
+            # A column held to a list has only those values.
+            listed, self._closed = encoding.support[:, 0], True
+            marked = np.ones(len(listed), bool)
         chances = self.masses(self._single_bins(listed)) if len(listed) else listed
         # An atom that is merely the largest of the heaps stays among them.
-        least = 0 if encoding.closed else 3 * chances[~encoding.atoms].max(initial=_LEAST_HEAP / 6)
-        apart = encoding.atoms & (chances > least)
+        least = 0 if self._closed else 3 * chances[~marked].max(initial=_LEAST_HEAP / 6)
+        apart = marked & (chances > least)
         atoms = listed[apart]
         low, high = limits or self._range(data, atoms)
         self._low, self._high = max(low, encoding.low), min(high, encoding.high)
@@ -181,8 +185,8 @@ class Numbers(Scale):
         heaps = listed[~apart & (chances > _LEAST_HEAP)]
         self._heaps = heaps[(heaps >= low) & (heaps <= high)]
         self.heaped = len(self._heaps) > 0
-        self.discrete = encoding.closed or self._high - self._low < _MOST_STEPS * encoding.step
-        if self.discrete and not encoding.closed:
+        self.discrete = self._closed or self._high - self._low < _MOST_STEPS * encoding.step
+        if self.discrete and not self._closed:
             first, last = self._grid.inward(self._low, self._high)
             self._atoms = self._grid.snap(np.arange(first, last + encoding.step / 2, encoding.step))
         if self._low > self._high or (self.discrete and not len(self._atoms)):
@@ -203,7 +207,7 @@ class Numbers(Scale):
 
     def _range(self, data: Floats, atoms: Floats) -> tuple[float, float]:
         """Room for the atoms, and for the bulk of the other values of both model and data."""
-        if self._encoding.closed:
+        if self._closed:
             return atoms[0], atoms[-1]
         draws = self.marginal.sample(8_000, np.random.default_rng(0))[:, 0]
         draws, data = (

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tfde_em.arrays import Booleans, Floats
+from tfde_em.arrays import Floats
 from tfde_em.data.sampling import sample_rows
 from tfde_em.distributions.quantised import Quantised
 from tfde_em.estimators import arguments
+from tfde_em.estimators.events import read_event
 from tfde_em.estimators.queries import Queries
 from tfde_em.plot.scales import Bins, Levels, Numbers, Scale
 from tfde_em.tables.sources import Table
@@ -40,9 +41,9 @@ class Scene:
         whole = density_of(model)
         self.schema = schema = whole.model_.schema
         self._density = whole if given is None else whole.condition(given)
-        event = {schema.position(column): value for column, value in (given or {}).items()}
+        event = read_event(schema, {} if given is None else given)
         self.free = [
-            j for j in range(schema.n_columns) if j not in event or arguments.is_sequence(event[j])
+            j for j in range(schema.n_columns) if j not in event or event[j].kind != "value"
         ]
         self._limits = dict(self._read_limits(*pair) for pair in (limits or {}).items())
         self._scales: dict[int, Scale] = {}
@@ -54,27 +55,14 @@ class Scene:
             most = min(_MOST_ROWS, _MOST_CELLS // schema.n_columns)
             self.rows = reader.numbers(sample_rows(reader.n_rows, most))
         self._rows_name = "data"
-        for j, value in event.items():
+        for j, (ranges, kind, _) in event.items():
             encoding = whole.model_.encoder.columns[j]
             radius = _NEAR * encoding.scale
-            exact = j in self.free or encoding.n_levels or radius < encoding.step
-            if exact or schema.raw_value(j, value) in encoding.values[encoding.atoms]:
-                radius = 0.0
-            else:
+            exact = kind != "value" or encoding.n_levels or radius < encoding.step
+            if not (exact or ranges[0, 0] in encoding.values[encoding.atoms]):
+                ranges = ranges + np.array([-radius, radius])
                 self._rows_name = "data near the given values"
-            self.rows = self.rows[self._agreeing(j, value, radius + 1e-6 * encoding.step)]
-
-    def _agreeing(self, position: int, value: Any, radius: float) -> Booleans:
-        cells = self.rows[:, position]
-        if isinstance(value, tuple):
-            low, high = (
-                side * np.inf if end is None else self.schema.raw_value(position, end)
-                for side, end in zip((-1, 1), value, strict=True)
-            )
-            return (cells >= low - radius) & (cells <= high + radius)
-        values = value if arguments.is_sequence(value) else [value]
-        raw = [self.schema.raw_value(position, each) for each in values]
-        return (np.abs(cells[:, None] - raw) <= radius).any(axis=1)
+            self.rows = self.rows[encoding.within(ranges, self.rows[:, j])]
 
     def _read_limits(self, column: Hashable, ends: object) -> tuple[int, tuple[float, float]]:
         position = self.schema.position(column)

@@ -69,7 +69,7 @@ def title(ax: Axes, given: Mapping[Any, Any] | None) -> None:
 
 def note(ax: Axes, height: float, text: str) -> None:
     """Write to the right of the axes, level with a bar."""
-    look = LITERAL | {"color": NEUTRAL, "fontsize": "small", "va": "center"}
+    look: Look = LITERAL | {"color": NEUTRAL, "fontsize": "small", "va": "center"}
     ax.text(1.02, height, text, transform=ax.get_yaxis_transform(), **look)
 
 

@@ -60,11 +60,11 @@ def dependence(
     shades = LinearSegmentedColormap.from_list("", ["white", style.MODEL])
     # A square root keeps weak ties visible beside a column that repeats another.
     norm = PowerNorm(0.5, 0, max(nats.max(), 0.05))
-    pairs = np.ma.masked_where(np.eye(count), nats)
+    pairs = np.ma.masked_where(np.eye(count, dtype=bool), nats)
     image = ax.imshow(pairs, shades.with_extremes(bad=style.BARS), norm)
     ax.figure.colorbar(image, ax=ax, label=label, shrink=0.8)
     size = "x-small" if count > _MOST_WRITTEN else "medium"
-    look = style.LITERAL | {"fontsize": size}
+    look: style.Look = style.LITERAL | {"fontsize": size}
     ax.set_xticks(range(count), names, rotation=45, ha="right", rotation_mode="anchor", **look)
     ax.set_yticks(range(count), names, **look)
     ax.spines[:].set_visible(False)
