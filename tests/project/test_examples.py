@@ -47,7 +47,19 @@ def test_an_example_runs(command, expected, tmp_path):
 def test_no_example_is_left_out():
     scripts = {*EXAMPLES.glob("*.py"), *EXAMPLES.glob("benchmarks/*.py")}
     tested = {EXAMPLES / command[0] for command, _ in RUNS}
+    tested.add(EXAMPLES / "benchmarks/events.py")
     assert scripts - tested == {EXAMPLES / "benchmarks/measure.py"}
+
+
+def test_the_events_benchmark_reads_a_folder(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(8000, 3)), columns=["a", "b", "c"])
+    table.assign(kind=rng.choice(["x", "y"], len(table))).to_csv(tmp_path / "t.csv", index=False)
+    options = ["--rows", "300", "--events", "30", "--effort", "0.01"]
+    result = run(tmp_path, "benchmarks/events.py", ".", *options)
+    assert result.returncode == 0, result.stderr
+    counting, model = map(float, result.stdout.splitlines()[-1].split("|")[5:7])
+    assert model < counting
 
 
 def scores(result):

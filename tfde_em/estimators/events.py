@@ -112,6 +112,11 @@ def conditioned(model: Model, event: Mapping[Any, Any]) -> tuple[list[int], Quan
             # Between two points of a grid, a value stands for the nearer.
             allowed = len(left) or (not encoding.closed and encoding.allows(ranges[0])[0])
         else:
+            column = model.schema.columns[position]
+            if not encoding.step and (column.is_time or column.dtype.kind == "integer"):
+                # Draws will be rounded to the column's type, and must stay in the event.
+                left = np.column_stack([np.ceil(left[:, 0]), np.floor(left[:, 1])])
+                left, kind = left[left[:, 0] <= left[:, 1]], "list"
             sets[position] = left
             allowed = len(left if kind == "list" else support.with_mass(encoding, left))
         if not allowed:
