@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import reference
+from model_files import round_trip
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import quad
 from scipy.special import log_ndtr, logsumexp
@@ -14,6 +15,7 @@ from scipy.stats import norm
 from tfde_em import load
 from tfde_em.distributions.boxes import Boxes
 from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.truncated import Truncated
 
 NAN = np.nan
 each_kind = pytest.mark.parametrize("kind", reference.KINDS)
@@ -270,3 +272,23 @@ def test_draws_from_a_rare_box_are_exact_and_seldom_rejected(monkeypatch):
 
     mean = quad(lambda x: x * density(x), 2, 9)[0] / quad(density, 2, 9)[0]
     assert_allclose(draws[:, :2].mean(axis=0), mean, atol=0.005)
+
+
+@pytest.mark.parametrize(
+    ("event", "hidden"),
+    [
+        ({5: [[0, 1]]}, 0),
+        ({1: [[3, 3]]}, 0),
+        ({1: [[0, 1]]}, 0),
+        ({0: [[1, 0]]}, 0),
+        ({0: [[NAN, 0]]}, 0),
+        ({0: [[0, 2], [1, 3]]}, 0),
+        ({0: [0, 1]}, 0),
+        ({0: [[0, 1]]}, 5),
+        ({}, 0),
+    ],
+)
+def test_a_file_with_a_bad_region_is_refused(event, hidden):
+    event = {column: np.array(region, float) for column, region in event.items()}
+    with pytest.raises(ValueError, match="region"):
+        round_trip(Truncated(reference.example("cp"), event, hidden))

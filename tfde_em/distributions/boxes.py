@@ -19,9 +19,10 @@ from tfde_em.distributions.probabilities import log_sums
 MOST_BOXES = 10_000
 _TOLERANCE = 1e-3  # of a probability's standard error, as a share of it
 _REPLICATES = 8  # independent scramblings, whose spread gives that error
-_EFFORTS = (32, 128, 512, 2048, 8192)  # points of a replicate, for a term with all of its row
+_EFFORTS = (64, 256, 2048, 8192)  # points of a replicate, for a term with all of its row
 _MOST_CELLS = 1 << 20  # of the arrays that hold points
-_NEGLIGIBLE = 30.0  # nats under the heaviest term of its row
+_NEGLIGIBLE = 15.0  # nats under its row's sum, past which a term needs no points
+_SLACK = 90.0  # nats by which a box may be less likely than the product of its sides
 _MOST_STEPS = 60
 _MOST_PROPOSALS = 300
 
@@ -83,7 +84,7 @@ class Boxes:
         products = np.full(logs.shape, -np.inf)
         products[rows, components] = (weights + margins.sum(axis=2)).max(axis=1)
         bounds = weights + margins.min(axis=2)
-        pairs, own = np.nonzero(bounds >= products.max(axis=1)[rows, None] - 3 * _NEGLIGIBLE)
+        pairs, own = np.nonzero(bounds >= products.max(axis=1)[rows, None] - _SLACK)
         margins = margins[pairs, own]
         if last:
             margins[:, -1] = np.inf
@@ -130,6 +131,10 @@ class Boxes:
         bounds = self._tilts[1]
         return bounds - log_sums(bounds, self.rows)[self.rows]
 
+    @cached_property
+    def _odd(self) -> Booleans:
+        return (np.arange(len(self.rows)) - self.rows.searchsorted(self.rows)) % 2 == 1
+
     def _walk(self, terms: Integers, uniforms: Floats) -> tuple[Floats, Floats]:
         """The `z` that (point, cell) uniforms give for the first cells, and its log weight."""
         z, logs = np.zeros((len(terms), self.order.shape[1])), self.logs[terms]
@@ -154,7 +159,10 @@ class Boxes:
         """(term, replicate): the logs of independent estimates."""
         counts, places = self._points(terms, effort)
         owners, last = terms.repeat(counts * _REPLICATES), self.order.shape[1] - 1
-        z, logs = self._walk(owners, _uniforms(last, effort)[places].reshape(-1, last))
+        uniforms = _uniforms(last, effort)[places]
+        # Every second term reflects its points, so that the errors of like terms cancel.
+        np.subtract(1, uniforms, out=uniforms, where=self._odd[terms].repeat(counts)[:, None, None])
+        z, logs = self._walk(owners, uniforms.reshape(-1, last))
         logs += truncation.log_masses(*self.ends[:, owners, last] - self._offsets(owners, z, last))
         sums = log_sums(logs.reshape(-1, _REPLICATES), terms.repeat(counts))
         return sums - np.log(counts)[:, None]
@@ -204,7 +212,7 @@ class Boxes:
             picks = sums.searchsorted(own + rng.random(len(own)), "right")
             terms[pending] = picks = picks.clip(firsts[own], firsts[own + 1] - 1)
             z[pending], logs = self._walk(picks, rng.random((len(own), z.shape[1])))
-            rejected: Booleans = self._tilts[1][picks] - logs > rng.exponential(size=len(own))
+            rejected = self._tilts[1][picks] - logs > rng.exponential(size=len(own))
             if not len(pending := pending[rejected]):
                 break
         z += np.column_stack([self._offsets(terms, z, cell) for cell in range(z.shape[1])])
@@ -216,8 +224,9 @@ class Boxes:
 def _cholesky(covariances: Floats) -> Floats:
     """Factors of matrices that rounding may have left singular."""
     try:
-        return np.linalg.cholesky(covariances)
+        factors = np.linalg.cholesky(covariances)
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(covariances)
         values = np.maximum(values, 1e-13 * values[:, -1:])
-        return np.linalg.cholesky(vectors * values[:, None] @ vectors.mT)
+        factors = np.linalg.cholesky(vectors * values[:, None] @ vectors.mT)
+    return np.asarray(factors, np.float64)

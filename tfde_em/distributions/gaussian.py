@@ -14,7 +14,13 @@ from tfde_em.distributions.cores import Cores, Structure, renumber, subset
 from tfde_em.distributions.cp import CP
 from tfde_em.distributions.events import Event, boxes, count_boxes
 from tfde_em.distributions.factored import FAR
-from tfde_em.distributions.probabilities import NO_WEIGHTS, choose_many, log_sums, normals
+from tfde_em.distributions.probabilities import (
+    NO_WEIGHTS,
+    choose_many,
+    log_normalise,
+    log_sums,
+    normals,
+)
 from tfde_em.distributions.splitting import split_states
 from tfde_em.kernels import gaps, gaussian_queries, gaussians
 from tfde_em.kernels.elimination import NARROW
@@ -39,6 +45,8 @@ _LEAST_SINGLE_COLUMNS = 20  # with fewer, float32 saves too little to be worth c
 _SHARPEST = 50.0  # float32 then errs by about 1e-4 in a score, or 1e-4 of it for a row with gaps
 _NOTHING = np.empty((0, 0, 0))
 _EVENT_CUTOFF = 100.0  # bits: a rare event can favour components that light
+_LIGHT = 20.0  # nats under the heaviest component
+_LEFT_OUT = 1e-4  # of an event's probability, at most
 _EVENT_CELLS = 1 << 20  # of the covariances that are conditioned at once
 _NO_PICKS = np.empty(0, np.int64)
 # A split moves its copies by up to this many scales, and takes this share off their width.
@@ -495,9 +503,21 @@ class GaussianMixture(Trainable):
         logs = self.log_joint(block, highs) + self.mixture.log_masses(event)
         if not numeric:
             return np.logaddexp.reduce(logs, axis=1)
+        # The light components count only in rows where the heavy ones make the event rare.
+        light = (logs < logs.max(axis=1, keepdims=True) - _LIGHT) & (len(numeric) > 1)
+        found = self._box_sums(numeric, np.where(light, -np.inf, logs), block, highs)
+        if light.any():
+            most = log_normalise(np.where(light, logs, -1e300).clip(-1e300))[1]
+            if (rare := most > found + np.log(_LEFT_OUT)).any():
+                rest = np.where(light, logs, -np.inf)[rare]
+                more = self._box_sums(numeric, rest, block[rare], subset(highs, rare))
+                found[rare] = np.logaddexp(found[rare], more)
+        return found
+
+    def _box_sums(self, event: Event, logs: Floats, block: Floats, highs: Floats | None) -> Floats:
         found = np.empty(len(block))
-        for rows in self.batches(numeric, len(block)):
-            terms = self.boxes(numeric, logs[rows], block[rows], subset(highs, rows))
+        for rows in self.batches(event, len(block)):
+            terms = self.boxes(event, logs[rows], block[rows], subset(highs, rows))
             found[rows] = log_sums(terms.log_terms(), terms.rows)
         return found
 

@@ -103,7 +103,7 @@ class BoxedMixture:
         gaps = np.full((1, len(gaussians.levels)), np.nan)
         own = gaussians.places(list(self.event))
         covariances = gaussians.covariances[:, own]
-        slopes = np.linalg.solve(covariances[:, :, own], covariances)
+        slopes = np.asarray(np.linalg.solve(covariances[:, :, own], covariances), np.float64)
         return self._boxes(self.event, gaps, None, False), slopes
 
     def sample(self, n_rows: int, rng: np.random.Generator, event: Event) -> Floats:

@@ -35,8 +35,10 @@ def log_matmul(left: Floats, right: Floats) -> Floats:
 
 def log_sums(logs: Floats, groups: Integers) -> Floats:
     """The logs of the sums along the first axis, over each run of equal `groups`."""
-    starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
-    return np.logaddexp.reduceat(logs, np.concatenate([[0], starts]), axis=0)
+    firsts = np.concatenate([[True], groups[1:] != groups[:-1]])
+    starts = np.flatnonzero(firsts)
+    tops = np.maximum.reduceat(logs, starts)
+    return tops + np.log(np.add.reduceat(np.exp(logs - tops[firsts.cumsum() - 1]), starts))
 
 
 def log_of(chances: Floats) -> Floats:
