@@ -34,7 +34,7 @@ def knots(encoding: Encoding, spline: Spline | None) -> tuple[Floats, Floats]:
     places, values = encoding.curve(_places(spline))
     if spline and len(ranges := encoding.support[np.isfinite(encoding.support).all(axis=1)]):
         # A mean within a narrow range needs chords that are short beside it.
-        inner = np.linspace(*ranges.T, 3 + 64 // len(ranges))[1:-1]
+        inner = np.linspace(ranges[:, 0], ranges[:, 1], 3 + 64 // len(ranges))[1:-1]
         places, values = encoding.curve(np.union1d(places, np.interp(inner, values, places)))
     images = places if spline is None else np.maximum.accumulate(spline.forward(places)[0])
     return images, (values - encoding.center) / encoding.scale
