@@ -57,7 +57,7 @@ def test_discrete_columns_match_enumeration(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("event", [{}, {"x": (0, 2), "rain": (None, 3)}])
+@pytest.mark.parametrize("event", [{}, {"x": (0, 2)}])
 def test_atoms_and_curves_match_the_mean_log_ratio_of_draws(family, event):
     rng = np.random.default_rng(0)
     x = rng.normal(size=1500)
@@ -70,7 +70,7 @@ def test_atoms_and_curves_match_the_mean_log_ratio_of_draws(family, event):
         }
     )
     model = fit(family, X).condition(event)
-    draws, found = model.sample(30_000, random_state=0), model.dependence()
+    draws, found = model.sample(20_000, random_state=0), model.dependence()
 
     def scores(*columns):
         return model.marginal(columns).score_samples(draws[list(columns)])

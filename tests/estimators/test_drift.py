@@ -77,9 +77,10 @@ def shuffled(values):
 @pytest.mark.parametrize(
     ("column", "change", "words"),
     [
-        ("y", shuffled, ("weaker relation", "wider")),
+        ("y", shuffled, ("weaker relation",)),
         ("kind", shuffled, ("weaker relation", "more unlikely levels")),
         ("alone", lambda v: v + 0.35, ("higher",)),
+        ("alone", lambda v: v - 4, ("lower",)),
         ("alone", lambda v: v * 1.35, ("wider", "more extremes")),
         ("alone", lambda v: v * 0.7, ("narrower",)),
         ("alone", lambda v: v.mask(v.index % 10 == 0), ("more gaps",)),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em.arrays import Booleans, Floats
-from tfde_em.distributions.partition import Partition, partition, tails_at
+from tfde_em.distributions.partition import Partition, partition
 from tfde_em.distributions.posterior import Posterior
 from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings.encoder import Encoder, Evidence
@@ -78,7 +78,7 @@ def _divergences(given: Posterior, n_rows: int, cells: Partition) -> Floats:
     first = np.unique(np.r_[0, cells.below.searchsorted(_FIRST_CUTS), heavy, heavy + 1, last])
 
     rows, inner = np.arange(n_rows), cells.edges[first[1:-1]]
-    found = tails_at(given, rows.repeat(len(inner)), np.tile(inner, n_rows))[:, 0]
+    found = given.take(rows.repeat(len(inner))).tails(np.tile(inner, n_rows))[:, 0]
     found = np.column_stack([np.zeros(n_rows), found.reshape(n_rows, len(inner)), np.ones(n_rows)])
     # Each run has a row, the edges at its two ends, and the row's mass below those.
     rows = rows.repeat(len(first) - 1)
@@ -90,7 +90,7 @@ def _divergences(given: Posterior, n_rows: int, cells: Partition) -> Floats:
     while (going := going & (ends[1] - ends[0] > 1)).any():
         rows, ends, levels, terms = rows[going], ends[:, going], levels[:, going], terms[going]
         middles = ends.sum(axis=0) // 2
-        level, _, density = tails_at(given, rows, cells.edges[middles]).T
+        level, _, density = given.take(rows).tails(cells.edges[middles]).T
         # Both halves of a seasonal run look alike, but the densities at its middle do not.
         mass = levels[1] - levels[0]
         ratios = density / (cells.densities[middles] + 1e-100)

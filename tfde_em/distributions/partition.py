@@ -5,18 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.arrays import Booleans, Floats
 from tfde_em.distributions.posterior import Posterior
 from tfde_em.encodings.encoder import Encoder
 
 _SPLITS = np.array([0.25, 0.5, 0.75])
 _MOST_ROUNDS = 60
 _TOLERANCE = 1e-7  # the share of the variance that may lie within one cell
-
-
-def tails_at(posterior: Posterior, rows: Integers, points: Floats) -> Floats:
-    """`posterior.tails` for some of its rows, which may repeat."""
-    return Posterior([part.subset(rows) for part in posterior.parts]).tails(points)
 
 
 class Partition(NamedTuple):
@@ -55,7 +50,7 @@ def partition(
         cuts = cuts[np.diff(cuts, prepend=-np.inf) > 1e-13 * np.abs(cuts)]
         if not len(cuts):
             break
-        tails = tails_at(marginal, np.zeros(len(cuts), np.int64), cuts)
+        tails = marginal.take(np.zeros(len(cuts), np.int64)).tails(cuts)
         places = found.edges.searchsorted(cuts)
         pairs = zip(found, (cuts, *tails.T), strict=True)
         found = Partition(*(np.insert(old, places, new) for old, new in pairs))

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tfde_em.arrays import Booleans, Floats
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions.conditional import Answer, Part
 from tfde_em.distributions.probabilities import normalise_logs
 from tfde_em.encodings.column import Encoding
@@ -49,6 +49,10 @@ class Posterior:
 
     def subset(self, cells: Booleans) -> "Posterior":
         return self if cells.all() else Posterior([part.subset(cells) for part in self.parts])
+
+    def take(self, cells: Integers) -> "Posterior":
+        """Some cells by their numbers, which may repeat."""
+        return Posterior([part.subset(cells) for part in self.parts])
 
     @cached_property
     def _bracket(self) -> tuple[Floats, Floats, Floats]:

@@ -128,6 +128,12 @@ class Quantised:
         below = self.posterior(raw, column).tails(np.where(missing, 0.0, edges))[:, 0]
         return np.where(missing, np.nan, below)
 
+    def cdf_table(self, raw: Floats, column: int, values: Floats) -> Floats:
+        """(row, value): P(a draw is at most each of `values`), given the row's other cells."""
+        edges = self.encoder.select([column]).edges(values[:, None])[1][:, 0]
+        repeated = self.posterior(raw, column).take(np.arange(len(raw)).repeat(len(values)))
+        return repeated.tails(np.tile(edges, len(raw)))[:, 0].reshape(len(raw), -1)
+
     def draw_gaps(self, raw: Floats, rng: np.random.Generator) -> Floats:
         """A copy whose gaps are drawn jointly."""
         block, highs, *_ = self.encoder.encode(raw)

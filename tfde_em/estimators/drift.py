@@ -23,19 +23,20 @@ _HALF = 512
 _VALUES = np.linspace(-1, 1, 2 * _HALF + 1)  # residuals are counted at these, in fixed memory
 _NODES, _WEIGHTS = legendre.leggauss(3)
 _TAIL = 0.01
+_NEARLY = 0.7
 
-# What a fall and a rise in each residual mean.
+# What a fall and a rise in each residual mean, from the plainest account down.
 _ANY = [("fewer gaps", "more gaps"), ("fewer new values", "new values")]
 _RELATION = ("weaker relation", "stronger relation")
 _NUMBER = [
     ("lower", "higher"),
-    ("narrower", "wider"),
-    ("shape", "shape"),
-    ("shape", "shape"),
-    ("fewer extremes", "more extremes"),
     _RELATION,
+    ("narrower", "wider"),
+    ("fewer extremes", "more extremes"),
+    ("shape", "shape"),
+    ("shape", "shape"),
 ]
-_CATEGORY = [("more unlikely levels", "fewer unlikely levels"), _RELATION]
+_CATEGORY = [_RELATION, ("more unlikely levels", "fewer unlikely levels")]
 
 
 def _number_residuals(found: Posterior, low: Floats, high: Floats, median: float) -> Floats:
@@ -49,7 +50,8 @@ def _number_residuals(found: Posterior, low: Floats, high: Floats, median: float
     np.divide(upper - lower - inside, upper - lower, out=extreme, where=upper - lower > 1e-9)
     # Without its relation, a cell falls short where the row predicts a high value.
     predicted = 1 - 2 * found.tails(np.full(len(low), median))[:, 0]
-    return np.column_stack([moments, extreme, moments[:, 0] * predicted])
+    location, spread, *shape = moments.T
+    return np.column_stack([location, location * predicted, spread, extreme, *shape])
 
 
 def _category_residuals(found: Posterior, codes: Floats, marginal: Floats) -> Floats:
@@ -59,7 +61,7 @@ def _category_residuals(found: Posterior, codes: Floats, marginal: Floats) -> Fl
     place = (chances * np.sign(chances[held][:, None] - chances)).sum(axis=1)
     lifts = (chances - marginal) / (chances + marginal + 1e-300)
     relation = (surplus * lifts).sum(axis=1) / 2
-    return np.column_stack([place, relation, surplus])
+    return np.column_stack([relation, place, surplus])
 
 
 def _histograms(residuals: Floats) -> Floats:
@@ -131,11 +133,13 @@ def _compare(new: Floats, old: Floats, levels: Sequence[Hashable]) -> Row:
     shares = new[best] / new[best].sum(), old[best] / old[best].sum()
     even = (shares[0] + shares[1]) / 2
     spread = np.sqrt(even @ (values - even @ values) ** 2)
-    difference = (shares[0] - shares[1]) @ values
+    # A large shift shows in every residual, so name the plainest that is nearly as clear.
+    clear = np.flatnonzero(~of_level & (np.abs(found) >= _NEARLY * abs(found[best])))
+    named = best if of_level[best] else clear[0]
     return {
         "p_value": _least_of(np.exp(logs[best]), n_places * shared[best]),
-        "size": float(abs(difference) / spread),
-        "change": meanings[tests[best]][int(difference > 0)],
+        "size": float(abs((shares[0] - shares[1]) @ values) / spread),
+        "change": meanings[tests[named]][int(found[named] > 0)],
     }
 
 

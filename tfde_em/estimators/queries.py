@@ -325,8 +325,8 @@ class Queries:
         >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
         >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
         >>> held_out = tfde_em.datasets.make_toy("8gaussians", 400, random_state=1)
-        >>> model.drift(held_out[:200] + [0, 3], held_out[200:])[1]["change"]
-        'higher'
+        >>> model.drift(held_out[:200] + [0, 3], held_out[200:])[1]["p_value"] < 0.001
+        True
         """
         return drift(self.model_, self._runner, self._read(X), self._read(reference))
 

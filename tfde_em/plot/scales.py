@@ -293,9 +293,7 @@ class Numbers(Scale):
         return np.r_[self._grid.snap(high), self._atoms]
 
     def _below(self, joint: Quantised, rows: Floats, cuts: Floats) -> Floats:
-        block = rows.repeat(len(cuts), axis=0)
-        block[:, -1] = np.tile(cuts, len(rows))
-        return joint.cdf(block, rows.shape[1] - 1).reshape(len(rows), -1)
+        return joint.cdf_table(rows, rows.shape[1] - 1, cuts)
 
     def _set_ticks(self, axis: Axis) -> None:
         if self._is_date:
