@@ -35,7 +35,7 @@ def begin(edges: Edges, messages: Any, shifts: Any) -> None:
 def log_terms(
     run: Any, before: Any, x: Any, remainder: Any, fine: bool, gaps: bool, out: Any
 ) -> Any:
-    """Each edge's message plus its log factor, and the largest. Constant flags cost nothing."""
+    """Each edge's message plus its log factor, and the largest."""
     sources, terms, count = run
     top = lowest(x)
     for edge in range(count):
@@ -79,48 +79,63 @@ def step(edges: Edges, m: int, row: int, intervals: Any, room: Any, shares: Any,
     over `sums[2 * its target]` is left as the probability of the edge given its target; the next
     entry of `sums` is the log of the shares' unit. `room` is the kernel's carved scratch.
     """
-    cells, messages, sums = room.cells, room.messages, room.sums
-    cores, x = edges.cores, cells[m]
+    cores, x, starts = edges.cores, room.cells[m], integers(room.starts)
+    table, n_wide, masses = find_intervals(edges, m, row, intervals, room.widths, starts)
+    gaps, fine, levels = has_gaps(x), cores[m, FINE] > 0, cores[m, LEVELS]
+    if levels > FEW:
+        find_levels(cores, m, room.cells, starts)
+        table = aligned(address(edges.tables))
+    if levels or masses or gaps or fine:
+        best = _reach_targets(
+            edges, m, room, shares, keep, table, (levels, n_wide, masses, gaps, fine)
+        )
+    else:
+        best = _reach_targets(edges, m, room, shares, keep, table, (0, 0, False, False, False))
+    targets = room.messages + (cores[m, STATE] + cores[m, SOURCES])
+    for target in range(cores[m, TARGETS]):
+        targets[target] -= best
+    return best
+
+
+@helper
+def _reach_targets(
+    edges: Edges, m: int, room: Any, shares: Any, keep: bool, table: Any, flags: Any
+) -> Any:
+    """Sum the edges into each target, and return the best. Constant `flags` cost nothing."""
+    levels, n_wide, masses, gaps, fine = flags
+    cores, messages, sums, chances = edges.cores, room.messages, room.sums, room.chances
     firsts, sources, terms = address(edges.firsts), address(edges.sources), address(edges.terms)
     before, first_target = messages + cores[m, STATE], cores[m, STATE] + cores[m, SOURCES]
-    starts, chances = integers(room.starts), room.chances
-    table, n_wide, masses = find_intervals(edges, m, row, intervals, room.widths, starts)
-    categorical, gaps, gathered = cores[m, LEVELS] > 0, has_gaps(x), 0
-    remainder, fine = cells[len(cores) + m], cores[m, FINE] > 0
-    if cores[m, LEVELS] > FEW:
-        find_levels(cores, m, cells, starts)
-        table = aligned(address(edges.tables))
-    looked_up = cores[m, LEVELS] > FEW or n_wide > 0
+    x, remainder, first_edge = room.cells[m], room.cells[len(cores) + m], cores[m, EDGE]
+    looked_up, gathered = levels > FEW or n_wide > 0, 0
     # With no faint edge, a level's probability is bounded below, so the core needs no logs.
-    plain, few = categorical and not cores[m, LOGS], not looked_up
-    if plain:
-        for source in range(cores[m, SOURCES]):
-            chances[source] = exp2(before[source])
+    plain = levels > 0 and not cores[m, LOGS]
+    for source in range(cores[m, SOURCES] if plain else 0):
+        chances[source] = exp2(before[source])
     best = lowest(x)
     for state in range(first_target, first_target + cores[m, TARGETS]):
         first = np.int64(firsts[state])
-        count, place, total = firsts[state + 1] - first, first - cores[m, EDGE], tiniest(x)
+        count, place, total = firsts[state + 1] - first, first - first_edge, tiniest(x)
         while looked_up and gathered < place + count:
-            gather(table + gathered, starts, LANES, shares + gathered)
+            gather(table + gathered, integers(room.starts), LANES, shares + gathered)
             gathered += LANES
+        share = shares + (keep or looked_up or plain) * place
         if plain:
             top = filled(x, 0.0)
             for source in range(count):
                 term = terms + TERMS * (first + source)
-                value = (pick_level(term, x) if few else shares[place + source]) * chances[source]
-                shares[place + source] = value
-                total += value
+                share[source] = (share[source] if looked_up else pick_level(term, x)) * chances[
+                    source
+                ]
+                total += share[source]
         else:
-            share = shares + (keep or looked_up) * place
             run = sources + first, terms + TERMS * first, count
-            if categorical or n_wide == width_of(cells):
-                top = _level_terms(run, before, x, few, share)
+            if levels or n_wide == width_of(shares):
+                top = _level_terms(run, before, x, not looked_up, share)
             elif masses:
                 top = _interval_terms(run, before, x, remainder, fine, room.widths, share)
-            elif fine or gaps:
-                top = log_terms(run, before, x, remainder, fine, gaps, share)
             else:
-                top = log_terms(run, before, x, x, False, False, share)
+                top = log_terms(run, before, x, remainder, fine, gaps, share)
             for edge in range(count if keep else 0):
                 value = exp2(share[edge] - top)
                 share[edge] = value
@@ -128,8 +143,7 @@ def step(edges: Edges, m: int, row: int, intervals: Any, room: Any, shares: Any,
             for edge in range(0 if keep else count):
                 total += exp2(share[edge] - top)
         sums[2 * state], sums[2 * state + 1] = total, top
-        messages[state] = top + log2(total)
-        best = maximum(best, messages[state])
-    for state in range(first_target, first_target + cores[m, TARGETS]):
-        messages[state] -= best
+        message = top + log2(total)
+        messages[state] = message
+        best = maximum(best, message)
     return best
