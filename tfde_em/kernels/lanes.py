@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfde_em.kernels.compiler import helper
 from tfde_em.kernels.edges import FINE
@@ -18,11 +17,6 @@ from tfde_em.kernels.simd.vectors import (
     scalars,
     width_of,
 )
-
-
-def new_scratch(n_vectors: int, width: int, dtype: Any) -> NDArray[np.floating]:
-    """Working memory for a kernel, with room to align it."""
-    return np.empty(n_vectors * width + 16, dtype)
 
 
 @helper
