@@ -26,11 +26,11 @@ def _guard(value, name, copies):
     assert _protect(memory.ctypes.data + size, mmap.PAGESIZE, 0) == 0
     memory, first = memory[:size], size - value.nbytes
     # Tables begin at their first cache line. Scratch gets the alignment that wastes most.
-    if name in ("tables", "scratch", "memory"):
+    if name in ("tables", "memory"):
         first -= (first - (value.ctypes.data if name == "tables" else value.itemsize)) % 64
     memory[:] = _MARK
     copy = memory[first : first + value.nbytes].view(value.dtype).reshape(value.shape)
-    if name not in ("scratch", "memory"):
+    if name != "memory":
         copy[...] = value
     copies.append((value, copy, memory[:first], memory[first + value.nbytes :]))
     return copy

@@ -92,6 +92,15 @@ class CP(Factored):
         edges = self.edges(np.float64)
         return self._pass(edges, block, highs, NO_WEIGHTS, new_tallies(edges, wanted=False), joint)
 
+    def joint_statistics(
+        self, block: Floats, weights: Floats, joint: Floats
+    ) -> tuple[Floats, Floats]:
+        """As `statistics`, and turn `joint` into the weighted posteriors."""
+        edges = self.edges(np.float64)
+        tallies = new_tallies(edges)
+        scores = self._pass(edges, block, None, weights, tallies, joint)
+        return scores, self._statistics(edges, tallies)
+
     def logits(
         self, block: Floats, joint: Floats | None = None, highs: Floats | None = None
     ) -> Floats:

@@ -4,7 +4,7 @@ import platform
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -102,14 +102,15 @@ class Factored(Trainable):
             logs = self._careful_scores(lows, tops)
         return np.logaddexp.reduce(logs.reshape(-1, count), axis=1)
 
-    def statistics(
-        self, block: Floats, weights: Floats, dtype: DTypeLike | None = None, **options: Any
-    ) -> tuple[Floats, Floats]:
-        edges = self.edges(dtype or self.precision)
-        tallies, statistics = new_tallies(edges), np.zeros(self.cores.structure.n_statistics)
-        scores = self._pass(edges, block, None, weights, tallies, **options)
+    def statistics(self, block: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        edges = self.edges(self.precision)
+        tallies = new_tallies(edges)
+        return self._pass(edges, block, None, weights, tallies), self._statistics(edges, tallies)
+
+    def _statistics(self, edges: Edges, tallies: Tallies) -> Floats:
+        statistics = np.zeros(self.cores.structure.n_statistics)
         add_statistics(edges, tallies, statistics)
-        return scores, statistics
+        return statistics
 
     def maximised(self, statistics: Floats, prior: Prior) -> Self:
         return type(self)(self.cores.structure.maximised(statistics, prior))

@@ -215,7 +215,7 @@ class GaussianMixture(Trainable):
         (k, d), side = self.means.shape, self._side
         for whitened in (self._quickest, self._whitened):
             joint, gappy = self._joint(Evidence.of(block), whitened)
-            scores, counts = self.mixture.statistics(block, weights, np.float64, joint=joint)
+            scores, counts = self.mixture.joint_statistics(block, weights, joint)
             if whitened is self._whitened or not self._far(scores).any():
                 break
         padded = np.zeros((k, side, side))

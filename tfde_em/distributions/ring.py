@@ -1,10 +1,9 @@
 """The tensor ring: a train whose last step returns to its first state."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution
@@ -90,15 +89,13 @@ class Ring(Chain):
     def _careful_scores(self, block: Floats, highs: Floats | None) -> Floats:
         return self._origins(block, highs)[1]
 
-    def statistics(
-        self, block: Floats, weights: Floats, dtype: DTypeLike | None = None, **options: Any
-    ) -> tuple[Floats, Floats]:
-        scores, statistics = super().statistics(block, weights, dtype)
+    def statistics(self, block: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        scores, statistics = super().statistics(block, weights)
         if (doubtful := np.isnan(scores)).any():
             block, grids = block[doubtful], self.cores.structure.statistic_grids(statistics)
             posteriors, scores[doubtful] = self._origins(block, None)
             for origin, train in enumerate(self._trains()):
-                found = train.statistics(block, posteriors[origin] * weights[doubtful], dtype)[1]
+                found = train.statistics(block, posteriors[origin] * weights[doubtful])[1]
                 statistics[origin] += found[0]
                 parts = train.cores.structure.statistic_grids(found)
                 for total, part in zip(self._opened(grids, origin), parts, strict=True):

@@ -139,7 +139,7 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
     least = -1e30 if terms.itemsize == 4 else -1e300
     for state in range(0 if reverse else len(log_start)):
         lost = _underflow(underflows, state, least)
-        log_start[state] = math.log2(values[state]) + lost if values[state] > 0 else least * 1e7
+        log_start[state] = _log2(values[state]) + lost if values[state] > 0 else least * 1e7
     for m in range(len(cores)):
         levels, first, size = (
             cores[m, LEVELS],
@@ -152,7 +152,7 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
             place = edges.places[edge]
             weight = grid[place] if grid[place] > _LEAST_WEIGHT else _LEAST_WEIGHT
             if logs:
-                weight = math.log2(weight) + _underflow(underflows, cores[m, VALUES] + place, least)
+                weight = _log2(weight) + _underflow(underflows, cores[m, VALUES] + place, least)
             if levels > FEW:
                 table[levels * cores[m, STRIDE] + edge - first] = weight
             elif levels:
@@ -160,7 +160,7 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
                     terms[edge, slot] = weight
                 for level in range(levels):
                     chance = grid[(1 + level) * size + place]
-                    terms[edge, level] = weight + math.log2(chance) if logs else weight * chance
+                    terms[edge, level] = weight + _log2(chance) if logs else weight * chance
             else:
                 slope = SLOPE / grid[2 * size + place]
                 if slope > steepest:
@@ -168,7 +168,7 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
                 terms[edge, 0] = slope
                 intercept = -grid[size + place] * terms[edge, 0]
                 terms[edge, 1] = intercept
-                terms[edge, 2] = weight + math.log2(slope) + LOG2_PEAK
+                terms[edge, 2] = weight + _log2(slope) + LOG2_PEAK
                 terms[edge, 3] = weight
                 terms[edge, 4] = intercept - terms[edge, 1]
                 cores[m, FINE] |= terms.itemsize == 4 and abs(intercept) > _COARSEST
@@ -186,6 +186,11 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
 
 
 @helper
+def _log2(x: float) -> float:
+    return math.log(x) * LOG2_E  # faster than the C library's log2
+
+
+@helper
 def _underflow(underflows: Any, at: int, least: float) -> float:
     lost = underflows[at] * LOG2_E if len(underflows) else 0.0
     return lost if lost > least else least
@@ -199,13 +204,18 @@ class Tallies(NamedTuple):
     tables: NDArray[np.floating]
 
 
+_NO_TALLIES = {
+    np.dtype(dtype): Tallies(np.empty(0), np.empty((0, 4)), np.empty(0, dtype))
+    for dtype in (np.float32, np.float64)
+}
+
+
 def new_tallies(edges: Edges, wanted: bool = True) -> Tallies:
     """Zeros to add to; or, if not `wanted`, empty arrays that make a kernel only score."""
-    return Tallies(
-        np.zeros(len(edges.start) * wanted),
-        np.zeros((len(edges.terms) * wanted, 4)),
-        np.zeros(len(edges.tables) * wanted, edges.tables.dtype),
-    )
+    if not wanted:
+        return _NO_TALLIES[edges.terms.dtype]
+    tables = np.zeros(len(edges.tables), edges.tables.dtype)
+    return Tallies(np.zeros(len(edges.start)), np.zeros((len(edges.terms), 4)), tables)
 
 
 @kernel

@@ -85,10 +85,12 @@ def step(edges: Edges, m: int, row: int, intervals: Any, room: Any, shares: Any,
     if levels > FEW:
         find_levels(cores, m, room.cells, starts)
         table = aligned(address(edges.tables))
-    if levels or masses or gaps or fine:
+    if levels or masses or fine:
         best = _reach_targets(
             edges, m, room, shares, keep, table, (levels, n_wide, masses, gaps, fine)
         )
+    elif gaps:
+        best = _reach_targets(edges, m, room, shares, keep, table, (0, 0, False, True, False))
     else:
         best = _reach_targets(edges, m, room, shares, keep, table, (0, 0, False, False, False))
     targets = room.messages + (cores[m, STATE] + cores[m, SOURCES])

@@ -14,7 +14,7 @@ from tfde_em.kernels.simd.vectors import Vector, Vectors, round_up_to_line
 
 class Scratch(NamedTuple):
     memory: NDArray[np.floating]
-    sizes: tuple[int, ...]  # a named tuple: the number of vectors in each part
+    sizes: Any  # a named tuple: the number of vectors in each part
 
 
 def allocate(sizes: tuple[int, ...], width: int, dtype: DTypeLike) -> Scratch:
