@@ -9,8 +9,9 @@ from numpy.typing import DTypeLike, NDArray
 from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.layout import LEVELS, SOURCES, STATISTICS, TARGETS, VALUES
 from tfde_em.kernels.simd.arrays import bare
-from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_PEAK, SLOPE, log2
+from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, SLOPE, log2
 from tfde_em.kernels.simd.vectors import (
+    DOUBLES,
     LANES,
     address,
     aligned,
@@ -94,7 +95,7 @@ def pack_edges(
     n_edges, table_size = _list_edges(values, reverse, sparse, logs, cores, firsts, sources, places)
     terms, tables = np.empty((n_edges, TERMS), dtype), np.zeros(table_size + 16, dtype)
     edges = Edges(cores, start, firsts, sources, places, terms, tables)
-    _fill_terms(values, underflows, reverse, edges)
+    _fill_terms(values, underflows, reverse, np.empty((n_edges + DOUBLES, 2)), edges)
     return edges
 
 
@@ -132,14 +133,16 @@ def _list_edges(
 
 
 @kernel
-def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> None:
+def _fill_terms(values: Any, underflows: Any, reverse: bool, pairs: Any, edges: Edges) -> None:
+    """`pairs` is room for the logs of each edge's weight and scale, and for one more vector."""
     keep_loops_rolled()
     values, underflows, edges = bare(values), bare(underflows), bare(edges)
+    pairs = bare(pairs)
     cores, log_start, terms = edges.cores, edges.start, edges.terms
     least = -1e30 if terms.itemsize == 4 else -1e300
     for state in range(0 if reverse else len(log_start)):
         lost = _underflow(underflows, state, least)
-        log_start[state] = _log2(values[state]) + lost if values[state] > 0 else least * 1e7
+        log_start[state] = math.log2(values[state]) + lost if values[state] > 0 else least * 1e7
     for m in range(len(cores)):
         levels, first, size = (
             cores[m, LEVELS],
@@ -148,11 +151,17 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
         )
         grid, logs = address(values) + cores[m, VALUES], cores[m, LOGS] > 0 or levels == 0
         table, steepest = aligned(address(edges.tables)) + cores[m, TABLE], 0.0
+        for edge in range(cores[m, COUNT]):
+            place = edges.places[first + edge]
+            pairs[edge, 0] = grid[place] if grid[place] > _LEAST_WEIGHT else _LEAST_WEIGHT
+            pairs[edge, 1] = 1.0 if levels else grid[2 * size + place]
+        doubles = vectors(address(pairs), DOUBLES)
+        for at in range((2 * cores[m, COUNT] + DOUBLES - 1) // DOUBLES if logs else 0):
+            doubles[at] = log2(doubles[at])
         for edge in range(first, first + cores[m, COUNT]):
-            place = edges.places[edge]
-            weight = grid[place] if grid[place] > _LEAST_WEIGHT else _LEAST_WEIGHT
+            place, weight = edges.places[edge], pairs[edge - first, 0]
             if logs:
-                weight = _log2(weight) + _underflow(underflows, cores[m, VALUES] + place, least)
+                weight += _underflow(underflows, cores[m, VALUES] + place, least)
             if levels > FEW:
                 table[levels * cores[m, STRIDE] + edge - first] = weight
             elif levels:
@@ -160,7 +169,7 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
                     terms[edge, slot] = weight
                 for level in range(levels):
                     chance = grid[(1 + level) * size + place]
-                    terms[edge, level] = weight + _log2(chance) if logs else weight * chance
+                    terms[edge, level] = weight + math.log2(chance) if logs else weight * chance
             else:
                 slope = SLOPE / grid[2 * size + place]
                 if slope > steepest:
@@ -168,10 +177,11 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
                 terms[edge, 0] = slope
                 intercept = -grid[size + place] * terms[edge, 0]
                 terms[edge, 1] = intercept
-                terms[edge, 2] = weight + _log2(slope) + LOG2_PEAK
+                terms[edge, 2] = weight - pairs[edge - first, 1] - LOG2_ROOT_TAU
                 terms[edge, 3] = weight
                 terms[edge, 4] = intercept - terms[edge, 1]
-                cores[m, FINE] |= terms.itemsize == 4 and abs(intercept) > _COARSEST
+                if terms.itemsize == 4 and abs(intercept) > _COARSEST:
+                    cores[m, FINE] = 1
         # Level by level, since one edge's levels lie too far apart for the cache.
         for level in range(levels if levels > FEW else 0):
             row, chances = table + level * cores[m, STRIDE], grid + (1 + level) * size
@@ -183,11 +193,6 @@ def _fill_terms(values: Any, underflows: Any, reverse: bool, edges: Edges) -> No
                     lanes[at] = weights[at] + log2(maximum(lanes[at], tiniest(lanes[at])))
                 else:
                     lanes[at] *= weights[at]
-
-
-@helper
-def _log2(x: float) -> float:
-    return math.log(x) * LOG2_E  # faster than the C library's log2
 
 
 @helper
