@@ -65,7 +65,7 @@ def test_a_score_does_not_depend_on_the_rows_beside_it(kind):
 
 def total_mass(model):
     """Of a distribution over a number, three levels and a number."""
-    points, weights = ref.quadrature(161)
+    points, weights = ref.quadrature(241)
     block = np.stack(np.meshgrid(points, np.arange(3.0), points, indexing="ij"), -1).reshape(-1, 3)
     densities = np.exp(model.log_density(block)).reshape(len(points), 3, -1)
     return weights @ densities.sum(axis=1) @ weights
