@@ -95,7 +95,7 @@ def test_marginals_and_conditionals(family, path):
         model.marginal(["kind"]),
         model.marginal([7, "a/$é"]),
         model.condition({"kind": "long", 7: 2}),
-        model.condition({"a/$é": 1e6}).marginal(["flag", 7]),
+        model.condition({"a/$é": -1e6}).marginal(["flag", 7]),
     ):
         assert_same_answers(reloaded(part, path), part)
 
