@@ -86,7 +86,7 @@ def test_resolution():
             assert not any(steps(rng.normal(size=(n, 200)).astype(dtype)))
     tied = prepare_table(np.where(rng.random(X.shape) < 0.9, 0, X), plain=True).encoder
     assert (tied.floors >= 1e-3 / np.sqrt(12)).all()
-    assert steps([[2.5, 3.0]]) == [0, 1]
+    assert steps([[2.5, 3.0]] * 30) == [0, 1]
 
 
 def test_whole_columns_are_rounded_and_clipped():
@@ -117,6 +117,6 @@ def test_a_long_table_is_judged_on_all_rows():
     assert encoder.encode(table).penalties is None
     assert [column.step for column in encoder.columns] == [0.5, 1, 1, 0]
     assert [column.low for column in encoder.columns[:3]] == [0, -1, 1]
-    assert abs(encoder.centers[0] - 75_000) < 50 and encoder.centers[3] == 7.5
+    assert abs(encoder.centers[0] - 75_000) < 50 and encoder.centers[3] == 8
     weights = (np.arange(150_000) % 3 == 2) * 1.0
     assert_same(learn(table, weights=weights), learn(table[weights > 0]))

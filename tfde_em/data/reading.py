@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from tfde_em.arrays import Floats
 from tfde_em.data.sampling import sample_rows, sample_size
 from tfde_em.data.table import Bounds, PreparedTable, RawTable, RemoteTable, as_counts
+from tfde_em.encodings.column import NO_REACH
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.limits import check_table
 from tfde_em.tables import Schema, count_rows, infer_schema, is_dask, read_weights
@@ -36,12 +37,13 @@ def prepare_table(
 def encoded(raw: RawTable, plain: bool, bounds: Mapping[Any, Any] | None) -> PreparedTable:
     """Learn an encoder, and say which cells it sets aside."""
     encoder = raw.learn_encoder(plain, raw_bounds(raw.schema, bounds or {}))
-    far = [j for j, column in enumerate(encoder.columns) if column.reach < math.inf]
+    far = [j for j, column in enumerate(encoder.columns) if NO_REACH < column.reach < math.inf]
     cells = [
         f"{raw.schema.decode_column(j, block[[row], j])[0]} in row {numbers[row]} of column "
         f"{raw.schema.labels[j]!r}"
         for block, numbers in (raw.chunks() if far else ())
         for row, j in np.argwhere(encoder.set_aside(block)).tolist()
+        if j in far
     ]
     if far:
         where = "; ".join(cells[:10]) or ", ".join(repr(raw.schema.labels[j]) for j in far)

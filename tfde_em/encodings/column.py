@@ -12,6 +12,7 @@ from tfde_em.encodings.grids import Grid
 from tfde_em.kernels import quantisation
 
 LEAST_SCALE = 1e-5  # the floor of a column with no grid, as a share of its own scale
+NO_REACH = 1e-300  # of a column with too few cells to learn from
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.encodings import scaling
 from tfde_em.encodings.bounds import find_bounds
-from tfde_em.encodings.column import LEAST_SCALE, Encoding
+from tfde_em.encodings.column import LEAST_SCALE, NO_REACH, Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.grids import Grid, find_grid
 from tfde_em.encodings.heaps import find_heaps, lay_out
@@ -50,11 +50,13 @@ def learn_encoder(
 
 def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None) -> Encoding:
     if not len(tally.values):
-        return Encoding(reach=1e-300)
+        return Encoding(reach=NO_REACH)
     median = scaling.find_center(tally)
     reach = scaling.find_reach(tally, median)
     if reach < math.inf:
         tally = tally.take((tally.values >= median - reach) & (tally.values <= median + reach))
+    if tally.rows.sum() < 2 and not plain and bounds is None:
+        return _lone(median, float(tally.values[0]))
     grid = find_grid(tally.values)
     if plain:
         encoding = _plain(tally, grid.step, bounds)
@@ -69,6 +71,13 @@ def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None) -> Encoding:
 
 def _penalty(tally: Tally, n_lone: float = 0.0) -> float:
     return math.log((n_lone + 0.5) / (tally.rows.sum() + 1))
+
+
+def _lone(center: float, value: float) -> Encoding:
+    """A column's only cell gives its sign and its first digit. Any mean of it would reveal it."""
+    step, low = float(value % 1 == 0), 0.0 if value >= 0 else -math.inf
+    scale = max(abs(center) / 2, step, 1e-300)
+    return Encoding(center=center, scale=scale, floor=0.5, reach=NO_REACH, step=step, low=low)
 
 
 def _plain(tally: Tally, step: float, bounds: Bounds | None) -> Encoding:
@@ -126,7 +135,7 @@ def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None) -> Encoding:
     rest = tally.take(~atoms) if np.count_nonzero(~atoms) > 1 and atoms.any() else tally
     center = scaling.find_center(rest)
     scale = max(scaling.find_scale(rest, center), step / 2) if len(rest.values) > 1 else 0.0
-    scale = scale or step or abs(center) or 1.0
+    scale = scale or max(step, abs(center)) or 1.0
     low, high = grid.inward(*(bounds or find_bounds(tally, step, listed)))
     ties = (tally.rows >= 3) & (tally.weights > 2e-3 * tally.weights.sum()) & ~listed
     # Clusters far apart must not blur each other's detail.
@@ -140,7 +149,7 @@ def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None) -> Encoding:
     return Encoding(
         center=center,
         scale=scale,
-        floor=max(0.25 * step / scale, floor if len(tally.values) > 1 else 1e-3),
+        floor=max(0.25 * step / scale, floor if len(tally.values) > 1 else 0.1),
         penalty=_penalty(tally),
         **grid._asdict(),
         coarse=bool(step and (step > _FINE * scale or ties.any())),

@@ -13,10 +13,12 @@ _ENOUGH_ROWS = 10
 
 
 def find_center(tally: Tally) -> float:
-    """The median; or, if that is one row's own value, halfway to its nearest neighbour."""
+    """The median; or, if that is one row's own value, a number near it that no row holds."""
     values, middle = tally.values, tally.position(0.5)
-    if tally.rows[middle] > 1 or len(values) == 1:
+    if tally.rows[middle] > 1:
         return float(values[middle])
+    if len(values) == 1:
+        return float(f"{values[0]:.0e}")
     others = np.delete(values[max(middle - 1, 0) : middle + 2], min(middle, 1))
     return float(values[middle] / 2 + others[_deviations(others, values[middle]).argmin()] / 2)
 

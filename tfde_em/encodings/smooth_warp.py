@@ -97,7 +97,8 @@ def _bent(
     for side in np.flatnonzero(finite).tolist():
         distances = np.sort(np.abs(cells - ends[side])) if len(cells) else np.array([length])
         bend = float(np.clip(distances[len(distances) // 10], 1e-6 * spread, _BEND * spread))
-        bends[side] = bend = min(bend, length / 4)
+        # A power of two, so that no knot is a row's own value.
+        bends[side] = bend = 2.0 ** round(np.log2(min(bend, length / 4)))
         depth = np.clip(np.log2(bend / (distances[0] + 1e-300)) + 4, 6, 30)
         steps = bend * 2.0 ** np.arange(-np.ceil(depth), 5)
         knots.append(ends[side] + (1 - 2 * side) * steps[steps < 0.7 * length])
