@@ -256,3 +256,13 @@ def test_an_unseen_category_costs_what_is_printed():
     model, row = TTDensity(2, random_state=0).fit(table), table[:1]
     penalty = model.score(row.assign(kind="c")) - model.score(row.assign(kind=None))
     assert f"an unseen one scores {penalty:.1f}" in str(model)
+
+
+@pytest.mark.parametrize("unit", [0.1, 1 / 3, np.float32(0.1), 1 / 1371])
+@pytest.mark.parametrize("count", [6, 300])
+def test_common_values_come_back_as_the_table_writes_them(unit, count):
+    counts = generator().integers(count, size=900) * (np.arange(900) % 2)
+    X = (counts * unit).astype(np.result_type(unit))[:, None]
+    draws = CPDensity(2, random_state=0).fit(X).sample(3000)
+    assert draws.min() == 0 and np.mean(draws == 0) == pytest.approx(np.mean(X == 0), abs=0.04)
+    assert count > 24 or np.isin(draws, X).all()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em.arrays import Floats
+from tfde_em.encodings.tally import Tally
 
 _LOG_CHANCE = math.log(1e-4)  # a grid must fit better than chance would this often
 _DIGITS = 12  # beyond these, a decimal grid is the noise of float64
@@ -27,8 +28,23 @@ class Grid(NamedTuple):
     def inward(self, low: float, high: float) -> tuple[float, float]:
         """The first and the last point of the grid between two bounds."""
         ends = np.array([low, high]) + np.array([0.499, -0.499]) * self.step
-        low, high = (self.snap(ends) + 0.0).tolist()
+        points = (self.snap(ends) + 0.0).tolist()
+        low, high = (
+            end if abs(end - point) < 1e-3 * self.step else point
+            for end, point in zip((low, high), points, strict=True)
+        )
         return low, high
+
+    def merge(self, tally: Tally) -> Tally:
+        """One value for each point: as most of its rows write it, if they agree, or else exact."""
+        points = self.snap(tally.values)
+        if np.array_equal(points, tally.values):
+            return tally
+        merged = Tally.of(points, tally.weights, tally.rows)
+        cells = merged.values.searchsorted(points)
+        usual = tally.weights > 0.5 * merged.weights[cells]
+        merged.values[cells[usual]] = tally.values[usual]
+        return merged
 
 
 def find_grid(values: Floats, few: bool = False) -> Grid:
@@ -81,6 +97,5 @@ def _lattice(values: Floats, noise: Floats) -> Grid:
     misses = np.abs(values[0] + counts * step - values)
     if misses.max() > tolerance or (len(real) - 1) * math.log(2 * tolerance / step) > _LOG_CHANCE:
         return Grid()
-    middle = values[len(values) // 2]
-    # The origin lies off the column's own values, any of which may be a single row's.
-    return Grid(float(step), float(middle - (counts[-1] + 1) * step))
+    origin = math.remainder(values[np.abs(values).argmin()], step)
+    return Grid(float(step), origin if abs(origin) > tolerance else 0.0)

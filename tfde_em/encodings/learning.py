@@ -61,8 +61,7 @@ def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None) -> Encoding:
     if plain:
         encoding = _plain(tally, grid.step, bounds)
     else:
-        if grid.step:
-            tally = Tally.of(grid.snap(tally.values), tally.weights, tally.rows)
+        tally = grid.merge(tally)
         same_ends = bounds in (None, (tally.values[0], tally.values[-1]))
         few = same_ends and _is_few_valued(tally)
         encoding = _few_valued(tally) if few else _quantised(tally, grid, bounds)
