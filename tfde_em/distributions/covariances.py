@@ -7,8 +7,9 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import truncation
-from tfde_em.kernels import cholesky, shrinkage
+from tfde_em.kernels import cholesky
 from tfde_em.kernels.gaussians import TILE
+from tfde_em.kernels.shrinkage import find_shapes, find_wide_shapes, new_shapes, shrink
 from tfde_em.kernels.simd.elementary import LOG2_ROOT_TAU
 
 _WIDE = 128  # past this many columns, LAPACK's blocks beat a vector of components
@@ -25,10 +26,13 @@ def maximise(
     """
     k, d = len(moments), len(floors)
     means, least, covariances = np.empty((k, d)), np.empty((k, d)), np.zeros((k, d, d))
-    shrinkage.centre(moments, floors, means, least, covariances)
     if d:
-        room = np.zeros((k + 4, d + 1, d))
-        shrinkage.shrink(moments[:, d, d].copy(), inverses, strength, room, means, covariances)
+        counts, shapes, spare = moments[:, d, d].copy(), new_shapes(k, d), np.empty((d + 3, d))
+        if d <= _WIDE:
+            find_shapes(counts, inverses, spare, shapes)
+        else:
+            find_wide_shapes(counts, inverses, shapes)
+        shrink(moments, floors, strength, shapes, spare, means, least, covariances)
     factors, clear = factorise(covariances, least)
     if not clear.all():
         # In units of the floors, the likeliest covariance above them has no eigenvalue under 1.

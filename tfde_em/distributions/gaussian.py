@@ -223,17 +223,25 @@ class GaussianMixture(Trainable):
         most_gaps = gaps.most_gaps(d)
         gaussians.gaussian_moments(self.columns, block, most_gaps, weights, joint, scratch, padded)
         moments = padded[:, : d + 1, : d + 1]
+        n_gaps = 0.0
         if gappy.any():
+            gaps_by_lane = np.zeros((len(joint), joint.shape[2], d))
+            gaps_by_lane.reshape(-1, d)[: len(block)] = np.isnan(block[:, self.columns])
+            n_gaps = (joint @ gaps_by_lane).sum(axis=0)
             sums = np.zeros((2 * k, side, side))
             self._gap_pass(block, gappy, weights, joint, sums)
             direct, solved = sums[:k, : d + 1, : d + 1], sums[k:, : d + 1, : d + 1]
             moments += direct + direct.mT
             if solved[:, d, d].any():
                 moments += covariances.unsolved(solved + solved.mT, self.means, self.factors)
+        moments[:, :d, d] = n_gaps
         return scores, np.concatenate([counts, moments.ravel()])
 
     def split(self, statistics: Floats) -> tuple[Floats, Floats]:
-        """The mixture's statistics, and the moments, of which the lower triangles count."""
+        """The mixture's statistics, and the moments, of which the lower triangles count.
+
+        Above the diagonal, the last column counts each numeric column's gaps.
+        """
         (k, d), size = self.means.shape, self.mixture.cores.structure.n_statistics
         return statistics[:size], statistics[size:].reshape(k, d + 1, d + 1)
 

@@ -56,6 +56,7 @@ def kmeans_gaussians(
         residuals = np.where(seen, x - mean[:d], 0.0) * np.sqrt(weights[:, None] / observed)
         moment[:d, :d] = residuals.T @ residuals + np.diag(~seen.any(axis=0))
         moment[:] = weights.sum() * (moment + np.outer(mean, mean))
+    moments[:, :d, d] = 0.0  # no gap was filled from an earlier model
     return diagonal.maximised(statistics, prior._replace(strength=max(prior.strength, 0.1)))
 
 

@@ -18,6 +18,7 @@ _WEIGHT_ROWS, _LEAF_ROWS = 0.03, 0.3  # pseudo-rows for each unit of the prior's
 _MIXTURE_ROWS, _CHAIN_ROWS = 1.0, 30.0
 _SPARSE_SHARE = 0.65
 _FEW_ROWS = 3.0  # a mean of fewer rows is drawn toward the prior's, so that it is no row's cell
+_UNSEEN_ROWS = 7.0
 TRACE = 1e-10  # a pseudo-count that defines an edge without rows, even with no prior
 
 
@@ -107,6 +108,10 @@ def _gaussians(
             between[target] += sums[edge] * sums[edge] / (counts[edge] + TRACE)
     # Each state's results take the place of its sums.
     means, wholes, withins, scales = total, square, between, count
+    n_rows = 0.0
+    for target in range(n_targets):
+        n_rows += count[target]
+    wider = widening(n_rows, strength)
     for target in range(n_targets):
         within = (square[target] - between[target]) / (count[target] + TRACE)
         mean, whole = _shrunk(
@@ -131,7 +136,8 @@ def _gaussians(
                     floor,
                     strength * _LEAF_ROWS,
                 )
-                scale = math.sqrt(variance)
+                # A scale on its floor is a tie, which more rows would not widen.
+                scale = math.sqrt(wider * variance - (wider - 1) * floor * floor)
             grid[size + edge], grid[2 * size + edge] = mean, scale
 
 
@@ -156,6 +162,12 @@ def _shrunk(
         target = variance * trust(own, least, count, variance)
         variance = (count * own + pseudo * target) / (count + pseudo)
     return mean, variance if variance > least else least
+
+
+@helper
+def widening(n_rows: float, strength: float) -> float:
+    """The factor on likeliest variances under which 90% intervals hold about 90% of fresh rows."""
+    return 1 + _UNSEEN_ROWS * (strength if strength < 1 else 1.0) / (n_rows + 1)
 
 
 @helper
