@@ -71,7 +71,7 @@ def mixture_density(model, row):
 @each_solver
 def test_readable_parameters_give_the_scores(family, rank, solver):
     table = mixed()
-    model = family(rank, solver=solver, max_iter=5, random_state=0).fit(table)
+    model = family(rank, solver=solver, max_iter=5, encoding="plain", random_state=0).fit(table)
     density = chain_density if family in (TTDensity, TRDensity) else mixture_density
     expected = [density(model, row) for _, row in table[:8].iterrows()]
     assert_allclose(model.score_samples(table[:8]), np.log(expected), atol=1e-4)
@@ -82,7 +82,8 @@ def test_readable_parameters_give_the_scores(family, rank, solver):
 @each_solver
 def test_a_rank_for_each_bond(chain, rank, init, solver):
     table = mixed()
-    model = chain(np.array(rank), init=init, n_starts=3, solver=solver, max_iter=5).fit(table)
+    model = chain(np.array(rank), init=init, n_starts=3, solver=solver, max_iter=5)
+    model.set_params(encoding="plain").fit(table)
     assert model.rank_ == rank
     assert [w.shape for w in model.weights_] == list(zip(rank, rank[1:] + rank[:1], strict=True))[
         :3
@@ -144,7 +145,7 @@ def test_a_prior_costs_likelihood_and_zero_is_maximum_likelihood(family):
 def test_the_history_describes_the_model_returned(family, rank, solver, n_init):
     X, held = blobs(200), blobs(100, stream=1)
     model = family(rank, solver=solver, n_init=n_init, max_iter=15, random_state=0)
-    history = model.fit(X, X_val=held).history_
+    history = model.set_params(encoding="plain").fit(X, X_val=held).history_
     assert model.score(held) == pytest.approx(history.validation.max(), abs=1e-4)
     assert len(history.train) == len(history.validation) == model.n_iter_ <= 15
 
@@ -204,7 +205,7 @@ def test_smaller_batches_learn_more_in_a_pass(make):
 @each_rank
 def test_no_row_is_held_out_on_request(family, rank):
     X = normal() + 5
-    model = family(rank, **CLASSIC).fit(X)
+    model = family(rank, encoding="plain", **CLASSIC).fit(X)
     assert not len(model.history_.validation)
     assert_allclose(model.impute([[np.nan, np.nan]])[0], X.mean(axis=0), atol=1e-4)
 

@@ -76,13 +76,13 @@ def test_skewed_columns_are_warped_and_keep_their_law():
 
 
 def test_draws_of_untidy_columns_follow_the_data():
-    table = untidy(2000).drop(columns="twin")  # it would favour one broad Gaussian
+    table = untidy(2000)
     draws = auto().fit(table).sample(4000)
     assert_array_equal(draws["visits"], np.abs(np.rint(draws["visits"])))
     for most in (0, 1, 5, 50):
         share = np.mean(table["visits"] <= most)
         assert np.mean(draws["visits"] <= most) == pytest.approx(share, abs=0.04)
-    assert np.mean(draws["zeros"].abs() < 0.5) == pytest.approx(0.9, abs=0.04)
+    assert np.mean(draws["zeros"] == 0) == pytest.approx(0.9, abs=0.04)
 
 
 def test_plots():

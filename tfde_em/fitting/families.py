@@ -36,11 +36,10 @@ class Family(ABC):
 
     most_searched: ClassVar[int]  # the highest rank that a search tries
     dead: ClassVar[float] = 0.0  # the count under which EM cuts an edge
-    # How an ensemble's member grows: its first rank, its updates at each rank, and their rows.
+    # How an ensemble's member grows: its first rank, and its updates at each rank.
     start_rank: ClassVar[int] = 4
-    updates: ClassVar[int] = 9
+    updates: ClassVar[int] = 8
     batches: ClassVar[int] = 4  # at the least, in a pass
-    rows_a_state: ClassVar[int] = 100
     cost_power: ClassVar[float] = 1.0  # of the rank
 
     @abstractmethod
@@ -67,6 +66,15 @@ class Family(ABC):
 
     def searchable(self, rank: int, n_rows: float) -> bool:
         return rank <= min(self.most_searched, n_rows // 4) and self.n_bytes(rank) <= _SEARCH_BYTES
+
+    def batch_size(self, rank: float) -> int:
+        """The rows for an update of a growing member, if the table has enough."""
+        return int(max(400, 60 * rank))
+
+    @property
+    def least_batch(self) -> int:
+        """The fewest rows from which a growing member is updated."""
+        return 100
 
     def row_work(self, model: Trainable, gaps: float) -> float:
         """Of the E-step, in Gaussian evaluations, where a share `gaps` of numbers is missing."""
@@ -142,10 +150,12 @@ class ChainFamily(Family):
 class TrainFamily(ChainFamily):
     family, most_searched, dead = Train, 128, 0.01
     start_rank = 8
-    updates = 32
-    batches = 8
-    rows_a_state = 50
+    updates = 48  # what a state learns must travel along the chain, a core for each update
+    batches = 16
     cost_power = 1.8
+
+    def batch_size(self, rank: float) -> int:
+        return int(max(250, 15 * rank, rank * rank / 2))
 
 
 class TaperedTrainFamily(TrainFamily):
@@ -179,8 +189,7 @@ class _MixtureFamily(Family):
 
 class CPFamily(_MixtureFamily):
     most_searched = 1024
-    updates = 12
-    rows_a_state = 50
+    updates = 10
 
     def n_bytes(self, rank: Rank) -> float:
         return _count(rank) * float(self._slots(self.order).sum() * 8 * _COPIES + 40_000)
@@ -207,6 +216,10 @@ class CPFamily(_MixtureFamily):
 
 class GaussianFamily(_MixtureFamily):
     most_searched = 1024
+
+    @property
+    def least_batch(self) -> int:
+        return max(super().least_batch, 2 * int(np.sum(self.levels == 0)))
 
     def row_work(self, model: Trainable, gaps: float) -> float:
         assert isinstance(model, GaussianMixture)

@@ -13,12 +13,12 @@ from tfde_em.distributions.base import Trainable
 from tfde_em.fitting.families import Family
 from tfde_em.fitting.loop import Settings, fit
 
-_LEAST_BATCH = 400
+_PLAIN_ROWS = 4000  # for a model of rank 1
 _LEAST_STEP = 1.25  # a smaller rise in rank does not pay for its updates
 _UPDATE_WORK = 1e6  # whatever the model
 _SPLIT_WORK = 3e5  # for each column
 _SETTLING = 0.5  # updates with shrinking steps at the last rank, for each bold one
-_MOST_STRETCH, _MOST_PASSES = 4.0, 4  # of the last rank's updates, when work is left over
+_LEAST_STRETCH, _MOST_STRETCH, _MOST_PASSES = 0.4, 4.0, 4  # of the last rank's updates
 
 
 class Stage(NamedTuple):
@@ -48,7 +48,7 @@ class Growth:
         self._n_scored = n_scored
         self._settings = replace(settings, tol=None)
         self._split_work = _SPLIT_WORK * len(family.levels)
-        gaps = np.isnan(rows.values[:_LEAST_BATCH, family.levels == 0])
+        gaps = np.isnan(rows.values[:500, family.levels == 0])
         self._gaps = gaps.sum() / max(gaps.size, 1)
 
     def stages(
@@ -70,11 +70,13 @@ class Growth:
             model = stage.model.grown(rank, rng)
             cost = self._cost(model)
             work = stage.work + self._split_work
-        # Work that a higher rank cannot use goes into more updates, if there are rows for them.
-        stretch = min((allowance - work) / stage_work / (1 + _SETTLING), _MOST_STRETCH)
-        most = _MOST_PASSES * len(self._rows) / self._batch_size(model.rank)
-        updates = round(max(family.updates, min(stretch * family.updates, most)))
-        yield self._trained(model, updates, round(_SETTLING * updates), work, rng)
+        # The updates stretch or shrink to the work that is left, as far as there are rows for them.
+        stretch = (allowance - work) / stage_work / (1 + _SETTLING)
+        most = max(family.updates, _MOST_PASSES * len(self._rows) / self._batch_size(model.rank))
+        updates = min(family.updates * min(max(stretch, _LEAST_STRETCH), _MOST_STRETCH), most)
+        if model.rank == 1:
+            updates = 4 if self._gaps else 1  # it has no states to sort out
+        yield self._trained(model, updates, _SETTLING * updates, work, rng)
 
     def _cost(self, model: Trainable) -> _Cost:
         family = self._family
@@ -95,9 +97,11 @@ class Growth:
         return cost.rank
 
     def _batch_size(self, rank: float) -> int:
-        n_rows, width = self._rows.values.shape
-        most = max(n_rows // self._family.batches, min(n_rows, max(100, 2 * width)))
-        return min(most, max(_LEAST_BATCH, int(self._family.rows_a_state * rank)))
+        family, n_rows = self._family, len(self._rows)
+        if rank == 1:
+            return min(n_rows, _PLAIN_ROWS)
+        size = min(family.batch_size(rank), n_rows // family.batches)
+        return min(n_rows, max(size, family.least_batch))
 
     def _stage_work(self, cost: _Cost, ratio: float = 1.0) -> float:
         """At `ratio` times the rank."""
@@ -110,11 +114,11 @@ class Growth:
         return self._rows[first : first + n_rows]
 
     def _trained(
-        self, model: Trainable, bold: int, settling: int, work: float, rng: np.random.Generator
+        self, model: Trainable, bold: float, settling: float, work: float, rng: np.random.Generator
     ) -> Stage:
         """After about so many bold updates, and then so many with shrinking steps."""
         size = self._batch_size(model.rank)
-        rows = self._window((bold + settling) * size, rng)
+        rows = self._window(round(bold + settling) * size, rng)
         n_batches = max(1, round(len(rows) / size))
         n_passes = max(1, round((bold + settling) / n_batches))
         settings = replace(self._settings, batch_size=size, max_iter=n_passes)

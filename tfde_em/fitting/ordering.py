@@ -145,12 +145,11 @@ class Orders:
         self._blocks = np.array_split(np.arange(len(levels)), -(-len(levels) // _BLOCK))
 
         def measured(columns: Integers) -> list[Floats]:
-            """Three measures, which disagree enough to give different orders."""
+            """Measures that disagree enough to give different orders."""
             part = Batch(batch.values[:, columns], batch.weights, batch.offsets)
-            found = [dependence(part, levels[columns]), dependence(*binned(part, levels[columns]))]
-            if len(part) > 5 * len(columns):
-                found.append(dependence(part, levels[columns], partial=True))
-            return found
+            linear = dependence(part, levels[columns], partial=len(part) > 5 * len(columns))
+            general = dependence(*binned(part, levels[columns]))
+            return [linear, general, np.sqrt(linear * general)]
 
         self._strengths = workers.map(measured, self._blocks)
 

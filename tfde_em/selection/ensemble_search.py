@@ -31,13 +31,15 @@ from tfde_em.fitting.ordering import Orders
 from tfde_em.selection.stacking import Stacking
 
 _SEARCHED_ROWS, _SCORED_ROWS = 250_000, 5000
-_WORK, _WORK_GROWTH = 2.2e9, 0.62  # the budget for 10,000 cells, and its power of the table's size
+_WORK, _WORK_GROWTH = 1.45e9, 0.75  # the budget for 10,000 cells, and its power of the table's size
 _FIRST_SHARE = 0.1  # of the budget, for the round that tries every kind of member
-_USUAL_SHARE = 1 / 13  # for each later member
+_USUAL_SHARE, _MOST_SHARE = 1 / 12, 0.35  # for each later member
+_LONG_ROWS = 12_000
 _LEAST_ALLOWANCE = 4e7
+_ASINH_WORK = 1e7  # a budget under this much for each column leaves out the slowest view
+_MOST_LEAP = 12
 _ROUND = 6
-_RANK_FACTORS, _START_FACTORS, _PRIOR_FACTORS = (0.7, 1, 1.4, 2), (0.5, 1, 2, 2), (0.5, 1, 2)
-_CLAIM_POWER = 0.7  # of a member's weight: its share of the next round
+_RANK_FACTORS, _START_FACTORS, _PRIOR_FACTORS = (0.7, 1, 1.4, 2), (0.5, 1, 2, 4), (0.5, 1, 2)
 _NEW_VIEW = 0.5  # the chance that a variant draws its view afresh
 _LEAST_WEIGHT = 2e-3
 _LEAST_ROUND_GAIN, _LEAST_MEMBER_GAIN = 2e-3, 3e-4  # nats; the second for one of average cost
@@ -94,7 +96,7 @@ def search_ensemble(
         run = fit(family.kmeans(rows.sample, 1, settings.prior, rng), rows, None, settings, rng)
         ensemble = Ensemble.weighted((warped(run.model, design.view),), np.ones(1))
         return EnsembleFit(ensemble, run.history, run.converged, np.full(1, np.nan))
-    search = _Search(rows.sample, held_out, levels, _distinct(views), settings, effort, rng)
+    search = _Search(rows.sample, held_out, levels, views, settings, effort, rng)
     converged = search.run()
     members, weights = search.choose()
     scores = np.array([member.history.validation[-1] for member in members])
@@ -102,8 +104,8 @@ def search_ensemble(
     return EnsembleFit(ensemble, members[0].history, converged, scores)
 
 
-def _distinct(views: Views) -> list[View]:
-    found = [views.linear, views.asinh, views.quantile]
+def _distinct(views: Views, with_asinh: bool) -> list[View]:
+    found = [views.linear, views.asinh if with_asinh else views.linear, views.quantile]
     found += filter(None, map(views.ordered, found.copy()))
     return list({view.key: view for view in reversed(found)}.values())[::-1]
 
@@ -114,7 +116,7 @@ class _Search:
         sample: Batch,
         held_out: Batch,
         levels: Integers,
-        views: list[View],
+        views: Views,
         settings: Settings,
         effort: float,
         rng: np.random.Generator,
@@ -122,14 +124,17 @@ class _Search:
         self._rows = sample[: int(_SEARCHED_ROWS * max(effort, 1))]
         self._held_out = held_out[: int(_SCORED_ROWS * max(effort, 1))]
         self._levels = levels
-        self._views = views
         self._workers = settings.workers
         self._settings = replace(settings, workers=settings.workers.serial())
         self._effort = effort
         self._rng = rng
         size = len(self._rows) * max(sample.values.shape[1], 8) / 10_000
-        self._budget = effort * _WORK * size**_WORK_GROWTH
+        # A long table is far from overfitted, and gains more from size than from averaging.
+        length = max(1.0, len(self._rows) / _LONG_ROWS)
+        self._budget = effort * _WORK * size**_WORK_GROWTH * max(1.0, math.sqrt(length) / 2)
+        self._usual_share = min(_USUAL_SHARE * math.sqrt(length / effort), _MOST_SHARE)
         self._left = self._budget
+        self._views = _distinct(views, self._budget > _ASINH_WORK * np.sum(levels == 0))
         self._most = max(2, round(_MOST_MEMBERS * math.sqrt(effort)))
         self._members: list[Member] = []
         self._weights = np.empty(0)
@@ -142,21 +147,16 @@ class _Search:
         self._orders = Orders(head, views[0].levels(self._levels), self._workers)
         designs = self._first_designs(views)
         allowance = max(_FIRST_SHARE * self._budget / len(designs), _LEAST_ALLOWANCE)
-        usual = max(_USUAL_SHARE * self._budget / math.sqrt(self._effort), _LEAST_ALLOWANCE)
+        usual = max(self._usual_share * self._budget, _LEAST_ALLOWANCE)
         for index in range(1 + 3 * self._most // _ROUND):
-            mixed, best = self._mixed, self._best
+            mixed = self._mixed
             self._round(designs, allowance)
             gains = self._mixed - mixed
             gain = self._mean(gains)
-            if index and gain < _LEAST_ROUND_GAIN / self._effort:
-                break
-            # Members grow past the usual only while size gains more than their number does.
-            if self._best - best > 2 * (self._mean(self._mixed) - self._best):
-                allowance = min(3 * allowance, self._left / 2)
-                count, allowance = self._next_round(max(usual, allowance))
-            else:
-                count, allowance = self._next_round(usual)
-            if not count:
+            # A long way to the usual allowance takes two rounds, as kinds overtake each other.
+            far = usual > _MOST_LEAP * allowance
+            count, allowance = self._next_round(math.sqrt(usual * allowance) if far else usual)
+            if not count or (index and gain < _LEAST_ROUND_GAIN / self._effort):
                 break
             designs = self._variants(count)
         error = math.sqrt(self._mean((gains - gain) ** 2) / len(gains))
@@ -164,10 +164,6 @@ class _Search:
 
     def _mean(self, scores: Floats) -> float:
         return float(self._held_out.weights @ scores) / self._held_out.weight
-
-    @property
-    def _best(self) -> float:
-        return max(self._mean(member.scores) for member in self._members)
 
     def _ranked_views(self) -> list[View]:
         """The views, best first by a model of rank 1, which is also right for a plain table."""
@@ -198,10 +194,21 @@ class _Search:
             return _ROUND, allowance
         return max(count, 0), allowance * self._left / (max(count, 1) * work)
 
+    def _claims(self) -> Floats:
+        """Each member's claim on the next round: its weight, with a lean toward cheap members.
+
+        A light family gets more than its weight, since more of a heavy one's equals add little.
+        """
+        claims = self._weights / np.array([member.work for member in self._members]) ** 0.3
+        for family in {member.design.family for member in self._members}:
+            own = np.array([member.design.family is family for member in self._members])
+            claims[own] *= self._weights[own].sum() ** 0.6 / claims[own].sum()
+        return claims
+
     def _variants(self, count: int) -> list[Design]:
         """Designs near those of the members with weight, the slowest first to balance threads."""
         rng = self._rng
-        claims = self._weights**_CLAIM_POWER
+        claims = self._claims()
         marks = (np.arange(count) + rng.random()) / count * claims.sum()
         designs = []
         for index in claims.cumsum()[:-1].searchsorted(marks).tolist():
