@@ -162,17 +162,19 @@ def test_weights_act_as_repeated_rows():
     assert infer_schema(frame, weights=weights.astype(float)) == infer_schema(repeated)
 
 
-def test_encode_row_agrees_with_block():
+def test_single_values_agree_with_the_block():
     frame = mixed("pandas")
     schema = infer_schema(frame)
-    positions, values = schema.encode_row(frame.iloc[3].to_dict())
-    np.testing.assert_allclose(values, encode(frame)[3, positions])
+    values = [schema.raw_value(schema.position(name), cell) for name, cell in frame.iloc[3].items()]
+    np.testing.assert_allclose(values, encode(frame)[3])
+    position = schema.position("day")
     for day in ("2021-03-04", dt.date(2021, 3, 4)):
-        (position,), values = schema.encode_row({"day": day})
+        values = [schema.raw_value(position, day)]
         assert schema.decode_column(position, values) == np.datetime64("2021-03-04")
-    for row in ({"nope": 1}, {"text": "z"}, {"x": None}, {"x": np.inf}, {"x": "a"}, {"day": 3}):
-        with pytest.raises(ValueError, match=next(iter(row))):
-            schema.encode_row(row)
+    bad = ("nope", 1), ("text", "z"), ("x", None), ("x", np.inf), ("x", "a"), ("day", 3)
+    for name, cell in bad:
+        with pytest.raises(ValueError, match=name):
+            schema.raw_value(schema.position(name), cell)
 
 
 @pytest.mark.parametrize(

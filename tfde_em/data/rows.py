@@ -112,7 +112,7 @@ class StreamedRows(Rows):
 
 
 class Split(NamedTuple):
-    """What one fit learns from, and what it is judged on."""
+    """What one fit learns from, and what it is validated on."""
 
     rows: Rows
     held_out: Batch | None

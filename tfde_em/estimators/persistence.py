@@ -35,7 +35,7 @@ class Persistent:
         raise NotImplementedError
 
     def __sklearn_is_fitted__(self) -> bool:
-        return any(name.endswith("_") for name in vars(self))
+        raise NotImplementedError
 
     def __to_file__(self) -> tuple[io.Fields, io.Fields | None]:
         return self._arguments(), self._state() if self.__sklearn_is_fitted__() else None

@@ -14,8 +14,7 @@ from tfde_em.plot import style
 from tfde_em.plot.scene import density_of
 from tfde_em.tables import count_rows, take_rows
 from tfde_em.tables.dtypes import NUMBERS, TIMES
-from tfde_em.tables.sources import Source, Table, open_table
-from tfde_em.tables.sources.base import ALL
+from tfde_em.tables.sources import ALL, Source, Table, open_table
 
 _RARE = -math.log(0.01)
 _LONGEST = 40.0  # a longer bar is cut, so that the others stay visible
@@ -75,24 +74,18 @@ def blame(
 
     ax, values = style.axes(ax, 1.3 + 0.32 * len(order)), surprises[order]
     colours = [style.ACCENT if value > _RARE else style.MODEL for value in values]
-    bars = ax.barh(range(len(order)), np.minimum(values, _LONGEST), 0.7, color=colours)
-    cut = [f"{value:.3g} ▸ " if value > _LONGEST else "" for value in values]
-    ax.bar_label(bars, cut, label_type="center", color="white")
-    labels = [
+    names = [
         f"{style.shorten(column)} = {_cell(source, j)}"
         for column, j in zip(columns, order.tolist(), strict=True)
     ]
-    ax.set_yticks(range(len(order)), labels, **style.LITERAL)
-    notes: style.Look = style.LITERAL | {"color": style.NEUTRAL, "fontsize": "small"}
-    for height, column in enumerate(columns):
-        style.note(ax, height, f"expected {_expected(fitted, one, column)}")
+    notes = [f"expected {_expected(fitted, one, column)}" for column in columns]
+    bars = style.bars(ax, names, np.minimum(values, _LONGEST), colours, notes)
+    cut = [f"{value:.3g} ▸ " if value > _LONGEST else "" for value in values]
+    ax.bar_label(bars, cut, label_type="center", color="white")
     ax.axvline(_RARE, color=style.NEUTRAL, linestyle=":", linewidth=1)
-    ax.text(_RARE, 1.01, "1 in 100", transform=ax.get_xaxis_transform(), ha="center", **notes)
-    ax.set(
-        xlabel="surprise: −log tail probability",
-        xlim=(0, 1.05 * np.clip(values[0], _RARE, _LONGEST)),
-        ylim=(len(order) - 0.5, -0.5),
-    )
+    ax.text(_RARE, 1.01, "1 in 100", transform=ax.get_xaxis_transform(), ha="center", **style.NOTE)
+    ax.set_xlabel("surprise: −log tail probability")
+    ax.set_xlim(0, 1.05 * np.clip(values[0], _RARE, _LONGEST))
     return ax
 
 

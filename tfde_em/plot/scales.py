@@ -16,20 +16,13 @@ from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings.grids import Grid
 from tfde_em.plot.style import LITERAL, Look, shorten
 from tfde_em.tables.column import Column
-from tfde_em.tables.dtypes import DAY
+from tfde_em.tables.dtypes import DAY, NANOSECONDS
 
 _MOST_LEVELS = 30
 _MOST_STEPS = 40  # of a grid whose values are drawn one by one
 _LEAST_HEAP = 2e-3  # a lighter one does not disturb a curve
-_UNITS = {
-    DAY: "day",
-    3_600 * 10**9: "hour",
-    60 * 10**9: "minute",
-    10**9: "second",
-    10**6: "millisecond",
-    10**3: "microsecond",
-    1: "nanosecond",
-}
+_UNIT_NAMES = "day", "hour", "minute", "second", "millisecond", "microsecond", "nanosecond"
+_UNITS = dict(zip(NANOSECONDS.values(), _UNIT_NAMES, strict=True))
 _NO_ROW = np.full((1, 1), np.nan)
 
 

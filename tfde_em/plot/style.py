@@ -7,7 +7,9 @@ import matplotlib.pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.container import BarContainer
 from matplotlib.figure import FigureBase
+from numpy.typing import ArrayLike
 
 from tfde_em.estimators.arguments import is_sequence
 
@@ -23,6 +25,7 @@ GROUPS = (
 Look = dict[str, Any]  # matplotlib's keywords
 # For users' text, in which a pair of dollar signs is not mathematics.
 LITERAL: Look = {"parse_math": False, "usetex": False}
+NOTE: Look = LITERAL | {"color": NEUTRAL, "fontsize": "small"}
 
 Entry = tuple[Artist, str]  # of a legend
 Entries = list[Entry]
@@ -67,10 +70,17 @@ def title(ax: Axes, given: Mapping[Any, Any] | None) -> None:
         ax.set_title(f"given {cells}", fontsize="medium", **LITERAL)
 
 
-def note(ax: Axes, height: float, text: str) -> None:
-    """Write to the right of the axes, level with a bar."""
-    look: Look = LITERAL | {"color": NEUTRAL, "fontsize": "small", "va": "center"}
-    ax.text(1.02, height, text, transform=ax.get_yaxis_transform(), **look)
+def bars(
+    ax: Axes, names: list[str], lengths: ArrayLike, colours: list[str], notes: list[str]
+) -> BarContainer:
+    """Bars from the top down, each with its name on the left and its note on the right."""
+    heights = range(len(names))
+    drawn = ax.barh(heights, lengths, 0.7, color=colours)
+    ax.set_yticks(heights, names, **LITERAL)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    for height, note in enumerate(notes):
+        ax.text(1.02, height, note, transform=ax.get_yaxis_transform(), va="center", **NOTE)
+    return drawn
 
 
 def placement(crowded: bool) -> Look:

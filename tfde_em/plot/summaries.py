@@ -7,7 +7,7 @@ from matplotlib.patches import Patch
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.estimators import arguments
-from tfde_em.estimators.summary import format_value
+from tfde_em.estimators.summary import Row, format_value
 from tfde_em.plot import style
 from tfde_em.plot.scene import Columns, Given, Scene, density_of
 from tfde_em.tables.sources import Table
@@ -125,20 +125,18 @@ def drift(
 
     ax, sizes = style.axes(ax, 1.5 + 0.32 * len(names)), [found[name]["size"] for name in names]
     colours = [style.ACCENT if changed[name] else style.BARS for name in names]
-    ax.barh(range(len(names)), sizes, 0.7, color=colours)
-    ax.set_yticks(range(len(names)), list(map(style.shorten, names)), **style.LITERAL)
-    for height, name in enumerate(names):
-        p_value = found[name]["p_value"]
-        text = "p < 1e-99" if p_value < 1e-99 else f"p = {format_value(p_value, 2)}"
-        style.note(ax, height, text + f": {style.shorten(found[name]['change'])}" * changed[name])
-    ax.set(
-        xlabel="size of the change, in standard deviations",
-        xlim=(0, 1.05 * max(*sizes, 0.2)),
-        ylim=(len(names) - 0.5, -0.5),
-    )
+    notes = [_finding(found[name], changed[name]) for name in names]
+    style.bars(ax, list(map(style.shorten, names)), sizes, colours, notes)
+    ax.set_xlabel("size of the change, in standard deviations")
+    ax.set_xlim(0, 1.05 * max(*sizes, 0.2))
     entries: style.Entries = [
         (Patch(color=style.ACCENT), "changed"),
         (Patch(color=style.BARS), "within chance"),
     ]
     style.legend(ax, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return ax
+
+
+def _finding(row: Row, changed: bool) -> str:
+    text = "p < 1e-99" if row["p_value"] < 1e-99 else f"p = {format_value(row['p_value'], 2)}"
+    return f"{text}: {style.shorten(row['change'])}" if changed else text

@@ -95,7 +95,7 @@ def _explain(ignored: list[Ignored]) -> str:
         message += f" To model such dates, {text.PARSE_ADVICE}."
     if names.keys() & {"identifier", "free text"}:
         message += " To model a text column anyway, name it in `categorical`."
-    if any(sum(map(str(column.name).count, ";\t|")) for column in ignored):
+    if any(mark in str(column.name) for column in ignored for mark in ";\t|"):
         message += " Check the separator that the file was read with."
     return message
 

@@ -1,14 +1,13 @@
 """A fit's columns: their labels, their places in the user's table, and single values of theirs."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Integers
 from tfde_em.tables.cells import Cell, is_missing
 from tfde_em.tables.column import REASONS, UNSEEN, Column, Ignored
 from tfde_em.tables.dtypes import FLOAT64, NUMBERS, Dtype
@@ -111,14 +110,6 @@ class Layout:
         if raw == UNSEEN and (levels := self.columns[position].levels):
             raise ValueError(f"Column {label!r} has no category {value!r}. It has {_some(levels)}.")
         return raw
-
-    def encode_row(self, mapping: Mapping[Any, Cell]) -> tuple[Integers, Floats]:
-        """The positions and raw values of some cells, given by column."""
-        if not hasattr(mapping, "items"):
-            raise TypeError(f"Expected a mapping from columns to values, got {mapping!r}.")
-        pairs = [(self.position(column), cell) for column, cell in mapping.items()]
-        values = np.array([self.raw_value(*pair) for pair in pairs], dtype=np.float64)
-        return np.array([pair[0] for pair in pairs], dtype=np.int64), values
 
     def output_dtype(self, column: Column) -> Dtype:
         widen = self.backend == "numpy" and column.dtype.kind == "float"

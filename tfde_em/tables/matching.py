@@ -22,8 +22,8 @@ def match(schema: Layout, source: Source, owner: str, absent: Collection[int]) -
     known = set(schema.all_labels)
     unknown = [name for name in source.names if name not in known]
     if lacking or unknown:
-        faults = [f"lacks {lacking[:20]}"] * bool(lacking)
-        faults += [f"has the unknown {unknown[:20]}"] * bool(unknown)
+        kinds = {"lacks": lacking, "has the unknown": unknown}
+        faults = [f"{fault} {names[:20]}" for fault, names in kinds.items() if names]
         raise ValueError(
             f"The columns are not those that {owner} expects: X {' and '.join(faults)}."
         )

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.kernels.scaling import fill_gaps, tiled
 from tfde_em.tables.cells import is_missing, to_objects
 from tfde_em.tables.column import UNSEEN, infinite_cell, raise_together
 from tfde_em.tables.dtypes import NUMBERS, number_range
@@ -143,11 +142,12 @@ class TableReader(Reader):
             return source.restore(source.patched(self._patches(values)))
 
         values = np.require(values, np.float64, ["C", "W", "A"])
-        constants = tiled([[0.0, 1.0, *number_range("float64"), False]])
+        np.clip(values, *number_range("float64"), out=values)
         size = max(_CHUNK_CELLS // schema.n_columns, 256)
         for start in range(0, self.n_rows, size):
             rows = slice(start, start + size)
-            fill_gaps(values[rows].reshape(-1), self._numbers(rows).reshape(-1), constants)
+            cells = self._numbers(rows)
+            values[rows] = np.where(np.isnan(cells), values[rows], cells)
         return self.labelled(values)
 
     def _patches(self, values: Floats) -> Iterator[Patch]:
@@ -189,7 +189,8 @@ class RowReader(Reader):
         errors: list[Exception] = []
         for name, cell in zip(names, source.cells, strict=True):
             if (j := positions.get(name)) is None:
-                unknown += [] if name in schema.reasons else [name]
+                if name not in schema.reasons:
+                    unknown.append(name)
                 continue
             try:
                 raw[j] = read_cell(j, cell)

@@ -21,7 +21,8 @@ def find_representatives(X: Table, categorical: object) -> np.ndarray:
     source = open_table(X)
     source.check_names()
     named, found = named_positions(source, categorical), [np.zeros(1, np.int64)]
-    for position, dtype in enumerate(source.dtypes):
+    for position in range(source.n_columns):
+        dtype = source.dtype(position)
         if dtype.kind in ("null", "other"):
             found.append(_first(~source.missing(position)))
         elif dtype.kind in TIMES:

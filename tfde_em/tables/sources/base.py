@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,10 +68,6 @@ class Source(ABC):
         if position not in self._dtypes:
             self._dtypes[position] = self._describe(position)
         return self._dtypes[position]
-
-    @cached_property
-    def dtypes(self) -> list[Dtype]:
-        return [self.dtype(position) for position in range(self.n_columns)]
 
     def missing(self, position: int) -> Booleans:
         kind = self.dtype(position).kind
