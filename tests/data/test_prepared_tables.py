@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 from tfde_em import CPDensity, GMMDensity
 from tfde_em.data import sampling
-from tfde_em.data.reading import prepare_table, raw_bounds
+from tfde_em.data.bounds import raw_bounds
+from tfde_em.data.reading import prepare_table
 from tfde_em.tables.reader import TableReader
 
 

@@ -153,6 +153,9 @@ class Holder(Estimator, Persistent):
     def __init__(self, density=None):
         self.density = density
 
+    def __sklearn_is_fitted__(self):
+        return hasattr(self, "held_")
+
     def _state(self):
         return {"held": self.held_}
 

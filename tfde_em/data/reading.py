@@ -2,31 +2,30 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sized
 from dataclasses import replace
 from functools import partial
-from numbers import Real
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tfde_em.arrays import Floats
+from tfde_em.data.bounds import raw_bounds
+from tfde_em.data.raw import RawTable, RemoteTable, as_counts
 from tfde_em.data.sampling import sample_rows, sample_size
-from tfde_em.data.table import Bounds, PreparedTable, RawTable, RemoteTable, as_counts
+from tfde_em.data.table import PreparedTable
 from tfde_em.encodings.column import NO_REACH
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.limits import check_table
-from tfde_em.tables import Schema, count_rows, infer_schema, is_dask, read_weights
+from tfde_em.tables import ByColumn, Schema, Table, count_rows, infer_schema, is_dask, read_weights
 
 
 def prepare_table(
-    X: Any,
+    X: Table,
     sample_weight: ArrayLike | None = None,
     *,
     categorical: object = None,
     plain: bool = False,
-    bounds: Mapping[Any, Any] | None = None,
+    bounds: ByColumn | None = None,
     owner: str = "the model",
 ) -> PreparedTable:
     """Learn a table's schema and encoder. `owner` is the class that errors name."""
@@ -34,41 +33,50 @@ def prepare_table(
     return encoded(raw, plain, bounds)
 
 
-def encoded(raw: RawTable, plain: bool, bounds: Mapping[Any, Any] | None) -> PreparedTable:
+def encoded(raw: RawTable, plain: bool, bounds: ByColumn | None) -> PreparedTable:
     """Learn an encoder, and say which cells it sets aside."""
     encoder = raw.learn_encoder(plain, raw_bounds(raw.schema, bounds or {}))
     far = [j for j, column in enumerate(encoder.columns) if NO_REACH < column.reach < math.inf]
-    cells = [
-        f"{raw.schema.decode_column(j, block[[row], j])[0]} in row {numbers[row]} of column "
-        f"{raw.schema.labels[j]!r}"
-        for block, numbers in (raw.chunks() if far else ())
-        for row, j in np.argwhere(encoder.set_aside(block)).tolist()
-        if j in far
-    ]
     if far:
-        where = "; ".join(cells[:10]) or ", ".join(repr(raw.schema.labels[j]) for j in far)
         warnings.warn(
-            f"A few cells lie over 10,000 times further out than the rest of their column, and "
-            f"count as gaps in training: {where}.",
+            "A few cells lie over 10,000 times further out than the rest of their column, and "
+            f"count as gaps in training: {_far_cells(raw, encoder, far)}.",
             stacklevel=2,
         )
     return PreparedTable(raw, encoder)
 
 
+def _far_cells(raw: RawTable, encoder: Encoder, far: list[int]) -> str:
+    """The first of them, or only their columns if they lie outside a Dask table's sample."""
+    schema = raw.schema
+    cells = [
+        f"{schema.decode_column(j, block[[row], j])[0]} in row {numbers[row]} of column "
+        f"{schema.labels[j]!r}"
+        for block, numbers in raw.chunks()
+        for row, j in np.argwhere(encoder.set_aside(block)).tolist()
+        if j in far
+    ]
+    return "; ".join(cells[:10]) or ", ".join(repr(schema.labels[j]) for j in far)
+
+
 def match_table(
-    X: Any, sample_weight: ArrayLike | None, schema: Schema, encoder: Encoder, owner: str
+    X: Table, sample_weight: ArrayLike | None, schema: Schema, encoder: Encoder, owner: str
 ) -> PreparedTable:
     """Read a table under the schema and encoder of another."""
     return PreparedTable(_read(X, sample_weight, schema, None, owner), encoder)
 
 
-def open_raw(schema: Schema, owner: str, X: Any, weights: Floats | None = None) -> RawTable:
+def open_raw(schema: Schema, owner: str, X: Table, weights: Floats | None = None) -> RawTable:
     reader = schema.read(X, owner)
     return RawTable(schema, reader.numbers, reader.n_rows, weights)
 
 
 def _read(
-    X: Any, sample_weight: ArrayLike | None, schema: Schema | None, categorical: object, owner: str
+    X: Table,
+    sample_weight: ArrayLike | None,
+    schema: Schema | None,
+    categorical: object,
+    owner: str,
 ) -> RawTable:
     if is_dask(X):
         if sample_weight is not None:
@@ -85,7 +93,7 @@ def _read(
     return open_raw(schema, owner, X, weights).in_memory()
 
 
-def _read_partitions(X: Any, schema: Schema | None, categorical: object, owner: str) -> RawTable:
+def _read_partitions(X: Table, schema: Schema | None, categorical: object, owner: str) -> RawTable:
     from tfde_em.tables.partitions import Partitions, with_representatives
 
     table = Partitions(X)
@@ -100,59 +108,3 @@ def _read_partitions(X: Any, schema: Schema | None, categorical: object, owner: 
     if raw.n_rows == n_rows:
         return raw
     return replace(raw, remote=RemoteTable(table.fold, partial(open_raw, schema, owner), n_rows))
-
-
-def raw_bounds(schema: Schema, bounds: Mapping[Any, Any]) -> Bounds:
-    """The user's bounds by position and in raw units. An open end is infinite."""
-    found = {}
-    for column, ends in bounds.items():
-        position = schema.position(column)
-        if schema.levels[position]:
-            raise ValueError(f"bounds names column {column!r}, which is categorical.")
-        if isinstance(ends, str | set | Mapping) or not isinstance(ends, Sized) or len(ends) != 2:
-            raise ValueError(f"The bounds of column {column!r} must be (low, high), not {ends!r}.")
-        low, high = map(partial(_raw_end, schema, column), bounds[column], (-math.inf, math.inf))
-        if not low < high:
-            raise ValueError(f"The bounds of column {column!r} must rise, but they are {ends!r}.")
-        found[position] = low, high
-    return found
-
-
-def _raw_end(schema: Schema, column: object, end: object, open_end: float) -> float:
-    if end is None:
-        return open_end
-    if isinstance(end, Real) and math.isinf(end):
-        return float(end)
-    return schema.raw_value(schema.position(column), end)
-
-
-def later_chunk(table: RawTable) -> RawTable:
-    """A chunk of a stream, which may bring fractions to a column of integers but no new level."""
-    schema = table.schema
-    fractional = np.zeros(schema.n_columns, bool)
-    for raw, numbers in table.chunks():
-        if (unseen := (raw < 0) & (schema.levels > 0)).any():
-            row, position = np.argwhere(unseen)[0]
-            raise ValueError(
-                f"Column {schema.labels[position]!r} has a new category in row {numbers[row]}. "
-                "partial_fit cannot add one: put every category in the first chunk, or fit again."
-            )
-        fractional |= (np.floor(raw) < raw).any(axis=0)
-    columns = tuple(
-        column.fractional() if changed and not column.is_time else column
-        for column, changed in zip(schema.columns, fractional, strict=True)
-    )
-    return (
-        table
-        if columns == schema.columns
-        else replace(table, schema=replace(schema, columns=columns))
-    )
-
-
-def with_draws(chunk: RawTable, draws: Floats, n_rows: int) -> RawTable:
-    """A chunk's sample, after draws that stand in for `n_rows` earlier rows."""
-    sample = chunk.sample
-    block = np.concatenate([draws, sample.raw])
-    own = sample.weights * (chunk.n_rows / sample.weights.sum())
-    weights = np.append(np.full(len(draws), n_rows / len(draws)), own)
-    return RawTable(chunk.schema, block.__getitem__, len(block), weights / weights.mean())

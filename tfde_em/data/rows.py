@@ -48,9 +48,9 @@ class MemoryRows(Rows):
         self.n_rows = len(batch)
 
     def batches(self, count: int, reshuffle: bool, rng: np.random.Generator) -> Iterator[Visit]:
-        batch = (
-            self.sample[rng.permutation(self.n_rows)] if reshuffle and count > 1 else self.sample
-        )
+        batch = self.sample
+        if reshuffle and count > 1:
+            batch = batch[rng.permutation(self.n_rows)]
         for index in rng.permutation(count).tolist():
             yield batch[index * self.n_rows // count : (index + 1) * self.n_rows // count]
 
@@ -91,9 +91,8 @@ class StreamedRows(Rows):
         stretches = np.arange(0, self.n_rows, run * count)
         turns = rng.integers(count, size=len(stretches))
         for index in rng.permutation(count):
-            numbers = (
-                (stretches + (turns + index) % count * run)[:, None] + np.arange(run)
-            ).ravel()
+            firsts = stretches + (turns + index) % count * run
+            numbers = (firsts[:, None] + np.arange(run)).ravel()
             yield _Unread(self.read, numbers[numbers < self.n_rows])
 
     def expectation(self, model: Trainable, workers: Workers) -> Expectation:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from tfde_em import __version__
-from tfde_em.datasets.extra import require
+from tfde_em.datasets.extra import import_extra
 
 URL = "https://zenodo.org/records/1161203/files/data.tar.gz"
 ARCHIVE = "data.tar.gz"
@@ -27,7 +27,7 @@ _ROOT = "data"
 
 def download(cache: Path, progress: bool) -> Path:
     """Return the verified archive in `cache`, downloading it unless it is there."""
-    pooch = require("pooch")
+    pooch = import_extra("pooch")
     # Zenodo is reported to refuse the default agent of the requests package.
     headers = {"User-Agent": f"tfde_em/{__version__}"}
     downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**16, headers=headers)

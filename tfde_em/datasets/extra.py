@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 
-def require(name: str) -> ModuleType:
+def import_extra(name: str) -> ModuleType:
     """Import a package of the `datasets` extra, or say how to install it."""
     try:
         return importlib.import_module(name)

@@ -4,7 +4,7 @@ import pickle
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfde_em.datasets.extra import require
+from tfde_em.datasets.extra import import_extra
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,7 +14,7 @@ class _Unpickler(pickle.Unpickler):
     """Finds old classes where they live today."""
 
     def find_class(self, module: str, name: str) -> object:
-        pandas = require("pandas")
+        pandas = import_extra("pandas")
         if name == "Int64Index":
             return pandas.Index
         if module == "pandas.core.index":

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tfde_em.datasets.old_pandas import read_frame
-from tfde_em.datasets.splits import Splits, Table, standardise
+from tfde_em.datasets.splits import Floats, Splits, standardise
 
 
 def power(path: Path) -> Splits:
@@ -47,22 +47,22 @@ def miniboone(path: Path) -> Splits:
     return _split_then_standardise(np.load(path))
 
 
-def _read_signal(path: Path) -> Table:
+def _read_signal(path: Path) -> Floats:
     # A label and 27 features: the test file has a surplus column after them.
     rows = np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(28))
     return rows[rows[:, 0] == 1, 1:]
 
 
-def _cut_last_tenth(rows: Table) -> tuple[Table, Table]:
+def _cut_last_tenth(rows: Floats) -> tuple[Floats, Floats]:
     cut = len(rows) - len(rows) // 10
     return rows[:cut], rows[cut:]
 
 
-def _tail_split(rows: Table) -> Splits:
+def _tail_split(rows: Floats) -> Splits:
     rest, test = _cut_last_tenth(rows)
     return Splits(*_cut_last_tenth(rest), test)
 
 
-def _split_then_standardise(rows: Table) -> Splits:
+def _split_then_standardise(rows: Floats) -> Splits:
     splits = _tail_split(rows)
     return standardise(splits, np.vstack([splits.train, splits.val]))

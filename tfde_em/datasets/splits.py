@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Table = NDArray[np.float64]
+Floats = NDArray[np.float64]
 PathName = str | PathLike[str]
 
 
@@ -27,12 +27,12 @@ class Splits(NamedTuple):
     (100, 2)
     """
 
-    train: Table
-    val: Table
-    test: Table
+    train: Floats
+    val: Floats
+    test: Floats
 
 
-def standardise(splits: Splits, reference: Table, ddof: int = 0) -> Splits:
+def standardise(splits: Splits, reference: Floats, ddof: int = 0) -> Splits:
     """Centre and scale every split by the column means and deviations of `reference`."""
     mean, deviation = reference.mean(axis=0), reference.std(axis=0, ddof=ddof)
     return Splits(*(np.ascontiguousarray((rows - mean) / deviation) for rows in splits))

@@ -4,23 +4,23 @@ from numbers import Integral
 
 import numpy as np
 
-from tfde_em.datasets.splits import Splits, Table, standardise
+from tfde_em.datasets.splits import Floats, Splits, standardise
 
 Seed = int | np.random.Generator | None
 
 
-def _eight_gaussians(n_rows: int, rng: np.random.Generator) -> Table:
+def _eight_gaussians(n_rows: int, rng: np.random.Generator) -> Floats:
     angle = rng.integers(8, size=n_rows) * np.pi / 4
     centres = 4 * np.column_stack([np.cos(angle), np.sin(angle)])
     return (centres + 0.5 * rng.standard_normal((n_rows, 2))) / 1.414
 
 
-def _checkerboard(n_rows: int, rng: np.random.Generator) -> Table:
+def _checkerboard(n_rows: int, rng: np.random.Generator) -> Floats:
     squares = np.array([(i, j) for i in range(-2, 2) for j in range(-2, 2) if (i + j) % 2 == 0])
     return 2 * (rng.choice(squares, size=n_rows) + rng.random((n_rows, 2)))
 
 
-def _two_spirals(n_rows: int, rng: np.random.Generator) -> Table:
+def _two_spirals(n_rows: int, rng: np.random.Generator) -> Floats:
     angle = 3 * np.pi * np.sqrt(rng.random((n_rows, 1)))
     arm = angle * np.hstack([-np.cos(angle), np.sin(angle)]) + 0.5 * rng.random((n_rows, 2))
     sign = rng.choice([-1.0, 1.0], size=(n_rows, 1))
@@ -40,7 +40,7 @@ def _check_n_rows(n_rows: int, minimum: int) -> None:
         raise ValueError(f"n_rows must be an integer of at least {minimum}; got {n_rows!r}.")
 
 
-def make_toy(name: str, n_rows: int, random_state: Seed = None) -> Table:
+def make_toy(name: str, n_rows: int, random_state: Seed = None) -> Floats:
     """Draw independent rows from a toy density, on its own scale.
 
     Parameters

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
+
+from tfde_em.tables import Cell
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 
@@ -14,7 +16,7 @@ def is_word(value: object, *words: str) -> bool:
     return isinstance(value, str) and value in words
 
 
-def is_sequence(value: object) -> TypeGuard[Iterable[Any]]:
+def is_sequence(value: object) -> TypeGuard[Iterable[Cell]]:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
@@ -36,9 +38,9 @@ def number(
     """A positive number, or with `zero` one that is not negative."""
     found = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not (0 < found < below or (zero and found == 0)):
-        bounds = ("of at least 0" if zero else "above 0") + (
-            f" and below {below:g}" if below < math.inf else ""
-        )
+        bounds = "of at least 0" if zero else "above 0"
+        if below < math.inf:
+            bounds += f" and below {below:g}"
         raise ValueError(f"{name} must be a number {bounds}{also}, not {value!r}.")
     return found
 

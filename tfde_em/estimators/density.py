@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +21,7 @@ from tfde_em.estimators.progress import Progress, Work, working
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Queries
 from tfde_em.fitting.loop import History
-from tfde_em.tables import read_weights
+from tfde_em.tables import ByColumn, Table, read_weights
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -69,7 +69,7 @@ class Record(NamedTuple):
 @dataclass(eq=False, repr=False, kw_only=True)
 class Density(Estimator, Queries, Persistent):
     encoding: str = "auto"
-    bounds: Mapping[Any, Any] | None = None
+    bounds: ByColumn | None = None
     validation_fraction: float | None = 0.1
     categorical: Iterable[Hashable] | Hashable = None
     random_state: arguments.Seed = None
@@ -112,7 +112,12 @@ class Density(Estimator, Queries, Persistent):
         return count if count > 1 else 0
 
     def fit(
-        self, X: Any, y: object = None, *, sample_weight: ArrayLike | None = None, X_val: Any = None
+        self,
+        X: Table,
+        y: object = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        X_val: Table | None = None,
     ) -> Self:
         """Learn the joint density of a table.
 
@@ -239,7 +244,7 @@ class Density(Estimator, Queries, Persistent):
         """The number of free parameters."""
         return int(self.model_.distribution.n_parameters)
 
-    def bic(self, X: Any) -> float:
+    def bic(self, X: Table) -> float:
         """The Bayesian information criterion.
 
         Parameters
@@ -262,7 +267,7 @@ class Density(Estimator, Queries, Persistent):
         total, count = self._total_score(X)
         return self.n_parameters_ * math.log(count) - 2 * total
 
-    def aic(self, X: Any) -> float:
+    def aic(self, X: Table) -> float:
         """Akaike's information criterion.
 
         Parameters
@@ -286,7 +291,7 @@ class Density(Estimator, Queries, Persistent):
 
 
 def prepare_for(
-    density: Density, X: Any, sample_weight: ArrayLike | None, owner: str
+    density: Density, X: Table, sample_weight: ArrayLike | None, owner: str
 ) -> PreparedTable:
     """The table as `density.fit` would read it, with errors that name `owner`."""
     if isinstance(X, PreparedTable):

@@ -3,14 +3,15 @@
 import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
 from tfde_em import io
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
-from tfde_em.data.reading import encoded, later_chunk, open_raw, with_draws
+from tfde_em.data.chunks import later_chunk, with_draws
+from tfde_em.data.reading import encoded, open_raw
 from tfde_em.data.rows import Split
 from tfde_em.data.sampling import sample_size
 from tfde_em.data.table import PreparedTable
@@ -27,7 +28,7 @@ from tfde_em.fitting.families import Family, Rank
 from tfde_em.fitting.loop import Settings
 from tfde_em.fitting.online import Stream
 from tfde_em.selection.family_fit import FamilyFit, refit
-from tfde_em.tables import Schema, is_dask
+from tfde_em.tables import Schema, Table, is_dask
 
 PARAMETERS = f"""Parameters
     ----------
@@ -129,11 +130,9 @@ class FamilyDensity(Density):
             split = split.warped(view)
             origin = self._family(table.schema, view.levels(table.schema.levels), split.rows.sample)
         else:
-            origin, view = (
-                parameters.trainable(self.init.model_),
-                unwarped(self.init.model_.distribution)[1],
-            )
+            view = unwarped(self.init.model_.distribution)[1]
             split = split.warped(view)
+            origin = parameters.trainable(self.init.model_)
         run = FamilyFit(
             origin,
             rank=None if is_word(self.rank, "auto") else self._fixed_rank(),
@@ -144,7 +143,7 @@ class FamilyDensity(Density):
         ).run(split, self._settings(view.floors(table.encoder.floors), work), rng)
         return warped(run.model, view), Record(run.history, run.converged, table.n_rows)
 
-    def partial_fit(self, X: Any, y: object = None) -> Self:
+    def partial_fit(self, X: Table, y: object = None) -> Self:
         """Learn from one more chunk of a shuffled stream.
 
         The first chunk, or an earlier `fit`, fixes the rank, the order and the levels. A chunk
@@ -207,10 +206,8 @@ class FamilyDensity(Density):
         self, chunk: PreparedTable, seen: int, rng: np.random.Generator
     ) -> PreparedTable:
         """A chunk under new encodings, beside draws that stand in for the rows before it."""
-        draws = self.model_.joint.sample(
-            min(seen, sample_size(chunk.schema.n_columns) // 4, 50_000), rng
-        )
-        both = with_draws(chunk.raw, draws, seen)
+        count = min(seen, sample_size(chunk.schema.n_columns) // 4, 50_000)
+        both = with_draws(chunk.raw, self.model_.joint.sample(count, rng), seen)
         return encoded(both, self.encoding == "plain", self.bounds)
 
     def _restore(self, state: io.Fields) -> None:

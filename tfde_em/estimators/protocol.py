@@ -55,7 +55,7 @@ class Estimator:
                 params |= {f"{name}__{key}": inner for key, inner in value.get_params().items()}
         return params
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, object]:
         return self.get_params(deep=False)
 
     def set_params(self, **params: object) -> Self:

@@ -2,11 +2,12 @@
 
 import html
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
-Row = Mapping[Any, Any]
+from tfde_em.tables import Cell
+
+Row = Mapping[Cell, Cell]  # keys are headings, or a user's labels
 
 
 class Summary(Mapping[Hashable, Row]):
@@ -18,9 +19,9 @@ class Summary(Mapping[Hashable, Row]):
 
     def __init__(
         self,
-        rows: Mapping[Any, Row],
+        rows: Mapping[Cell, Row],
         title: str = "",
-        shown: Mapping[Any, Row] | None = None,
+        shown: Mapping[Cell, Row] | None = None,
     ) -> None:
         self._rows = dict(rows)
         self._title = title

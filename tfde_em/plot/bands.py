@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from tfde_em.estimators import arguments
 from tfde_em.plot import panels, style
 from tfde_em.plot.scales import Numbers
-from tfde_em.plot.scene import Given, Limits, Scene
-from tfde_em.tables.sources import Table
+from tfde_em.plot.scene import Scene
+from tfde_em.tables import ByColumn, Table
 
 
 def quantile_band(
@@ -19,9 +19,9 @@ def quantile_band(
     X: Table | None = None,
     *,
     coverage: float | Iterable[float] = (0.5, 0.9),
-    given: Given = None,
+    given: ByColumn | None = None,
     by: Hashable = None,
-    limits: Limits = None,
+    limits: ByColumn | None = None,
     max_points: int = 1_000,
     ax: Axes | None = None,
 ) -> Axes:

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from tfde_em.plot import panels, style
-from tfde_em.plot.scene import Columns, Given, Limits, Scene
-from tfde_em.tables.sources import Table
+from tfde_em.plot.scene import Columns, Scene
+from tfde_em.tables import ByColumn, Table
 
 _DEFAULT_COLUMNS = 6
 _MOST_COLUMNS = 12
@@ -19,9 +19,9 @@ def density(
     columns: Columns,
     X: Table | None = None,
     *,
-    given: Given = None,
+    given: ByColumn | None = None,
     by: Hashable = None,
-    limits: Limits = None,
+    limits: ByColumn | None = None,
     max_points: int = 1_000,
     ax: Axes | None = None,
 ) -> Axes:
@@ -83,9 +83,9 @@ def pairs(
     X: Table | None = None,
     columns: Columns = None,
     *,
-    given: Given = None,
+    given: ByColumn | None = None,
     by: Hashable = None,
-    limits: Limits = None,
+    limits: ByColumn | None = None,
     max_points: int = 1_000,
     axes: Axes | np.ndarray | None = None,
 ) -> np.ndarray:

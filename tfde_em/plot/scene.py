@@ -1,7 +1,6 @@
 """What a plot shows: a model given an event, and the rows that agree with that."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -12,14 +11,12 @@ from tfde_em.estimators import arguments
 from tfde_em.estimators.events import read_event
 from tfde_em.estimators.queries import Queries
 from tfde_em.plot.scales import Bins, Levels, Numbers, Scale
-from tfde_em.tables.sources import Table
+from tfde_em.tables import ByColumn, Table
 
 _MOST_ROWS = 100_000
 _MOST_CELLS = 5_000_000
 _NEAR = 0.25  # of a column's spread
 
-Given = Mapping[Any, Any] | None
-Limits = Mapping[Any, tuple[Any, Any]] | None
 Columns = Hashable | Iterable[Hashable]
 
 
@@ -37,7 +34,9 @@ def density_of(model: object) -> Queries:
 class Scene:
     """Columns are addressed by their positions in the whole model, and `rows` are raw."""
 
-    def __init__(self, model: object, X: Table | None, given: Given, limits: Limits) -> None:
+    def __init__(
+        self, model: object, X: Table | None, given: ByColumn | None, limits: ByColumn | None
+    ) -> None:
         whole = density_of(model)
         self.schema = schema = whole.model_.schema
         self._density = whole if given is None else whole.condition(given)

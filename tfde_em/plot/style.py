@@ -1,6 +1,5 @@
 """The look that the plots share. Nothing here touches matplotlib's global settings."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -12,6 +11,7 @@ from matplotlib.figure import FigureBase
 from numpy.typing import ArrayLike
 
 from tfde_em.estimators.arguments import is_sequence
+from tfde_em.tables import ByColumn
 
 MODEL = "#2f6690"
 NEUTRAL = "#5c6670"  # the model, where colour tells groups apart
@@ -64,7 +64,7 @@ def _condition(name: object, value: object) -> str:
     return f"{name} = {shorten(value)}"
 
 
-def title(ax: Axes, given: Mapping[Any, Any] | None) -> None:
+def title(ax: Axes, given: ByColumn | None) -> None:
     if given:
         cells = ", ".join(_condition(name, value) for name, value in given.items())
         ax.set_title(f"given {cells}", fontsize="medium", **LITERAL)

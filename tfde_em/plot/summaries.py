@@ -9,15 +9,15 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.estimators import arguments
 from tfde_em.estimators.summary import Row, format_value
 from tfde_em.plot import style
-from tfde_em.plot.scene import Columns, Given, Scene, density_of
-from tfde_em.tables.sources import Table
+from tfde_em.plot.scene import Columns, Scene, density_of
+from tfde_em.tables import ByColumn, Table
 
 _MOST_COLUMNS = 40  # drawn by default
 _MOST_WRITTEN = 16  # columns whose values fit in their cells
 
 
 def dependence(
-    model: object, columns: Columns = None, *, given: Given = None, ax: Axes | None = None
+    model: object, columns: Columns = None, *, given: ByColumn | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw the mutual information of each pair of columns as a shaded table.
 

@@ -1,5 +1,6 @@
 """The user's columns to one raw block of numbers and back. No other package knows frames."""
 
+from tfde_em.tables.cells import ByColumn, Cell
 from tfde_em.tables.column import Column, Ignored
 from tfde_em.tables.inference import infer_schema
 from tfde_em.tables.inputs import count_rows, read_labels, read_weights, take_rows
@@ -8,6 +9,8 @@ from tfde_em.tables.schema import Schema
 from tfde_em.tables.sources import Table, is_dask
 
 __all__ = [
+    "ByColumn",
+    "Cell",
     "Column",
     "Ignored",
     "Reader",

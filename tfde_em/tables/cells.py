@@ -1,7 +1,7 @@
 """Cells held as Python objects."""
 
 import datetime as dt
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Complex, Integral, Real
 from typing import Any
@@ -13,6 +13,8 @@ from tfde_em.tables import dates
 from tfde_em.tables.dtypes import OTHER, Dtype, describe_numpy
 
 Cell = Any  # whatever a user's table holds
+# Values by column, as a user gives them. A dict[str, float] is no Mapping[Hashable, object].
+ByColumn = Mapping[Any, Cell]
 
 # By name, so that pandas need not be imported.
 _NULL_TYPES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}

@@ -3,12 +3,12 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.tables import dates, text
+from tfde_em.tables import text
 from tfde_em.tables.cells import Cell, is_missing, plain
 from tfde_em.tables.column import (
     MAX_COLUMNS,
@@ -19,14 +19,15 @@ from tfde_em.tables.column import (
     infinite_cell,
     raise_together,
 )
-from tfde_em.tables.dtypes import DAY, LABELS, MONTH, NANOSECONDS, NUMBERS, TIMES, Dtype, unit_of
+from tfde_em.tables.dtypes import LABELS, NUMBERS, TIMES, Dtype
+from tfde_em.tables.keys import is_key, may_be_keys
 from tfde_em.tables.layout import find_column
 from tfde_em.tables.scan import FIRST_ROWS, Scan
 from tfde_em.tables.schema import Schema
 from tfde_em.tables.sources import RowSource, Source, Table, open_table
+from tfde_em.tables.ticks import time_column
 
 _CHUNK_CELLS = 2**18
-_MOST_KEY_SPACING = 10
 
 
 def infer_schema(X: Table, categorical: object = None, weights: Floats | None = None) -> Schema:
@@ -57,13 +58,12 @@ def infer_schema(X: Table, categorical: object = None, weights: Floats | None = 
 
     columns, names, ignored = [], [], []
     for position, column in sorted(found.items()):
+        label = source.label(position)
         if isinstance(column, Column):
             columns.append(column)
-            names.append(source.label(position))
+            names.append(label)
         else:
-            ignored.append(
-                Ignored(position, source.label(position), source.dtype(position), column)
-            )
+            ignored.append(Ignored(position, label, source.dtype(position), column))
     if not columns:
         raise ValueError(f"No column is left to model: {_explain(ignored)}")
     if ignored:
@@ -120,7 +120,7 @@ def _other_column(scan: Scan, position: int, named: bool) -> Column | str:
             f"Column {scan.source.label(position)!r} holds dates or durations, so it cannot be "
             "named in `categorical`. Convert it to text first."
         )
-    return _time_column(scan, position, dtype)
+    return time_column(scan, position, dtype)
 
 
 def _count_levels(scan: Scan, position: int) -> dict[Cell, float]:
@@ -147,7 +147,7 @@ def _labelled_column(scan: Scan, position: int, named: bool) -> Column | str:
         raise infinite_cell(label)
     if not named:
         if dtype.kind == "text" and text.are_iso_dates(counts):
-            return _time_column(scan, position, source.iso_dtype(scan.chunks(), position))
+            return time_column(scan, position, source.iso_dtype(scan.chunks(), position))
         if reason := _reason_to_ignore(label, dtype, counts):
             return reason
     elif len(counts) > MAX_LEVELS:
@@ -186,54 +186,6 @@ def _reason_to_ignore(label: Hashable, dtype: Dtype, counts: dict[Cell, float]) 
     return "many categories" if len(counts) > MAX_LEVELS else None
 
 
-def _time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
-    """Find the longest tick that every cell is on."""
-
-    def read(zone: str | None) -> Iterator[np.ndarray]:
-        for rows in scan.chunks(first=FIRST_ROWS if zone else None):
-            times = scan.source.read_times(rows, position, dtype.zone is not None)
-            if len(times := times[~np.isnat(times)].astype(dtype.storage, copy=False)):
-                yield dates.to_local(times, zone) if zone else times
-
-    # Summer time moves local midnight, so such days are not 24 hours apart in UTC.
-    local = dtype.zone not in (None, "UTC") and all(dates.begin(t, "D") for t in read(dtype.zone))
-    unit = unit_of(dtype.storage)
-    ticks = [tick // unit for tick in NANOSECONDS.values() if tick >= unit]
-    # Monthly dates fall this many days before a month begins.
-    shifts = [] if dtype.kind == "duration" else [0, 1]
-    ends: list[int] = []
-    for times in read(dtype.zone if local else None):
-        stamps = times.view(np.int64)
-        ends += int(stamps.min()), int(stamps.max())
-        while ticks[0] > 1 and (stamps % ticks[0] != ends[0] % ticks[0]).any():
-            ticks.pop(0)
-        shifts = [days for days in shifts if dates.begin(times + np.timedelta64(days, "D"), "M")]
-    if not ends:
-        return "empty"
-
-    least, greatest, tick = min(ends) * unit, max(ends) * unit, ticks[0] * unit
-    if dtype.kind == "duration":
-        return Column(dtype, least % tick, tick)  # so that counts keep their signs
-    if shifts and (greatest - least > 1.5 * MONTH or dtype.pattern == dates.MONTH_PATTERN):
-        month = _roundest(round(least / MONTH), round(greatest / MONTH))
-        day = int(np.datetime64(month, "M").astype("datetime64[D]").astype(np.int64))
-        return Column(dtype, (day - shifts[0]) * DAY, MONTH, local=local)
-    origin = _roundest(least // tick, greatest // tick) * tick + least % tick
-    return Column(dtype, origin, tick, local=local)
-
-
-def _roundest(low: int, high: int) -> int:
-    """The number above `low` and up to `high` that ends in the most zero bits.
-
-    As an origin it gives away no row's date, and counts take both signs, as a date has no zero.
-    """
-    if low < 0 <= high:
-        return 0
-    high = min(high, low + 2**52)  # a remote date must not cost the others their precision
-    bits = max((low ^ high).bit_length() - 1, 0)
-    return high >> bits << bits
-
-
 def _numeric_columns(
     scan: Scan, positions: list[int], errors: list[Exception]
 ) -> dict[int, Column | str]:
@@ -246,10 +198,10 @@ def _numeric_columns(
             break
         block = source.numbers(rows, None if len(pending) == source.n_columns else pending)
         if candidates is None:
-            candidates = set(np.compress(_may_be_keys(block, scan.n_rows), pending).tolist())
+            candidates = set(np.compress(may_be_keys(block, scan.n_rows), pending).tolist())
         empty = np.isnan(block).all(axis=0)
         for position in np.compress(~empty, pending).tolist():
-            key = position in candidates and _is_key(scan, position)
+            key = position in candidates and is_key(scan, position)
             found[position] = Column(source.dtype(position), key=key)
         pending = np.compress(empty, pending).tolist()
     # Reading the rows would find infinity anyway, but not in time to join the other errors.
@@ -260,28 +212,3 @@ def _numeric_columns(
             if any(np.isinf(source.numbers(rows, [j])).any() for rows in scan.chunks())
         )
     return found
-
-
-def _may_be_keys(block: Floats, n_rows: int) -> np.ndarray:
-    """Which columns of some of a table's rows are whole, distinct and close together."""
-    chosen = (np.rint(block) == block).all(axis=0)
-    if chosen.any():
-        cells = np.sort(block[:, chosen].clip(-(2.0**60), 2.0**60), axis=0)
-        close = cells[-1] - cells[0] < _MOST_KEY_SPACING * n_rows
-        chosen[chosen] = close & (cells[1:] > cells[:-1]).all(axis=0)
-    return chosen
-
-
-def _is_key(scan: Scan, position: int) -> bool:
-    """Whether a column's numbers are so close together that chance would have repeated one."""
-    low, high, n_rows = math.inf, -math.inf, scan.n_rows
-    for rows in scan.chunks():
-        block, repeats = scan.source.numbers(rows, [position]), scan.repeats(rows)
-        if not _may_be_keys(block, n_rows)[0] or (repeats is not None and repeats.max() > 1):
-            return False
-        low, high = min(low, float(block.min())), max(high, float(block.max()))
-    span = high - low + 1
-    if not n_rows <= span <= _MOST_KEY_SPACING * n_rows:
-        return False
-    log_chance = math.lgamma(span + 1) - math.lgamma(span - n_rows + 1) - n_rows * math.log(span)
-    return log_chance < math.log(1e-3)

@@ -1,13 +1,12 @@
 """How a fit's columns map to raw values and back."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tfde_em.arrays import Floats
+from tfde_em.tables.cells import ByColumn
 from tfde_em.tables.column import family
 from tfde_em.tables.dtypes import FLOAT64, TIMES, Dtype
 from tfde_em.tables.layout import Layout
@@ -44,7 +43,7 @@ class Schema(Layout):
             return RowReader(self, source, owner)
         return TableReader(self, source, match(self, source, owner, absent))
 
-    def decode(self, values: Floats, extra: Mapping[Any, ArrayLike] | None = None) -> Table:
+    def decode(self, values: Floats, extra: ByColumn | None = None) -> Table:
         """Use up a raw block, which may hold gaps, for a table of the kind and types seen at fit.
 
         `extra` has further columns by label, with None or NaN for a gap. One that the fitted table

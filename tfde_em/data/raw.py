@@ -1,0 +1,136 @@
+"""A table's weighted rows as raw blocks, wherever they are held, and the encoder that they need."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.bounds import Bounds, check_bounds, find_outside
+from tfde_em.data.copies import Sample, hash_rows, merge_copies
+from tfde_em.data.remote import Fold
+from tfde_em.data.sampling import sample_rows, sample_size
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.learning import learn_encoder
+from tfde_em.tables import Schema
+
+_Find = Callable[[list[Floats]], Floats]  # some of the rows of some blocks
+
+_ENCODER_ROWS = 20_000
+_CHUNK_CELLS = 1 << 17
+
+
+class RemoteTable(NamedTuple):
+    fold: Fold
+    open: Callable[[object], "RawTable"]  # a partition
+    n_rows: int
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """Weighted rows as raw blocks. Rows of weight 0 are never read."""
+
+    schema: Schema
+    read: Callable[[slice | Integers], Floats]  # by position; the block must not be changed
+    length: int
+    weights: Floats | None = None
+    remote: RemoteTable | None = None  # a Dask table of which these rows are a sample
+
+    @cached_property
+    def _kept(self) -> Integers | None:
+        return None if self.weights is None or self.weights.all() else np.flatnonzero(self.weights)
+
+    @property
+    def n_rows(self) -> int:
+        """Those of positive weight."""
+        return self.length if self._kept is None else len(self._kept)
+
+    @property
+    def streams(self) -> bool:
+        """Whether it is too large to copy."""
+        return self.n_rows > sample_size(self.schema.n_columns)
+
+    def take(self, rows: slice | Integers) -> tuple[Floats, Integers]:
+        """Some of the rows of positive weight, and their positions in the table."""
+        if self._kept is not None:
+            rows = self._kept[rows]
+        numbers = np.arange(*rows.indices(self.length)) if isinstance(rows, slice) else rows
+        return self.read(rows), numbers
+
+    def chunks(self) -> Iterator[tuple[Floats, Integers]]:
+        return map(self.take, row_slices(self.n_rows, self.schema.n_columns))
+
+    @cached_property
+    def sample(self) -> Sample:
+        """All the rows, or a fair sample of a large table, with copies merged."""
+        width = self.schema.n_columns
+        if self.streams:
+            rows = sample_rows(self.n_rows, sample_size(width), np.random.default_rng(0))
+            raw, numbers = np.empty((len(rows), width)), np.empty(len(rows), np.int64)
+            for part in row_slices(len(rows), width):
+                raw[part], numbers[part] = self.take(rows[part])
+        else:
+            raw, numbers = self.take(slice(None))
+        weights = None if self.weights is None else self.weights[numbers]
+        share = len(raw) / (self.remote.n_rows if self.remote else self.n_rows)
+        return merge_copies(raw, numbers, weights, self.schema.levels, share)
+
+    def in_memory(self) -> "RawTable":
+        """With its cells read once and for all, unless it is too large or leaves rows out."""
+        if self.streams or self._kept is not None:
+            return self
+        return replace(self, read=self.read(slice(None)).__getitem__)
+
+    def learn_encoder(self, plain: bool = False, bounds: Bounds | None = None) -> Encoder:
+        """Learn from a fair sample, and again with any rows that show what the sample missed."""
+        bounds = bounds or {}
+        sample, levels = self.sample, self.schema.levels
+        rows = sample_rows(len(sample.raw), _ENCODER_ROWS)
+        raw, weights = sample.raw[rows], sample.weights[rows]
+        check_bounds(self.schema, bounds, raw)
+        encoder = learn_encoder(
+            raw, None if (weights == 1).all() else weights, levels, plain, bounds
+        )
+        find = partial(unsupported_rows, encoder, bounds)
+        if self.remote is not None:
+            missed = self.remote.fold(partial(_search_part, self.remote.open, find), find)
+        elif self.streams or len(rows) < len(sample.raw):
+            missed = _search(self, find)
+        else:
+            return encoder
+        missed = missed[~np.isin(hash_rows(missed), hash_rows(raw))]
+        if not len(missed):
+            return encoder
+        check_bounds(self.schema, bounds, missed)
+        weights = np.append(weights, np.full(len(missed), weights.min()))
+        return learn_encoder(np.concatenate([raw, missed]), weights, levels, plain, bounds)
+
+
+def as_counts(weights: Floats) -> Floats:
+    """Whole weights count rows. Others say only how rows compare, and are scaled to a mean of 1."""
+    if weights.max() <= 1e9 and (weights == np.rint(weights)).all():
+        return weights
+    relative = weights / weights.max()
+    relative *= np.count_nonzero(relative) / relative.sum()
+    return relative
+
+
+def row_slices(n_rows: int, width: int) -> Iterator[slice]:
+    size = 1 + _CHUNK_CELLS // width
+    return (slice(start, start + size) for start in range(0, n_rows, size))
+
+
+def unsupported_rows(encoder: Encoder, bounds: Bounds, blocks: list[Floats]) -> Floats:
+    raw = np.concatenate(blocks)
+    outside = np.array([row for row, _ in find_outside(bounds, raw)], np.int64)
+    return raw[np.union1d(encoder.unsupported(raw), outside)]
+
+
+def _search(table: RawTable, find: _Find) -> Floats:
+    return find([find([block]) for block, _ in table.chunks()])
+
+
+def _search_part(open_raw: Callable[[object], RawTable], find: _Find, part: object) -> Floats:
+    return _search(open_raw(part), find)
