@@ -38,7 +38,8 @@ def _multipliers(width: int) -> Hashes:
 
 
 def hash_rows(raw: Floats) -> Hashes:
-    hashes, size = np.empty(len(raw), np.uint64), 1 + (1 << 15) // raw.shape[1]
+    hashes = np.empty(len(raw), np.uint64)
+    size = 1 + (1 << 15) // raw.shape[1]
     for start in range(0, len(raw), size):
         bits = (raw[start : start + size] + 0.0).view(np.uint64)
         # Small whole numbers differ only in their top bits, which a product would push out.
@@ -61,7 +62,8 @@ def merge_copies(
     if not counted and np.diff(np.sort(hashes)).all():
         return Sample(raw, numbers, weights)
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    repeats, totals = np.bincount(groups), np.bincount(groups, weights)
+    repeats = np.bincount(groups)
+    totals = np.bincount(groups, weights)
     counts = totals.astype(np.int64) if counted else repeats
     factor = int(np.gcd.reduce(counts)) if len(counts) >= _ENOUGH_DISTINCT else 1
     counts = counts // factor
@@ -84,7 +86,8 @@ def merge_copies(
         # A sample shows only its share of each row's other copies.
         seen = repeats[copied]
         table_scale *= seen.mean() / (1 + (seen @ seen / seen.sum() - 1) / share)
-    rows, weights = firsts[kept], (totals / pieces)[kept] / multiplicity
+    rows = firsts[kept]
+    weights = (totals / pieces)[kept] / multiplicity
     return Sample(
         raw[rows], numbers[rows], weights, table_scale, copied[kept] if repeated else None
     )

@@ -68,7 +68,8 @@ class RawTable:
         width = self.schema.n_columns
         if self.streams:
             rows = sample_rows(self.n_rows, sample_size(width), np.random.default_rng(0))
-            raw, numbers = np.empty((len(rows), width)), np.empty(len(rows), np.int64)
+            raw = np.empty((len(rows), width))
+            numbers = np.empty(len(rows), np.int64)
             for part in row_slices(len(rows), width):
                 raw[part], numbers[part] = self.take(rows[part])
         else:

@@ -51,7 +51,8 @@ class PreparedTable:
 
         Rows keep their positions. Of a Dask table, only the sample is left.
         """
-        raw, encoder = replace(self.raw, remote=None), self.encoder
+        raw = replace(self.raw, remote=None)
+        encoder = self.encoder
         if rows is not None:
             chosen = rows if rows.dtype == bool else np.bincount(rows, minlength=raw.length)
             weights = chosen.astype(np.float64) if weights is None else weights * chosen
@@ -62,7 +63,8 @@ class PreparedTable:
             raw = replace(raw, weights=as_counts(weights))
         if columns is not None:
             read, places = raw.read, list(columns)
-            schema, encoder = raw.schema.select(places), encoder.select(places)
+            schema = raw.schema.select(places)
+            encoder = encoder.select(places)
             raw = replace(raw, schema=schema, read=lambda rows: read(rows).take(places, axis=1))
         return PreparedTable(raw, encoder)
 
@@ -78,7 +80,8 @@ class PreparedTable:
         n_held = min(n_held, _MOST_HELD_OUT, most // 4, len(sample.raw) - 1)
         order = rng.permutation(len(sample.raw))
         batch = self._encoded(sample, order)
-        rows, held_out = batch[n_held:], batch[:n_held] if n_held else None
+        rows = batch[n_held:]
+        held_out = batch[:n_held] if n_held else None
         if table.streams:
             held = order[:n_held]
             copied = held[:0] if sample.copied is None else held[sample.copied[held]]

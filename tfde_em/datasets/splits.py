@@ -34,7 +34,8 @@ class Splits(NamedTuple):
 
 def standardise(splits: Splits, reference: Floats, ddof: int = 0) -> Splits:
     """Centre and scale every split by the column means and deviations of `reference`."""
-    mean, deviation = reference.mean(axis=0), reference.std(axis=0, ddof=ddof)
+    mean = reference.mean(axis=0)
+    deviation = reference.std(axis=0, ddof=ddof)
     return Splits(*(np.ascontiguousarray((rows - mean) / deviation) for rows in splits))
 
 

@@ -151,7 +151,8 @@ class Density(Estimator, Queries, Persistent):
         2
         """
         self._check_arguments(X)
-        rng, name = arguments.generator(self.random_state), type(self).__name__
+        rng = arguments.generator(self.random_state)
+        name = type(self).__name__
         with working(self.n_jobs, self.progress, name) as work:
             table = prepare_for(self, X, sample_weight, name)
             if X_val is None:

@@ -32,7 +32,8 @@ def describe(model: Model) -> Summary:
 
 
 def _number(model: Model, position: int, marginal: Posterior) -> Row:
-    column, encoder = model.schema.columns[position], model.encoder.select([position])
+    column = model.schema.columns[position]
+    encoder = model.encoder.select([position])
     mean = float(marginal.mean(encoder.columns[0])[0])
     std = standard_deviation(marginal, encoder)
     raw = model.joint.quantiles(marginal, position, np.array(list(_QUANTILES.values())))[0]

@@ -87,8 +87,10 @@ def _count(
 
     def answer(rows: slice) -> Floats:
         raw = reader.numbers(rows)
-        evidence, gaps = model.encoder.encode(raw), np.isnan(raw)
-        lows, highs = evidence.block, evidence.block if evidence.highs is None else evidence.highs
+        evidence = model.encoder.encode(raw)
+        gaps = np.isnan(raw)
+        lows = evidence.block
+        highs = evidence.block if evidence.highs is None else evidence.highs
         new = np.where(gaps, np.nan, 0 if evidence.penalties is None else evidence.penalties < 0)
         for j in range(len(levels)):
             add(j, slice(len(_ANY)), np.column_stack([gaps[:, j], new[:, j]]))

@@ -83,7 +83,8 @@ class FamilyDensity(Density):
 
     def _check_arguments(self, X: object = None) -> None:
         super()._check_arguments(X)
-        rank, init = None if is_word(self.rank, "auto") else self._fixed_rank(), self.init
+        rank = None if is_word(self.rank, "auto") else self._fixed_rank()
+        init = self.init
         if not is_word(init, "kmeans", "random"):
             if not isinstance(init, type(self)) or not init.__sklearn_is_fitted__():
                 name = type(self).__name__
@@ -174,17 +175,21 @@ class FamilyDensity(Density):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X)
-        model, record, name = self.model_, self._record, type(self).__name__
+        model = self.model_
+        record = self._record
+        name = type(self).__name__
         distribution: Trainable = parameters.trainable(model)
         # A copy of the generator, so that a refused or interrupted chunk changes nothing.
         rng = copy.deepcopy(model.generator) or arguments.generator(self.random_state)
         with working(self.n_jobs, self.progress, name) as work:
             raw = later_chunk(open_raw(model.schema, name, X).in_memory())
-            table, stream = PreparedTable(raw, model.encoder), None
+            table = PreparedTable(raw, model.encoder)
+            stream = None
             if table.foreseen():
                 view = unwarped(model.distribution)[1]
                 settings = self._settings(view.floors(model.encoder.floors), work)
-                rows, stream = table.split(None, rng).rows.warped(view), vars(self)["_stream"]
+                rows = table.split(None, rng).rows.warped(view)
+                stream = vars(self)["_stream"]
                 if stream is None or not stream.follows(settings):
                     stream = Stream.after(distribution, record.n_rows, settings, rng)
                 stream, distribution, log_likelihood = stream.learn(

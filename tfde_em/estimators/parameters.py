@@ -60,7 +60,8 @@ def weights(model: Model) -> Floats | list[Floats]:
 
 def moments(model: Model, which: int) -> Floats | list[Floats | None]:
     """Each leaf's mean (0) or standard deviation (1), of the values that it draws."""
-    found, splines = trainable(model), unwarped(model.distribution)[1].splines
+    found = trainable(model)
+    splines = unwarped(model.distribution)[1].splines
     own = cores(model)
     leaves = {j: own.grids[m][1:] for j, m in own.structure.core_of.items()}
     if isinstance(found, GaussianMixture):
@@ -89,7 +90,8 @@ def level_probabilities(model: Model) -> dict[Hashable, Floats]:
 
 def covariances(model: Model) -> Floats:
     """For a warped column, each component's correlations are those in its own view."""
-    found, scales = trainable(model), np.asarray(moments(model, 1))
+    found = trainable(model)
+    scales = np.asarray(moments(model, 1))
     if not isinstance(found, GaussianMixture):
         raise TypeError(f"A {type(found).__name__} has no covariances.")
     units = found.factors / np.linalg.norm(found.factors, axis=2, keepdims=True)

@@ -17,7 +17,8 @@ def deviates(values: Floats, first: Floats, second: Floats) -> Floats:
     from scipy.special import expit
 
     totals = first + second
-    n_first, n_all = first.sum(axis=1), totals.sum(axis=1)
+    n_first = first.sum(axis=1)
+    n_all = totals.sum(axis=1)
     centred = values - (totals @ values / n_all)[:, None]
     sums = (first * centred).sum(axis=1)
     # Half the widest step between values corrects for continuity, even where they are clustered.
@@ -37,7 +38,8 @@ def deviates(values: Floats, first: Floats, second: Floats) -> Floats:
 
     coefficients = np.stack([np.log(n_first / (n_all - n_first)), 0 * n_all], axis=1)
     likelihoods, gradients, hessians = assess(coefficients)
-    start, variances = likelihoods.copy(), hessians[:, 0, 0].copy()
+    start = likelihoods.copy()
+    variances = hessians[:, 0, 0].copy()
     rates = np.ones(len(totals))
     for _ in range(_MOST_STEPS):
         moves = rates[:, None] * (np.linalg.pinv(hessians) @ gradients[..., None])[..., 0]

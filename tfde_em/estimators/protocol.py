@@ -169,7 +169,8 @@ class Estimator:
         """
         from sklearn.utils.metadata_routing import MetadataRequest
 
-        routing, requests = MetadataRequest(type(self).__name__), getattr(self, "_requests", {})
+        routing = MetadataRequest(type(self).__name__)
+        requests = getattr(self, "_requests", {})
         for method in _ROUTED_METHODS:
             for name in self._metadata(method):
                 getattr(routing, method).add_request(param=name, alias=requests.get((method, name)))

@@ -31,7 +31,8 @@ def _conforms(value: object, hint: object) -> bool:
         return True
     if hint in _SCALARS:
         return isinstance(value, _SCALARS[hint]) and (hint is bool or type(value) is not bool)
-    origin, parts = get_origin(hint) or hint, get_args(hint)
+    origin = get_origin(hint) or hint
+    parts = get_args(hint)
     if origin is Any:
         return True
     if origin in (Union, UnionType):

@@ -96,7 +96,8 @@ def check_train(train: Train) -> None:
 
 
 def check_ring(ring: Ring) -> None:
-    square, layout = _check_chain(ring.cores), ring.cores.structure.layout
+    square = _check_chain(ring.cores)
+    layout = ring.cores.structure.layout
     require(
         layout[-1, TARGETS] == len(ring.cores.start) and not layout[-1, WEIGHTED],
         "the shape of a ring's last core must close it",
@@ -141,7 +142,8 @@ def build_gaussian(
 
 
 def check_truncated(truncated: Truncated) -> None:
-    levels, event = truncated.inner.levels.tolist(), truncated.event
+    levels = truncated.inner.levels.tolist()
+    event = truncated.event
     require(event and 0 <= truncated.hidden < len(levels), "a truncation needs regions and columns")
     for column, region in event.items():
         require(0 <= column < len(levels), "a region's column is out of range")

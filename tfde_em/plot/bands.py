@@ -56,7 +56,8 @@ def quantile_band(
     >>> ax = tfde_em.plot.quantile_band(model, 0, 1, X, coverage=0.8)
     """
     scene = Scene(model, X, given, limits)
-    (first, second), group = scene.positions([x, y]), panels.grouping(scene, by)
+    (first, second) = scene.positions([x, y])
+    group = panels.grouping(scene, by)
     across, up = scene.scale(first), scene.scale(second)
     if not isinstance(up, Numbers):
         raise ValueError(f"Column {y!r} is categorical, so it has no quantiles. Use density.")
@@ -65,7 +66,8 @@ def quantile_band(
 
     bins = across.bins(60 if across.heaped else 200)
     held = (across.masses(bins) > 0) & (bins.lengths > 0)
-    values, pair = across.points(bins)[held], scene.marginal(first, second)
+    values = across.points(bins)[held]
+    pair = scene.marginal(first, second)
     levels = np.array([0.5, *(0.5 + side * share / 2 for share in shares for side in (-1, 1))])
     found = up.place(pair.quantiles(pair.posterior(np.c_[values, values], 1), 1, levels))
     # A value that stands alone gets a box, with a break before it.
@@ -74,7 +76,8 @@ def quantile_band(
     places = np.r_[across.place(values[~boxed]), boxes.ravel()]
     curves = np.r_[found[~boxed], found[boxed].repeat(3, axis=0)]
 
-    ax, colour = style.axes(ax), style.MODEL if group is None else style.NEUTRAL
+    ax = style.axes(ax)
+    colour = style.MODEL if group is None else style.NEUTRAL
     (median,) = ax.plot(places, curves[:, 0], color=colour, linewidth=2, zorder=4)
     entries: style.Entries = [(median, "median")]
     for k, share in enumerate(shares, 1):

@@ -60,19 +60,22 @@ def blame(
     >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
     >>> ax = tfde_em.plot.blame(model, [[0.0, 50.0]])
     """
-    fitted, top = density_of(model), arguments.whole_number("top", top)
+    fitted = density_of(model)
+    top = arguments.whole_number("top", top)
     n_rows = count_rows(X)
     if arguments.whole_number("row", row, -n_rows) >= n_rows:
         raise ValueError(f"row must be a position among the {n_rows} rows of X, not {row}.")
     one = take_rows(X, np.array([row % n_rows]))
-    source, surprises = open_table(one), open_table(model.surprise(one)).numbers(ALL)[0]
+    source = open_table(one)
+    surprises = open_table(model.surprise(one)).numbers(ALL)[0]
     order = np.argsort(-surprises, kind="stable")[: min(top, np.sum(~np.isnan(surprises)))]
     if not len(order):
         raise ValueError(f"Row {row} has no observed cell.")
     named = source.names is not None and fitted.model_.schema.names is not None
     columns = [source.label(j) if named or isinstance(X, Mapping) else j for j in order.tolist()]
 
-    ax, values = style.axes(ax, 1.3 + 0.32 * len(order)), surprises[order]
+    ax = style.axes(ax, 1.3 + 0.32 * len(order))
+    values = surprises[order]
     colours = [style.ACCENT if value > _RARE else style.MODEL for value in values]
     names = [
         f"{style.shorten(column)} = {_cell(source, j)}"

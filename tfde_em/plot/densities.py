@@ -60,7 +60,8 @@ def density(
     >>> ax = tfde_em.plot.density(model, [0, 1], X)
     """
     scene = Scene(model, X, given, limits)
-    positions, group = scene.positions(columns), panels.grouping(scene, by)
+    positions = scene.positions(columns)
+    group = panels.grouping(scene, by)
     if len(positions) > 2:
         raise ValueError(f"density draws one or two columns, not {len(positions)}. Use pairs.")
     ax = style.axes(ax)

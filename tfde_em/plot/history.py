@@ -44,7 +44,8 @@ def learning_curve(model: object, *, ax: Axes | None = None) -> Axes:
         (validation, "validation", style.ACCENT),
     ):
         if len(scores):
-            passes, marker = np.arange(len(scores)) + 1, "." if len(scores) <= 50 else ""
+            passes = np.arange(len(scores)) + 1
+            marker = "." if len(scores) <= 50 else ""
             entries.append((ax.plot(passes, scores, color=colour, marker=marker)[0], name))
     if len(validation):
         best = int(np.argmax(validation)) + 1

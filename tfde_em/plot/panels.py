@@ -60,7 +60,8 @@ def _dot(colour: str, marker: str = "o") -> Line2D:
 
 def one_column(ax: Axes, scene: Scene, x: int, by: int | None, alone: bool = True) -> Entries:
     """The model over a histogram. Atoms are stems, with an axis of their own if it is `alone`."""
-    scale, observed = scene.scale(x), scene.observed(x)[:, x]
+    scale = scene.scale(x)
+    observed = scene.observed(x)[:, x]
     count = int(np.clip(1.6 * len(observed) ** 0.5, 10, 60)) if scene.has_data else 60
     coarse = scale.bins(count)
     fine = coarse if scale.heaped else scale.bins(_CURVE_BINS)
@@ -76,22 +77,26 @@ def one_column(ax: Axes, scene: Scene, x: int, by: int | None, alone: bool = Tru
     # A needle in the curve must not flatten everything else.
     top = min(peak(parts[0][0], fine), 2 * peak(scale.masses(coarse), coarse))
     top = max(top, peak(shares, coarse)) or 1.0
-    atoms, rest = fine.atoms, ~fine.atoms & (fine.lengths > 0)
+    atoms = fine.atoms
+    rest = ~fine.atoms & (fine.lengths > 0)
     tallest = max(parts[0][0][atoms].max(initial=0), shares[coarse.atoms].max(initial=0))
     rise = top / (tallest or 1)  # the height of a stem of probability 1
 
     for k, (masses, colour) in enumerate(parts):
-        places, heights = fine.centres[rest], (masses / fine.lengths)[rest]
+        places = fine.centres[rest]
+        heights = (masses / fine.lengths)[rest]
         look: Look = {"linewidth": 1.2 if k else 1.5}
         if scale.discrete:
             look = {"marker": "o", "markersize": 5, "linestyle": ""}
         elif scale.heaped:
-            places, heights = fine.sides[rest].ravel(), heights.repeat(2)
+            places = fine.sides[rest].ravel()
+            heights = heights.repeat(2)
         line = ax.plot(places, heights, color=colour, **look)[0]
         if not k:
             entries: Entries = [(line, "model")]
         if atoms.any():
-            stems, colour = rise * masses[atoms], colour if k else style.ACCENT
+            stems = rise * masses[atoms]
+            colour = colour if k else style.ACCENT
             ax.scatter(fine.centres[atoms], stems, 16 if k else 36, color=colour, zorder=4)
     if scene.has_data or scale.discrete:
         heights = np.nan_to_num(shares / coarse.lengths) if scene.has_data else parts[0][0]
@@ -195,7 +200,8 @@ def _regions(
     ax: Axes, across: Bins, up: Bins, masses: Floats, stepped: bool, colour: str
 ) -> Entries:
     """An atom is a strip, whose regions hold shares of its own mass."""
-    bounds, areas = [-1, *_SHARES[::-1]], np.outer(across.lengths, up.lengths)
+    bounds = [-1, *_SHARES[::-1]]
+    areas = np.outer(across.lengths, up.lengths)
     shares = ", ".join(f"{100 * share:g}" for share in _SHARES[::-1])
     entries: Entries = [(Patch(color=style.tint(colour, _STRENGTHS[2])), f"model: {shares}%")]
     x_parts, y_parts = (

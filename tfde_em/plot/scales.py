@@ -173,7 +173,8 @@ class Numbers(Scale):
         apart = marked & (chances > least)
         atoms = listed[apart]
         low, high = limits or self._range(data, atoms)
-        self._low, self._high = max(low, encoding.low), min(high, encoding.high)
+        self._low = max(low, encoding.low)
+        self._high = min(high, encoding.high)
         self._atoms = atoms[(atoms >= low) & (atoms <= high)]
         heaps = listed[~apart & (chances > _LEAST_HEAP)]
         self._heaps = heaps[(heaps >= low) & (heaps <= high)]
@@ -195,7 +196,8 @@ class Numbers(Scale):
             room = max(gap, (high - low) / 80)
             self.spacing = room * self._tick
             if limits is None:
-                low, high = self._atoms[0] - 0.6 * room, self._atoms[-1] + 0.6 * room
+                low = self._atoms[0] - 0.6 * room
+                high = self._atoms[-1] + 0.6 * room
         self.limits = self._origin + self._tick * low, self._origin + self._tick * high
 
     def _range(self, data: Floats, atoms: Floats) -> tuple[float, float]:
@@ -234,7 +236,8 @@ class Numbers(Scale):
 
     def _edges(self, count: int) -> Floats:
         """Bins hold equally many points of a grid, and are centred on the round numbers."""
-        step, span = self._encoding.step, self._high - self._low
+        step = self._encoding.step
+        span = self._high - self._low
         width = span / count
         if self.heaped:
             spacing = np.median(np.diff(self._heaps)) if len(self._heaps) > 1 else 0.0
@@ -256,7 +259,8 @@ class Numbers(Scale):
         edges = self._edges(count)
         atoms = self._single_bins(self._atoms, (self.limits[1] - self.limits[0]) / 40)
         cuts = np.union1d(edges, atoms.cuts)
-        middles, n_rest = (cuts[1:] + cuts[:-1]) / 2, len(edges) - 1
+        middles = (cuts[1:] + cuts[:-1]) / 2
+        n_rest = len(edges) - 1
         owners = np.where(middles < edges[-1], edges.searchsorted(middles) - 1, -1)
         within = atoms.cuts.searchsorted(middles)
         owners = np.where(within % 2, n_rest + within // 2, owners)

@@ -91,7 +91,9 @@ class Scene:
 
     def scale(self, j: int) -> Scale:
         if j not in self._scales:
-            name, column, marginal = self.schema.labels[j], self.schema.columns[j], self.marginal(j)
+            name = self.schema.labels[j]
+            column = self.schema.columns[j]
+            marginal = self.marginal(j)
             self._scales[j] = (
                 Levels(name, column, marginal)
                 if column.levels
@@ -104,7 +106,8 @@ class Scene:
         first, second = self.scale(x), self.scale(y)
         if second.discrete and not first.discrete:
             return self.joint(y, x, up, across).T
-        masses, table = first.masses(across), np.zeros((len(across.sides), len(up.sides)))
+        masses = first.masses(across)
+        table = np.zeros((len(across.sides), len(up.sides)))
         if (held := masses > 0).any():
             rows = first.points(across)[held, None] + [0, np.nan]
             table[held] = masses[held, None] * second.masses_given(up, self.marginal(x, y), rows)

@@ -48,7 +48,8 @@ def dependence(
     """
     scene = Scene(model, None, given, None)
     positions = scene.free if columns is None else scene.positions(columns)
-    nats, label = scene.density(*positions).dependence(), "mutual information (nats)"
+    nats = scene.density(*positions).dependence()
+    label = "mutual information (nats)"
     kept = _most_dependent(nats) if columns is None else np.arange(len(nats))
     if len(kept) < len(nats):
         label += f", the {len(kept)} most dependent of {len(nats)} columns"
@@ -118,12 +119,14 @@ def drift(
     >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X[:200])
     >>> ax = tfde_em.plot.drift(model, X[200:400] + [0, 3], X[400:])
     """
-    level, top = arguments.number("level", level, below=1), arguments.whole_number("top", top)
+    level = arguments.number("level", level, below=1)
+    top = arguments.whole_number("top", top)
     found = density_of(model).drift(X, reference)
     changed = {name: row["p_value"] < level / len(found) for name, row in found.items()}
     names = sorted(found, key=lambda name: (not changed[name], -found[name]["size"]))[:top]
 
-    ax, sizes = style.axes(ax, 1.5 + 0.32 * len(names)), [found[name]["size"] for name in names]
+    ax = style.axes(ax, 1.5 + 0.32 * len(names))
+    sizes = [found[name]["size"] for name in names]
     colours = [style.ACCENT if changed[name] else style.BARS for name in names]
     notes = [_finding(found[name], changed[name]) for name in names]
     style.bars(ax, list(map(style.shorten, names)), sizes, colours, notes)

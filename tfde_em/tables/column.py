@@ -159,8 +159,10 @@ class Column(NamedTuple):
         low = -high
         if target.kind != "duration" and (target.pattern or target.flavour == "object"):
             margin = DAY if target.zone else 0
-            low, high = max(low, _PYTHON_DATES[0] + margin), min(high, _PYTHON_DATES[1] - margin)
-        first, last = -((self.origin - low) // self.tick), (high - self.origin) // self.tick
+            low = max(low, _PYTHON_DATES[0] + margin)
+            high = min(high, _PYTHON_DATES[1] - margin)
+        first = -((self.origin - low) // self.tick)
+        last = (high - self.origin) // self.tick
         return max(first, -9.2e18), min(last, 9.2e18)
 
     def numbers(self, raw: Floats, target: Dtype) -> Floats:

@@ -37,7 +37,8 @@ def infer_schema(X: Table, categorical: object = None, weights: Floats | None = 
     if weights is not None and not weights.all() and source.holds_objects:
         # The type of a column of objects depends on its cells.
         kept = np.flatnonzero(weights)
-        source, weights = open_table(source.take(kept)), weights[kept]
+        source = open_table(source.take(kept))
+        weights = weights[kept]
     named = named_positions(source, categorical)
     scan = Scan(source, weights)
 

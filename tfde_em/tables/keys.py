@@ -24,10 +24,12 @@ def is_key(scan: Scan, position: int) -> bool:
     """Whether a column's numbers are so close together that chance would have repeated one."""
     low, high, n_rows = math.inf, -math.inf, scan.n_rows
     for rows in scan.chunks():
-        block, repeats = scan.source.numbers(rows, [position]), scan.repeats(rows)
+        block = scan.source.numbers(rows, [position])
+        repeats = scan.repeats(rows)
         if not may_be_keys(block, n_rows)[0] or (repeats is not None and repeats.max() > 1):
             return False
-        low, high = min(low, float(block.min())), max(high, float(block.max()))
+        low = min(low, float(block.min()))
+        high = max(high, float(block.max()))
     span = high - low + 1
     if not n_rows <= span <= _MOST_SPACING * n_rows:
         return False

@@ -104,7 +104,8 @@ class Layout:
 
     def raw_value(self, position: int, value: Cell) -> float:
         """A user's value for a column as a raw number. It must be observed, and a known level."""
-        raw, label = self.read_cell(position, value), self.labels[position]
+        raw = self.read_cell(position, value)
+        label = self.labels[position]
         if math.isnan(raw):
             raise ValueError(f"The value for column {label!r} is missing. Leave the column out.")
         if raw == UNSEEN and (levels := self.columns[position].levels):

@@ -156,7 +156,8 @@ class TableReader(Reader):
             gaps = source.missing(place)
             if not gaps.any():
                 continue
-            column, dtype = self._schema.columns[j], source.dtype(place)
+            column = self._schema.columns[j]
+            dtype = source.dtype(place)
             # The columns of a numeric array cannot each take their own type.
             shared = source.backend == "numpy" and source.all_numbers
             if gaps.all() and not (shared and column.dtype.kind in NUMBERS):

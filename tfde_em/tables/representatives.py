@@ -20,7 +20,8 @@ def find_representatives(X: Table, categorical: object) -> np.ndarray:
     """Their positions, in order."""
     source = open_table(X)
     source.check_names()
-    named, found = named_positions(source, categorical), [np.zeros(1, np.int64)]
+    named = named_positions(source, categorical)
+    found = [np.zeros(1, np.int64)]
     for position in range(source.n_columns):
         dtype = source.dtype(position)
         if dtype.kind in ("null", "other"):
@@ -51,7 +52,9 @@ def _of_numbers(cells: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _of_times(times: np.ndarray, zone: str | None) -> Iterator[np.ndarray]:
-    stamps, observed, unit = times.view(np.int64), ~np.isnat(times), unit_of(times.dtype)
+    stamps = times.view(np.int64)
+    observed = ~np.isnat(times)
+    unit = unit_of(times.dtype)
     yield from _of_any(stamps, observed)
     for tick in (tick for tick in NANOSECONDS.values() if tick > unit):
         phases = stamps % (tick // unit)

@@ -56,7 +56,8 @@ class Schema(Layout):
             return builder.build_floats(self.labels, np.require(values, np.float64, ["C", "W"]))
         built = {}
         for label, column, raw in zip(self.labels, self.columns, values.T, strict=True):
-            dtype, gaps = self.output_dtype(column), np.isnan(raw)
+            dtype = self.output_dtype(column)
+            gaps = np.isnan(raw)
             if gaps.any():
                 raw = np.where(gaps, 0.0, raw)
             cells = column.decode(raw, dtype)
@@ -72,7 +73,8 @@ class Schema(Layout):
 
     def decode_column(self, position: int, values: Floats) -> np.ndarray:
         """Raw values of any shape as float64, datetime64 (UTC), timedelta64 or labels."""
-        column, values = self.columns[position], np.asarray(values, dtype=np.float64)
+        column = self.columns[position]
+        values = np.asarray(values, dtype=np.float64)
         if column.levels:
             return column.decode(values, column.dtype)
         if column.is_time:
@@ -83,7 +85,8 @@ class Schema(Layout):
 def _new_column(values: np.ndarray, wanted: Dtype | None) -> NewColumn:
     """A column from outside the model, in the wanted type if that can hold it."""
     source = open_table(values[:, None])
-    dtype, gaps = source.dtype(0)._replace(flavour=""), source.missing(0)
+    dtype = source.dtype(0)._replace(flavour="")
+    gaps = source.missing(0)
     if wanted is not None and gaps.all():
         filler = "" if wanted.storage == "object" else 0
         return NewColumn(np.full(len(values), filler).astype(wanted.storage), wanted, gaps)

@@ -35,7 +35,9 @@ def time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
     if not ends:
         return "empty"
 
-    least, greatest, tick = min(ends) * unit, max(ends) * unit, ticks[0] * unit
+    least = min(ends) * unit
+    greatest = max(ends) * unit
+    tick = ticks[0] * unit
     if dtype.kind == "duration":
         return Column(dtype, least % tick, tick)  # so that counts keep their signs
     if shifts and (greatest - least > 1.5 * MONTH or dtype.pattern == dates.MONTH_PATTERN):

@@ -46,7 +46,8 @@ class ArraySource(Source):
         return np.where(_select(self.mask, rows, positions), np.nan, block)
 
     def times(self, rows: Rows, position: int) -> np.ndarray:
-        column, dtype = self.table[rows, position], self.dtype(position)
+        column = self.table[rows, position]
+        dtype = self.dtype(position)
         if column.dtype.kind == "O":
             return cells.to_times(column, dtype)
         times = column.astype(dtype.storage)
@@ -58,7 +59,8 @@ class ArraySource(Source):
         column = self.table[rows, position]
         if column.dtype.kind in "fiub":
             distinct = np.unique(column)
-            codes, labels = distinct.searchsorted(column), distinct.tolist()
+            codes = distinct.searchsorted(column)
+            labels = distinct.tolist()
         else:
             codes, labels = cells.factorize(column.tolist())
         if self.mask is not None:
@@ -78,7 +80,8 @@ class ArraySource(Source):
             elif (table.dtype.kind in "fiu") != (values.dtype.kind in "fiu") or (
                 table.dtype.kind in "OUS"
             ):
-                table, values = table.astype(object, copy=False), cells.to_objects(values, dtype)
+                table = table.astype(object, copy=False)
+                values = cells.to_objects(values, dtype)
             table[gaps, position] = values
             if mask is not None:
                 mask[:, position] = False

@@ -72,7 +72,8 @@ class ArrowSource(Source):
     def patched(self, patches: Iterable[Patch]) -> pa.Table:
         table = self.table
         for position, gaps, values, dtype in patches:
-            field, new = table.field(position), to_arrow(values, dtype)
+            field = table.field(position)
+            new = to_arrow(values, dtype)
             if not gaps.all():
                 old = self._column(slice(None), position).combine_chunks()
                 both = pa.concat_arrays([old, new.cast(old.type)])

@@ -60,7 +60,8 @@ class PandasSource(Source):
         return np.array([_to_numbers(self._array(j)[rows]) for j in chosen], dtype=np.float64).T
 
     def times(self, rows: Rows, position: int) -> np.ndarray:
-        array, dtype = self._array(position)[rows], self.dtype(position)
+        array = self._array(position)[rows]
+        dtype = self.dtype(position)
         if dtype.flavour == "object":
             return cells.to_times(array, dtype)
         if dtype.flavour == "arrow":
@@ -127,9 +128,11 @@ def _describe_extension(native: ExtensionDtype) -> Dtype:
     if isinstance(native, pd.ArrowDtype):
         from tfde_em.tables.sources.arrow import describe
 
-        dtype, flavour = describe(native.pyarrow_dtype), "arrow"
+        dtype = describe(native.pyarrow_dtype)
+        flavour = "arrow"
     elif issubclass(native.construct_array_type(), _MASKED):
-        dtype, flavour = describe_numpy(native.numpy_dtype), "masked"
+        dtype = describe_numpy(native.numpy_dtype)
+        flavour = "masked"
     else:
         return OTHER
     return dtype._replace(flavour=flavour)
