@@ -8,14 +8,29 @@ Rows are sorted with the worst gap first. Where there is no peer, the yardstick 
 import argparse
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import gmr
 import numpy as np
 import pandas as pd
 import polars as pl
-from measure import best_time, clustered, heading, row, run_sections, seconds, with_gaps
+from measure import (
+    as_recorded,
+    best_time,
+    clustered,
+    heading,
+    once,
+    row,
+    run_sections,
+    seconds,
+    tally,
+    with_gaps,
+)
+from quantile_forest import RandomForestQuantileRegressor
+from scipy.stats import multivariate_normal
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
+from sklearn.feature_selection import mutual_info_regression
 from sklearn.impute import KNNImputer
 from sklearn.mixture import GaussianMixture
 
@@ -31,6 +46,9 @@ from tfde_em import (
     TTDensity,
 )
 
+N_DRAWS = 100_000
+ratios = []
+
 
 def named(X):
     return {f"c{j}": column for j, column in enumerate(X.T)}
@@ -44,17 +62,30 @@ KINDS = {
 
 
 def timed(function, *arguments):
-    return best_time(lambda: function(*arguments), 0.03, 1)
+    return best_time(partial(function, *arguments), 0.03, 1)
 
 
-def table(n_rows, n_columns):
-    return clustered(max(100, int(n_rows * options.scale)), n_columns)
+def timed_peer(function, *arguments):
+    """A peer compiles nothing, so one long run is enough."""
+    first = once(partial(function, *arguments))[1]
+    return first if first > 0.5 else timed(function, *arguments)
+
+
+def count(n_rows):
+    return max(100, int(n_rows * options.scale))
+
+
+def table(n_rows, n_columns, rounded=False):
+    """A table and its description. A rounded one has grids, counts and atoms."""
+    X = clustered(count(n_rows), n_columns)
+    return as_recorded(X) if rounded else X, f"{len(X):,} × {n_columns}" + " rounded" * rounded
 
 
 def report(results, peer):
     """`results` are (work, our time, the other time)."""
     heading("Work", "Ours", peer, "Times as fast")
     for work, ours, theirs in sorted(results, key=lambda result: result[2] / result[1]):
+        ratios.append(theirs / ours)
         row(work, seconds(ours), seconds(theirs), f"{theirs / ours:.2f}")
 
 
@@ -63,99 +94,179 @@ def slowest(times):
     return max(times.items(), key=lambda item: item[1])
 
 
+def mixture_times(model, rows, timer):
+    return {
+        "`fit`": timer(model.fit, rows),
+        "`score_samples`": timer(model.score_samples, rows),
+        "`sample`": timer(model.sample, len(rows)),
+        "one row": timer(model.score_samples, rows[:1]),
+    }
+
+
 def mixtures():
     """CP and GMM against GaussianMixture of the same size, through the slowest kind of table."""
     results = []
-    for n_rows, n_columns, rank in (
-        (100, 2, 2),
-        (100, 20, 5),
-        (2_000_000, 2, 8),
-        (4000, 300, 4),
-        (20_000, 9, 200),
+    for n_rows, n_columns, rank, rounded in (
+        (100, 2, 2, False),
+        (100, 20, 5, False),
+        (1_000_000, 2, 8, False),
+        (4000, 300, 4, False),
+        (20_000, 9, 200, False),
+        (300, 5, 3, True),
+        (50_000, 10, 16, True),
     ):
-        X = table(n_rows, n_columns)
+        X, size = table(n_rows, n_columns, rounded)
         rank = min(rank, len(X) // 4)
         for family, covariance in ((CPDensity, "diag"), (GMMDensity, "full")):
             peer = GaussianMixture(
                 rank, covariance_type=covariance, max_iter=10, tol=0, random_state=0
             )
-            theirs, ours = {}, {}
-            for kind, make in KINDS.items():
-                rows, one = make(X), make(X[:1])
-                model = family(rank, max_iter=10, tol=None, batch_size=None, random_state=0)
-                for estimator, times in (
-                    ((peer, theirs), (model, ours)) if kind == "array" else ((model, ours),)
-                ):
-                    times["`fit`", kind] = timed(estimator.fit, rows)
-                    times["`score_samples`", kind] = timed(estimator.score_samples, rows)
-                    times["`sample`", kind] = timed(estimator.sample, len(X))
-                    times["one row", kind] = timed(estimator.score_samples, one)
-            for (work, _), time in theirs.items():
+            model = family(rank, max_iter=10, tol=None, batch_size=None, random_state=0)
+            ours = {kind: mixture_times(model, make(X), timed) for kind, make in KINDS.items()}
+            for work, theirs in mixture_times(peer, X, timed_peer).items():
                 kinds = ["array"] if work == "one row" else KINDS
-                kind, own = slowest({kind: ours[work, kind] for kind in kinds})
-                results.append(
-                    (
-                        f"{family.__name__}({rank}) {work}, {len(X):,} × {n_columns}, {kind}",
-                        own,
-                        time,
-                    )
-                )
+                kind, time = slowest({kind: ours[kind][work] for kind in kinds})
+                results.append((f"{family.__name__}({rank}) {work}, {size}, {kind}", time, theirs))
     report(results, "`GaussianMixture`")
 
 
+def box_probability(mixture, event):
+    """By SciPy's integral of each Gaussian."""
+    columns, (lows, highs) = list(event), np.transpose(list(event.values()))
+    boxes = [
+        multivariate_normal.cdf(
+            highs, mean[columns], covariance[np.ix_(columns, columns)], lower_limit=lows
+        )
+        for mean, covariance in zip(mixture.means, mixture.covariances, strict=True)
+    ]
+    return mixture.priors @ boxes
+
+
+def ranges(columns):
+    """The event that each of some named columns lies between two of its quantiles."""
+    return {name: tuple(np.quantile(cells, [0.3, 0.8]).tolist()) for name, cells in columns}
+
+
 def conditionals():
-    X, results = table(20_000, 8), []
-    peer = gmr.GMM(16, random_state=0).from_samples(X[:1000], n_iter=3)
-    given, values = np.arange(4), X[0, :4]
-    hidden = np.where(np.arange(8) < 4, X, np.nan)
-    theirs = timed(peer.condition, given, values), timed(peer.predict, given, X[:, :4])
-    for family in (GMMDensity, CPDensity, TTDensity, TRDensity):
-        model = family(16, max_iter=3, random_state=0).fit(X)
-        results.append(
+    """Each family against gmr's mixture of 16 Gaussians."""
+    results = []
+    for rounded in (False, True):
+        X, size = table(20_000, 8, rounded)
+        peer = gmr.GMM(16, random_state=0).from_samples(clustered(1000, 8), n_iter=3)
+        given, values = np.arange(4), X[0, :4]
+        hidden = np.where(np.arange(8) < 4, X, np.nan)
+        jobs = {
+            "`condition`": (dict(enumerate(values)), timed_peer(peer.condition, given, values)),
+            "`impute` of 4 columns": (hidden, timed_peer(peer.predict, given, X[:, :4])),
+        }
+        for n in (1, 3):
+            theirs = timed_peer(box_probability, peer, ranges(enumerate(clustered(1000, 8).T[:n])))
+            jobs[f"`probability` of a range in {n}"] = ranges(enumerate(X.T[:n])), theirs
+        for family in (GMMDensity, CPDensity, TTDensity, TRDensity):
+            model = family(16, max_iter=3, random_state=0).fit(X)
+            for work, (argument, theirs) in jobs.items():
+                ours = timed(getattr(model, work.split("`")[1]), argument)
+                results.append((f"{family.__name__}(16) {work}, {size}", ours, theirs))
+    report(results, "gmr and SciPy")
+
+
+def share_of_draws(mixture, event):
+    draws = mixture.sample(count(N_DRAWS))[0].T
+    inside = [(draws[j] >= low) & (draws[j] <= high) for j, (low, high) in event.items()]
+    return np.all(inside, axis=0).mean()
+
+
+def auto():
+    """One default AutoDensity against a peer made for each query, on a table with a category."""
+    results = []
+    for n_rows, n_columns in ((600, 6), (20_000, 11)):
+        X, size = table(n_rows, n_columns, rounded=True)
+        X[:, -1] = np.digitize(X[:, -1], [17, 20, 23])
+        frame = KINDS["pandas"](X)
+        first, last = frame.columns[[0, -1]]
+        frame[last] = frame[last].astype(int).astype("category")
+        model = AutoDensity(min(1.0, max(0.02, options.scale)), random_state=0).fit(frame)
+        components = min(64, len(X) // 50)
+        mixture = GaussianMixture(components, max_iter=10, random_state=0).fit(X)
+        classes = RandomForestClassifier(random_state=0, n_jobs=-1).fit(X[:, :-1], X[:, -1])
+        forest = RandomForestQuantileRegressor(random_state=0, n_jobs=-1).fit(X[:, 1:], X[:, 0])
+        new, levels = X[:2000], [0.05, 0.5, 0.95]
+        rows, gappy = frame[:2000], with_gaps(new)
+        mixed = f"`GaussianMixture({components})`"
+        jobs = [
+            ("`score_samples`", mixed, (model.score_samples, frame), (mixture.score_samples, X)),
+            ("`sample`", mixed, (model.sample, count(N_DRAWS)), (mixture.sample, count(N_DRAWS))),
             (
-                f"{family.__name__}(16) `condition`",
-                timed(model.condition, dict(enumerate(values))),
-                theirs[0],
-            )
-        )
-        results.append(
+                "`probabilities`",
+                "a random forest",
+                (model.probabilities, rows, last),
+                (classes.predict_proba, new[:, :-1]),
+            ),
             (
-                f"{family.__name__}(16) `impute`, 4 of 8 columns",
-                timed(model.impute, hidden),
-                theirs[1],
-            )
-        )
-    report(results, "gmr, 16 components")
+                "`quantile`",
+                "a quantile forest",
+                (model.quantile, rows, first, levels),
+                (forest.predict, new[:, 1:], levels),
+            ),
+            (
+                "`impute`",
+                "`KNNImputer`",
+                (model.impute, rows.mask(np.isnan(gappy))),
+                (KNNImputer().fit(X).transform, gappy),
+            ),
+            (
+                "`describe`",
+                f"pandas on draws of {mixed}",
+                (model.describe,),
+                (lambda peer: pd.DataFrame(peer.sample(count(N_DRAWS))[0]).describe(), mixture),
+            ),
+            (
+                "`dependence`",
+                "`mutual_info_regression`",
+                (model.dependence,),
+                (
+                    lambda X: [
+                        mutual_info_regression(X[:, :j], X[:, j]) for j in range(1, len(X.T))
+                    ],
+                    X,
+                ),
+            ),
+        ]
+        for n in (1, 3):
+            ours = model.probability, ranges(frame.iloc[:, :n].items())
+            theirs = share_of_draws, mixture, ranges(enumerate(X.T[:n]))
+            jobs.append((f"`probability` of a range in {n}", f"draws of {mixed}", ours, theirs))
+        for work, peer, ours, theirs in jobs:
+            results.append((f"{work}, {size}, against {peer}", timed(*ours), timed_peer(*theirs)))
+    report(results, "Peer")
 
 
 def applications():
     results = []
-    for n_rows, n_columns in ((500, 4), (20_000, 12), (3000, 60)):
-        X = table(n_rows, n_columns)
-        y, gappy = (X[:, 0] > X[:, 1]).astype(int) + (X[:, 2] > 0), with_gaps(X[:2000])
+    for n_rows, n_columns, rounded in ((500, 4, False), (10_000, 12, True), (3000, 60, False)):
+        X, size = table(n_rows, n_columns, rounded)
+        above = np.median(X, axis=0) < X
+        y, gappy = above[:, 0].astype(int) + above[:, 2], with_gaps(X[:2000])
         jobs = (
-            (Imputer, KNNImputer(), "transform", gappy),
-            (OutlierDetector, IsolationForest(random_state=0), "predict", X),
-            (OutlierDetector, IsolationForest(random_state=0), "predict", gappy),
-            (BayesClassifier, RandomForestClassifier(random_state=0, n_jobs=-1), "predict", X),
+            (Imputer, KNNImputer(), "transform", [gappy]),
+            (OutlierDetector, IsolationForest(random_state=0), "predict", [X, gappy]),
+            (BayesClassifier, RandomForestClassifier(random_state=0, n_jobs=-1), "predict", [X]),
         )
-        for application, peer, method, new in jobs:
-            ours, theirs = (
-                getattr(application(random_state=0).fit(X, y), method),
-                getattr(peer.fit(X, y), method),
-            )
-            work = f"{application.__name__} `{method}`, {len(X):,} × {n_columns}" + ", gaps" * (
-                new is gappy
-            )
-            kind, time = slowest({kind: timed(ours, make(new)) for kind, make in KINDS.items()})
-            results.append((f"{work}, {kind}", time, timed(theirs, new)))
-            results.append((f"{work}, one row", timed(ours, new[:1]), timed(theirs, new[:1])))
+        for application, peer, method, inputs in jobs:
+            ours = getattr(application(random_state=0).fit(X, y), method)
+            theirs = getattr(peer.fit(X, y), method)
+            for new in inputs:
+                work = f"{application.__name__} `{method}`, {size}" + ", gaps" * (new is gappy)
+                kind, time = slowest({kind: timed(ours, make(new)) for kind, make in KINDS.items()})
+                results.append((f"{work}, {kind}", time, timed_peer(theirs, new)))
+                one = timed(ours, new[:1]), timed_peer(theirs, new[:1])
+                results.append((f"{work}, one row", *one))
     report(results, "Peer")
 
 
 def queries():
-    """Each query's time over that of scoring, on a frame with gaps and a category."""
-    X = table(30_000, 8)
+    """Each query's time, on a frame with gaps and a category."""
+    X = table(20_000, 8)[0]
     frame = pd.DataFrame(named(with_gaps(X))).assign(c7=pd.qcut(X[:, 7], 5, labels=list("abcde")))
     models = [
         family(16, max_iter=3, random_state=0)
@@ -181,6 +292,11 @@ def queries():
         ),
         "`marginal`": lambda model: model.marginal(["c0", "c7"]),
         "`condition`": lambda model: model.condition({"c7": "a"}),
+        "`probability` of two ranges": lambda model: model.probability(
+            {"c0": (0, 2), "c1": (0, 2)}
+        ),
+        "`describe`": lambda model: model.describe(),
+        "`dependence`": lambda model: model.dependence(),
         "`save`, then `load`": lambda model: (model.save(path), tfde_em.load(path)),
     }
     heading("A row, or a call", *(type(model).__name__.removesuffix("Density") for model in models))
@@ -195,13 +311,14 @@ def chains():
     heading("TT rank", "Rows × columns", "Kernel", *KINDS, "One row", "`GaussianMixture`, one row")
     for n_rows, n_columns, rank in (
         (100, 2, 2),
-        (2_000_000, 2, 8),
+        (1_000_000, 2, 8),
         (50_000, 12, 12),
         (20_000, 6, 32),
         (3000, 300, 10),
         (2000, 5, 200),
     ):
-        X, cells = table(n_rows, n_columns), []
+        X, size = table(n_rows, n_columns)
+        cells = []
         for make in KINDS.values():
             model = TTDensity(rank, max_iter=1, n_jobs=1, random_state=0).fit(make(X[:5000]))
             cells.append(timed(model.score_samples, make(X)))
@@ -211,7 +328,7 @@ def chains():
         ones = (seconds(timed(estimator.score_samples, X[:1])) for estimator in (model, peer))
         row(
             rank,
-            f"{len(X):,} × {n_columns}",
+            size,
             seconds(kernel),
             *(f"{time / kernel:.2f}" for time in cells),
             *ones,
@@ -225,4 +342,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn")
     with tempfile.TemporaryDirectory() as options.folder:
-        run_sections([mixtures, chains, conditionals, applications, queries], options.sections)
+        sections = mixtures, chains, conditionals, auto, applications, queries
+        run_sections(sections, options.sections)
+    tally(ratios)

@@ -1,9 +1,15 @@
 """Timing, made-up tables and printed rows for the benchmarks."""
 
+import inspect
+import os
+import pickle
+import re
+import subprocess
 import sys
 import time
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -27,15 +33,15 @@ def once(function):
     return function(), time.perf_counter() - began
 
 
-def pass_times(*jobs):
+def pass_times(*jobs, rounds=4):
     """One more pass through `fit` for each (make, X, passes): a long fit less a short one.
 
     The jobs take turns, so that a busy moment on the machine favours none of them.
     """
     fits = [(make, X, n) for make, X, passes in jobs for n in (1, 1 + passes)]
     with warnings.catch_warnings(action="ignore"):  # scikit-learn warns that it stopped early
-        rounds = [[once(partial(make(n).fit, X))[1] for make, X, n in fits] for _ in range(5)]
-    short, long = np.min(rounds, axis=0).reshape(-1, 2).T
+        times = [[once(partial(make(n).fit, X))[1] for make, X, n in fits] for _ in range(rounds)]
+    short, long = np.min(times, axis=0).reshape(-1, 2).T
     return (long - short) / [passes for _, _, passes in jobs]
 
 
@@ -44,6 +50,29 @@ def exp_time():
     values = np.random.default_rng(0).uniform(-20, 0, 8192).astype(np.float32)
     out = np.empty_like(values)
     return best_time(lambda: [np.exp(values, out=out) for _ in range(200)]) / (200 * len(values))
+
+
+def in_new_process(function, *arguments, environment=None):
+    """The result of a benchmark's function, run with some environment variables changed."""
+    script = Path(inspect.getfile(function)).resolve()
+    job = f"import pickle, sys; from {script.stem} import {function.__name__} as job; "
+    job += "pickle.dump(job(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
+    done = subprocess.run(
+        [sys.executable, "-c", job],
+        input=pickle.dumps(arguments),
+        stdout=subprocess.PIPE,
+        cwd=script.parent,
+        env=os.environ | (environment or {}),
+        check=True,
+    )
+    return pickle.loads(done.stdout)
+
+
+def megabytes(field):
+    """A field of Linux's account of this process's memory. NaN on other systems."""
+    if sys.platform != "linux":
+        return np.nan
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
 
 
 def clustered(n_rows, n_columns, seed=0, n_clusters=12):
@@ -55,6 +84,19 @@ def clustered(n_rows, n_columns, seed=0, n_clusters=12):
     for column in X.T:
         column += rng.gamma(3, 0.4, n_rows)
     return X
+
+
+def as_recorded(X):
+    """The columns as real tables hold them: rounded, counted, often zero, rated, or untouched."""
+    kinds = (
+        lambda z: np.round(20 + 5 * z, 1),
+        lambda z: np.floor(np.exp(1 + z)),
+        lambda z: np.where(z < 0, 0, np.round(100 * np.exp(z), 2)),
+        lambda z: np.clip(np.round(3.5 + z), 1, 5),
+        lambda z: z,
+    )
+    columns = ((X - X.mean(axis=0)) / X.std(axis=0)).T
+    return np.column_stack([kinds[j % len(kinds)](z) for j, z in enumerate(columns)])
 
 
 def with_gaps(X, share=0.2, seed=1):
@@ -81,6 +123,12 @@ def heading(*cells):
     print()
     row(*cells)
     row(*["---"] * len(cells))
+
+
+def tally(ratios):
+    """Print how many of some times-as-fast ratios are under 2."""
+    slow = sum(not ratio >= 2 for ratio in ratios)
+    print(f"\n{slow} of {len(ratios)} comparisons with a peer are under twice as fast.")
 
 
 def run_sections(sections, names):

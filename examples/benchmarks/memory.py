@@ -2,27 +2,21 @@
 
 python examples/benchmarks/memory.py [--rows 15000000] [--folder PATH]
 
-Memory is the process's own (RssAnon) at its peak, which leaves out the mapped file.
+Memory is the process's own (RssAnon) at its peak, which leaves out the mapped file, less
+the result.
 """
 
 import argparse
-import re
 import tempfile
 import threading
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from measure import clustered, heading, once, row, seconds
+from measure import clustered, heading, in_new_process, megabytes, once, row, seconds
 
 import tfde_em
 
 N_TEST = 50_000
-
-
-def own_megabytes():
-    return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
 
 
 def write(folder, n_rows):
@@ -33,30 +27,28 @@ def write(folder, n_rows):
         np.save(folder / f"{name}.npy", rows if name == "shuffled" else rows[rows[:, 0].argsort()])
 
 
-def measure(folder, name, family, arguments):
-    test, done, peaks = np.load(folder / "test.npy"), threading.Event(), []
-    model = getattr(tfde_em, family)(**arguments, random_state=0)
-    model.fit(test[:300])  # loads the kernels
-    X = np.load(folder / f"{name}.npy", mmap_mode="r")
+def watched(function):
+    """A function's time, and the process's peak memory meanwhile, less the function's result."""
+    done, peaks = threading.Event(), [megabytes("RssAnon")]
 
     def watch():
         while not done.wait(0.005):
-            peaks.append(own_megabytes())
+            peaks.append(megabytes("RssAnon"))
 
     threading.Thread(target=watch, daemon=True).start()
-    time = once(lambda: model.fit(X))[1]
+    result, time = once(function)
     done.set()
-    return (
-        f"{len(X):,}",
-        seconds(time),
-        f"{max(peaks, default=own_megabytes()):.0f} MB",
-        f"{-model.score(test):.3f}",
-    )
+    return seconds(time), f"{max(peaks) - getattr(result, 'nbytes', 0) / 1e6:.0f} MB"
 
 
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def measure(folder, name, family, arguments):
+    test = np.load(folder / "test.npy")
+    model = getattr(tfde_em, family)(**arguments, random_state=0)
+    model.fit(test[:300]).score(test)  # loads the kernels
+    X = np.load(folder / f"{name}.npy", mmap_mode="r")
+    fitting = watched(lambda: model.fit(X))
+    scoring = watched(lambda: model.score_samples(X))
+    return f"{len(X):,}", *fitting, *scoring, f"{-model.score(test):.3f}"
 
 
 if __name__ == "__main__":
@@ -68,7 +60,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     arguments = {"rank": options.rank} if options.rank else {}
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        in_new_process(write, Path(folder), options.rows)
-        heading("Table", "Rows", "Fit", "Peak memory", "Test NLL")
+        in_new_process(write, Path(folder).resolve(), options.rows)
+        heading("Table", "Rows", "Fit", "Peak memory", "`score_samples`", "Peak memory", "Test NLL")
         for name in ("a tenth, sorted", "sorted", "shuffled"):
-            row(name, *in_new_process(measure, Path(folder), name, options.model, arguments))
+            job = Path(folder).resolve(), name, options.model, arguments
+            row(name, *in_new_process(measure, *job))

@@ -22,9 +22,10 @@ RUNS = [
     (["plots.py"], "penguins.png"),
     (["queries.py"], "female Gentoos"),
     (["quickstart.py", "--help"], "diamonds"),
-    (["benchmarks/speed.py", *SMALL], "very first run"),
+    (["benchmarks/speed.py", *SMALL, "--no-avx2"], "very first run"),
     (["benchmarks/interfaces.py", *SMALL], "`save`, then `load`"),
-    (["benchmarks/quality.py", "--first", "1", "--largest", "2"], "30% gaps: ours"),
+    (["benchmarks/quality.py", "--first", "1", "--largest", "2", "--effort", "0.05"], "| OJ |"),
+    (["benchmarks/classifier.py", "--help"], "unseen"),
     (["benchmarks/memory.py", "--rows", "20000", "--rank", "2"], "shuffled"),
     (["benchmarks/sweep.py", "--count", "2", "--rows", "100", "--effort", "0.01"], "accepted"),
 ]
