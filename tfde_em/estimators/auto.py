@@ -18,7 +18,7 @@ from tfde_em.distributions.train import Train
 from tfde_em.distributions.warped import unwarped
 from tfde_em.encodings.views import Views
 from tfde_em.estimators import arguments, parameters
-from tfde_em.estimators.density import PARAMETERS, Density, Record
+from tfde_em.estimators.density import PARAMETERS, Density, FitRecord
 from tfde_em.estimators.progress import Work
 from tfde_em.fitting.loop import Settings
 from tfde_em.selection.ensemble_search import search_ensemble
@@ -66,14 +66,14 @@ class AutoDensity(Density):
 
     def _train(
         self, table: PreparedTable, split: Split, work: Work, rng: np.random.Generator
-    ) -> tuple[Distribution, Record]:
+    ) -> tuple[Distribution, FitRecord]:
         prior, levels = Prior(table.encoder.floors, 1.0), table.schema.levels
         views = Views(table.encoder, split.rows.sample.values, split.rows.sample.weights)
         settings = Settings(prior, workers=work.workers, on_pass=work.advance)
         found = search_ensemble(
             split.rows, split.held_out, split.all_rows(), levels, views, settings, self.effort, rng
         )
-        record = Record(found.history, found.converged, table.n_rows, found.member_scores)
+        record = FitRecord(found.history, found.converged, table.n_rows, found.member_scores)
         return found.ensemble, record
 
     def _state(self) -> io.Fields:

@@ -57,7 +57,7 @@ _ELSEWHERE = {
 }
 
 
-class Record(NamedTuple):
+class FitRecord(NamedTuple):
     """How a model came about."""
 
     history: History
@@ -95,7 +95,7 @@ class Density(Estimator, Queries, Persistent):
 
     def _train(
         self, table: PreparedTable, split: Split, work: Work, rng: np.random.Generator
-    ) -> tuple[Distribution, Record]:
+    ) -> tuple[Distribution, FitRecord]:
         raise NotImplementedError
 
     @property
@@ -172,7 +172,7 @@ class Density(Estimator, Queries, Persistent):
         self,
         table: PreparedTable,
         distribution: Distribution,
-        record: Record,
+        record: FitRecord,
         rng: np.random.Generator,
         stream: object = None,
     ) -> Self:
@@ -183,7 +183,7 @@ class Density(Estimator, Queries, Persistent):
         return self
 
     @property
-    def _record(self) -> Record:
+    def _record(self) -> FitRecord:
         if "_fitted_record" not in vars(self):
             raise not_fitted(self)
         return vars(self)["_fitted_record"]
@@ -212,7 +212,7 @@ class Density(Estimator, Queries, Persistent):
         io.checked_floats(validation, "validation_history", None, finite=False)
         io.require(type(state["converged"]) is bool, "converged must be true or false")
         n_rows = io.checked_count(state["n_rows"], "n_rows", 1)
-        record = Record(History(train, validation), state["converged"], n_rows)
+        record = FitRecord(History(train, validation), state["converged"], n_rows)
         vars(self).update(_fitted_record=record, _stream=None)
 
     def __str__(self) -> str:

@@ -22,7 +22,7 @@ from tfde_em.encodings.spline import View
 from tfde_em.encodings.views import Views
 from tfde_em.estimators import arguments, density, parameters
 from tfde_em.estimators.arguments import is_word
-from tfde_em.estimators.density import Density, Record
+from tfde_em.estimators.density import Density, FitRecord
 from tfde_em.estimators.progress import Work, working
 from tfde_em.fitting.families import Family, Rank
 from tfde_em.fitting.loop import Settings
@@ -124,7 +124,7 @@ class FamilyDensity(Density):
 
     def _train(
         self, table: PreparedTable, split: Split, work: Work, rng: np.random.Generator
-    ) -> tuple[Distribution, Record]:
+    ) -> tuple[Distribution, FitRecord]:
         origin: Family | Trainable
         if isinstance(self.init, str):
             view = self._view(table, split.rows.sample)
@@ -142,7 +142,7 @@ class FamilyDensity(Density):
             adapts_prior=is_word(self.prior, "auto"),
             stops_early=self.validation_fraction is not None,
         ).run(split, self._settings(view.floors(table.encoder.floors), work), rng)
-        return warped(run.model, view), Record(run.history, run.converged, table.n_rows)
+        return warped(run.model, view), FitRecord(run.history, run.converged, table.n_rows)
 
     def partial_fit(self, X: Table, y: object = None) -> Self:
         """Learn from one more chunk of a shuffled stream.
@@ -204,7 +204,7 @@ class FamilyDensity(Density):
                 run = refit(distribution, levels, rows.warped(view), settings, rng)
                 distribution, log_likelihood = run.model, run.merit
         history = record.history._replace(train=np.append(record.history.train, log_likelihood))
-        record = Record(history, False, record.n_rows + raw.n_rows)
+        record = FitRecord(history, False, record.n_rows + raw.n_rows)
         return self._adopt(table, warped(distribution, view), record, rng, stream)
 
     def _relearned(
@@ -244,12 +244,12 @@ class FamilyDensity(Density):
 
         A categorical column has NaN in a mixture, and None in a chain.
         """
-        return parameters.moments(self.model_, 0)
+        return parameters.moments(self.model_, parameters.MEANS)
 
     @property
     def scales_(self) -> Floats | list[Floats | None]:
         """Standard deviations, arranged like `means_`."""
-        return parameters.moments(self.model_, 1)
+        return parameters.moments(self.model_, parameters.SCALES)
 
     @property
     def level_probabilities_(self) -> dict[Hashable, Floats]:

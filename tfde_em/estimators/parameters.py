@@ -16,6 +16,8 @@ from tfde_em.estimators.model import Model
 from tfde_em.fitting.families import Rank
 from tfde_em.io import require
 
+MEANS, SCALES = range(2)
+
 
 def trainable(model: Model) -> Chain | CP | GaussianMixture:
     inner = unwarped(model.distribution)[0]
@@ -59,7 +61,7 @@ def weights(model: Model) -> Floats | list[Floats]:
 
 
 def moments(model: Model, which: int) -> Floats | list[Floats | None]:
-    """Each leaf's mean (0) or standard deviation (1), of the values that it draws."""
+    """The MEANS or the SCALES of the values that each leaf draws."""
     found = trainable(model)
     splines = unwarped(model.distribution)[1].splines
     own = cores(model)
@@ -91,7 +93,7 @@ def level_probabilities(model: Model) -> dict[Hashable, Floats]:
 def covariances(model: Model) -> Floats:
     """For a warped column, each component's correlations are those in its own view."""
     found = trainable(model)
-    scales = np.asarray(moments(model, 1))
+    scales = np.asarray(moments(model, SCALES))
     if not isinstance(found, GaussianMixture):
         raise TypeError(f"A {type(found).__name__} has no covariances.")
     units = found.factors / np.linalg.norm(found.factors, axis=2, keepdims=True)

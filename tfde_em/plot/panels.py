@@ -9,12 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap, ListedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.typing import ColorType
 
 from tfde_em.arrays import Floats
 from tfde_em.data.sampling import sample_rows
 from tfde_em.estimators import arguments
 from tfde_em.plot import style
-from tfde_em.plot.scales import Bins, Levels
+from tfde_em.plot.scales import Bins, Levels, Scale
 from tfde_em.plot.scene import Scene
 from tfde_em.plot.style import Entries, Entry, Look
 
@@ -98,21 +99,25 @@ def one_column(ax: Axes, scene: Scene, x: int, by: int | None, alone: bool = Tru
             stems = rise * masses[atoms]
             colour = colour if k else style.ACCENT
             ax.scatter(fine.centres[atoms], stems, 16 if k else 36, color=colour, zorder=4)
-    if scene.has_data or scale.discrete:
-        heights = np.nan_to_num(shares / coarse.lengths) if scene.has_data else parts[0][0]
-        widths = np.diff(coarse.sides)[:, 0] * (0.8 if scale.discrete else 1)
-        colours = [style.BARS if scene.has_data else style.tint(parts[0][1], 0.3)] * len(heights)
-        for atom in np.flatnonzero(coarse.atoms):
-            heights[atom] *= rise
-            colours[atom] = style.tint(style.ACCENT, 0.25)
-        ax.bar(coarse.centres, heights, widths, color=colours, linewidth=0)
     if scene.has_data:
+        _bars(ax, scale, coarse, np.nan_to_num(shares / coarse.lengths), style.BARS, rise)
         entries.append((Patch(color=style.BARS), scene.visible(x)[1]))
+    elif scale.discrete:
+        _bars(ax, scale, coarse, parts[0][0], style.tint(parts[0][1], 0.3), rise)
     scale.dress(ax, "x")
     if atoms.any():
         entries.append(_stems(ax, fine.centres[atoms], parts[0][0][atoms], rise, alone))
     ax.set(ylabel=scale.measure, ylim=(0, (1.15 if atoms.any() else 1.08) * top))
     return entries
+
+
+def _bars(
+    ax: Axes, scale: Scale, bins: Bins, heights: Floats, colour: ColorType, rise: float
+) -> None:
+    widths = np.diff(bins.sides)[:, 0] * (0.8 if scale.discrete else 1)
+    colours = [style.tint(style.ACCENT, 0.25) if atom else colour for atom in bins.atoms]
+    heights = np.where(bins.atoms, rise * heights, heights)
+    ax.bar(bins.centres, heights, widths, color=colours, linewidth=0)
 
 
 def _stems(ax: Axes, places: Floats, chances: Floats, rise: float, alone: bool) -> Entry:

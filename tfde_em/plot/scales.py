@@ -162,21 +162,14 @@ class Numbers(Scale):
         self.marginal = marginal
         self._encoding = encoding = marginal.encoder.columns[0]
         self._grid = Grid(encoding.step, encoding.origin, encoding.denominator)
-        listed, marked, self._closed = encoding.values, encoding.atoms, encoding.closed
-        if len(encoding.support) and not np.ptp(encoding.support, axis=1).any():
-            # A column held to a list has only those values.
-            listed, self._closed = encoding.support[:, 0], True
-            marked = np.ones(len(listed), bool)
-        chances = self.masses(self._single_bins(listed)) if len(listed) else listed
-        # An atom that is merely the largest of the heaps stays among them.
-        least = 0 if self._closed else 3 * chances[~marked].max(initial=_LEAST_HEAP / 6)
-        apart = marked & (chances > least)
-        atoms = listed[apart]
+        # A column held to a list has only those values.
+        self._is_list = len(encoding.support) > 0 and not np.ptp(encoding.support, axis=1).any()
+        self._closed = encoding.closed or self._is_list
+        atoms, heaps = self._atoms_and_heaps()
         low, high = limits or self._range(data, atoms)
         self._low = max(low, encoding.low)
         self._high = min(high, encoding.high)
         self._atoms = atoms[(atoms >= low) & (atoms <= high)]
-        heaps = listed[~apart & (chances > _LEAST_HEAP)]
         self._heaps = heaps[(heaps >= low) & (heaps <= high)]
         self.heaped = len(self._heaps) > 0
         self.discrete = self._closed or self._high - self._low < _MOST_STEPS * encoding.step
@@ -199,6 +192,18 @@ class Numbers(Scale):
                 low = self._atoms[0] - 0.6 * room
                 high = self._atoms[-1] + 0.6 * room
         self.limits = self._origin + self._tick * low, self._origin + self._tick * high
+
+    def _atoms_and_heaps(self) -> tuple[Floats, Floats]:
+        """The values that are drawn apart, and those that only disturb a curve."""
+        listed, marked = self._encoding.values, self._encoding.atoms
+        if self._is_list:
+            listed = self._encoding.support[:, 0]
+            marked = np.ones(len(listed), bool)
+        chances = self.masses(self._single_bins(listed)) if len(listed) else listed
+        # An atom that is merely the largest of the heaps stays among them.
+        least = 0 if self._closed else 3 * chances[~marked].max(initial=_LEAST_HEAP / 6)
+        apart = marked & (chances > least)
+        return listed[apart], listed[~apart & (chances > _LEAST_HEAP)]
 
     def _range(self, data: Floats, atoms: Floats) -> tuple[float, float]:
         """Room for the atoms, and for the bulk of the other values of both model and data."""

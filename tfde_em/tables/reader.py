@@ -12,7 +12,7 @@ from tfde_em.tables.column import UNSEEN, infinite_cell, raise_together
 from tfde_em.tables.dtypes import NUMBERS, number_range
 from tfde_em.tables.layout import Layout
 from tfde_em.tables.matching import ABSENT
-from tfde_em.tables.sources import ALL, Rows, RowSource, Source, Table
+from tfde_em.tables.sources import ALL, RowIndex, RowSource, Source, Table
 from tfde_em.tables.sources.base import Patch
 
 _CHUNK_CELLS = 2**16
@@ -24,7 +24,7 @@ class Reader(ABC):
     n_rows: int
 
     @abstractmethod
-    def numbers(self, rows: Rows) -> Floats:
+    def numbers(self, rows: RowIndex) -> Floats:
         """Some rows as a new raw block, in C order.
 
         A time is its count of ticks, a category its code or -1 if it is unseen, and a gap NaN.
@@ -81,7 +81,7 @@ class TableReader(Reader):
                 (self._times if column.is_time else self._numeric).append((j, place))
         raise_together(errors)
 
-    def _numbers(self, rows: Rows) -> Floats:
+    def _numbers(self, rows: RowIndex) -> Floats:
         """A new block with the numeric columns of some rows, and NaN elsewhere."""
         source = self._source
         if self._plain:
@@ -94,7 +94,7 @@ class TableReader(Reader):
             block[:, positions] = source.numbers(rows, list(places))
         return block
 
-    def _codes(self, rows: Rows, j: int, place: int) -> Floats:
+    def _codes(self, rows: RowIndex, j: int, place: int) -> Floats:
         codes, labels = self._source.labels(rows, place)
         known = self._schema.codes[j]
         lookup = [np.nan if is_missing(level) else known.get(level, UNSEEN) for level in labels]
@@ -104,7 +104,7 @@ class TableReader(Reader):
                     self._schema.columns[j].check_unseen(self._source.label(place), labels[code])
         return np.array([*lookup, np.nan])[codes]
 
-    def numbers(self, rows: Rows) -> Floats:
+    def numbers(self, rows: RowIndex) -> Floats:
         source, raw = self._source, self._numbers(rows)
         if not len(raw):
             return raw
@@ -205,7 +205,7 @@ class RowReader(Reader):
         raise_together(errors)
         self._raw = np.array([raw])
 
-    def numbers(self, rows: Rows) -> Floats:
+    def numbers(self, rows: RowIndex) -> Floats:
         return self._raw[rows].copy()
 
     def labelled(self, matrix: Floats) -> Table:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.tables.sources import Rows, Source
+from tfde_em.tables.sources import RowIndex, Source
 
 CHUNK_ROWS = 65_536
 FIRST_ROWS = 128  # often enough to settle a question
@@ -20,7 +20,7 @@ class Scan:
             (weights[rows] == np.rint(weights[rows])).all() for rows in self.chunks()
         )
 
-    def chunks(self, size: int = CHUNK_ROWS, first: int | None = None) -> Iterator[Rows]:
+    def chunks(self, size: int = CHUNK_ROWS, first: int | None = None) -> Iterator[RowIndex]:
         """Chunks of at most `size` rows, the first of which may be shorter."""
         start, stop = 0, first or size
         while start < self.source.n_rows:
@@ -30,6 +30,6 @@ class Scan:
                 yield start + np.flatnonzero(self._weights[start:stop])
             start, stop = stop, stop + size
 
-    def repeats(self, rows: Rows) -> Floats | None:
+    def repeats(self, rows: RowIndex) -> Floats | None:
         """How many rows each one stands for, if the weights are whole."""
         return self._weights[rows] if self._weights is not None and self._are_counts else None

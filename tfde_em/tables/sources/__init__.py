@@ -4,15 +4,15 @@ import sys
 from collections.abc import Mapping
 
 from tfde_em.tables.sources.array import ArraySource
-from tfde_em.tables.sources.base import ALL, NewColumn, Rows, Source, Table
+from tfde_em.tables.sources.base import ALL, NewColumn, RowIndex, Source, Table
 from tfde_em.tables.sources.row import RowSource
 
 __all__ = [
     "ALL",
     "BACKENDS",
     "NewColumn",
+    "RowIndex",
     "RowSource",
-    "Rows",
     "Source",
     "Table",
     "is_dask",

@@ -8,7 +8,7 @@ from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import cells
 from tfde_em.tables.cells import Cell
 from tfde_em.tables.dtypes import Dtype, describe_numpy
-from tfde_em.tables.sources.base import NewColumn, Patch, Rows, Source, Table
+from tfde_em.tables.sources.base import NewColumn, Patch, RowIndex, Source, Table
 
 
 class ArraySource(Source):
@@ -36,7 +36,7 @@ class ArraySource(Source):
             return cells.describe_cells(self.table[:, position].tolist(), self.label(position))
         return describe_numpy(self.table.dtype)
 
-    def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
+    def numbers(self, rows: RowIndex, positions: list[int] | None = None) -> Floats:
         block = _select(self.table, rows, positions)
         if block.dtype.kind == "O":
             return cells.to_numbers(block.ravel()).reshape(block.shape)
@@ -45,7 +45,7 @@ class ArraySource(Source):
             return block
         return np.where(_select(self.mask, rows, positions), np.nan, block)
 
-    def times(self, rows: Rows, position: int) -> np.ndarray:
+    def times(self, rows: RowIndex, position: int) -> np.ndarray:
         column = self.table[rows, position]
         dtype = self.dtype(position)
         if column.dtype.kind == "O":
@@ -55,7 +55,7 @@ class ArraySource(Source):
             times[self.mask[rows, position]] = "NaT"
         return times
 
-    def labels(self, rows: Rows, position: int) -> tuple[Integers, list[Cell]]:
+    def labels(self, rows: RowIndex, position: int) -> tuple[Integers, list[Cell]]:
         column = self.table[rows, position]
         if column.dtype.kind in "fiub":
             distinct = np.unique(column)
@@ -67,7 +67,7 @@ class ArraySource(Source):
             codes[self.mask[rows, position]] = -1
         return codes, labels
 
-    def take(self, rows: Rows) -> np.ndarray:
+    def take(self, rows: RowIndex) -> np.ndarray:
         taken = self.table[rows]
         return taken if self.mask is None else np.ma.array(taken, mask=self.mask[rows].copy())
 
@@ -121,7 +121,7 @@ def _as_array(X: Table) -> np.ndarray:
     return table
 
 
-def _select(table: np.ndarray, rows: Rows, positions: list[int] | None) -> np.ndarray:
+def _select(table: np.ndarray, rows: RowIndex, positions: list[int] | None) -> np.ndarray:
     if isinstance(rows, slice):
         return table[rows] if positions is None else table[rows, positions]
     if positions is not None:

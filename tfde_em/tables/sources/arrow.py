@@ -12,7 +12,7 @@ from tfde_em.tables import cells
 from tfde_em.tables.cells import Cell
 from tfde_em.tables.dtypes import OTHER, Dtype
 from tfde_em.tables.sources import columnar
-from tfde_em.tables.sources.base import NewColumn, Patch, Rows, Source
+from tfde_em.tables.sources.base import NewColumn, Patch, RowIndex, Source
 
 # The types that narwhals does not know, or does not tell apart.
 _TYPES = {
@@ -35,7 +35,7 @@ class ArrowSource(Source):
     def _describe(self, position: int) -> Dtype:
         return describe(self.table.field(position).type)
 
-    def _column(self, rows: Rows, position: int) -> pa.ChunkedArray:
+    def _column(self, rows: RowIndex, position: int) -> pa.ChunkedArray:
         column = self.table.column(position)
         if column.type == pa.string_view():  # which few of Arrow's functions accept
             if isinstance(rows, slice):
@@ -52,20 +52,20 @@ class ArrowSource(Source):
         levels = (level for chunk in chunks for level in chunk.dictionary.drop_null().to_pylist())
         return tuple(dict.fromkeys(levels))
 
-    def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
+    def numbers(self, rows: RowIndex, positions: list[int] | None = None) -> Floats:
         chosen = range(self.n_columns) if positions is None else positions
         columns = [self._column(rows, j).to_numpy() for j in chosen]
         return np.array(columns, dtype=np.float64).T
 
-    def times(self, rows: Rows, position: int) -> np.ndarray:
+    def times(self, rows: RowIndex, position: int) -> np.ndarray:
         return to_times(self._column(rows, position))
 
-    def labels(self, rows: Rows, position: int) -> tuple[Integers, list[Cell]]:
+    def labels(self, rows: RowIndex, position: int) -> tuple[Integers, list[Cell]]:
         column = self._column(rows, position).combine_chunks().dictionary_encode()
         codes = column.indices.cast(pa.int64()).fill_null(-1)
         return codes.to_numpy(), column.dictionary.to_pylist()
 
-    def take(self, rows: Rows) -> pa.Table:
+    def take(self, rows: RowIndex) -> pa.Table:
         columns = [self._column(rows, j) for j in range(self.n_columns)]
         return pa.table(columns, names=self.names).cast(self.table.schema)
 

@@ -14,7 +14,7 @@ from tfde_em.tables.dtypes import FLOAT64, NUMBERS, TIMES, Dtype
 from tfde_em.tables.text import PARSE_ADVICE, gap_advice
 
 Table = Any  # as a user holds it
-Rows = slice | np.ndarray
+RowIndex = slice | np.ndarray
 ALL = slice(None)
 
 
@@ -80,7 +80,7 @@ class Source(ABC):
         codes, labels = self.labels(ALL, position)
         return find_missing([*labels, None])[codes]
 
-    def read_times(self, rows: Rows, position: int, zoned: bool) -> np.ndarray:
+    def read_times(self, rows: RowIndex, position: int, zoned: bool) -> np.ndarray:
         """As `times`, but also from ISO text, which must have an offset exactly if `zoned`."""
         if self.dtype(position).kind in TIMES:
             return self.times(rows, position)
@@ -100,7 +100,7 @@ class Source(ABC):
                 )
         return stamps[codes].view("datetime64[us]")
 
-    def iso_dtype(self, chunks: Iterable[Rows], position: int) -> Dtype:
+    def iso_dtype(self, chunks: Iterable[RowIndex], position: int) -> Dtype:
         """The type of a text column that holds ISO dates."""
         labels = (label for rows in chunks for label in self.labels(rows, position)[1])
         pattern = dates.common_pattern(label for label in labels if isinstance(label, str))
@@ -118,19 +118,19 @@ class Source(ABC):
     def _describe(self, position: int) -> Dtype: ...
 
     @abstractmethod
-    def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
+    def numbers(self, rows: RowIndex, positions: list[int] | None = None) -> Floats:
         """Numeric columns, by default all, as float64. It may share the table's memory."""
 
     @abstractmethod
-    def times(self, rows: Rows, position: int) -> np.ndarray:
+    def times(self, rows: RowIndex, position: int) -> np.ndarray:
         """A column as datetime64 in UTC, or timedelta64."""
 
     @abstractmethod
-    def labels(self, rows: Rows, position: int) -> tuple[Integers, list[Cell]]:
+    def labels(self, rows: RowIndex, position: int) -> tuple[Integers, list[Cell]]:
         """A column as codes into a list of labels. A gap is -1, or the code of a missing label."""
 
     @abstractmethod
-    def take(self, rows: Rows) -> Table:
+    def take(self, rows: RowIndex) -> Table:
         """Some rows, as a table of the same kind."""
 
     @abstractmethod

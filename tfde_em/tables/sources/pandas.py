@@ -10,7 +10,7 @@ from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import cells, dates
 from tfde_em.tables.cells import Cell
 from tfde_em.tables.dtypes import NUMBERS, OTHER, Dtype, describe_numpy
-from tfde_em.tables.sources.base import NewColumn, Patch, Rows, Source
+from tfde_em.tables.sources.base import NewColumn, Patch, RowIndex, Source
 
 _PLAIN = {type(np.dtype(code)) for code in "efdbhilqBHILQ"}
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
@@ -49,7 +49,7 @@ class PandasSource(Source):
         native = self._natives[position]
         return tuple(native.categories.tolist()) if isinstance(native, pd.CategoricalDtype) else ()
 
-    def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
+    def numbers(self, rows: RowIndex, positions: list[int] | None = None) -> Floats:
         if positions is None and self.all_numbers:
             return self.take(rows).to_numpy(np.float64)
         chosen = range(self.n_columns) if positions is None else positions
@@ -59,7 +59,7 @@ class PandasSource(Source):
             return self.take(rows).take(chosen, axis=1).to_numpy(np.float64)
         return np.array([_to_numbers(self._array(j)[rows]) for j in chosen], dtype=np.float64).T
 
-    def times(self, rows: Rows, position: int) -> np.ndarray:
+    def times(self, rows: RowIndex, position: int) -> np.ndarray:
         array = self._array(position)[rows]
         dtype = self.dtype(position)
         if dtype.flavour == "object":
@@ -70,7 +70,7 @@ class PandasSource(Source):
             return to_times(array.__arrow_array__())
         return np.asarray(array.tz_convert(None) if dtype.zone else array)
 
-    def labels(self, rows: Rows, position: int) -> tuple[Integers, list[Cell]]:
+    def labels(self, rows: RowIndex, position: int) -> tuple[Integers, list[Cell]]:
         array = self._array(position)[rows]
         if isinstance(array, pd.Categorical):
             return array.codes, array.categories.tolist()
@@ -79,7 +79,7 @@ class PandasSource(Source):
         codes, distinct = pd.factorize(array)
         return codes, distinct.tolist()
 
-    def take(self, rows: Rows) -> pd.DataFrame:
+    def take(self, rows: RowIndex) -> pd.DataFrame:
         if isinstance(rows, slice) and rows.indices(self.n_rows) == (0, self.n_rows, 1):
             return self.table
         return self.table.iloc[rows]

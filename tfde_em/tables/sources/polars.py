@@ -12,7 +12,7 @@ from tfde_em.tables import cells
 from tfde_em.tables.cells import Cell
 from tfde_em.tables.dtypes import Dtype
 from tfde_em.tables.sources import columnar
-from tfde_em.tables.sources.base import NewColumn, Patch, Rows, Source
+from tfde_em.tables.sources.base import NewColumn, Patch, RowIndex, Source
 
 _PLAIN = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt8}
 # Below this many rows, a Python loop beats starting polars' engine.
@@ -38,7 +38,7 @@ class PolarsSource(Source):
         native = self._natives[position]
         return tuple(native.categories) if isinstance(native, pl.Enum) else ()
 
-    def numbers(self, rows: Rows, positions: list[int] | None = None) -> Floats:
+    def numbers(self, rows: RowIndex, positions: list[int] | None = None) -> Floats:
         frame = self.table
         if positions is None and self.all_numbers and isinstance(rows, slice):
             return self._all_columns(rows)
@@ -64,10 +64,10 @@ class PolarsSource(Source):
     def _converted(self) -> Floats:
         return self.table.to_numpy().astype(np.float64, copy=False)
 
-    def times(self, rows: Rows, position: int) -> np.ndarray:
+    def times(self, rows: RowIndex, position: int) -> np.ndarray:
         return self.table.to_series(position)[rows].to_numpy()
 
-    def labels(self, rows: Rows, position: int) -> tuple[Integers, list[Cell]]:
+    def labels(self, rows: RowIndex, position: int) -> tuple[Integers, list[Cell]]:
         column = self.table.to_series(position)[rows]
         if len(column) < _FEW_ROWS:
             return cells.factorize(column.to_list())
@@ -77,7 +77,7 @@ class PolarsSource(Source):
         codes = column.replace_strict(distinct, pl.Series(np.arange(len(distinct))))
         return codes.to_numpy(), distinct.to_list()
 
-    def take(self, rows: Rows) -> pl.DataFrame:
+    def take(self, rows: RowIndex) -> pl.DataFrame:
         return self.table[rows]
 
     def patched(self, patches: Iterable[Patch]) -> pl.DataFrame:

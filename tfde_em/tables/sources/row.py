@@ -6,7 +6,7 @@ import numpy as np
 
 from tfde_em.tables.cells import Cell
 from tfde_em.tables.sources.array import ArraySource
-from tfde_em.tables.sources.base import Rows, Table
+from tfde_em.tables.sources.base import RowIndex, Table
 
 
 class RowSource(ArraySource):
@@ -18,7 +18,7 @@ class RowSource(ArraySource):
         # A row with no key is all gaps, not a table without columns.
         super().__init__(np.fromiter(self.cells or [None], object)[None])
 
-    def take(self, rows: Rows) -> Table:
+    def take(self, rows: RowIndex) -> Table:
         return self.row if len(self.table[rows]) == 1 else self.table[rows]
 
     def rebuild(self, cells: dict[Hashable, Cell], numbers: bool = False) -> Table:
