@@ -12,6 +12,9 @@ from scipy import stats
 import tfde_em
 from tfde_em import AutoDensity, GMMDensity, plot
 from tfde_em.data import sampling
+from tfde_em.data.batch import Batch
+from tfde_em.fitting.ordering import Orders
+from tfde_em.workers import Workers
 
 
 def auto(**arguments):
@@ -130,3 +133,29 @@ def test_a_gaussian_table_gets_about_one_gaussian():
     ]
     assert np.mean(losses) < 0.004
     assert np.median([GMMDensity(random_state=0).fit(X).rank_ for X in tables]) == 1
+
+
+def test_one_seed_gives_one_search_on_any_number_of_threads():
+    table = untidy(600)
+    one, three = (AutoDensity(0.5, random_state=0, n_jobs=n).fit(table) for n in (1, 3))
+    assert len(one.members_) > 2 and one.members_ == three.members_
+    assert_array_equal(one.score_samples(table), three.score_samples(table))
+
+
+def test_more_effort_finds_finer_structure():
+    rng = generator()
+    centres = rng.normal(size=(150, 4))
+    X, fresh = centres[rng.integers(150, size=(2, 4000))] + rng.normal(0, 0.03, (2, 4000, 4))
+    truth = -np.log(150) + 4 * stats.norm(0, 0.03).logpdf(0.03)
+    quick, usual = (auto(effort=effort).fit(X).score(fresh) for effort in (0.01, 1))
+    assert quick < usual and usual > truth - 0.4
+
+
+def test_a_wide_table_is_ordered_in_blocks():
+    X = normal(300, 450)
+    X[:, 5::2] = X[:, :-5:2] + 0.1 * X[:, 5::2]
+    batch = Batch(X, np.ones(300), np.zeros(300))
+    order = Orders(batch, np.zeros(450, np.int64), Workers()).draw(generator())
+    assert sorted(order) == list(range(450))
+    pairs = np.abs(np.diff(order)) == 5
+    assert pairs.sum() > 200

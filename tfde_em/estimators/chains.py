@@ -19,8 +19,9 @@ from tfde_em.tables import Schema
 Order = str | Iterable[Hashable] | None
 
 _PARAMETERS = f"""{family.PARAMETERS}
-    order : "correlation", "partial_correlation", None or a sequence of columns
-        The columns along the chain; None is as given. Inputs and outputs keep the user's order."""
+    order : "auto", "correlation", "partial_correlation", None or a sequence of columns
+        The columns along the chain; None is as given. "auto" is "correlation", but a train that
+        searches for its rank tries other measures too. Inputs and outputs keep the user's order."""
 
 
 @final
@@ -40,9 +41,13 @@ class TTDensity(FamilyDensity):
     (5, 2)
     """
 
-    order: Order = "correlation"
+    order: Order = "auto"
 
     _distribution_class = Train
+
+    @property
+    def _searches_order(self) -> bool:
+        return arguments.is_word(self.order, "auto")
 
     def _fixed_rank(self) -> Rank:
         return _bond_sizes(self.rank) or super()._fixed_rank()
@@ -74,7 +79,7 @@ class TRDensity(FamilyDensity):
     3
     """
 
-    order: Order = "correlation"
+    order: Order = "auto"
 
     _distribution_class = Ring
 
@@ -103,8 +108,8 @@ def _positions(
         if sorted(positions) != list(range(schema.n_columns)):
             raise ValueError(f"order must name all {schema.n_columns} columns once, not {order!r}.")
         return np.array(positions)
-    measure = arguments.one_of("order", order, "correlation", "partial_correlation")
-    strengths = dependence(sample, levels, partial=measure != "correlation")
+    measure = arguments.one_of("order", order, "auto", "correlation", "partial_correlation")
+    strengths = dependence(sample, levels, partial=measure == "partial_correlation")
     return greedy_order(strengths, closed=closed)
 
 

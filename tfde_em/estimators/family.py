@@ -118,6 +118,10 @@ class FamilyDensity(Density):
         )
         return replace(settings, workers=work.workers, on_pass=work.advance) if work else settings
 
+    @property
+    def _searches_order(self) -> bool:
+        return False
+
     def _view(self, table: PreparedTable, sample: Batch) -> View:
         views = Views(table.encoder, sample.values, sample.weights)
         return views.for_family(correlated=self._distribution_class is GaussianMixture)
@@ -140,6 +144,7 @@ class FamilyDensity(Density):
             random_starts=self.n_starts if is_word(self.init, "random") else 0,
             n_init=self.n_init,
             adapts_prior=is_word(self.prior, "auto"),
+            searches_order=self._searches_order,
             stops_early=self.validation_fraction is not None,
         ).run(split, self._settings(view.floors(table.encoder.floors), work), rng)
         return warped(run.model, view), FitRecord(run.history, run.converged, table.n_rows)

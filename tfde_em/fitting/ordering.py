@@ -134,7 +134,7 @@ def binned(batch: Batch, levels: Integers) -> tuple[Batch, Integers]:
 
 
 class Orders:
-    """Good orders that differ by chance, for the trains of an ensemble.
+    """Good orders for a train, by three measures of dependence.
 
     A wide table is ordered within blocks of neighbouring columns, so the work grows as its width.
     """
@@ -153,7 +153,20 @@ class Orders:
 
         self._strengths = workers.map(measured, self._blocks)
 
+    def best(self) -> list[Integers]:
+        """The order that each measure gives."""
+        return [
+            np.concatenate(
+                [
+                    columns[greedy_order(strengths, starts=_DRAWN_STARTS)]
+                    for columns, strengths in zip(self._blocks, measure, strict=True)
+                ]
+            )
+            for measure in zip(*self._strengths, strict=True)
+        ]
+
     def draw(self, rng: np.random.Generator) -> Integers:
+        """An order by one of the measures, with noise, so that an ensemble's trains differ."""
         orders = []
         for columns, measures in zip(self._blocks, self._strengths, strict=True):
             strengths = measures[rng.integers(len(measures))]

@@ -88,7 +88,8 @@ def shrink(
     total = _centre(moments, floors, address(spare), means, least, covariances)
     pseudo = 1.5 * strength * (1 + d * d / (d + 8)) + TRACE
     # Siblings cannot mend a table that has hardly more rows than columns. Its diagonal can.
-    diagonal = 2 * strength * d / (1 + (total / (2 * d)) ** 5) * _chance_share(spare, total, d)
+    few = 2 * d + 4
+    diagonal = strength * few / (1 + (total / few) ** 5) * _chance_share(spare, total, d)
     wider = widening(total, strength)
     n_groups = len(shapes.means) - 1
     whole = address(shapes.means) + n_groups * d * d

@@ -14,6 +14,7 @@ from tfde_em.distributions.cp import CP
 from tfde_em.distributions.train import Train
 from tfde_em.fitting.families import CPFamily, Family, GaussianFamily, Rank, RingFamily, TrainFamily
 from tfde_em.fitting.loop import Run, Settings, fit, polish
+from tfde_em.selection.order_search import search_order
 from tfde_em.selection.rank_search import RankSearch
 
 _MOST_ADAM_RANK = 32
@@ -27,6 +28,7 @@ class FamilyFit:
     random_starts: int = 0  # draws to take the best of; 0 starts from k-means
     n_init: int = 1
     adapts_prior: bool = True
+    searches_order: bool = False  # of a train, where it searches for the rank too
     stops_early: bool = True  # or else, held-out rows only choose the rank
 
     def run(self, split: Split, settings: Settings, rng: np.random.Generator) -> Run:
@@ -50,6 +52,9 @@ class FamilyFit:
         family, rows, held_out = self.origin, split.rows, split.held_out
         if not isinstance(family, Family):
             return fit(family, rows, held_out, settings, rng), settings
+        if self.searches_order and self.rank is None and held_out is not None:
+            order = search_order(family, rows.sample, held_out, settings, rng)
+            family = replace(family, order=order)
         start = partial(self._start, family, rows.sample, settings, rng)
         if self.rank is not None or held_out is None:
             model = start(self.rank or 1)
