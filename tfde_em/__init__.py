@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from tfde_em.applications.classifier import BayesClassifier
+from tfde_em.applications.clusterer import Clusterer
 from tfde_em.applications.detector import OutlierDetector
 from tfde_em.applications.imputer import Imputer
 from tfde_em.estimators.auto import AutoDensity
@@ -17,6 +18,7 @@ __all__ = [
     "AutoDensity",
     "BayesClassifier",
     "CPDensity",
+    "Clusterer",
     "GMMDensity",
     "Imputer",
     "OutlierDetector",

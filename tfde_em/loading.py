@@ -5,6 +5,7 @@ from typing import Any
 
 from tfde_em import io
 from tfde_em.applications.classifier import BayesClassifier
+from tfde_em.applications.clusterer import Clusterer
 from tfde_em.applications.detector import OutlierDetector
 from tfde_em.applications.imputer import Imputer
 from tfde_em.estimators.auto import AutoDensity
@@ -16,6 +17,7 @@ CLASSES: tuple[type[io.Saveable], ...] = (
     AutoDensity,
     BayesClassifier,
     CPDensity,
+    Clusterer,
     GMMDensity,
     Imputer,
     OutlierDetector,

@@ -16,9 +16,22 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from tfde_em import BayesClassifier, CPDensity, GMMDensity, Imputer, OutlierDetector, load
+from tfde_em import (
+    BayesClassifier,
+    Clusterer,
+    CPDensity,
+    GMMDensity,
+    Imputer,
+    OutlierDetector,
+    load,
+)
 
-KINDS = [Imputer, OutlierDetector, BayesClassifier]
+
+def two_clusters(density, **arguments):
+    return Clusterer(2, density, **arguments)
+
+
+KINDS = [Imputer, OutlierDetector, BayesClassifier, two_clusters]
 each_kind = pytest.mark.parametrize("kind", KINDS)
 each_density = pytest.mark.parametrize("density", [None, GMMDensity(2)], ids=["default", "own"])
 COUNTS_TRAINING_ROWS = {"check_outliers_train", "check_outliers_fit_predict"}
@@ -153,6 +166,7 @@ def awkward_tables():
 @each_density
 @pytest.mark.parametrize("name", awkward_tables())
 @pytest.mark.filterwarnings("ignore:A few cells lie")
+@pytest.mark.filterwarnings("ignore:The rows hold only")
 def test_awkward_tables(kind, density, name):
     X = awkward_tables()[name]
     model, rows = fit(kind(density, random_state=0), X), X[:4].copy()

@@ -1,23 +1,135 @@
 """The CP model and the full Gaussian mixture."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import final
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.distributions.cp import CP
 from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.probabilities import normalise_logs
+from tfde_em.distributions.warped import unwarped
 from tfde_em.estimators import parameters
 from tfde_em.estimators.family import PARAMETERS, FamilyDensity
 from tfde_em.fitting.families import CPFamily, Family, GaussianFamily
-from tfde_em.tables import Schema
+from tfde_em.tables import Schema, Table
+
+Mixture = CP | GaussianMixture
+
+
+def component_logs(mixture: Mixture, block: Floats, highs: Floats | None = None) -> Floats:
+    """(row, component): log p(row, component)."""
+    if isinstance(mixture, GaussianMixture):
+        return mixture.log_joint(block, highs)
+    return mixture.logits(block, None, highs)[:, : mixture.rank] * math.log(2)
+
+
+class MixtureDensity(FamilyDensity):
+    """A family in which each row comes from one component."""
+
+    def _answer(
+        self, X: Table, shape: tuple[int, ...], of_logs: Callable[[Floats], Floats]
+    ) -> Floats:
+        reader, encoder = self._read(X), self.model_.encoder
+        mixture, view = unwarped(self.model_.distribution)
+        assert isinstance(mixture, Mixture)
+
+        def answer(rows: slice) -> Floats:
+            cells = encoder.encode(reader.numbers(rows))
+            block, highs = view.forward(*cells[:2])[:2] if view else cells[:2]
+            return of_logs(component_logs(mixture, block, highs))
+
+        return self._runner.gather(reader.n_rows, shape, answer, wanted=1)
+
+    def predict_proba(self, X: Table) -> Floats:
+        """The probability that each row came from each component, given its observed cells.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or a dict for one row
+
+        Returns
+        -------
+        array of shape (rows, components)
+            In the order of `weights_`, which is what a row with nothing observed gets.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> tfde_em.GMMDensity(8, random_state=0).fit(X).predict_proba(X).shape
+        (200, 8)
+        """
+        return self._answer(X, (len(self.weights_),), lambda logs: normalise_logs(logs)[0])
+
+    def predict(self, X: Table) -> Integers:
+        """Each row's likeliest component. For groups that a person would name, see `Clusterer`.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or a dict for one row
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> tfde_em.GMMDensity(8, random_state=0).fit(X).predict(X).shape
+        (200,)
+        """
+        return self._answer(X, (), lambda logs: logs.argmax(axis=1)).astype(np.int64)
+
+    def fit_predict(
+        self, X: Table, y: object = None, *, sample_weight: ArrayLike | None = None
+    ) -> Integers:
+        """Fit, and return each row's likeliest component.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        y : ignored
+        sample_weight : array of shape (rows,), optional
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Raises
+        ------
+        ValueError
+            As for `fit`.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> tfde_em.GMMDensity(8, random_state=0).fit_predict(X).shape
+        (200,)
+        """
+        return self.fit(X, sample_weight=sample_weight).predict(X)
 
 
 @final
 @dataclass(eq=False, repr=False)
-class CPDensity(FamilyDensity):
+class CPDensity(MixtureDensity):
     __doc__ = f"""A mixture of `rank` components in each of which the columns are independent.
 
     {PARAMETERS}
@@ -38,7 +150,7 @@ class CPDensity(FamilyDensity):
 
 @final
 @dataclass(eq=False, repr=False)
-class GMMDensity(FamilyDensity):
+class GMMDensity(MixtureDensity):
     __doc__ = f"""A mixture of `rank` Gaussians with full covariances.
 
     Categorical columns are independent of the others within a component.

@@ -38,8 +38,13 @@ def cluster_cores(batch: Batch, labels: Integers, structure: Structure, floors: 
 def kmeans_gaussians(
     batch: Batch, levels: Integers, count: int, prior: Prior, rng: np.random.Generator
 ) -> GaussianMixture:
+    return cluster_gaussians(*clustered(batch, levels, count, rng), levels, count, prior)
+
+
+def cluster_gaussians(
+    batch: Batch, labels: Integers, levels: Integers, count: int, prior: Prior
+) -> GaussianMixture:
     """Each cluster's mean and covariance. A gap adds nothing to either."""
-    batch, labels = clustered(batch, levels, count, rng)
     diagonal = _diagonal_gaussians(
         levels, count, lambda structure: cluster_cores(batch, labels, structure, prior.floors)
     )
