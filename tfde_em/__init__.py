@@ -7,6 +7,7 @@ from tfde_em.applications.classifier import BayesClassifier
 from tfde_em.applications.clusterer import Clusterer
 from tfde_em.applications.detector import OutlierDetector
 from tfde_em.applications.imputer import Imputer
+from tfde_em.applications.synthesis.synthesizer import Synthesizer
 from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.chains import TRDensity, TTDensity
 from tfde_em.estimators.mixtures import CPDensity, GMMDensity
@@ -22,6 +23,7 @@ __all__ = [
     "GMMDensity",
     "Imputer",
     "OutlierDetector",
+    "Synthesizer",
     "TRDensity",
     "TTDensity",
     "load",

@@ -8,6 +8,7 @@ from tfde_em.applications.classifier import BayesClassifier
 from tfde_em.applications.clusterer import Clusterer
 from tfde_em.applications.detector import OutlierDetector
 from tfde_em.applications.imputer import Imputer
+from tfde_em.applications.synthesis.synthesizer import Synthesizer
 from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.chains import TRDensity, TTDensity
 from tfde_em.estimators.mixtures import CPDensity, GMMDensity
@@ -21,6 +22,7 @@ CLASSES: tuple[type[io.Saveable], ...] = (
     GMMDensity,
     Imputer,
     OutlierDetector,
+    Synthesizer,
     TRDensity,
     TTDensity,
     TableDistribution,

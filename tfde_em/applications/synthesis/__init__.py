@@ -1,0 +1,1 @@
+"""Synthetic rows: the rules of a table, a density of what they leave free, and checked draws."""

@@ -1,0 +1,132 @@
+"""Drawing until enough rows keep the rules, lie in the event and copy nobody."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfde_em.applications.synthesis.copying import NO_FILTER, RowFilter
+from tfde_em.applications.synthesis.given import Given
+from tfde_em.arrays import Booleans, Floats
+from tfde_em.estimators.runner import QueryRunner, chunk_generator
+from tfde_em.tables import Table
+from tfde_em.tables.cells import is_missing
+
+UserRule = Callable[[Table], object]
+
+_REDRAWS = 3
+_TRIAL_ROWS = 500
+_MOST_REFUSED = 0.9
+_ROUND_CELLS = 1 << 22
+_TRIED_ROWS = 100_000  # before giving up
+_LEAST_SHARE = 2e-4  # of draws that pass
+_OUTSIDE, _BROKEN, _COPIED = 1, 2, 3
+_CAUSES = {
+    _OUTSIDE: "lay outside the given event",
+    _BROKEN: "broke a learned rule",
+    _COPIED: "looked like a training row",
+}
+
+
+def rule_name(rule: UserRule, index: int) -> str:
+    name = getattr(rule, "__name__", "<lambda>")
+    return f"rules[{index}]" if name == "<lambda>" else f"{name} (rules[{index}])"
+
+
+def apply_rule(rule: UserRule, index: int, table: Table, n_rows: int) -> Booleans:
+    """A row for which the rule gives a gap does not keep it."""
+    answer = np.asarray(rule(table))
+    if answer.dtype == object and answer.ndim == 1:
+        answer = np.array([not is_missing(cell) and cell for cell in answer])
+    if answer.dtype != bool or answer.shape != (n_rows,):
+        raise ValueError(
+            f"{rule_name(rule, index)} must give one boolean for each of a table's {n_rows} rows, "
+            f"but it gave {answer.dtype} of shape {answer.shape}."
+        )
+    return answer
+
+
+@dataclass(frozen=True)
+class Sampler:
+    given: Given
+    copies: RowFilter
+    rules: Sequence[UserRule]
+    runner: QueryRunner
+
+    def attempt(self, n_rows: int, rng: np.random.Generator) -> Floats:
+        """Rows of the table's block, then a column with 0 or the reason to refuse the row."""
+        given, plan = self.given, self.given.plan
+        draws = given.sample(n_rows, rng)
+        block = given.restore(draws, rng)
+        inside = given.holds(block)
+        rows = np.flatnonzero(inside)
+        for left in range(_REDRAWS, -1, -1):
+            faults = plan.faults(block if len(rows) == n_rows else block[rows])
+            rows, faults = rows[faults.any(axis=1)], faults[faults.any(axis=1)]
+            if not (left and len(rows)):
+                break
+            # Only the offending cells, so that the other columns keep their distribution.
+            holed = draws[rows]
+            for j in np.flatnonzero(faults.any(axis=0)).tolist():
+                holed[np.ix_(faults[:, j], plan.causes[j])] = np.nan
+            draws[rows] = given.redraw(holed, rng)
+            block[rows] = given.restore(draws[rows], rng)
+        block = block[:, : len(plan.order)]
+        reasons = _COPIED * self.copies.holds(plan.cells.compared(block))
+        reasons[rows] = _BROKEN
+        reasons[~given.holds(block)] = _OUTSIDE
+        return np.column_stack([block, reasons])
+
+    def feasible(self, rng: np.random.Generator) -> "Sampler":
+        """Without the learned rules, or the filter, that would refuse nearly every draw."""
+        sampler, plan = self, self.given.plan
+        while True:
+            trial = sampler.attempt(_TRIAL_ROWS, rng)
+            broken = np.array([rule.broken(trial, plan.cells).sum() for rule in plan.rules])
+            if np.mean(trial[:, -1] == _BROKEN) < _MOST_REFUSED or not broken.any():
+                break
+            kept = itertools.compress(plan.rules, broken < broken.max() / 2)
+            plan = replace(plan, rules=tuple(kept))
+            sampler = replace(sampler, given=replace(self.given, plan=plan))
+        if np.sum(trial[:, -1] == _COPIED) > 50 * np.sum(trial[:, -1] == 0):
+            return replace(sampler, copies=NO_FILTER)
+        return sampler
+
+    def draw(self, n_rows: int, seed: int) -> Floats:
+        """Exactly so many rows of the table's block. Raises ValueError if hardly any pass."""
+        cells, seeds = self.given.plan.cells, np.random.default_rng(seed)
+        width = len(cells.columns)
+        found = np.empty((n_rows, width))
+        refused: Counter[str] = Counter()
+        n_found = n_tried = 0
+        while n_found < n_rows:
+            if (
+                n_tried >= min(_TRIED_ROWS, 10 * _ROUND_CELLS // width)
+                and n_found < _LEAST_SHARE * n_tried
+            ):
+                causes = "; ".join(f"{n:,} {cause}" for cause, n in refused.most_common() if n)
+                raise ValueError(
+                    f"Only {n_found} of {n_tried:,} draws passed, which is too few: {causes}."
+                )
+            wanted = 1.15 * (n_rows - n_found) * (n_tried + 1) / (n_found + 1) + 16
+            size = int(min(wanted, _ROUND_CELLS // width, max(_TRIED_ROWS, n_tried)))
+            own = int(seeds.integers(2**63))
+
+            def answer(rows: slice, own: int = own) -> Floats:
+                return self.attempt(rows.stop - rows.start, chunk_generator(own, rows))
+
+            block = self.runner.gather(size, (width + 1,), answer)
+            for reason, cause in _CAUSES.items():
+                refused[cause] += int(np.sum(block[:, -1] == reason))
+            block = block[block[:, -1] == 0, :-1]
+            for index, rule in enumerate(self.rules):
+                if len(block):
+                    kept = apply_rule(rule, index, cells.table(block, seed), len(block))
+                    refused[f"broke {rule_name(rule, index)}"] += int(np.sum(~kept))
+                    block = block[kept]
+            block = block[: n_rows - n_found]
+            found[n_found : n_found + len(block)] = block
+            n_found, n_tried = n_found + len(block), n_tried + size
+        return found

@@ -1,0 +1,173 @@
+"""Values and gaps that another column's value forces."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfde_em import io
+from tfde_em.applications.synthesis.cells import Cells
+from tfde_em.applications.synthesis.evidence import shares, threshold, unbroken
+from tfde_em.applications.synthesis.steps import Step, nearest
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.encodings.column import Encoding
+
+# Few rows do not tell "always" from "mostly". A value that forces another on its own needs the
+# least rows, and also ample rows, a fair share of the table, or most of the other value's rows.
+_LEAST_ROWS, _AMPLE_ROWS, _FAIR_SHARE = 20, 200, 0.05
+_MOST_KEYS = 50  # such values of one column
+_LONE_SHARE = 0.02  # of rows with a value of their own, in a column that determines another
+_MOST_PARTIAL = 500
+_MOST_WRITTEN = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Forced(Step):
+    """Where `source` holds one of `keys`, the column holds the matching one of `values`."""
+
+    source: int
+    keys: Floats  # ascending
+    values: Floats
+    complete: bool  # whether every value of the source forces one
+
+    def check(self) -> None:
+        io.checked_floats(self.values, "forced values", len(self.keys))
+        io.require(len(io.checked_floats(self.keys, "keys", None)), "a rule needs a key")
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return (self.source,)
+
+    def compute(self, block: Floats, cells: Cells) -> Floats:
+        source = block[:, self.source]
+        index = nearest(self.keys, source)
+        applies = ~np.isnan(source) if self.complete else self.keys[index] == source
+        return np.where(applies, self.values[index], np.nan)
+
+    def broken(self, block: Floats, cells: Cells) -> Booleans:
+        source, own = block[:, self.source], block[:, self.column]
+        index = nearest(self.keys, source)
+        return (self.keys[index] == source) & (np.abs(own - self.values[index]) > 0)
+
+    def words(self, cells: Cells) -> str:
+        values, name = np.unique(self.values), cells.name(self.column)
+        if self.complete and cells.is_flag(self.column) and len(values) == 2:
+            words = f"{name} is blank exactly when {self._condition(cells, 1.0)}"
+            return words + f", where {cells.name(self.source)} is filled in" * (self.source in cells.flags)
+        if self.complete:
+            return f"{cells.subject(self.column)} is determined by {cells.subject(self.source)}"
+        cases = [
+            f"{cells.value(self.column, value)} whenever {self._condition(cells, value)}"
+            for value in values[:_MOST_WRITTEN]
+        ]
+        return f"{name} is " + "; ".join(cases) + "; ..." * (len(values) > _MOST_WRITTEN)
+
+    def _condition(self, cells: Cells, value: float) -> str:
+        keys = self.keys[self.values == value]
+        words = [cells.value(self.source, key) for key in keys[:_MOST_WRITTEN]]
+        words += [f"{len(keys) - _MOST_WRITTEN} more"] * (len(keys) > _MOST_WRITTEN)
+        return f"{cells.name(self.source)} is {' or '.join(words)}"
+
+
+io.register(Forced, Forced.check)
+
+
+def find_forced(block: Floats, cells: Cells) -> list[Forced]:
+    """Those that determine a column come first, and then the others by their evidence."""
+    counts = [np.unique(column[~np.isnan(column)], return_counts=True)[1] for column in block.T]
+    sizes = np.array(list(map(len, counts)))
+    sources = [j for j, each in enumerate(counts) if len(each) > 1 and each.max() > 1]
+    sources.sort(key=lambda j: (-sizes[j], cells.is_flag(j), not cells.columns[j].levels))
+    n_keys = sum(min(np.sum(counts[j] >= _LEAST_ROWS), _MOST_KEYS) for j in sources)
+    least_whole, least_part = threshold(len(sources) ** 2), threshold(n_keys * len(sources))
+    free = np.zeros(len(sizes), bool)
+    free[sources] = True
+    complete: list[Forced] = []
+    partial: list[tuple[float, Forced]] = []
+    for source in sources:
+        if not free[source]:
+            continue
+        targets = np.setdiff1d(np.flatnonzero(free), [source, cells.flags.get(source, source)])
+        order = block[:, source].argsort(kind="stable")[: counts[source].sum()]
+        if np.sum(counts[source] == 1) <= _LONE_SHARE * len(order):
+            for rule in _determined(block, source, order, targets, least_whole):
+                complete.append(rule)
+                targets = targets[targets != rule.column]
+                # Another name for the source has no rules of its own.
+                same = np.array_equal(*np.isnan(block[:, [source, rule.column]]).T)
+                free[rule.column] = not same or sizes[rule.column] < sizes[source]
+        groups = _groups(block[:, source], order, counts[source], cells.encodings[source])
+        partial += _partly(block, source, groups, targets, least_part)
+    known = {(r.column, r.source) for r in complete if len(set(r.values)) == len(r.keys)}
+    kept = []
+    for _, rule in sorted(partial, key=lambda pair: (-round(pair[0], 6), -pair[1].values[0])):
+        if free[rule.column] and (rule.source, rule.column) not in known:
+            kept.append(rule)
+            # Between two flags, the reverse rule is the same rule.
+            if sizes[rule.column] == sizes[rule.source] == 2:
+                known.add((rule.column, rule.source))
+    return complete + kept[:_MOST_PARTIAL]
+
+
+def _groups(own: Floats, order: Integers, counts: Integers, encoding: Encoding) -> list[Integers]:
+    """The rows of each level, atom or one of few values that enough rows hold."""
+    starts = counts.cumsum() - counts
+    chosen = np.argsort(-counts, kind="stable")[:_MOST_KEYS]
+    chosen = chosen[counts[chosen] >= _LEAST_ROWS]
+    if not encoding.n_levels:
+        values = own[order[starts[chosen]]]
+        chosen = chosen[np.isin(values, encoding.values[encoding.atoms]) | (values == 0)]
+    return [order[starts[k] : starts[k] + counts[k]] for k in chosen.tolist()]
+
+
+def _agreeing(block: Floats, first: Integers, second: Integers, targets: Integers) -> Integers:
+    """The targets in which no pair of rows differs."""
+
+    def breaks(pairs: slice, columns: Integers) -> Booleans:
+        one, other = (block[rows[pairs, None], columns] for rows in (first, second))
+        return (one < other) | (one > other)
+
+    return unbroken(targets, len(first), breaks)
+
+
+def _determined(
+    block: Floats, source: int, order: Integers, targets: Integers, least: float
+) -> Iterator[Forced]:
+    pairs = np.flatnonzero(np.diff(block[order, source]) == 0)
+    pairs = np.random.default_rng(0).permutation(pairs)
+    for target in _agreeing(block, order[pairs], order[pairs + 1], targets).tolist():
+        rows = order[~np.isnan(block[order, target])]
+        own = block[rows, target]
+        keys, firsts, counts = np.unique(block[rows, source], return_index=True, return_counts=True)
+        if (own != own[firsts].repeat(counts)).any():
+            continue
+        # Each group's first row sets its value, and each later one agrees with it.
+        if -(counts - 1) @ np.log(shares(own)[firsts]) > least:
+            kept = counts > 1
+            whole = np.sum(~kept) <= _LONE_SHARE * len(rows)
+            yield Forced(target, source, keys[kept], own[firsts][kept], bool(whole))
+
+
+def _partly(
+    block: Floats, source: int, groups: list[Integers], targets: Integers, least: float
+) -> Iterator[tuple[float, Forced]]:
+    from scipy.special import gammaln
+
+    found: dict[int, list[tuple[float, float, float]]] = {}
+    known = ~np.isnan(block[:, source])
+    for rows in groups:
+        for target in _agreeing(block, rows[:-1], rows[1:], targets).tolist():
+            own = block[rows, target]
+            own = own[~np.isnan(own)]
+            if len(own) < _LEAST_ROWS or (own != own[0]).any():
+                continue
+            others = block[known, target]
+            sizes = np.array([np.sum(~np.isnan(others)), np.sum(others == own[0])]) + 1
+            # The chance that as many rows, picked at random, would all hold this value.
+            ways = gammaln(sizes) - gammaln(sizes - len(own))
+            enough = len(own) >= min(_AMPLE_ROWS, _FAIR_SHARE * sizes[0], sizes[1] / 2)
+            if enough and (surprise := ways[0] - ways[1]) > least:
+                found.setdefault(target, []).append((block[rows[0], source], own[0], surprise))
+    for target, cases in found.items():
+        keys, values, surprises = np.array(sorted(cases)).T.copy()
+        yield float(surprises.sum()), Forced(target, source, keys, values, False)

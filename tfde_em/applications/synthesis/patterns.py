@@ -1,0 +1,70 @@
+"""Patterns that hold in only some rows, and that a smooth density would miss."""
+
+import numpy as np
+
+from tfde_em.applications.synthesis.cells import Cells
+from tfde_em.applications.synthesis.evidence import threshold
+from tfde_em.arrays import Floats
+
+_ROWS = 4000
+_MOST_COLUMNS = 300
+_LEAST_TIED = 0.02  # of the rows, beyond chance
+_LEAST_GAIN = 0.1  # in the share of a column's variance that the others explain
+
+
+def _many_valued(block: Floats, cells: Cells) -> list[int]:
+    return [
+        j
+        for j, (column, encoding) in enumerate(zip(cells.columns, cells.encodings, strict=True))
+        if not (column.levels or column.is_time or encoding.closed or np.isnan(block[:, j]).all())
+    ][:_MOST_COLUMNS]
+
+
+def find_ties(block: Floats, cells: Cells) -> list[tuple[int, int]]:
+    """Pairs of columns that are often equal and not zero, the most often first."""
+    columns = _many_valued(block, cells)
+    values = block[:_ROWS, columns]
+    values[values == 0] = np.nan
+    least, found = threshold(len(columns) ** 2), []
+    for j in range(len(columns)):
+        counts = (values[:, j + 1 :] == values[:, [j]]).sum(axis=0)
+        for k in (j + 1 + np.flatnonzero(counts > max(_LEAST_TIED * len(values), least))).tolist():
+            own, other = np.sort(values[:, j]), np.sort(values[:, k])
+            own = own[~np.isnan(own)]
+            count = counts[k - j - 1]
+            pairings = (other.searchsorted(own, "right") - other.searchsorted(own)).sum()
+            # Columns that are merely close are as often a step apart as equal.
+            step = max(cells.encodings[columns[each]].step for each in (j, k))
+            apart = np.abs(np.abs(values[:, j] - values[:, k]) - step) < step / 2
+            expected = max(pairings / len(values), apart.sum() / 2)
+            if count > 3 * expected + _LEAST_TIED * len(values):
+                found.append((-count, columns[j], columns[k]))
+    return [(j, k) for _, j, k in sorted(found)]
+
+
+def find_symmetric(block: Floats, cells: Cells) -> list[int]:
+    """Columns of both signs whose size depends on the others, where their value does not."""
+    from scipy.special import ndtri
+
+    def normal_scores(values: Floats) -> Floats:
+        known = np.sort(values[~np.isnan(values)])
+        ranks = (known.searchsorted(values) + known.searchsorted(values, "right")) / 2
+        return np.where(np.isnan(values), 0.0, ndtri((ranks + 0.5) / (len(known) + 1)))
+
+    columns = _many_valued(block, cells)
+    values = block[:_ROWS, columns]
+    signed = np.minimum((values < 0).mean(axis=0), (values > 0).mean(axis=0)) > 0.25
+    if not signed.any() or len(values) < 20 * len(columns) + 100 or len(columns) < 2:
+        return []
+    scores = np.column_stack([normal_scores(column) for column in values.T])
+    scores -= scores.mean(axis=0)
+    products, found = scores.T @ scores + np.eye(len(columns)), []
+    for j in np.flatnonzero(signed).tolist():
+        others = np.delete(np.arange(len(columns)), j)
+        targets = np.column_stack([scores[:, j], normal_scores(np.abs(values[:, j]))])
+        moments = (scores.T @ targets)[others]
+        fitted = moments * np.linalg.solve(products[np.ix_(others, others)], moments)
+        by_value, by_size = fitted.sum(axis=0) / ((targets**2).sum(axis=0) + 1)
+        if by_size > by_value + _LEAST_GAIN:
+            found.append(columns[j])
+    return found

@@ -1,0 +1,134 @@
+"""From a table's block to the columns that the density sees, and back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tfde_em import io
+from tfde_em.applications.synthesis.cells import Cells
+from tfde_em.applications.synthesis.forced import Forced
+from tfde_em.applications.synthesis.orders import Order
+from tfde_em.applications.synthesis.steps import Recoding, Step
+from tfde_em.applications.synthesis.sums import Sum
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.tables import Column, Schema
+
+Rule = Forced | Order | Sum
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A block has the columns of `cells`, and then those that recodings add."""
+
+    cells: Cells
+    rules: tuple[Rule, ...]
+    steps: tuple[Step, ...]  # of one column, a later step overrides an earlier one
+    order: Integers  # of the columns of `cells`: each follows those that it is computed from
+    drawn: Integers  # the columns that the density holds
+    constants: Floats  # for each column, what stands there before any draw or step
+
+    def check(self) -> None:
+        own, width = len(self.cells.columns), len(self.described)
+        io.checked_floats(self.constants, "constants", width, finite=False)
+        io.require(sorted(self.order.tolist()) == list(range(own)), "an order lacks a column")
+        read = {j for each in (*self.rules, *self.steps) for j in (each.column, *each.parents)}
+        io.require(read.union(self.drawn.tolist()) <= set(range(width)), "a column is unknown")
+
+    @cached_property
+    def described(self) -> list[tuple[str, Column]]:
+        """The name and the type of every column."""
+        cells = self.cells
+        found = [
+            (f"{cells.name(j)} is blank" if cells.is_flag(j) else cells.name(j), column)
+            for j, column in enumerate(cells.columns)
+        ]
+        recodings = [step for step in self.steps if isinstance(step, Recoding)]
+        for step in sorted(recodings, key=lambda step: step.first):
+            found += step.describe(cells).items()
+        return found
+
+    @cached_property
+    def steps_of(self) -> dict[int, list[Step]]:
+        found: dict[int, list[Step]] = {j: [] for j in self.order.tolist()}
+        for step in self.steps:
+            found[step.column].append(step)
+        return found
+
+    @property
+    def schema(self) -> Schema:
+        """Of the density's table."""
+        own = self.cells.schema
+        columns = tuple(self.described[j][1] for j in self.drawn)
+        if own.names is None:
+            return Schema(columns, None, own.backend)
+        names, taken = [], set(own.all_labels)
+        for j in self.drawn.tolist():
+            name = self.described[j][0]
+            while name in taken:
+                name += "'"
+            names.append(own.names[j] if j < own.n_columns else name)
+            taken.add(name)
+        return Schema(columns, tuple(names), own.backend)
+
+    def restore(self, draws: Floats, pinned: Mapping[int, Floats] | None = None) -> Floats:
+        """The block of some of the density's rows. `pinned` cells replace those computed."""
+        cells = self.cells
+        block = np.empty((len(draws), len(self.constants)), order="F")
+        block[:] = self.constants
+        block[:, self.drawn] = draws
+        for j, steps in self.steps_of.items():
+            for step in steps:
+                values = step.compute(block, cells)
+                np.copyto(block[:, j], values, where=~np.isnan(values))
+            if pinned and j in pinned:
+                self._pin(block, j, pinned[j])
+            if j in cells.flags:
+                block[block[:, cells.flags[j]] == 1, j] = np.nan
+        return block
+
+    def _pin(self, block: Floats, j: int, values: Floats) -> None:
+        """A total moves together with its largest term."""
+        block[:, j] = values
+        for step in self.steps_of[j]:
+            if isinstance(step, Sum):
+                sizes = [self.cells.encodings[term].scale for term in step.terms] * step.factors
+                solved = step.solved_for(step.terms[np.abs(sizes).argmax()])
+                moved = solved.compute(block, self.cells)
+                np.copyto(block[:, solved.column], moved, where=~np.isnan(moved))
+
+    @cached_property
+    def _computed(self) -> list[int]:
+        """The columns that a step or a pin may take out of their range."""
+        found = {step.column for step in self.steps if step.hides and not isinstance(step, Forced)}
+        return sorted(found.union(*(s.terms for s in self.steps if isinstance(s, Sum))))
+
+    def faults(self, block: Floats) -> Booleans:
+        """(row, column of `cells`): the cells that break a rule, or hold no possible value."""
+        cells = self.cells
+        found = np.isnan(block[:, : len(cells.columns)])
+        for j in self._computed:
+            found[:, j] = ~cells.allows(j, block[:, j])
+        for j, flag in cells.flags.items():
+            found[:, j] &= block[:, flag] != 1
+        for rule in self.rules:
+            found[:, rule.column] |= rule.broken(block, cells)
+        return found
+
+    @cached_property
+    def causes(self) -> list[Integers]:
+        """For each column of `cells`, the density's columns to draw again if it is at fault."""
+        places = {j: place for place, j in enumerate(self.drawn.tolist())}
+        found: dict[int, set[int]] = {}
+        for j, steps in self.steps_of.items():
+            parents = {parent for step in steps for parent in step.parents}
+            own = {
+                places[k]
+                for k in places.keys() & {j, *(p for p in parents if p >= len(self.order))}
+            }
+            found[j] = own or set().union(*(found.get(parent, ()) for parent in parents))
+        return [np.array(sorted(found[j]), np.int64) for j in range(len(found))]
+
+
+io.register(Plan, Plan.check)

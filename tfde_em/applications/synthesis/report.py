@@ -1,0 +1,130 @@
+"""How synthetic rows compare with real ones."""
+
+import html
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfde_em.applications.synthesis.cells import Cells
+from tfde_em.arrays import Floats, Integers
+from tfde_em.estimators.summary import Summary
+
+_PAIR_BINS = 8
+_MOST_PAIRED = 60  # columns
+_MOST_SHOWN = 10  # pairs
+_MOST_QUERIES, _MOST_COMPARED = 3000, 5e8  # rows whose nearest real row is sought, and cells
+_NEAR_SHARE = 0.05
+
+
+class Report(Mapping[str, Any]):
+    """The summaries "columns", "pairs" and "rules", and the number "closeness"."""
+
+    def __init__(self, columns: Summary, pairs: Summary, rules: Summary, closeness: float) -> None:
+        self._tables = [table for table in (columns, pairs, rules) if table]
+        self._parts = {"columns": columns, "pairs": pairs, "rules": rules, "closeness": closeness}
+        self._verdict = f"Closeness to the real rows: {closeness:.2f} (well over 1 means copying)"
+
+    def __getitem__(self, name: str) -> Any:
+        return self._parts[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __repr__(self) -> str:
+        return "\n\n".join([*map(repr, self._tables), self._verdict])
+
+    def _repr_html_(self) -> str:
+        tables = "".join(table._repr_html_() for table in self._tables)  # noqa: SLF001
+        return f"{tables}<p>{html.escape(self._verdict)}</p>"
+
+
+def compare(
+    cells: Cells, real: Floats, draws: Floats, rules: Mapping[str, tuple[float, float]]
+) -> Report:
+    """Of two shuffled blocks. `rules` has the share of each block that keeps each rule."""
+    fresh = {*cells.identifiers.starts, *cells.identifiers.texts}
+    labels = {j: label for j, label in enumerate(cells.schema.labels) if label not in fresh}
+    both, is_real = np.concatenate([real, draws]), np.arange(len(real) + len(draws)) < len(real)
+    # The same numbers of rows, dealt at random, differ by chance alone.
+    sides = {"distance": is_real, "by chance": np.random.default_rng(0).permutation(is_real)}
+    columns: dict[Hashable, dict[str, float]] = {}
+    for j, label in labels.items():
+        own, ordered = both[:, j], not cells.columns[j].levels
+        codes = np.unique(own, return_inverse=True)[1]
+        columns[label] = {name: _distance(codes, side, ordered) for name, side in sides.items()}
+        gaps = both[:, cells.flags[j]] if j in cells.flags else np.isnan(own) & ordered
+        columns[label] |= {"real gaps": gaps[is_real].mean(), "drawn gaps": gaps[~is_real].mean()}
+    bins = {j: _binned(both[:, j], cells.columns[j].levels) for j in list(labels)[:_MOST_PAIRED]}
+    pairs = {}
+    for j, k in itertools.combinations(bins, 2):
+        codes = bins[j] * (_PAIR_BINS + 1) + bins[k]
+        pairs[labels[j], labels[k]] = {name: _distance(codes, side) for name, side in sides.items()}
+    worst = sorted(pairs, key=lambda pair: pairs[pair]["by chance"] - pairs[pair]["distance"])
+    shown = {f"{one}, {other}": pairs[one, other] for one, other in worst[:_MOST_SHOWN]}
+    kept = {rule: {"real": shares[0], "drawn": shares[1]} for rule, shares in rules.items()}
+    return Report(
+        Summary(columns, "Columns", _rounded(columns)),
+        Summary(pairs, f"The {len(shown)} worst of {len(pairs)} pairs", _rounded(shown)),
+        Summary(kept, "The share of rows that keep each rule"),
+        _closeness(both[:, list(labels)], len(real), cells.schema.levels[list(labels)] > 0),
+    )
+
+
+def _rounded(rows: Mapping[Any, Mapping[str, float]]) -> dict[Any, dict[str, float]]:
+    return {name: {key: round(v, 3) for key, v in row.items()} for name, row in rows.items()}
+
+
+def _distance(codes: Integers, side: np.ndarray, ordered: bool = False) -> float:
+    """The largest difference in the share of any set of codes; if `ordered`, of the first few."""
+    excess = np.bincount(codes, np.where(side, 1 / side.sum(), -1 / np.sum(~side)))
+    return float(np.abs(excess.cumsum()).max() if ordered else np.abs(excess).sum() / 2)
+
+
+def _binned(cells: Floats, levels: tuple[Any, ...]) -> Integers:
+    """A number's quantile bin, or a category's rank with the rare ones merged. Gaps come last."""
+    known = ~np.isnan(cells)
+    bins = np.full(len(cells), _PAIR_BINS)
+    if levels:
+        codes = cells[known].astype(int)
+        bins[known] = (-np.bincount(codes)).argsort().argsort().clip(max=_PAIR_BINS - 1)[codes]
+    else:
+        bins[known] = np.sort(cells[known]).searchsorted(cells[known]) * _PAIR_BINS // known.sum()
+    return bins
+
+
+def _closeness(both: Floats, n_real: int, categorical: np.ndarray) -> float:
+    """How often a draw is as near a real row as the nearest 5% of real rows are to another."""
+    from scipy.spatial.distance import cdist
+
+    if n_real < 2 or not both.shape[1]:
+        return np.nan
+    numbers, codes = both[:, ~categorical], np.nan_to_num(both[:, categorical], nan=-1)
+    low, high = np.fmin.reduce(numbers[:n_real]), np.fmax.reduce(numbers[:n_real])
+    numbers = np.nan_to_num((numbers - low) / np.where(high > low, high - low, 1), nan=-1)
+    count = int(np.clip(_MOST_COMPARED / n_real / both.shape[1], 200, _MOST_QUERIES))
+
+    def nearest(rows: Integers) -> Floats:
+        distances = np.zeros((len(rows), n_real))
+        if numbers.shape[1]:
+            distances += cdist(numbers[rows], numbers[:n_real], "cityblock")
+        if codes.shape[1]:
+            distances += 2 * codes.shape[1] * cdist(codes[rows], codes[:n_real], "hamming")
+        own = np.flatnonzero(rows < n_real)
+        distances[own, rows[own]] = np.inf
+        return distances.min(axis=1)
+
+    fresh, drawn = (
+        np.concatenate(
+            list(
+                map(nearest, np.array_split(rows, 1 + min(len(rows) - 1, len(rows) * n_real >> 21)))
+            )
+        )
+        for rows in (np.arange(n_real)[:count], np.arange(n_real, len(both))[:count])
+    )
+    near = np.quantile(fresh, _NEAR_SHARE) + 1e-12
+    return float(np.mean(drawn <= near) / np.mean(fresh <= near))

@@ -1,0 +1,268 @@
+"""The estimator that users call."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self, final
+
+import numpy as np
+
+from tfde_em import io
+from tfde_em.applications.base import PARAMETERS, Application, checked_density
+from tfde_em.applications.synthesis.copying import RowFilter
+from tfde_em.applications.synthesis.drawing import Sampler, UserRule, apply_rule, rule_name
+from tfde_em.applications.synthesis.given import condition
+from tfde_em.applications.synthesis.plan import Plan
+from tfde_em.applications.synthesis.preparation import prepare
+from tfde_em.applications.synthesis.report import Report, compare
+from tfde_em.arrays import Floats
+from tfde_em.estimators import arguments
+from tfde_em.estimators.density import Density
+from tfde_em.estimators.persistence import not_fitted
+from tfde_em.estimators.queries import Queries
+from tfde_em.estimators.runner import QueryRunner
+from tfde_em.limits import check_result
+
+_EFFORT = 6.0
+_REPORTED_ROWS = 2000, 20_000  # the least and the most that a report draws
+
+
+class Rules(list[str]):
+    """Sentences, which print one to a line."""
+
+    def __repr__(self) -> str:
+        return "\n".join(self) or "no rules"
+
+
+@final
+@dataclass(eq=False, repr=False)
+class Synthesizer(Application):
+    __doc__ = f"""Draw realistic rows that keep a table's gaps and rules, and copy none of its rows.
+
+    This is not differential privacy: the rows and a saved model do reveal the table's statistics.
+
+    Parameters
+    ----------
+    density : an unfitted density, optional
+        By default a thorough `AutoDensity`. The fitted copy is `density_`. It models the columns
+        that the rules leave free, and where the gaps are.
+    rules : sequence of functions
+        Each takes a table and gives a boolean for each row. Rows that fail are drawn again.
+    {PARAMETERS}
+
+    Examples
+    --------
+    >>> import numpy as np, tfde_em
+    >>> parts = np.random.default_rng(0).integers(100, size=(200, 2))
+    >>> X = np.column_stack([parts, parts.sum(axis=1)])
+    >>> tfde_em.Synthesizer(tfde_em.GMMDensity(2), random_state=0).fit(X).rules_
+    column 2 = column 0 + column 1
+    """
+
+    density: Density | None = None
+    rules: Sequence[UserRule] = ()
+    _: KW_ONLY
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Learn a table's rules, and the density of what they leave free.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        y : ignored
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If the table cannot be read, or one of `rules` is almost never met.
+        TypeError
+            If `rules` is not a sequence of functions, or `X` is a Dask table.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> tfde_em.Synthesizer(tfde_em.GMMDensity(2)).fit(X).n_features_in_
+        2
+        """
+        rules, template = self._user_rules(), self._template(self.density, _EFFORT)
+        self._refuse_dask(X)
+        rng = arguments.generator(self.random_state)
+        plan, table, copies = prepare(template, X, type(self).__name__, rng)
+        density = template.set_params(categorical=None, bounds=None).fit(table)
+        sampler = _sampler(plan, density, copies, (), None, rng).feasible(rng)
+        if copies is not sampler.copies:
+            warnings.warn(
+                "The table has too few possible rows for draws to differ from its own, so they "
+                "will repeat them.",
+                stacklevel=2,
+            )
+        if rules:
+            replace(sampler, rules=rules).draw(100, int(rng.integers(2**63)))
+        self._adopt(density, _plan=sampler.given.plan, _copies=sampler.copies)
+        return self
+
+    def _user_rules(self) -> Sequence[UserRule]:
+        rules = [self.rules] if callable(self.rules) else self.rules
+        if not isinstance(rules, Sequence) or not all(map(callable, rules)):
+            raise TypeError(
+                "rules must be a list of functions, each from a table to a boolean for each row, "
+                f"not {self.rules!r}."
+            )
+        return rules
+
+    @property
+    def _learned(self) -> tuple[Plan, RowFilter]:
+        if not self.__sklearn_is_fitted__():
+            raise not_fitted(self)
+        return vars(self)["_plan"], vars(self)["_copies"]
+
+    def _draw(self, n: int, given: Mapping[Any, Any] | None, seed: int) -> Floats:
+        plan, copies = self._learned
+        rng = np.random.default_rng([seed, 1])
+        return _sampler(plan, self.density_, copies, self._user_rules(), given, rng).draw(n, seed)
+
+    def sample(
+        self,
+        n: int = 1,
+        given: Mapping[Any, Any] | None = None,
+        random_state: arguments.Seed = None,
+    ) -> Any:
+        """Draw synthetic rows.
+
+        Parameters
+        ----------
+        n : int
+        given : dict, optional
+            An event that every row lies in. By column: a value, a closed range `(low, high)` with
+            None for an open end, or a list or set of values.
+        random_state : int, generator or None
+            By default the model's own sequence of draws goes on.
+
+        Returns
+        -------
+        array or frame of shape (n, columns)
+            Of the kind seen at fit, with its columns, order and types.
+
+        Raises
+        ------
+        ValueError
+            If `given` names an identifier or an unknown column or category, or if it or one of
+            `rules` is almost never met.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.Synthesizer(tfde_em.GMMDensity(2)).fit(X)
+        >>> bool((model.sample(5, given={0: (1, None)})[:, 0] >= 1).all())
+        True
+        """
+        cells, n = self._learned[0].cells, arguments.whole_number("n", n)
+        check_result(n, len(cells.columns))
+        seed = self.density_.model_.next_seed(random_state)
+        return cells.table(self._draw(n, given, seed), seed)
+
+    def report(self, real: Any, random_state: arguments.Seed = 0) -> Report:
+        """Compare draws with real rows. Print the result, or give it to `plot.report`.
+
+        Parameters
+        ----------
+        real : array or frame of shape (rows, columns)
+            The training rows, to look for copying; or held-out rows, to judge realism fairly.
+        random_state : int, generator or None
+
+        Returns
+        -------
+        mapping
+            `["columns"][column]` and `["pairs"][one, other]` have a "distance" from 0 to 1, and
+            the one that arises "by chance". `["rules"][sentence]` has the share of "real" and of
+            "drawn" rows that keep it. `["closeness"]` is well over 1 if the draws copy `real`.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those seen at fit.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> report = tfde_em.Synthesizer(tfde_em.GMMDensity(8)).fit(X).report(X)
+        >>> report["columns"][0]["distance"] < 0.2
+        True
+        """
+        plan, rng = self._learned[0], arguments.generator(random_state)
+        cells, seed = plan.cells, int(rng.integers(2**63))
+        block = cells.read(real, type(self).__name__)
+        draws = self._draw(int(np.clip(len(block), *_REPORTED_ROWS)), None, seed)
+        kept = [[~rule.broken(rows, cells) for rows in (block, draws)] for rule in plan.rules]
+        for index, rule in enumerate(self._user_rules()):
+            tables = (real, len(block)), (cells.table(draws, seed), len(draws))
+            kept.append([apply_rule(rule, index, *table) for table in tables])
+        shares = [(float(one.mean()), float(other.mean())) for one, other in kept]
+        rows = rng.permutation(len(block))[: 5 * _REPORTED_ROWS[1]]
+        return compare(cells, block[rows], draws, dict(zip(self.rules_, shares, strict=True)))
+
+    @property
+    def rules_(self) -> list[str]:
+        """The rules that every drawn row keeps, in words: the learned ones, and then the user's."""
+        plan = self._learned[0]
+        own = [rule_name(rule, index) for index, rule in enumerate(self._user_rules())]
+        return Rules([rule.words(plan.cells) for rule in plan.rules] + own)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns, with any that are ignored."""
+        return len(self._learned[0].cells.schema.all_labels)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The columns' names, if all are strings."""
+        labels = self._learned[0].cells.schema.all_labels
+        if not all(isinstance(label, str) for label in labels):
+            raise AttributeError("feature_names_in_ needs columns whose names are all strings.")
+        return np.array(labels, dtype=object)
+
+    @property
+    def ignored_(self) -> list[Hashable]:
+        """The columns that are not modelled. They come back with fresh values, or blank."""
+        cells = self._learned[0].cells
+        left_out = {*cells.schema.reasons, *cells.identifiers.starts, *cells.identifiers.texts}
+        return [label for label in cells.schema.all_labels if label in left_out]
+
+    def _arguments(self) -> io.Fields:
+        if self._user_rules():
+            raise TypeError(
+                "A file holds no code, so the functions in `rules` cannot be saved. Call "
+                "set_params(rules=()) before saving, and set_params(rules=...) after loading."
+            )
+        return super()._arguments()
+
+    def _state(self) -> io.Fields:
+        plan, copies = self._learned
+        return super()._state() | {"plan": plan, "copies": copies}
+
+    def _restore(self, state: io.Fields) -> None:
+        density, plan, copies = checked_density(state["density"]), state["plan"], state["copies"]
+        io.check_type((plan, copies), tuple[Plan, RowFilter], "a plan and a filter")
+        same = np.array_equal(plan.schema.levels, density.model_.schema.levels)
+        io.require(same, "the density's columns are not the plan's")
+        self._adopt(density, _plan=plan, _copies=copies)
+
+
+def _sampler(
+    plan: Plan,
+    density: Queries,
+    copies: RowFilter,
+    rules: Sequence[UserRule],
+    event: Mapping[Any, Any] | None,
+    rng: np.random.Generator,
+) -> Sampler:
+    given = condition(plan, density.model_.joint, event, rng)
+    runner = QueryRunner([given.joint.latent], density.n_jobs, density.progress, "Synthesizer")
+    return Sampler(given, copies, rules, runner)
