@@ -22,6 +22,7 @@ RUNS = [
     (["plots.py"], "penguins.png"),
     (["queries.py"], "female Gentoos"),
     (["quickstart.py", "--help"], "diamonds"),
+    (["synthesize.py"], "Closeness"),
     (["benchmarks/speed.py", *SMALL, "--no-avx2"], "very first run"),
     (["benchmarks/interfaces.py", *SMALL], "`save`, then `load`"),
     (["benchmarks/quality.py", "--first", "1", "--largest", "2", "--effort", "0.05"], "| OJ |"),
@@ -49,6 +50,7 @@ def test_no_example_is_left_out():
     scripts = {*EXAMPLES.glob("*.py"), *EXAMPLES.glob("benchmarks/*.py")}
     tested = {EXAMPLES / command[0] for command, _ in RUNS}
     tested.add(EXAMPLES / "benchmarks/events.py")
+    tested.add(EXAMPLES / "benchmarks/synthesis.py")
     assert scripts - tested == {EXAMPLES / "benchmarks/measure.py"}
 
 
@@ -61,6 +63,16 @@ def test_the_events_benchmark_reads_a_folder(tmp_path):
     assert result.returncode == 0, result.stderr
     counting, model = map(float, result.stdout.splitlines()[-1].split("|")[5:7])
     assert model < counting
+
+
+def test_the_synthesis_benchmark_reads_a_folder(tmp_path):
+    x, noise = np.random.default_rng(0).normal(size=(2, 1000))
+    table = pd.DataFrame({"x": x, "y": x**2 + noise / 10, "kind": np.where(noise > 0, "a", None)})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    result = run(tmp_path, "benchmarks/synthesis.py", ".", "--effort", "0.1")
+    assert result.returncode == 0, result.stderr
+    ours, _, copula = (float(line.split("|")[3]) for line in result.stdout.splitlines()[-3:])
+    assert ours > copula + 0.3
 
 
 def scores(result):

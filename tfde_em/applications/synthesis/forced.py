@@ -53,7 +53,9 @@ class Forced(Step):
         values, name = np.unique(self.values), cells.name(self.column)
         if self.complete and cells.is_flag(self.column) and len(values) == 2:
             words = f"{name} is blank exactly when {self._condition(cells, 1.0)}"
-            return words + f", where {cells.name(self.source)} is filled in" * (self.source in cells.flags)
+            return words + f", where {cells.name(self.source)} is filled in" * (
+                self.source in cells.flags
+            )
         if self.complete:
             return f"{cells.subject(self.column)} is determined by {cells.subject(self.source)}"
         cases = [
