@@ -41,9 +41,10 @@ def report(report: Mapping[str, Any], *, top: int = 10, ax: Axes | None = None) 
     if not isinstance(report, Mapping) or "closeness" not in report:
         raise TypeError(f"Expected what Synthesizer.report returns, not a {type(report).__name__}.")
     top = arguments.whole_number("top", top)
-    bars = [(style.shorten(name), style.MODEL, row) for name, row in _worst(report["columns"], top)]
+    dark, light = style.tint(style.MODEL, 1), style.tint(style.MODEL, 0.45)
+    bars = [(style.shorten(name), dark, row) for name, row in _worst(report["columns"], top)]
     bars += [
-        (", ".join(style.shorten(name, 20) for name in pair), style.tint(style.MODEL, 0.45), row)
+        (", ".join(style.shorten(name, 20) for name in pair), light, row)
         for pair, row in _worst(report["pairs"], top)
     ]
     ax, heights = style.axes(ax, 1.6 + 0.28 * len(bars)), range(len(bars))
@@ -60,8 +61,8 @@ def report(report: Mapping[str, Any], *, top: int = 10, ax: Axes | None = None) 
         ylim=(max(len(bars), 1) - 0.5, -0.5),
     )
     entries: style.Entries = [
-        (Patch(color=style.MODEL), "column"),
-        (Patch(color=style.tint(style.MODEL, 0.45)), "pair"),
+        (Patch(color=dark), "column"),
+        (Patch(color=light), "pair"),
         (Line2D([], [], **mark), "by chance"),
     ]
     style.legend(ax, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=3)

@@ -80,7 +80,7 @@ def find_forced(block: Floats, cells: Cells) -> list[Forced]:
     sizes = np.array(list(map(len, counts)))
     sources = [j for j, each in enumerate(counts) if len(each) > 1 and each.max() > 1]
     sources.sort(key=lambda j: (-sizes[j], cells.is_flag(j), not cells.columns[j].levels))
-    n_keys = sum(min(np.sum(counts[j] >= _LEAST_ROWS), _MOST_KEYS) for j in sources)
+    n_keys = sum(min(int(np.sum(counts[j] >= _LEAST_ROWS)), _MOST_KEYS) for j in sources)
     least_whole, least_part = threshold(len(sources) ** 2), threshold(n_keys * len(sources))
     free = np.zeros(len(sizes), bool)
     free[sources] = True

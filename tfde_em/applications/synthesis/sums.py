@@ -91,7 +91,7 @@ def find_sums(block: Floats, cells: Cells) -> list[Sum]:
 
 def _varies(cells: Floats) -> bool:
     cells = cells[~np.isnan(cells)]
-    return len(cells) > _SPARE_ROWS and np.ptp(cells) > 1e-100 and np.abs(cells).max() < 1e100
+    return len(cells) > _SPARE_ROWS and bool(np.ptp(cells) > 1e-100 and np.abs(cells).max() < 1e100)
 
 
 def _is_proven(rule: Sum, block: Floats, cells: Cells, n_columns: int) -> bool:
