@@ -26,7 +26,8 @@ _SCORED_ROWS = 1024  # on which random starts are compared
 _COPIES = 24  # of the parameters, statistics and packed forms that a fit holds at once
 _END_STATES = 6
 _SEARCH_BYTES = 150 << 20
-_PARAMETER_WORK = 110.0  # of an update
+_PARAMETER_WORK = 65.0  # of an update
+_TALLY_WORK = 0.5  # that statistics add to the cost of a CP model, as a share of it
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Family(ABC):
     updates: ClassVar[int] = 8
     batches: ClassVar[int] = 4  # at the least, in a pass
     cost_power: ClassVar[float] = 1.0  # of the rank
+    fixed_work: ClassVar[float] = 4e5  # of an update, at any rank
 
     @abstractmethod
     def n_bytes(self, rank: Rank) -> float:
@@ -191,6 +193,9 @@ class CPFamily(_MixtureFamily):
     most_searched = 1024
     updates = 10
 
+    def row_work(self, model: Trainable, gaps: float) -> float:
+        return (1 + _TALLY_WORK) * model.cost
+
     def n_bytes(self, rank: Rank) -> float:
         return _count(rank) * float(self._slots(self.order).sum() * 8 * _COPIES + 40_000)
 
@@ -216,6 +221,7 @@ class CPFamily(_MixtureFamily):
 
 class GaussianFamily(_MixtureFamily):
     most_searched = 1024
+    fixed_work = 1e6
 
     @property
     def least_batch(self) -> int:
@@ -223,10 +229,11 @@ class GaussianFamily(_MixtureFamily):
 
     def row_work(self, model: Trainable, gaps: float) -> float:
         assert isinstance(model, GaussianMixture)
-        return model.cost_with_gaps(gaps)
+        return model.cost_with_gaps(gaps) + 2 * _TALLY_WORK * model.mixture.cost  # in float64
 
     def update_work(self, model: Trainable) -> float:
-        return super().update_work(model) + 3.0 * model.rank * np.sum(self.levels == 0) ** 3
+        d = int(np.sum(self.levels == 0))
+        return 2.5 * super().update_work(model) + 2.0 * model.rank * d**3
 
     def n_bytes(self, rank: Rank) -> float:
         side = np.count_nonzero(self.levels == 0) + 8.0

@@ -15,7 +15,6 @@ from tfde_em.fitting.loop import Settings, fit
 
 _PLAIN_ROWS = 4000  # for a model of rank 1
 _LEAST_STEP = 1.25  # a smaller rise in rank does not pay for its updates
-_UPDATE_WORK = 1e6  # whatever the model
 _SPLIT_WORK = 3e5  # for each column
 _SETTLING = 0.5  # updates with shrinking steps at the last rank, for each bold one
 _LEAST_STRETCH, _MOST_STRETCH, _MOST_PASSES = 0.4, 4.0, 4  # of the last rank's updates
@@ -34,9 +33,10 @@ class _Cost(NamedTuple):
     rank: int
     row: float
     update: float
+    fixed: float  # of an update
 
     def of(self, n_rows: float, n_updates: int, size: float = 1.0) -> float:
-        return size * (n_rows * self.row + n_updates * self.update) + n_updates * _UPDATE_WORK
+        return size * (n_rows * self.row + n_updates * self.update) + n_updates * self.fixed
 
 
 class Growth:
@@ -80,7 +80,8 @@ class Growth:
 
     def _cost(self, model: Trainable) -> _Cost:
         family = self._family
-        return _Cost(model.rank, family.row_work(model, self._gaps), family.update_work(model))
+        row = family.row_work(model, self._gaps)
+        return _Cost(model.rank, row, family.update_work(model), family.fixed_work)
 
     def _next_rank(self, cost: _Cost, last: int, left: float) -> int:
         """About twice the rank, in even steps toward the highest that the work `left` affords."""

@@ -34,15 +34,16 @@ _SEARCHED_ROWS, _SCORED_ROWS = 250_000, 5000
 _WORK, _WORK_GROWTH = 1.45e9, 0.75  # the budget for 10,000 cells, and its power of the table's size
 _FIRST_SHARE = 0.1  # of the budget, for the round that tries every kind of member
 _USUAL_SHARE, _MOST_SHARE = 1 / 12, 0.35  # for each later member
-_LONG_ROWS = 12_000
+_LONG_ROWS = 12_000  # past which members are fewer and larger
 _LEAST_ALLOWANCE = 4e7
 _ASINH_WORK = 1e7  # a budget under this much for each column leaves out the slowest view
-_MOST_LEAP = 12
-_ROUND = 6
+_MOST_LEAP = 12  # of the allowance, from one round to the next
+_ROUND = 6  # members
 _RANK_FACTORS, _START_FACTORS, _PRIOR_FACTORS = (0.7, 1, 1.4, 2), (0.5, 1, 2, 4), (0.5, 1, 2)
 _NEW_VIEW = 0.5  # the chance that a variant draws its view afresh
 _LEAST_WEIGHT = 2e-3
-_LEAST_ROUND_GAIN, _LEAST_MEMBER_GAIN = 2e-3, 3e-4  # nats; the second for one of average cost
+_LEAST_ROUND_GAIN = 2e-3
+_LEAST_MEMBER_GAIN = 1.5e-3  # nats, for one of average cost
 _MOST_MEMBERS = 20
 
 
@@ -89,12 +90,12 @@ def search_ensemble(
 ) -> EnsembleFit:
     """Fit members on `rows`, choose and weigh them on `held_out`, and refit them on `all_rows`."""
     if held_out is None:
-        design = Design(views.linear, type(mixture_family(views.linear.levels(levels))), 1)
-        rows = rows.warped(design.view)
-        settings = design.settings(settings)
-        family = mixture_family(design.view.levels(levels))
+        view = views.linear
+        rows = rows.warped(view)
+        family = mixture_family(view.levels(levels))
+        settings = Design(view, type(family), 1).settings(settings)
         run = fit(family.kmeans(rows.sample, 1, settings.prior, rng), rows, None, settings, rng)
-        ensemble = Ensemble.weighted((warped(run.model, design.view),), np.ones(1))
+        ensemble = Ensemble.weighted((warped(run.model, view),), np.ones(1))
         return EnsembleFit(ensemble, run.history, run.converged, np.full(1, np.nan))
     search = _Search(rows.sample, held_out, levels, views, settings, effort, rng)
     converged = search.run()
@@ -111,6 +112,8 @@ def _distinct(views: Views, with_asinh: bool) -> list[View]:
 
 
 class _Search:
+    _orders: Orders  # once the views are ranked
+
     def __init__(
         self,
         sample: Batch,
@@ -218,7 +221,7 @@ class _Search:
             if rng.random() < _NEW_VIEW:
                 views = [each for each in self._views if family in self._families(each)]
                 view = views[rng.integers(len(views))]
-            start_rank = max(2, start_rank * rng.choice(_START_FACTORS))
+            start_rank = max(2, min(start_rank * rng.choice(_START_FACTORS), rank / 2))
             strength *= rng.choice(_PRIOR_FACTORS)
             design = Design(view, family, rank * factor, start_rank, strength)
             designs.append((parent.work * factor**family.cost_power, design))
@@ -271,7 +274,8 @@ class _Search:
     def choose(self) -> tuple[list[Member], Floats]:
         """The members worth their cost in every later query, heaviest first, and their weights."""
         costs = np.array([copy.copy(member.model).cost for member in self._members])
-        least_gains = _LEAST_MEMBER_GAIN / self._effort * (1 + costs / (self._weights @ costs)) / 2
+        sizes = 0.1 + costs / (self._weights @ costs)
+        least_gains = _LEAST_MEMBER_GAIN / math.sqrt(self._effort) * sizes
         chosen, weights = self._stacking(self._members).choose(least_gains, self._most)
         ranking = np.argsort(-weights, kind="stable")
         return [self._members[index] for index in chosen[ranking]], weights[ranking]
@@ -283,9 +287,8 @@ class _Search:
             member, rng = task
             model, view = member.model, member.design.view
             if member.n_rows < rows.n_rows:
-                model = polish(
-                    model, rows.warped(view), member.design.settings(self._settings), rng
-                )
+                settings = member.design.settings(self._settings)
+                model = polish(model, rows.warped(view), settings, rng)
             return warped(model, view)
 
         tasks = list(zip(members, self._rng.spawn(len(members)), strict=True))
