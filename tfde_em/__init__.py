@@ -7,6 +7,7 @@ from tfde_em.applications.classifier import BayesClassifier
 from tfde_em.applications.clusterer import Clusterer
 from tfde_em.applications.detector import OutlierDetector
 from tfde_em.applications.imputer import Imputer
+from tfde_em.applications.pooling import pool_estimates
 from tfde_em.applications.synthesis.synthesizer import Synthesizer
 from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.chains import TRDensity, TTDensity
@@ -27,6 +28,7 @@ __all__ = [
     "TRDensity",
     "TTDensity",
     "load",
+    "pool_estimates",
 ]
 
 

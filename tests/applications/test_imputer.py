@@ -8,9 +8,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from sklearn.utils import estimator_checks
 
-from tfde_em import GMMDensity, Imputer
+from tfde_em import CPDensity, GMMDensity, Imputer, pool_estimates
 
 
 def pairs(n, seed):
@@ -41,6 +42,104 @@ def test_multiple_imputation():
     assert_array_equal(fitted().draws(rows, 5, random_state=0), draws)
     empty = fitted().draws(rows * np.nan, 1, random_state=0)[0]
     assert np.corrcoef(empty.T)[0, 1] == pytest.approx(0.8, abs=0.04)
+
+
+def slope(X):
+    """Of the second column on the first, and its variance."""
+    found = stats.linregress(*X.T)
+    return found.slope, found.stderr**2
+
+
+def study(n, seed, rounded=False):
+    """A slope of 0.6, and the same rows without a third of the predictor, most where y is high."""
+    rng = np.random.default_rng([n, seed])
+    x = rng.normal(size=n)
+    x = x.round().clip(-2, 2) if rounded else x
+    whole = np.column_stack([x, 0.6 * x + 0.8 * rng.normal(size=n)])
+    hidden = rng.random(n) < 1 / (1 + np.exp(0.9 - 1.2 * whole[:, 1]))
+    return whole, np.where(hidden[:, None] & [True, False], np.nan, whole)
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_pooled_slopes_are_unbiased_and_their_errors_honest(rounded):
+    misses, errors, covered = [], [], []
+    for seed in range(50):
+        whole, gappy = study(250, seed, rounded)
+        copies = Imputer(random_state=seed, n_jobs=1).fit(gappy).draws(gappy)
+        pooled = pool_estimates(*zip(*map(slope, copies), strict=True), degrees_of_freedom=248)
+        misses.append(pooled.estimate - slope(whole)[0])
+        errors.append((pooled.estimate - 0.6) / pooled.standard_error)
+        covered.append(pooled.interval[0] < 0.6 < pooled.interval[1])
+    assert abs(np.mean(misses)) < 0.02
+    assert 0.75 < np.std(errors) < 1.25 and np.mean(covered) >= 0.88
+
+
+@pytest.mark.parametrize("rows", ["training", "new"])
+def test_copies_vary_as_the_posterior_of_a_mean_does(rows):
+    seen, gaps = np.random.default_rng(0).normal(size=(100, 1)), np.full((300, 1), np.nan)
+    X = np.concatenate([seen, gaps])
+    imputer = Imputer(GMMDensity(1), random_state=0).fit(X)
+    copies = np.array(imputer.draws(X if rows == "training" else gaps, 150))
+    # Draws from one fit would vary by only 1 / 300.
+    expected = seen.var() * (1 / 100 + 1 / 300)
+    assert copies[:, -300:].mean(axis=1).var() == pytest.approx(expected, rel=0.3)
+
+
+def test_draws_restore_dependence_that_the_density_lacks():
+    whole, gappy = study(2000, 0)
+    imputer = Imputer(CPDensity(2), random_state=0).fit(gappy)
+    plain = imputer.density_.impute(gappy, "sample")
+    assert slope(plain)[0] < slope(whole)[0] - 0.04
+    found = np.mean([slope(copy)[0] for copy in imputer.draws(gappy)])
+    assert found == pytest.approx(slope(whole)[0], abs=0.03)
+
+
+def test_an_absurd_row_does_not_steer_the_others_draws():
+    whole, gappy = study(500, 0)
+    imputer = Imputer(random_state=0).fit(gappy)
+    copies = imputer.draws(np.concatenate([gappy, [[1e6, -1e200], [np.nan, 1e9]]]))
+    assert np.isfinite(copies).all()
+    found = np.mean([slope(copy[:-2])[0] for copy in copies])
+    assert found == pytest.approx(slope(whole)[0], abs=0.06)
+
+
+def test_draws_do_not_depend_on_the_threads():
+    gappy = study(200, 0)[1]
+    one, three = (Imputer(random_state=0, n_jobs=n).fit(gappy).draws(gappy) for n in (1, 3))
+    assert_array_equal(one, three)
+
+
+def test_draws_medians_and_intervals_are_possible_values():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=400)
+    whole = pd.DataFrame(
+        {
+            "rating": (z + rng.normal(size=400)).round().clip(-2, 2) * 2 + 5,
+            "rain": np.maximum(z + rng.normal(size=400), 0).round(1),
+            "kind": np.where(z > 0, "wet", "dry"),
+        }
+    )
+    gappy = whole.mask(rng.random(whole.shape) < 0.2)
+    imputer = Imputer(strategy="median", random_state=0).fit(gappy)
+    for filled in imputer.transform(gappy), *imputer.intervals(gappy), *imputer.draws(gappy, 2):
+        pd.testing.assert_frame_equal(filled.mask(gappy.isna()), gappy)
+        assert set(filled["rating"]) <= {1, 3, 5, 7, 9} and set(filled["kind"]) == {"wet", "dry"}
+        assert (filled["rain"] == filled["rain"].round(1).abs()).all()
+
+
+@pytest.mark.parametrize("wanted", ["default", "pandas"])
+def test_ignored_columns_and_single_rows(wanted):
+    frame = pd.DataFrame(pairs(200, 0), columns=["x", "y"])
+    frame.insert(1, "id", [f"case {i}" for i in range(200)])
+    with pytest.warns(UserWarning, match="id"):
+        imputer = Imputer(random_state=0).set_output(transform=wanted).fit(frame)
+    pd.testing.assert_frame_equal(imputer.transform(frame.iloc[:, ::-1]), frame)
+    pd.testing.assert_frame_equal(imputer.transform(frame[["y", "x"]]), frame[["x", "y"]])
+    row = {"x": 1.0, "id": "new", "y": None}
+    expected = row | {"y": pytest.approx(0.8, abs=0.2)}
+    assert imputer.transform(row) == expected
+    assert imputer.transform(pd.Series(row)).to_dict() == expected
+    assert all(copy["id"] == "new" for copy in imputer.draws(row, 2))
 
 
 @pytest.mark.parametrize(

@@ -25,10 +25,17 @@ def _classifier(arguments: Fields, state: Fields | None) -> None:
         state["pool"] = None
 
 
+def _imputer(arguments: Fields, state: Fields | None) -> None:
+    """Version 1 took every answer from its density alone."""
+    if state is not None:
+        state["observed"] = None
+
+
 # By class: what turns an estimator's arguments, and its state if it is fitted, into today's.
 # A step changes them in place. Its densities and distributions are already today's.
 _STEPS: dict[str, Callable[[Fields, Fields | None], None]] = {
     "BayesClassifier": _classifier,
+    "Imputer": _imputer,
 }
 
 
