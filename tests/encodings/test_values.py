@@ -266,3 +266,12 @@ def test_common_values_come_back_as_the_table_writes_them(unit, count):
     draws = CPDensity(2, random_state=0).fit(X).sample(3000)
     assert draws.min() == 0 and np.mean(draws == 0) == pytest.approx(np.mean(X == 0), abs=0.04)
     assert count > 24 or np.isin(draws, X).all()
+
+
+@pytest.mark.parametrize("bend", [0, 1e-5])
+def test_a_rescaled_or_uneven_grid_still_scores_as_a_density(bend):
+    counts = np.rint(3000 + 800 * normal(12_000, 1))
+    counts += bend * np.sqrt(2) * counts**2 / 3
+    X = ((counts - counts.mean()) / counts.std()).astype(np.float32)
+    model = GMMDensity(1).fit(X[:10_000])
+    assert model.score(X[10_000:]) == pytest.approx(norm.logpdf(X[10_000:]).mean(), abs=0.01)

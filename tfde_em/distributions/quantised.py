@@ -208,7 +208,7 @@ def _assess(found: Posterior, low: Floats, high: Floats, categorical: bool, tail
         low, high = low[~exact], high[~exact]
         widths = np.where((high > low) & (high - low < np.inf), high - low, 1.0)
         points = np.where(
-            np.isinf(low), high, np.where(np.isinf(high), low, low + (high - low) / 2)
+            np.isinf(low), high, np.where(np.isinf(high), low, low + widths * (high > low) / 2)
         )
         logs[~exact] = found.subset(~exact).log_density(points) + np.log(widths)
     surprises = -np.log(np.minimum(2 * tail, 1.0) + 1e-300)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfde_em.arrays import Floats
 from tfde_em.encodings.tally import Tally
+from tfde_em.kernels.quantisation import LATTICE_SLACK
 
 _LOG_CHANCE = math.log(1e-4)  # a grid must fit better than chance would this often
 _DIGITS = 12  # beyond these, a decimal grid is the noise of float64
@@ -30,7 +31,7 @@ class Grid(NamedTuple):
         ends = np.array([low, high]) + np.array([0.499, -0.499]) * self.step
         points = (self.snap(ends) + 0.0).tolist()
         low, high = (
-            end if abs(end - point) < 1e-3 * self.step else point
+            end if abs(end - point) < LATTICE_SLACK * self.step else point
             for end, point in zip((low, high), points, strict=True)
         )
         return low, high
@@ -85,17 +86,19 @@ def _lattice(values: Floats, noise: Floats) -> Grid:
     """A grid that is not decimal, as of thirds, or of whole numbers since rescaled."""
     gaps = np.diff(values)
     real = gaps[gaps > 4 * noise[1:]]
-    if len(real) < 3 or (step := real.min()) < 100 * noise.max():
+    if len(real) < 3 or (step := real.min()) < 30 * noise.max():
         return Grid()
     smallest = np.partition(real, 2)[:3] / step
     if np.abs(smallest - np.rint(smallest)).max() > 0.1:
         return Grid()
-    for _ in range(2):
-        counts = np.append(0.0, np.rint(gaps / step).cumsum())
-        step = (values[-1] - values[0]) / counts[-1]
-    tolerance = min(4 * noise.max(), 1e-6 * step + 1.2e-7 * np.abs(values).min())
-    misses = np.abs(values[0] + counts * step - values)
-    if misses.max() > tolerance or (len(real) - 1) * math.log(2 * tolerance / step) > _LOG_CHANCE:
+    # Each estimate of the step counts longer gaps than the last could.
+    for longest in (1.5, 8, 64, 512):
+        short = real[real < longest * step]
+        step = short.sum() / np.rint(short / step).sum()
+    counts = np.append(0.0, np.rint(gaps / step).cumsum())
+    step, first = np.polyfit(counts, values - values[0], 1)
+    miss = np.abs(first + counts * step - (values - values[0])).max() / step + 1e-12
+    if miss > LATTICE_SLACK / 2 or (len(real) - 2) * math.log(2 * miss) > 2 * _LOG_CHANCE:
         return Grid()
-    origin = math.remainder(values[np.abs(values).argmin()], step)
-    return Grid(float(step), origin if abs(origin) > tolerance else 0.0)
+    origin = math.remainder(values[0] + first, step)
+    return Grid(float(step), origin if abs(origin) > 2 * miss * step else 0.0)

@@ -26,10 +26,30 @@ def find_heaps(tally: Tally, step: float) -> tuple[Booleans, Booleans]:
             excess = rows / expected
             deviance = rows * np.log(excess) - rows + expected
             listed = enough & (excess > 1.5) & (deviance > 3 + np.log(len(values)))
+    elif listed.any() and len(values) > _MOST_LISTED:
+        expected = _chance_ties(rows, listed)
+        deviance = rows[listed] * np.log(rows[listed] / expected) - rows[listed] + expected
+        # Chance would not pick the round numbers of a column that has no grid.
+        is_round = (np.abs(values) < 1e6) & (values.clip(-1e6, 1e6).round(1) == values)
+        listed[listed] = is_round[listed] | (rows[listed] > 3 * expected) & (
+            deviance > 3 + np.log(len(values))
+        )
     if np.count_nonzero(listed) > _MOST_LISTED:
         listed &= rows > np.sort(rows[listed])[-_MOST_LISTED - 1]
     atoms = listed & (share >= _ATOM_SHARE) & (excess > 3)
     return listed, listed if np.count_nonzero(~atoms) < 2 else atoms
+
+
+def _chance_ties(rows: Floats, asked: Booleans) -> Floats:
+    """The rows that some values would hold by chance, were the column on a grid too fine or too
+    uneven to find. Their neighbours then repeat too."""
+    offsets = np.delete(np.arange(-3 * _NEIGHBOURS, 3 * _NEIGHBOURS + 1), 3 * _NEIGHBOURS)
+    around = np.pad(rows, 3 * _NEIGHBOURS, "reflect")[
+        np.flatnonzero(asked)[:, None] + offsets + offsets[-1]
+    ]
+    # A Poisson count that is not 0 is 1 with a chance near exp(-0.6 * its mean).
+    by_singles = 0.05 - np.log(np.maximum((around < 2).mean(axis=1), 0.05)) / 0.6
+    return np.maximum(by_singles, np.median(around, axis=1) - 1)
 
 
 def _expected_rows(tally: Tally, step: float, ordinary: Booleans) -> Floats:

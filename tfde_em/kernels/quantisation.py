@@ -19,6 +19,7 @@ LOW_MARGIN, HIGH_MARGIN, SCALE, PENALTY, CLOSED, COARSE = range(8, 14)
 VALUE, START, END, ANCHOR, IMAGE, SLOPE, LOG_SLOPE, FIELDS = range(8)
 
 INTERVALS, POINTS, EDGES = range(3)
+LATTICE_SLACK = 0.04  # in steps: a grid that is not decimal was itself rounded when it was stored
 
 
 @helper
@@ -32,10 +33,10 @@ def _snapped(constants: Any, x: float) -> float:
 
 
 @helper
-def _equals(x: float, value: float, step: float) -> bool:
+def _equals(x: float, value: float, step: float, slack: float) -> bool:
     """Whether a cell is this value, but for the noise of arithmetic or of float32."""
     noise = 1.2e-7 * abs(value)
-    return abs(x - value) <= 1e-6 * step + (noise if noise < 0.1 * step else 0.1 * step) or (
+    return abs(x - value) <= slack * step + (noise if noise < 0.1 * step else 0.1 * step) or (
         x == np.float32(value) and step == 0
     )
 
@@ -75,6 +76,7 @@ def to_latent(
             own, step = address(segments) + FIELDS * np.int64(constants[FIRST]), constants[STEP]
             log_step, strict = math.log(step) if step else 0.0, constants[PENALTY] < 0
             closed = constants[CLOSED] > 0
+            slack = 1e-10 if constants[DENOMINATOR] > 0 or not strict else LATTICE_SLACK
             for row in range(first, first + 128 if first + 128 < len(raw) else len(raw)):
                 given = raw[row, column]
                 if given != given:
@@ -85,9 +87,9 @@ def to_latent(
                 if found + 1 < count:
                     above = segment[FIELDS + VALUE]
                     nearer = closed and above - x < x - segment[VALUE]
-                    segment = segment + FIELDS * (nearer or _equals(x, above, step))
+                    segment = segment + FIELDS * (nearer or _equals(x, above, step, slack))
                 listed = segment[START] < segment[END] and (
-                    closed or _equals(x, segment[VALUE], step)
+                    closed or _equals(x, segment[VALUE], step, slack)
                 )
                 radius, log_factor = 0.0, -log_step
                 if listed:
@@ -106,7 +108,7 @@ def to_latent(
                     low, high = y - radius * segment[SLOPE], y + radius * segment[SLOPE]
                     if not high > low:
                         log_factor = segment[LOG_SLOPE]
-                agrees = x == given or _equals(given, x, step)
+                agrees = x == given or _equals(given, x, step, slack)
                 if strict and not agrees:
                     beyond = abs(given - x) - 0.5 * step
                     distance = limited(beyond / constants[SCALE]) if beyond > 0 else 0.0
