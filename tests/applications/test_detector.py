@@ -37,9 +37,7 @@ def test_a_twentieth_is_flagged_whatever_is_missing(density, noise, training_gap
     tables = [rows(4000, 1, noise, gaps) for gaps in (0, 0.2, 0.5)]
     tables += [np.where(np.arange(6) == j, np.nan, tables[0]) for j in range(6)]
     shares = np.array([flagged(model, X) for X in tables])
-    assert_allclose([*shares[:3], shares[3:].mean()], 0.05, atol=0.02)
-    # Gappy training rows rarely show one pattern, so its threshold is less sure.
-    assert_allclose(shares[3:], 0.05, atol=0.03 if training_gaps else 0.02)
+    assert_allclose(shares, 0.05, atol=0.02)
 
 
 @each_density

@@ -1,31 +1,52 @@
 """An outlier detector whose threshold holds on new rows."""
 
-from typing import Any, Self, final
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, final
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tfde_em.applications.base import PARAMETERS, Application
-from tfde_em.applications.detector_models import PANEL, ROBUST, fit_views
-from tfde_em.applications.detector_scores import Fold, Judge, count_features
-from tfde_em.arrays import Floats
+from tfde_em import io
+from tfde_em.applications.base import PARAMETERS, Application, checked_density
+from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.batch import Batch
-from tfde_em.data.rows import MemoryRows, Split
-from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.data.sampling import sample_rows
+from tfde_em.data.table import PreparedTable, RawTable
+from tfde_em.distributions.base import Prior
+from tfde_em.distributions.experts import cell_centres
+from tfde_em.distributions.outlier_score import Group, OutlierScore
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.spline import View
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, prepare_for
-from tfde_em.estimators.progress import working
+from tfde_em.estimators.progress import Work, working
 from tfde_em.estimators.queries import cell_surprises
 from tfde_em.fitting.loop import Settings
-from tfde_em.io import checked_floats, require
+from tfde_em.selection.outlier_calibration import (
+    Fold,
+    calibrate_score,
+    choose_offset,
+    fit_tail_shape,
+    lower_quantile,
+    tempered_surprises,
+)
+from tfde_em.selection.outlier_groups import FINE, ROBUST, fit_groups
+from tfde_em.tables import Reader
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
 
 _EFFORT = 0.05
-_FOLDS, _ENOUGH_HELD = 4, 2000
-_MOST_ROWS = 50_000
+_MOST_ROWS, _ENOUGH_HELD = 50_000, 4000
+_GROUP_FOLDS, _DENSITY_FOLDS = 5, 4
+_FAR = -3.0  # a score that rows of a normal distribution all but never reach
 
 
 @final
+@dataclass(eq=False, repr=False)
 class OutlierDetector(Application):
-    __doc__ = f"""Flag rows that the density finds unlikely, and say which cells are to blame.
+    __doc__ = f"""Flag unlikely rows, and say which cells are to blame.
 
     Scores have no units, and mean the same whatever cells a row lacks. Like scikit-learn's, they
     are higher for more normal rows, and `predict` gives -1 for an outlier and 1 for the rest.
@@ -33,31 +54,64 @@ class OutlierDetector(Application):
     Parameters
     ----------
     density : an unfitted density, optional
-        Scores the rows and blames the cells. By default a panel of coarse and fine densities
-        scores, and a quick `AutoDensity` blames. The fitted copy, `density_`, is trained without
-        the rows that look like outliers.
+        Scores the rows and blames the cells. By default a few coarse and fine densities score,
+        and a quick `AutoDensity` blames. The fitted copy, `density_`, is trained without the rows
+        that look like outliers.
     contamination : float
         The share of new rows, like the training rows, that `predict` flags: above 0, up to 0.5.
     {PARAMETERS}
+
+    Attributes
+    ----------
+    offset_ : float
+        The score under which a row is flagged.
+
+    Examples
+    --------
+    >>> import tfde_em
+    >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
+    >>> tfde_em.OutlierDetector(random_state=0).fit(X).predict([[0.0, 50.0]]).tolist()
+    [-1]
     """
 
-    offset_: float
-    _judge: Judge
+    density: Density | None = None
+    _: KW_ONLY
+    contamination: float = 0.05
 
-    def __init__(
-        self,
-        density: Any = None,
-        *,
-        contamination: float = 0.05,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        progress: Any = "auto",
-    ) -> None:
-        self.density, self.contamination = density, contamination
-        self.random_state, self.n_jobs, self.progress = random_state, n_jobs, progress
+    if TYPE_CHECKING:  # set by a fit, and no arguments
+        offset_: float = field(init=False)
+        _score: OutlierScore = field(init=False)
+        _tail_shape: float = field(init=False)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the rows, and set the threshold on held-out scores. `y` is ignored."""
+    def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the rows, and set the threshold on held-out scores.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+            It may have gaps, categories, dates, identifiers and odd rows.
+        y : ignored
+        sample_weight : array of shape (rows,), optional
+            As for a density. `contamination` is then a share of the weight.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If an argument or the table is bad, or fewer than 4 rows have an observed cell.
+        TypeError
+            If `density` is not a density, or `X` is held by Dask.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
+        >>> tfde_em.OutlierDetector(random_state=0).fit(X).offset_ < 0
+        True
+        """
         self._refuse_dask(X)
         share = arguments.number("contamination", self.contamination)
         if share > 0.5:
@@ -65,139 +119,329 @@ class OutlierDetector(Application):
         template, name = self._template(self.density, _EFFORT), type(self).__name__
         rng = arguments.generator(template.random_state)
         with working(template.n_jobs, template.progress, name) as work:
-            table, (workers, on_pass) = prepare_for(template, X, None, name), work
-            schema, encoder, rows = table.schema, table.encoder, table.split(None, rng).rows
-            settings = Settings(Prior(encoder.floors), workers=workers, on_pass=on_pass)
-            batch = rows.sample[:_MOST_ROWS]
-            splits, plans = _splits(batch), PANEL if self.density is None else (ROBUST,)
-            folds = [
-                Fold(fit_views(plans, train, schema.levels, settings, rng), held)
-                for train, held in splits
-            ]
-            screen, scores = Judge.calibrated(folds, share, workers, rng)
-
-            def learn(train: Batch) -> Density:
-                tame = _tame(train, screen, share)
-                n_held = template._count_held_out(len(tame))
-                held = tame[:n_held] if n_held else None
-                split = Split(MemoryRows(tame[n_held:]), held)
-                return template.__sklearn_clone__()._fit(table, split, work, rng)
-
-            judge, copies = screen, []
+            table = prepare_for(template, X, sample_weight, name)
+            training = _Training(table, template, share, work, rng)
+            scored = training.score_by_groups(robust_only=self.density is not None)
+            usual = training.usual_rows(scored)
+            copies = training.fit_copies(usual, 1 if self.density is None else _DENSITY_FOLDS)
             if self.density is not None:
-                copies = [learn(train) for train, _ in splits]
-                folds = [
-                    Fold(((copy.model_.distribution,),), held)
-                    for copy, (_, held) in zip(copies, splits, strict=True)
-                ]
-                judge, scores = Judge.calibrated(folds, share, workers, rng)
-            # A table that needs only one fold has rows to spare.
-            density = copies[0] if len(copies) == 1 else learn(batch)
-        # With these plotting positions, a new row falls below the quantile exactly that often.
-        offset = float(np.quantile(scores, share, method="weibull"))
-        self._adopt(density, offset_=offset, _judge=judge)
+                scored = training.score_by_copies(copies)
+            shape = training.tail_shape(copies)
+            density = copies[0].density if training.has_spare_rows else training.fit_copy(usual)
+        self._adopt(density, offset_=scored.offset, _score=scored.score, _tail_shape=shape)
         return self
 
     def score_samples(self, X: Any) -> Floats:
-        """About 0 for a typical row, and lower for an odd one."""
-        reader = self._read(X)
+        """About 0 for a typical row, and lower for an odd one.
 
-        def answer(rows: slice) -> Floats:
-            raw, encoder = reader.numbers(rows), self.density_.model_.encoder
-            unseen = encoder.encode(raw).penalties
-            return self._judge.scores(
-                encoder.encode(raw)[0], 0.0 if unseen is None else unseen.sum(axis=1)
-            )
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or a dict for one row
 
-        return self._runner(*self._judge.members).gather(reader.n_rows, (), answer)
+        Returns
+        -------
+        array of shape (rows,)
+            A row with nothing observed scores 0.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
+        >>> detector = tfde_em.OutlierDetector(random_state=0).fit(X)
+        >>> detector.score_samples([[0.0, 50.0]]) < -3
+        array([ True])
+        """
+        reader, score = self._read(X), self._score
+        runner = self._runner(*score.members())
+        return runner.gather(reader.n_rows, (), lambda rows: score.scores(reader.numbers(rows)))
 
     def decision_function(self, X: Any) -> Floats:
-        """`score_samples` less `offset_`: negative for an outlier."""
+        """`score_samples` less `offset_`: negative for an outlier.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or a dict for one row
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
+        >>> detector = tfde_em.OutlierDetector(random_state=0).fit(X)
+        >>> detector.decision_function([[0.0, 50.0]]) < 0
+        array([ True])
+        """
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: Any) -> np.ndarray:
+        """-1 for an outlier, and 1 for any other row.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or a dict for one row
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
+        >>> detector = tfde_em.OutlierDetector(random_state=0).fit(X)
+        >>> detector.predict([[0.0, 50.0]]).tolist()
+        [-1]
+        """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
-    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
-        """Rows that a model has learned from look more normal, so it may flag fewer of them."""
-        return self.fit(X).predict(X)
+    def fit_predict(
+        self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Fit, and flag the same rows. They look more normal than new ones, so fewer may be.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+            It may have gaps, categories, dates, identifiers and odd rows.
+        y : ignored
+        sample_weight : array of shape (rows,), optional
+            As for a density. `contamination` is then a share of the weight.
+
+        Returns
+        -------
+        array of shape (rows,)
+            -1 for an outlier, and 1 for any other row.
+
+        Raises
+        ------
+        ValueError
+            If an argument or the table is bad, or fewer than 4 rows have an observed cell.
+        TypeError
+            If `density` is not a density, or `X` is held by Dask.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
+        >>> tfde_em.OutlierDetector(random_state=0).fit_predict(X).shape
+        (100,)
+        """
+        return self.fit(X, y, sample_weight).predict(X)
+
+    def _surprises(self, reader: Reader) -> Floats:
+        surprises = cell_surprises(self.density_.model_, self._runner(), reader)
+        return tempered_surprises(surprises, self._tail_shape)
 
     def surprise(self, X: Any) -> Any:
-        """-log of each cell's tail probability given the rest of its row, as a table like `X`."""
-        return self.density_.surprise(X)
+        """-log of each cell's tail probability given the rest of its row.
+
+        It is calibrated on held-out cells: about one usual cell in n exceeds log(n).
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or a dict for one row
+
+        Returns
+        -------
+        table like `X`
+            NaN for a missing cell, and in an ignored column.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
+        >>> detector = tfde_em.OutlierDetector(random_state=0).fit(X)
+        >>> int(detector.surprise([[0.0, 50.0]]).argmax())
+        1
+        """
+        reader = self._read(X)
+        return reader.labelled(self._surprises(reader))
 
     def blame(self, X: Any, top: int | None = None) -> np.ndarray:
-        """The column of each row's most surprising cell, or with `top` a (rows, top) ranking.
+        """The column of each row's most surprising cell.
 
-        Where a row has no more observed cells, the entry is None after a fit on a frame, else -1.
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or a dict for one row
+        top : int, optional
+            Rank this many columns, most surprising first.
+
+        Returns
+        -------
+        array of shape (rows,), or (rows, top)
+            Past a row's observed cells the entry is None after a fit on a frame, and else -1.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
+        >>> detector = tfde_em.OutlierDetector(random_state=0).fit(X)
+        >>> detector.blame([[0.0, 50.0]]).tolist()
+        [1]
         """
         reader, count = self._read(X), 1 if top is None else arguments.whole_number("top", top)
-        surprises = cell_surprises(self.density_.model_, self._runner(), reader)
+        surprises, schema = self._surprises(reader), self.density_.model_.schema
         ranking = np.argsort(-surprises, axis=1, kind="stable")[:, :count]
         ranking[np.isnan(np.take_along_axis(surprises, ranking, 1))] = -1
-        if (names := self.density_.model_.schema.names) is not None:
-            ranking = np.fromiter((*names, None), object)[ranking]
-        return ranking[:, 0] if top is None else ranking
+        if schema.names is None:
+            labels = np.array([*schema.labels, -1])
+        else:
+            labels = np.fromiter((*schema.labels, None), object)
+        return labels[ranking[:, 0] if top is None else ranking]
 
-    def _state(self) -> dict[str, Any]:
-        arrays = {
-            name: getattr(self._judge, name)
-            for name in ("probes", "middles", "spreads", "threshold")
-        }
-        return super()._state() | arrays | {"panels": self._judge.panels, "offset": self.offset_}
+    def _state(self) -> io.Fields:
+        learned = {"score": self._score, "offset": self.offset_, "tail_shape": self._tail_shape}
+        return super()._state() | learned
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        levels = self.density_.model_.schema.levels
-        panels = tuple(tuple(map(tuple, views)) for views in state["panels"])
-        views = [view for views in panels for view in views]
-        suited = (
-            isinstance(member, Distribution) and np.array_equal(member.levels, levels)
-            for view in views
-            for member in view
-        )
-        require(views and all(views) and all(suited), "a view does not suit the columns")
-        require(len(set(map(len, panels))) == 1, "the panels differ in their views")
-        probes = checked_floats(state["probes"], "probes", None, len(levels))
-        n_views = len(panels[0])
-        n_features = count_features(n_views, len(levels))
-        codes = probes[:, levels > 0]
-        require(
-            len(probes) and ((codes >= 0) & (codes < levels[levels > 0])).all(),
-            "a probe is not a row",
-        )
-        middles, spreads = (
-            checked_floats(state[key], key, n_features, n_views) for key in ("middles", "spreads")
-        )
-        self._judge = Judge(
-            panels,
-            probes,
-            middles,
-            spreads,
-            checked_floats(state["threshold"], "threshold", n_features),
-        )
-        self.offset_ = float(state["offset"])
+    def _restore(self, state: io.Fields) -> None:
+        density, score = checked_density(state["density"]), state["score"]
+        io.check_type(score, OutlierScore, "score")
+        io.check_type(state["offset"], float, "offset")
+        levels = density.model_.schema.levels
+        io.require(np.array_equal(score.encoder.levels, levels), "the score is of other columns")
+        shape = state["tail_shape"]
+        io.require(type(shape) is float and 0 <= shape < np.inf, "tail_shape must not be negative")
+        self._adopt(density, offset_=state["offset"], _score=score, _tail_shape=shape)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> "Tags":
         tags = super().__sklearn_tags__()
         tags.estimator_type = "outlier_detector"
         return tags
 
 
-def _splits(batch: Batch) -> list[tuple[Batch, Floats]]:
-    """Training and held-out rows of as many folds as it takes to place a threshold."""
-    n_rows = len(batch)
-    if n_rows < _FOLDS:
-        raise ValueError(f"OutlierDetector needs at least {_FOLDS} rows, but n_samples={n_rows}.")
-    size = min(n_rows // _FOLDS, 3 * _ENOUGH_HELD)
-    starts = range(0, size * min(_FOLDS, -(-_ENOUGH_HELD // size)), size)
-    return [
-        (Batch.join(batch[:at], batch[at + size :]), batch.values[at : at + size]) for at in starts
-    ]
+class _Scored(NamedTuple):
+    score: OutlierScore
+    offset: float
+    learned: Floats  # the training rows' scores
 
 
-def _tame(batch: Batch, judge: Judge, share: float) -> Batch:
-    """The rows but for the oddest `share`, and any others that lie far past the usual tail."""
-    scores = judge.scores(batch.values)
-    far = min(-2.5, np.median(scores))
-    return batch[np.flatnonzero(scores >= max(far, np.quantile(scores, share, method="lower")))]
+class _Copy(NamedTuple):
+    density: Density
+    held_out: slice
+
+
+class _Training:
+    """The steps of one fit, on a shuffled sample of the table."""
+
+    def __init__(
+        self,
+        table: PreparedTable,
+        template: Density,
+        share: float,
+        work: Work,
+        rng: np.random.Generator,
+    ) -> None:
+        self._table = table
+        self._template = template
+        self._share = share
+        self._work = work
+        self._rng = rng
+        sample = table.raw.sample
+        rows = np.flatnonzero(~np.isnan(sample.raw).all(axis=1))
+        if len(rows) < _DENSITY_FOLDS:
+            raise ValueError(
+                f"OutlierDetector needs at least {_DENSITY_FOLDS} different rows with an observed "
+                f"cell, but n_samples={len(rows)}."
+            )
+        rows = rows[sample_rows(len(rows), _MOST_ROWS, rng)]
+        # Sorted first, so that weights act as repeats do, wherever those stand.
+        rows = rng.permutation(rows[np.lexsort(sample.raw[rows, :8].T)])
+        self._raw, self._weights = sample.raw[rows], sample.weights[rows]
+
+    @property
+    def has_spare_rows(self) -> bool:
+        """Whether one fold holds out enough, and so leaves a density nearly all that it needs."""
+        return len(self._raw) >= _DENSITY_FOLDS * _ENOUGH_HELD
+
+    def _calibrated(self, encoder: Encoder, groups: Sequence[Group], folds: list[Fold]) -> _Scored:
+        score, held_out = calibrate_score(
+            encoder, groups, folds, self._share, self._work.workers, self._rng
+        )
+        learned, weights = score.scores(self._raw), np.concatenate([f.weights for f in folds])
+        offset = choose_offset(held_out, weights, learned, self._weights, self._share)
+        return _Scored(score, offset, learned)
+
+    def score_by_groups(self, robust_only: bool) -> _Scored:
+        """On plain columns: distances between values tell more here than their ties do."""
+        encoder = self._table.raw.learn_encoder(plain=True)
+        values, offsets = encoder.encode_training(self._raw, np.arange(len(self._raw)))
+        settings = Settings(
+            Prior(encoder.floors), workers=self._work.workers, on_pass=self._work.advance
+        )
+        count, designs = min(_GROUP_FOLDS, len(values)), ROBUST if robust_only else ROBUST + FINE
+        batch = Batch(values, self._weights, offsets)
+        groups, *others = fit_groups(designs, batch, count, encoder, settings, self._rng)
+        held = batch[: 3 * _ENOUGH_HELD]
+        folds = [
+            Fold(each, held.values[fold::count].copy(), held.weights[fold::count])
+            for fold, each in enumerate(others)
+        ]
+        return self._calibrated(encoder, groups, folds)
+
+    def usual_rows(self, scored: _Scored) -> Booleans:
+        """All but those that lie far past the usual tail, which is left whole."""
+        middle = lower_quantile(scored.learned, self._weights, 0.5)
+        return scored.learned >= min(_FAR, middle)
+
+    def fit_copy(self, rows: Booleans) -> Density:
+        raw = self._raw[rows]
+        table = RawTable(self._table.schema, raw.__getitem__, len(raw), self._weights[rows])
+        seed = None if self._template.random_state is None else int(self._rng.integers(2**63))
+        copy = self._template.__sklearn_clone__().set_params(random_state=seed)
+        return copy.fit(PreparedTable(table, self._table.encoder))
+
+    def fit_copies(self, usual: Booleans, most: int) -> list[_Copy]:
+        """One for each of up to `most` folds, which it has not met."""
+        size = min(len(usual) // _DENSITY_FOLDS, _ENOUGH_HELD)
+        copies = []
+        for start in range(0, min(most * size, _ENOUGH_HELD), size):
+            rows, held_out = usual.copy(), slice(start, start + size)
+            rows[held_out] = False
+            copies.append(_Copy(self.fit_copy(rows), held_out))
+        return copies
+
+    def score_by_copies(self, copies: list[_Copy]) -> _Scored:
+        encoder = copies[0].density.model_.encoder
+        members = tuple(copy.density.model_.joint.latent for copy in copies)
+        folds = [
+            Fold(
+                [Group(View(), (member,))],
+                cell_centres(encoder, self._raw[rows]),
+                self._weights[rows],
+            )
+            for member, (_, rows) in zip(members, copies, strict=True)
+        ]
+        return self._calibrated(encoder, [Group(View(), members)], folds)
+
+    def tail_shape(self, copies: list[_Copy]) -> float:
+        surprises = [copy.model_.joint.cell_surprises(self._raw[rows]) for copy, rows in copies]
+        weights = [self._weights[rows] for _, rows in copies]
+        return fit_tail_shape(np.concatenate(surprises), np.concatenate(weights))

@@ -155,18 +155,13 @@ class Density(Estimator, Queries, Persistent):
         name = type(self).__name__
         with working(self.n_jobs, self.progress, name) as work:
             table = prepare_for(self, X, sample_weight, name)
-            if X_val is None:
-                return self._fit(table, table.split(self._count_held_out, rng), work, rng)
-            split = table.split(None, rng)
-            others = match_table(X_val, None, table.schema, table.encoder, name)
-            held_out = others.split(None, rng).rows.sample
-            return self._fit(table, split._replace(held_out=held_out, borrowed=False), work, rng)
-
-    def _fit(
-        self, table: PreparedTable, split: Split, work: Work, rng: np.random.Generator
-    ) -> Self:
-        distribution, record = self._train(table, split, work, rng)
-        return self._adopt(table, distribution, record, rng)
+            split = table.split(self._count_held_out if X_val is None else None, rng)
+            if X_val is not None:
+                others = match_table(X_val, None, table.schema, table.encoder, name)
+                held_out = others.split(None, rng).rows.sample
+                split = split._replace(held_out=held_out, borrowed=False)
+            distribution, record = self._train(table, split, work, rng)
+            return self._adopt(table, distribution, record, rng)
 
     def _adopt(
         self,

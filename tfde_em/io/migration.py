@@ -5,7 +5,9 @@ The innermost parts go first, and every part passes the checks of version 2.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -31,11 +33,38 @@ def _imputer(arguments: Fields, state: Fields | None) -> None:
         state["observed"] = None
 
 
+def _detector(arguments: Fields, state: Fields | None) -> None:
+    """Version 1 had a copy of every group for each fold, and scored references by the first's.
+
+    It took every number as it was, and left surprises as its density gave them.
+    """
+    if state is None:
+        return
+    columns = tuple(
+        replace(column, step=0.0, low=-math.inf)
+        for column in state["density"].model_.encoder.columns
+    )
+    groups = (
+        {"view": build("View", {}), "members": tuple(chain(*copies)), "n_referred": len(copies[0])}
+        for copies in zip(*state["panels"], strict=True)
+    )
+    score = {
+        "encoder": build("Encoder", {"columns": columns}),
+        "groups": tuple(build("Group", group) for group in groups),
+        "references": state["probes"],
+        "medians": checked_floats(state["middles"], "the medians", None, None).T.copy(),
+        "spreads": checked_floats(state["spreads"], "the spreads", None, None).T.copy(),
+        "thresholds": state["threshold"],
+    }
+    state.update(score=build("OutlierScore", score), tail_shape=0.0)
+
+
 # By class: what turns an estimator's arguments, and its state if it is fitted, into today's.
 # A step changes them in place. Its densities and distributions are already today's.
 _STEPS: dict[str, Callable[[Fields, Fields | None], None]] = {
     "BayesClassifier": _classifier,
     "Imputer": _imputer,
+    "OutlierDetector": _detector,
 }
 
 

@@ -13,6 +13,7 @@ from tfde_em.distributions.cp import CP
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.experts import ClassDensities, ExpertPool, JointDensity
 from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.outlier_score import Group, OutlierScore
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
 from tfde_em.distributions.truncated import Truncated
@@ -22,6 +23,7 @@ from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import Spline, View
 from tfde_em.io import distributions, experts, schemas
 from tfde_em.io.checks import check_type, require
+from tfde_em.io.outlier_score import check_outlier_score
 from tfde_em.tables.column import Column, Ignored
 from tfde_em.tables.dtypes import Dtype
 from tfde_em.tables.schema import Schema
@@ -135,3 +137,5 @@ register(Ensemble, distributions.check_ensemble)
 register(ClassDensities)
 register(JointDensity)
 register(ExpertPool, experts.check_pool)
+register(Group)
+register(OutlierScore, check_outlier_score)

@@ -1,0 +1,25 @@
+"""Checks of a detector's score."""
+
+import numpy as np
+
+from tfde_em.distributions.outlier_score import OutlierScore, count_features
+from tfde_em.io.checks import checked_floats, require
+
+
+def check_outlier_score(score: OutlierScore) -> None:
+    levels, n_groups = score.encoder.levels, len(score.groups)
+    numeric = set(np.flatnonzero(levels == 0).tolist())
+    require(n_groups, "an outlier score needs a group")
+    for group in score.groups:
+        require(1 <= group.n_referred <= len(group.members), "a group has too few members")
+        require(group.view.splines.keys() <= numeric, "splines must be on numeric columns")
+        viewed = group.view.levels(levels)
+        suited = (np.array_equal(member.levels, viewed) for member in group.members)
+        require(all(suited), "a member's columns and levels are not the table's")
+    codes = checked_floats(score.references, "the reference rows", None, len(levels))[:, levels > 0]
+    known = ((codes >= 0) & (codes < levels[levels > 0])).all()
+    require(len(codes) and known, "the reference rows are not rows of the table")
+    n_features = count_features(n_groups, len(levels))
+    checked_floats(score.medians, "the medians", n_groups, n_features)
+    checked_floats(score.spreads, "the spreads", n_groups, n_features)
+    checked_floats(score.thresholds, "the thresholds", n_features)
