@@ -40,7 +40,11 @@ UNSEEN = [
     *["mushroom", "haberman", "marketing+", "splice"],
     *["ISLR/Default/default", "openintro/email/spam", "modeldata/cells/class"],
     *["modeldata/penguins/species", "modeldata/attrition/Attrition", "modeldata/scat/Species+"],
-    *["modeldata/lending_club/Class", "mosaicData/SaratogaHouses/waterfront", "ISLR/College/Private"],
+    *[
+        "modeldata/lending_club/Class",
+        "mosaicData/SaratogaHouses/waterfront",
+        "ISLR/College/Private",
+    ],
 ]
 
 
@@ -58,7 +62,9 @@ def load(name):
     labels = table.pop(label).astype(str).str.strip()
     table = table.astype(dict.fromkeys(table.select_dtypes(bool), float))
     table = table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), "category"))
-    commonest, *_, rarest = labels.value_counts().sort_index().sort_values(kind="stable").index[::-1]
+    commonest, *_, rarest = (
+        labels.value_counts().sort_index().sort_values(kind="stable").index[::-1]
+    )
     odd = (labels != commonest if name != source else labels == rarest).to_numpy()
     normal, others = np.flatnonzero(~odd), np.flatnonzero(odd)
     n_normal = min(len(normal) * 2 // 3, MOST_ROWS)

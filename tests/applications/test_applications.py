@@ -34,7 +34,6 @@ def two_clusters(density, **arguments):
 KINDS = [Imputer, OutlierDetector, BayesClassifier, two_clusters]
 each_kind = pytest.mark.parametrize("kind", KINDS)
 each_density = pytest.mark.parametrize("density", [None, GMMDensity(2)], ids=["default", "own"])
-COUNTS_TRAINING_ROWS = {"check_outliers_train", "check_outliers_fit_predict"}
 
 
 def table(n=240):
@@ -75,12 +74,11 @@ def answers(model, X):
 @each_kind
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit from")
 def test_scikit_learns_own_checks(kind):
-    # The checks fit some hundred times, which only the classifier's default does quickly.
-    density = None if kind is BayesClassifier else GMMDensity(1, max_iter=2)
+    # The checks fit some hundred times, which the imputer's default does not do quickly.
+    density = GMMDensity(1, max_iter=2) if kind is Imputer else None
     results = check_estimator(kind(density, random_state=0), on_skip=None, on_fail=None)
     unmet = {r["check_name"]: r["exception"] for r in results if r["status"] != "passed"}
-    for name in {"check_array_api_input"} | COUNTS_TRAINING_ROWS:
-        unmet.pop(name, None)
+    unmet.pop("check_array_api_input", None)
     assert not unmet and len(results) > 40
 
 

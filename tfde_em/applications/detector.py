@@ -311,6 +311,8 @@ class OutlierDetector(Application):
         surprises, schema = self._surprises(reader), self.density_.model_.schema
         ranking = np.argsort(-surprises, axis=1, kind="stable")[:, :count]
         ranking[np.isnan(np.take_along_axis(surprises, ranking, 1))] = -1
+        lacking = min(count, len(schema.all_labels)) - ranking.shape[1]
+        ranking = np.pad(ranking, [(0, 0), (0, lacking)], constant_values=-1)
         if schema.names is None:
             labels = np.array([*schema.labels, -1])
         else:

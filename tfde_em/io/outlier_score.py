@@ -11,7 +11,8 @@ def check_outlier_score(score: OutlierScore) -> None:
     numeric = set(np.flatnonzero(levels == 0).tolist())
     require(n_groups, "an outlier score needs a group")
     for group in score.groups:
-        require(1 <= group.n_referred <= len(group.members), "a group has too few members")
+        require(group.members, "a group needs a member")
+        require(0 <= group.n_referred <= len(group.members), "a group has too few members")
         require(group.view.splines.keys() <= numeric, "splines must be on numeric columns")
         viewed = group.view.levels(levels)
         suited = (np.array_equal(member.levels, viewed) for member in group.members)

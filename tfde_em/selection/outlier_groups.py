@@ -119,7 +119,8 @@ class _Fitter:
         settings = replace(settings, max_iter=_FOLD_PASSES if design.rank > 1 else 1)
         parts = [kept, *(kept[kept % self._n_folds != fold] for fold in range(self._n_folds))]
         runs = (fit(model, MemoryRows(rows[part]), None, settings, rng) for part in parts)
-        return [Group(view, (run.model,)) for run in runs]
+        # The coarse groups show what a pattern of gaps does as well as any, and cost least.
+        return [Group(view, (run.model,), n_referred=int(design.trimmed)) for run in runs]
 
 
 def _likeliest(rows: Batch, scores: Floats) -> Integers:
