@@ -33,7 +33,7 @@ TUNING = [
     "AER/HMDA/deny",
     "carData/Chile/vote",
     *["phoneme", "spambase", "segment", "chess", "contraceptive", "german", "vehicle", "vowel"],
-    *["pima", "heart", "sonar", "wine", "bupa", "tic-tac-toe"],
+    *["pima", "heart", "sonar", "wine", "bupa", "tic-tac-toe", "optdigits", "texture"],
 ]
 UNSEEN = [
     "modeldata/lending_club/Class",

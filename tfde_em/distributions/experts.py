@@ -5,13 +5,11 @@ marginalises a row's gaps exactly, so a row with nothing observed has none.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution
-from tfde_em.distributions.conditional import Cells
 from tfde_em.distributions.cp import CP
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import View
@@ -26,13 +24,6 @@ def cell_centres(encoder: Encoder, raw: Floats) -> Floats:
         return evidence.block
     low, high = np.array([column.latent_bounds for column in encoder.columns]).T
     return (np.maximum(evidence.block, low) + np.minimum(evidence.highs, high)) / 2
-
-
-def with_label(block: Floats, codes: Integers | float) -> Floats:
-    labelled = np.empty((len(block), block.shape[1] + 1))
-    labelled[:, :-1] = block
-    labelled[:, -1] = codes
-    return labelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,27 +45,18 @@ class ClassDensities:
 
 @dataclass(frozen=True, eq=False)
 class JointDensity:
-    """One density, whose last column is the class."""
+    """One mixture of the columns and the class."""
 
     view: View
-    density: CP
+    mixture: CP  # of the columns
+    chances: Floats  # (class, component)
 
     def parts(self) -> list[Distribution]:
-        return [self.density]
-
-    def _log_chances(self, viewed: Floats) -> Floats:
-        block = with_label(viewed, np.nan)
-        wanted = np.zeros(block.shape, bool)
-        wanted[:, -1] = True
-        (found,) = self.density.conditionals(block, Cells.where(wanted))[viewed.shape[1]]
-        return np.log(found.probabilities()[1].T)
-
-    @cached_property
-    def _log_shares(self) -> Floats:
-        return self._log_chances(np.full((1, len(self.density.levels) - 1), np.nan))
+        return [self.mixture]
 
     def evidence(self, viewed: Floats) -> Floats:
-        return self._log_chances(viewed) - self._log_shares
+        lifts = self.chances / (self.chances @ self.mixture.cores.start)[:, None]
+        return np.log(self.mixture.expected(viewed, lifts))
 
 
 Expert = ClassDensities | JointDensity
@@ -103,6 +85,6 @@ class ExpertPool:
         key, viewed = None, centres
         for expert, weights in zip(self.experts, self.weights @ gap_mixture(centres), strict=True):
             if expert.view.key != key:
-                key, viewed = expert.view.key, expert.view.forward(centres).block
+                key, viewed = expert.view.key, expert.view.images(centres)
             total = total + weights * damped(expert.evidence(viewed))
         return total

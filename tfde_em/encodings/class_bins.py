@@ -6,53 +6,55 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.encodings.spline import Spline, View
 
 _FINEST = 256  # bins of equal size, before any are merged
+_CUT_COST = 0.1  # nats
 
 
 def class_bins(
     block: Floats, levels: Integers, codes: Integers, weights: Floats, shares: Floats
 ) -> View:
     """`codes` are the rows' classes, and `shares` those classes' shares of the weight."""
+    # The search takes time as the classes times the square of the bins.
+    most = 2 + int(min(2 * len(block) ** 0.5, _FINEST * (2 / len(shares)) ** 0.5))
     splines = {}
     for j in np.flatnonzero(levels == 0).tolist():
         seen = ~np.isnan(block[:, j])
         cells = block[seen, j]
-        cuts = _fine_cuts(cells)
+        cuts = _fine_cuts(cells, most)
         places = cuts.searchsorted(cells, "right") * len(shares) + codes[seen]
         counts = np.bincount(places, weights[seen], (len(cuts) + 1) * len(shares))
-        cuts = _merged(cuts, counts.reshape(-1, len(shares)), len(shares) * shares + 1e-9)
+        cuts = cuts[_best_cuts(counts.reshape(-1, len(shares)), len(shares) * shares + 1e-9)]
         # The outer bins reach as far as any cell.
         reach = 1 + 2 * np.abs(cuts).max(initial=0.0)
         splines[j] = Spline.bins(np.concatenate([[-reach], cuts, [reach]]))
     return View(splines, "class bins")
 
 
-def _fine_cuts(cells: Floats) -> Floats:
+def _fine_cuts(cells: Floats, most: int) -> Floats:
     """Around each common value, and else at even quantiles. No cut is a row's own value."""
     values, counts = np.unique(cells, return_counts=True)
     cuts = (values[1:] + values[:-1]) / 2
-    if len(values) > _FINEST:
-        quantiles = np.append(0, counts.cumsum()) * _FINEST // len(cells)
-        common = counts * _FINEST >= len(cells)
+    if len(values) > most:
+        quantiles = np.append(0, counts.cumsum()) * most // len(cells)
+        common = counts * most >= len(cells)
         cuts = cuts[(np.diff(quantiles)[:-1] > 0) | common[1:]]
     return cuts[np.diff(cuts, prepend=-np.inf) > 1e-12]
 
 
-def _merged(cuts: Floats, counts: Floats, prior: Floats) -> Floats:
-    """Join neighbours while that raises the labels' marginal likelihood under a Dirichlet prior."""
+def _best_cuts(counts: Floats, prior: Floats) -> list[int]:
+    """Where to cut (bin, class) counts for the labels' highest Dirichlet marginal likelihood."""
     from scipy.special import gammaln
 
-    def evidence(counts: Floats) -> Floats:
-        return gammaln(counts + prior).sum(axis=1) - gammaln(counts.sum(axis=1) + prior.sum())
-
-    empty = evidence(np.zeros((1, len(prior))))
-    while len(cuts):
-        apart = evidence(counts)
-        gains = evidence(counts[1:] + counts[:-1]) + empty - apart[1:] - apart[:-1]
-        beside = np.concatenate([[-np.inf], gains, [-np.inf]])
-        # Each round drops the cuts that gain more than both their neighbours.
-        dropped = (gains > 0) & (gains > beside[:-2]) & (gains >= beside[2:])
-        if not dropped.any():
-            break
-        counts = np.add.reduceat(counts, np.flatnonzero(np.append(True, ~dropped)))
-        cuts = cuts[~dropped]
-    return cuts
+    sums = np.vstack([np.zeros(len(prior)), counts.cumsum(axis=0)])
+    stops, starts = np.tril_indices(len(sums), -1)
+    spans = sums[stops] - sums[starts] + prior
+    evidence = np.zeros((len(sums), len(sums)))
+    evidence[stops, starts] = gammaln(spans).sum(axis=1) - gammaln(spans.sum(axis=1))
+    evidence -= gammaln(prior).sum() - gammaln(prior.sum()) + _CUT_COST
+    best = np.zeros(len(sums))
+    paths: list[list[int]] = [[]]
+    for stop in range(1, len(sums)):
+        totals = best[:stop] + evidence[stop, :stop]
+        start = int(totals.argmax())
+        best[stop] = totals[start]
+        paths.append([*paths[start], stop - 1])
+    return paths[-1][:-1]

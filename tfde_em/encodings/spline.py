@@ -164,6 +164,12 @@ class View:
             slopes[closed] = widths * np.exp(self.forward(block).log_slopes[closed])
         return Viewed(images, tops, np.log(slopes, out=slopes))
 
+    def images(self, block: Floats) -> Floats:
+        """`forward` of points, without the slopes."""
+        images = np.array(block, np.float64, order="C")
+        apply_splines(images, *self._packed, False, _NO_SLOPES)
+        return images
+
     def backward(self, block: Floats) -> Floats:
         """Map a C-ordered block back, in place."""
         apply_splines(block, *self._packed, True, _NO_SLOPES)

@@ -11,18 +11,24 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.distributions.cores import Cores
 from tfde_em.distributions.cp import CP
-from tfde_em.distributions.experts import with_label
 from tfde_em.distributions.probabilities import choose_many
 from tfde_em.fitting import starts
 from tfde_em.kernels.gradients import adam_step
 
 _BATCH = 512
-_RATE = 0.06
+_RATE = 0.1
 _WIDTH = 2.0  # the scale of a leaf that ignores its column, which is about standard normal
 _FLOOR = 0.05
-_LASSO, _RIDGE = 0.7, 0.3  # nats for each unit, and each half square, that a parameter moves
+_LASSO, _RIDGE = 0.4, 0.3  # nats for each unit, and each half square, that a parameter moves
 _MOST_HIDDEN = 0.3
-_STEPS = 3.0
+_STEPS = 5.0  # for each square root of the rows
+
+
+def with_label(block: Floats, codes: Integers | float) -> Floats:
+    labelled = np.empty((len(block), block.shape[1] + 1))
+    labelled[:, :-1] = block
+    labelled[:, -1] = codes
+    return labelled
 
 
 def hide_cells(block: Floats, shares: Floats, rng: np.random.Generator) -> Floats:
@@ -48,16 +54,22 @@ def fit_conditional(
     neutral, lasso = _neutral(model)
     moments = np.zeros((2, len(free)))
     codes = rows.values[:, -1].astype(np.int64)
+    # Every row also counts with all its cells hidden, which holds the classes to their shares.
+    totals = np.bincount(codes, rows.weights)
+    empty = np.full((len(totals), len(levels) - 1), np.nan)
     # Rare classes are drawn more often, and weigh less.
-    importance = np.sqrt(np.bincount(codes, rows.weights))[codes]
+    importance = np.sqrt(totals)[codes]
     chances = rows.weights / importance
     size, n_steps = min(_BATCH, len(rows)), 100 + int(_STEPS * len(rows) ** 0.5)
     importance *= chances.sum() / size
     drawn = choose_many(chances / chances.sum(), n_steps * size, rng).reshape(n_steps, size)
     for step, chosen in enumerate(drawn):
         cells = hide_cells(rows.values[chosen, :-1], _MOST_HIDDEN * rng.random(size) ** 2, rng)
-        block = np.concatenate([with_label(cells, codes[chosen]), with_label(cells, np.nan)])
-        signed = np.concatenate([importance[chosen], -importance[chosen]])
+        cells = np.concatenate([cells, empty])
+        labels = np.concatenate([codes[chosen], np.arange(len(totals))])
+        weights = np.concatenate([importance[chosen], totals])
+        block = np.concatenate([with_label(cells, labels), with_label(cells, np.nan)])
+        signed = np.concatenate([weights, -weights])
         gradient = model.gradient(model.statistics(block, signed)[1])
         moved = free - neutral
         gradient -= moved * (_RIDGE + lasso / (np.abs(moved) + _RATE))

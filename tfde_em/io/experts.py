@@ -24,6 +24,8 @@ def check_pool_suits(pool: ExpertPool, levels: Integers, n_classes: int) -> None
             check_probabilities(shares, "the classes' shares")
             require(shares.all(), "the classes' shares must be positive")
         else:
-            viewed = np.append(viewed, n_classes)
+            chances = checked_floats(expert.chances, "chances", n_classes, expert.mixture.rank)
+            check_probabilities(chances, "chances", axis=0)
+            require(chances.all(), "chances must be positive")
         suited = (np.array_equal(part.levels, viewed) for part in expert.parts())
         require(all(suited), "an expert's columns and levels are not the table's")

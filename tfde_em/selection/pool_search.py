@@ -20,14 +20,13 @@ from tfde_em.distributions.experts import (
     JointDensity,
     damped,
     gap_mixture,
-    with_label,
 )
 from tfde_em.distributions.warped import warped
 from tfde_em.encodings.class_bins import class_bins
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import View
 from tfde_em.encodings.views import Views
-from tfde_em.fitting.conditional import fit_conditional, hide_cells
+from tfde_em.fitting.conditional import fit_conditional, hide_cells, with_label
 from tfde_em.fitting.families import mixture_family
 from tfde_em.fitting.loop import Settings, fit
 from tfde_em.selection.calibration import calibrate
@@ -93,7 +92,7 @@ class _Conditional:
         weights, view, n_classes = rows.weights(), self.view, len(rows.shares)
         if view is None:
             view = class_bins(rows.centres, self.levels, rows.codes, weights, rows.shares)
-        block = with_label(view.forward(rows.centres).block, rows.codes)
+        block = with_label(view.images(rows.centres), rows.codes)
         levels = np.append(view.levels(self.levels), n_classes)
         rank = int(min(max(len(rows) ** 0.5 / 2, 2 * n_classes), _MOST_RANK))
         batch = Batch(block, weights, np.zeros(len(block)))
@@ -101,7 +100,9 @@ class _Conditional:
         on_step = partial(settings.workers.map, id, ())
         density = fit_conditional(batch, levels, rank, on_step, rng)
         settings.on_pass()
-        return JointDensity(view, density)
+        width = len(self.levels)
+        mixture = density.restrict(np.arange(width), np.full(width + 1, np.nan))[0]
+        return JointDensity(view, mixture, density.cores.leaves(width).copy())
 
 
 def _kinds(rows: LabelledRows, encoder: Encoder) -> tuple[list[_Generative], list[_Conditional]]:
@@ -189,7 +190,7 @@ def _weigh(
     for own, experts in zip(evidence, kinds, strict=True):
         for fold, expert in zip(np.unique(folds), experts, strict=False):
             chosen = np.tile(folds == fold, 2)
-            own[:, chosen] = damped(expert.evidence(expert.view.forward(block[chosen]).block))
+            own[:, chosen] = damped(expert.evidence(expert.view.images(block[chosen])))
     weights = np.concatenate([rows.weights(), rows.weights() / 2])
     return calibrate(evidence, gap_mixture(block), np.tile(rows.codes, 2), weights, rows.shares)
 
