@@ -1,7 +1,7 @@
 """The rows of a table by class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,10 +31,11 @@ class LabelledRows:
     def __getitem__(self, rows: Integers) -> "LabelledRows":
         return LabelledRows(self.batch[rows], self.centres[rows], self.codes[rows], self.shares)
 
-    def by_class(self) -> list[Batch]:
+    def by_class(self, dequantised: bool = True) -> list[Batch]:
         ends = np.bincount(self.codes, minlength=len(self.shares)).cumsum()
         groups = np.split(self.codes.argsort(kind="stable"), ends[:-1])
-        return [self.batch[rows] for rows in groups]
+        batch = self.batch if dequantised else replace(self.batch, values=self.centres)
+        return [batch[rows] for rows in groups]
 
     def weights(self) -> Floats:
         """Weights that give each class its share, and sum to the effective number of rows."""
@@ -70,19 +71,21 @@ def is_rare(batch: Batch) -> bool:
     return max(batch.weight, len(batch)) < max(_RARE, batch.values.shape[1])
 
 
-def padded(classes: Sequence[Batch], levels: Integers, rng: np.random.Generator) -> list[Batch]:
-    """Give each rare class a few rows' weight of all classes' residuals, about its own mean.
+def padded(
+    classes: Sequence[Batch], levels: Integers, rng: np.random.Generator, every: bool = False
+) -> list[Batch]:
+    """Lend each rare class, or `every` one, a few rows' weight of all classes' residuals.
 
-    They are a random draw, so that the mean of a class of one row is not that row.
+    They lie about its own mean. They are a random draw, so that the mean of a class of one row is not that row.
     """
-    if not any(map(is_rare, classes)):
+    if not (every or any(map(is_rare, classes))):
         return list(classes)
     means = np.array([_mean(batch, levels) for batch in classes])
     sizes = np.array(list(map(len, classes)))
     owners, whole = np.arange(len(classes)).repeat(sizes), Batch.join(*classes)
     # A class of one row shows no spread. Where few rows do, the columns' own scales stand in.
     chances = whole.weights * (1 - 1 / sizes[owners] + 1e-9)
-    blur = (levels == 0) / (1 + len(whole) - len(classes))
+    blur = (levels == 0) * max(0.0, 1 - (len(whole) - len(classes)) / (2 * len(levels) + 2))
     count = _LENT_ROWS + 2 * min(len(levels), _LENT_ROWS)
     weights = np.full(count, (2 + len(levels) / 2) / count)
 
@@ -93,7 +96,7 @@ def padded(classes: Sequence[Batch], levels: Integers, rng: np.random.Generator)
         return Batch(mean + residuals, weights, np.zeros(count))
 
     return [
-        Batch.join(batch, lent(mean)) if is_rare(batch) else batch
+        Batch.join(batch, lent(mean)) if every or is_rare(batch) else batch
         for batch, mean in zip(classes, means, strict=True)
     ]
 

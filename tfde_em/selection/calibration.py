@@ -1,40 +1,70 @@
 """The weights of a product of experts, from their evidence on held-out rows."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.probabilities import normalise_logs
 
 _EVENNESS = 2.0  # nats for a squared difference between weights
+_MOST_WEIGHT = 2.0  # labels that the experts separate would raise the weights without end
 _CHANCE_GAIN = 1.0  # the nats that fitted weights gain on labels that are pure noise
+_PRICE = 0.01  # the share of the loss that the cost of all the experts is worth
 
 
-def calibrate(
-    evidence: Floats, mixture: Floats, codes: Integers, row_weights: Floats, shares: Floats
-) -> Floats:
-    """The (expert, 2) weights, none negative, under which the labels are likeliest.
+@dataclass(frozen=True)
+class Calibration:
+    evidence: Floats  # (expert, class, row)
+    mixture: Floats  # (2, row): how far a row takes each of an expert's two weights
+    codes: Integers
+    row_weights: Floats
+    shares: Floats  # of the classes
 
-    `evidence` is (expert, class, row), and `mixture` is (2, row): how far a row takes each of an
-    expert's two weights. Weights of 0 give the base rates, and a small gain is shrunk toward them.
-    """
-    from scipy.optimize import minimize
-
-    n_experts, rows, log_shares = len(evidence), np.arange(len(codes)), np.log(shares)[:, None]
-
-    def loss(flat: Floats) -> tuple[float, Floats]:
-        weights = flat.reshape(n_experts, 2)
-        logits = np.einsum("er,ecr->cr", weights @ mixture, evidence) + log_shares
+    def loss(self, weights: Floats) -> tuple[float, Floats]:
+        """The labels' summed log loss under (expert, 2) weights, and its gradient."""
+        rows = np.arange(len(self.codes))
+        logits = np.einsum("er,ecr->cr", weights @ self.mixture, self.evidence)
+        logits += np.log(self.shares)[:, None]
         errors, log_totals = normalise_logs(logits, 0)
-        errors[codes, rows] -= 1
-        slopes = np.einsum("cr,ecr->er", errors, evidence) @ (mixture * row_weights).T
-        uneven = weights - weights.mean()
-        value = row_weights @ (log_totals - logits[codes, rows]) + _EVENNESS * (uneven**2).sum()
-        return float(value), (slopes + 2 * _EVENNESS * uneven).ravel()
+        errors[self.codes, rows] -= 1
+        slopes = np.einsum("cr,ecr->er", errors, self.evidence) * self.row_weights
+        value = self.row_weights @ (log_totals - logits[self.codes, rows])
+        return float(value), slopes @ self.mixture.T
 
-    start = np.full(2 * n_experts, 1 / n_experts)
-    # Labels that the experts separate would raise the weights without end.
-    bounds = [(0.0, 2.0)] * len(start)
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-5)
-    gain = max(loss(0 * start)[0] - found.fun, 0.0)
-    weights: Floats = found.x.reshape(n_experts, 2) * gain / (gain + _CHANCE_GAIN)
-    return weights
+    def fit(self, start: Floats) -> Floats:
+        """The best weights, none negative. An expert that starts with none is left out."""
+        from scipy.optimize import minimize
+
+        used = start.any(axis=1)
+
+        def spread(flat: Floats) -> Floats:
+            weights = np.zeros(start.shape)
+            weights[used] = flat.reshape(-1, 2)
+            return weights
+
+        def objective(flat: Floats) -> tuple[float, Floats]:
+            value, gradient = self.loss(spread(flat))
+            uneven = flat - flat.mean()
+            slopes = gradient[used].ravel() + 2 * _EVENNESS * uneven
+            return value + _EVENNESS * float(uneven @ uneven), slopes
+
+        flat = start[used].ravel()
+        bounds = [(1e-9, _MOST_WEIGHT)] * len(flat)
+        return spread(minimize(objective, flat, jac=True, bounds=bounds, tol=1e-5).x)
+
+    def choose(self, costs: Floats) -> Floats:
+        """Weights for the experts that are worth their cost in every prediction, and 0 for others.
+
+        Weights of 0 give the base rates, so a gain that chance could explain is shrunk away.
+        """
+        weights = self.fit(np.full((len(costs), 2), 1 / len(costs)))
+        loss = self.loss(weights)[0]
+        prices = _PRICE * loss * costs / costs.sum()
+        for expert in np.argsort(weights.sum(axis=1) / costs)[:-1]:
+            others = self.fit(weights * (np.arange(len(costs)) != expert)[:, None])
+            without = self.loss(others)[0]
+            if without < loss + prices[expert] - _CHANCE_GAIN or weights[expert].max() < 0.01:
+                weights, loss = others, without
+        gain = max(self.loss(np.zeros(weights.shape))[0] - loss, 1e-3)
+        return weights * gain / (gain + _CHANCE_GAIN)

@@ -29,7 +29,7 @@ from tfde_em.encodings.views import Views
 from tfde_em.fitting.conditional import fit_conditional, hide_cells, with_label
 from tfde_em.fitting.families import mixture_family
 from tfde_em.fitting.loop import Settings, fit
-from tfde_em.selection.calibration import calibrate
+from tfde_em.selection.calibration import Calibration
 from tfde_em.selection.stacking import Stacking
 
 _FOLDS = 5
@@ -37,9 +37,11 @@ _ENOUGH_HELD_OUT = 8000  # rows, to weigh a handful of experts
 _NO_FOLD = _FOLDS  # leaves no row out
 _MOST_EVIDENCE = 400_000  # held-out rows times classes
 _PASSES = 8
+_COMPONENTS = 0.6  # for each square root of a class's rows
+_SMOOTH = 0.05  # the least scale of a smooth mixture
+_STRENGTH = 2.0
 _MOST_RANK = 64
 _LEAST_CONDITIONAL_ROWS = 100
-_LEAST_WEIGHT = 0.02
 
 
 E = TypeVar("E", bound=Expert, covariant=True)
@@ -59,20 +61,24 @@ class _Generative:
     """A Gaussian mixture for each class, by EM."""
 
     view: View
-    size: float  # components for each square root of a class's rows
-    prior: Prior
     levels: Integers
+    prior: Prior
+    single: bool = False  # one Gaussian, which is drawn toward the covariance of all classes
+    dequantised: bool = True
 
     def fit(
         self, rows: LabelledRows, settings: Settings, rng: np.random.Generator
     ) -> ClassDensities:
         family = mixture_family(self.view.levels(self.levels))
         settings = replace(settings, prior=self.prior, tol=None)
-        classes, densities = rows.by_class(), []
+        classes = rows.by_class(self.dequantised)
         n_numeric = np.count_nonzero(family.levels == 0)
-        for own, batch in zip(classes, padded(classes, self.levels, rng), strict=True):
-            rank = min(self.size * len(own) ** 0.5, 1 + len(own) / (3 * n_numeric + 1), _MOST_RANK)
-            rank = 1 if is_rare(own) else family.afforded(max(1, round(rank)), len(own))
+        densities = []
+        for own, batch in zip(classes, padded(classes, self.levels, rng, self.single), strict=True):
+            rank = min(
+                _COMPONENTS * len(own) ** 0.5, 1 + len(own) / (3 * n_numeric + 1), _MOST_RANK
+            )
+            rank = 1 if self.single or is_rare(own) else family.afforded(round(rank), len(own))
             viewed = batch.warped(self.view)
             start = family.kmeans(viewed, rank, self.prior, rng)
             passes = _PASSES if rank > 1 or np.isnan(viewed.values).any() else 1
@@ -107,22 +113,23 @@ class _Conditional:
 
 def _kinds(rows: LabelledRows, encoder: Encoder) -> tuple[list[_Generative], list[_Conditional]]:
     views, levels = Views(encoder, rows.batch.values, rows.batch.weights), encoder.levels
-    linear, asinh, quantile = (
-        views.ordered(view) or view for view in (views.linear, views.asinh, views.quantile)
-    )
-
-    def generative(view: View, size: float, floor: float, strength: float) -> _Generative:
-        floors = np.maximum(view.floors(encoder.floors), floor)
-        return _Generative(view, size, Prior(floors, strength), levels)
-
-    # Floors, priors and warps all blur a signal that lies in a narrow direction.
+    # A few-valued column keeps its order. Only two values, which have none, become levels.
+    binary = {j: each for j, each in views.asinh.splines.items() if len(each.slopes) == 2}
+    binary = {j: each for j, each in binary.items() if each.binned}
+    curved = {j: each for j, each in views.asinh.splines.items() if not each.binned}
+    plain, asinh = View(binary), View(dict(sorted((binary | curved).items())), "asinh")
+    floors = encoder.floors
     mixtures = [
-        generative(linear, 0.0, 0.0, 1e-6),
-        generative(asinh, 0.5, 0.0, 3.0),
-        generative(quantile, 0.3, 0.05, 3.0),
+        # Floors, priors and warps all blur a signal that lies in a narrow direction.
+        _Generative(plain, levels, Prior(floors, 1e-6), single=True),
+        _Generative(
+            plain, levels, Prior(np.maximum(floors, _SMOOTH), _STRENGTH), dequantised=False
+        ),
+        _Generative(asinh, levels, Prior(asinh.floors(floors), _STRENGTH)),
     ]
     if len(rows) < _LEAST_CONDITIONAL_ROWS:
         return mixtures, []
+    quantile = views.ordered(views.quantile) or views.quantile
     return mixtures, [_Conditional(quantile, levels), _Conditional(None, levels)]
 
 
@@ -161,7 +168,10 @@ def search_pool(
     joints = fit_each(conditionals, range(_FOLDS))
     trials = fit_each(mixtures, scored)
     finals = fit_each(mixtures, [_NO_FOLD])
-    weights = _weigh([*trials, *joints], rows[held], folds[held], rng)
+    costs = np.array(
+        [sum(part.cost for each in kind for part in each.parts()) for kind in (*finals, *joints)]
+    )
+    weights = _weigh([*trials, *joints], costs, rows[held], folds[held], rng)
     mixing = _stack(trials, rows[held], folds[held])
     densities: list[Distribution] = [
         Ensemble.weighted((warped(each.densities[code], each.view) for (each,) in finals), mixing)
@@ -171,8 +181,8 @@ def search_pool(
 
 
 def _pool(kinds: Sequence[Sequence[Expert]], weights: Floats) -> ExpertPool:
-    """The experts of a kind share its weights. A kind with next to none is left out."""
-    useful = np.flatnonzero(weights.max(axis=1) >= _LEAST_WEIGHT * weights.max())
+    """The experts of a kind share its weights. A kind with none is left out."""
+    useful = np.flatnonzero(weights.any(axis=1))
     experts = tuple(expert for k in useful for expert in kinds[k])
     return ExpertPool(
         experts, np.array([weights[k] / len(kinds[k]) for k in useful for _ in kinds[k]])
@@ -180,7 +190,11 @@ def _pool(kinds: Sequence[Sequence[Expert]], weights: Floats) -> ExpertPool:
 
 
 def _weigh(
-    kinds: Sequence[Sequence[Expert]], rows: LabelledRows, folds: Integers, rng: np.random.Generator
+    kinds: Sequence[Sequence[Expert]],
+    costs: Floats,
+    rows: LabelledRows,
+    folds: Integers,
+    rng: np.random.Generator,
 ) -> Floats:
     """Each held-out row counts as it is, and half as much with some of its cells hidden."""
     if not len(rows):
@@ -192,7 +206,8 @@ def _weigh(
             chosen = np.tile(folds == fold, 2)
             own[:, chosen] = damped(expert.evidence(expert.view.images(block[chosen])))
     weights = np.concatenate([rows.weights(), rows.weights() / 2])
-    return calibrate(evidence, gap_mixture(block), np.tile(rows.codes, 2), weights, rows.shares)
+    codes = np.tile(rows.codes, 2)
+    return Calibration(evidence, gap_mixture(block), codes, weights, rows.shares).choose(costs)
 
 
 def _stack(kinds: list[list[ClassDensities]], rows: LabelledRows, folds: Integers) -> Floats:
