@@ -1,5 +1,6 @@
 """The search behind BayesClassifier: cross-fit a few kinds of expert, and weigh their evidence."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -42,6 +43,7 @@ _SMOOTH = 0.05  # the least scale of a smooth mixture
 _STRENGTH = 2.0
 _MOST_RANK = 64
 _LEAST_CONDITIONAL_ROWS = 100
+_EXPERT_WEIGHT = 0.15  # that one of a kind's experts carries
 
 
 E = TypeVar("E", bound=Expert, covariant=True)
@@ -181,12 +183,15 @@ def search_pool(
 
 
 def _pool(kinds: Sequence[Sequence[Expert]], weights: Floats) -> ExpertPool:
-    """The experts of a kind share its weights. A kind with none is left out."""
-    useful = np.flatnonzero(weights.any(axis=1))
-    experts = tuple(expert for k in useful for expert in kinds[k])
-    return ExpertPool(
-        experts, np.array([weights[k] / len(kinds[k]) for k in useful for _ in kinds[k]])
-    )
+    """The experts of a kind share its weights. The less it weighs, the less its noise matters, and
+    the fewer of them are kept."""
+    experts: list[Expert] = []
+    shares = []
+    for kind, own in zip(kinds, weights, strict=True):
+        kept = kind[: math.ceil(own[0] / _EXPERT_WEIGHT)]
+        experts += kept
+        shares += [own / len(kept) for _ in kept]
+    return ExpertPool(tuple(experts), np.array(shares))
 
 
 def _weigh(
