@@ -2,6 +2,7 @@
 
 import numpy as np
 from sklearn.datasets import load_wine
+from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 from tfde_em import BayesClassifier
@@ -12,5 +13,10 @@ model = BayesClassifier(random_state=0).fit(X_train, y_train)
 
 chances = np.random.default_rng(0).random(X_test.shape)
 for share in (0.0, 0.25, 0.5, 0.75):
-    accuracy = model.score(X_test.mask(chances < share), y_test)
-    print(f"{share:4.0%} of cells missing: accuracy {accuracy:.0%}")
+    rows = X_test.mask(chances < share)
+    probabilities = model.predict_proba(rows)
+    print(
+        f"{share:4.0%} of cells missing: accuracy {model.score(rows, y_test):4.0%}, "
+        f"confidence {probabilities.max(axis=1).mean():4.0%}, "
+        f"log loss {log_loss(y_test, probabilities):.2f}"
+    )

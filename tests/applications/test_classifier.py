@@ -145,7 +145,7 @@ def credit(n, seed):
 
 @cache
 def credit_model():
-    return BayesClassifier(random_state=0).fit(*credit(3000, 0)[:2])
+    return BayesClassifier(random_state=0).fit(*credit(8000, 0)[:2])
 
 
 def test_probabilities_are_near_the_true_ones():
@@ -197,7 +197,7 @@ def test_an_explicit_density_is_plain_bayes_rule():
 
 
 def test_the_default_densities_describe_their_classes():
-    model, (X, y, _) = credit_model(), credit(3000, 0)
+    model, (X, y, _) = credit_model(), credit(8000, 0)
     scores = np.column_stack([density.score_samples(X[:50]) for density in model.densities_])
     mixed = np.logaddexp.reduce(scores + np.log(model.priors_), axis=1)
     assert_allclose(model.density_.score_samples(X[:50]), mixed, atol=1e-3)

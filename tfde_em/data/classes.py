@@ -76,7 +76,8 @@ def padded(
 ) -> list[Batch]:
     """Lend each rare class, or `every` one, a few rows' weight of all classes' residuals.
 
-    They lie about its own mean. They are a random draw, so that the mean of a class of one row is not that row.
+    They are set about its own mean, and drawn at random, so that the mean of a class of one row
+    is not that row.
     """
     if not (every or any(map(is_rare, classes))):
         return list(classes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Floats
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.cp import CP
 from tfde_em.encodings.encoder import Encoder

@@ -20,7 +20,7 @@ _RATE = 0.1
 _WIDTH = 2.0  # the scale of a leaf that ignores its column, which is about standard normal
 _FLOOR = 0.05
 _LASSO, _RIDGE = 0.4, 0.3  # nats for each unit, and each half square, that a parameter moves
-_MOST_HIDDEN = 0.3
+_MOST_HIDDEN = 0.5  # of a row's cells
 _STEPS = 5.0  # for each square root of the rows
 
 

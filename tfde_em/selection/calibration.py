@@ -9,7 +9,7 @@ from tfde_em.distributions.probabilities import normalise_logs
 
 _EVENNESS = 2.0  # nats for a squared difference between weights
 _MOST_WEIGHT = 2.0  # labels that the experts separate would raise the weights without end
-_CHANCE_GAIN = 1.0  # the nats that fitted weights gain on labels that are pure noise
+_CHANCE_GAIN = 6.0  # nats: about the most that fitted weights gain on labels that are pure noise
 _PRICE = 0.01  # the share of the loss that the cost of all the experts is worth
 
 
@@ -60,11 +60,13 @@ class Calibration:
         """
         weights = self.fit(np.full((len(costs), 2), 1 / len(costs)))
         loss = self.loss(weights)[0]
-        prices = _PRICE * loss * costs / costs.sum()
+        # Under a nat, a difference says nothing.
+        prices = _PRICE * loss * costs / costs.sum() - 1
         for expert in np.argsort(weights.sum(axis=1) / costs)[:-1]:
             others = self.fit(weights * (np.arange(len(costs)) != expert)[:, None])
             without = self.loss(others)[0]
-            if without < loss + prices[expert] - _CHANCE_GAIN or weights[expert].max() < 0.01:
+            if without < loss + prices[expert] or weights[expert].max() < 0.01:
                 weights, loss = others, without
-        gain = max(self.loss(np.zeros(weights.shape))[0] - loss, 1e-3)
-        return weights * gain / (gain + _CHANCE_GAIN)
+        base = self.loss(np.zeros(weights.shape))[0]
+        gain, chance = max(base - loss, 0.1), _CHANCE_GAIN * loss / max(base, loss, 1e-9)
+        return weights * gain**2 / (gain**2 + chance**2)
