@@ -278,8 +278,8 @@ class BayesClassifier(Application):
 
     def _arguments(self) -> io.Fields:
         # A series would be saved as a list, without its labels.
-        priors = dict(self.priors.items()) if hasattr(self.priors, "items") else self.priors
-        return super()._arguments() | {"priors": priors}
+        items = getattr(self.priors, "items", None)
+        return super()._arguments() | {"priors": dict(items()) if items else self.priors}
 
     def _state(self) -> io.Fields:
         return {

@@ -15,6 +15,7 @@ def class_bins(
     """`codes` are the rows' classes, and `shares` those classes' shares of the weight."""
     # The search takes time as the classes times the square of the bins.
     most = 2 + int(min(2 * len(block) ** 0.5, _FINEST * (2 / len(shares)) ** 0.5))
+    prior = len(shares) * shares + 1e-9
     splines = {}
     for j in np.flatnonzero(levels == 0).tolist():
         seen = ~np.isnan(block[:, j])
@@ -22,7 +23,7 @@ def class_bins(
         cuts = _fine_cuts(cells, most)
         places = cuts.searchsorted(cells, "right") * len(shares) + codes[seen]
         counts = np.bincount(places, weights[seen], (len(cuts) + 1) * len(shares))
-        cuts = cuts[_best_cuts(counts.reshape(-1, len(shares)), len(shares) * shares + 1e-9)]
+        cuts = cuts[_best_cuts(counts.reshape(-1, len(shares)).astype(np.float64), prior)]
         # The outer bins reach as far as any cell.
         reach = 1 + 2 * np.abs(cuts).max(initial=0.0)
         splines[j] = Spline.bins(np.concatenate([[-reach], cuts, [reach]]))

@@ -170,16 +170,15 @@ def search_pool(
     joints = fit_each(conditionals, range(_FOLDS))
     trials = fit_each(mixtures, scored)
     finals = fit_each(mixtures, [_NO_FOLD])
-    costs = np.array(
-        [sum(part.cost for each in kind for part in each.parts()) for kind in (*finals, *joints)]
-    )
+    kinds: list[Sequence[Expert]] = [*finals, *joints]
+    costs = np.array([sum(part.cost for each in kind for part in each.parts()) for kind in kinds])
     weights = _weigh([*trials, *joints], costs, rows[held], folds[held], rng)
     mixing = _stack(trials, rows[held], folds[held])
     densities: list[Distribution] = [
         Ensemble.weighted((warped(each.densities[code], each.view) for (each,) in finals), mixing)
         for code in range(len(rows.shares))
     ]
-    return PoolFit(_pool([*finals, *joints], weights), densities)
+    return PoolFit(_pool(kinds, weights), densities)
 
 
 def _pool(kinds: Sequence[Sequence[Expert]], weights: Floats) -> ExpertPool:
