@@ -335,7 +335,10 @@ def _fit_copies(
     for code, batch in enumerate(padded(classes, table.schema.levels, rng)):
         own = table.select(codes == code)
         if is_rare(classes[code]):
-            raw = table.encoder.decode(batch.values)
+            # Borrowed rows are reflected at a column's bounds, where they would else pile up.
+            low, high = table.encoder.latent_bounds
+            values = 2 * batch.values.clip(low, high) - batch.values
+            raw = table.encoder.decode(values)
             rare = RawTable(table.schema, raw.__getitem__, len(raw), batch.weights)
             own = PreparedTable(rare, table.encoder)
         seed = None if template.random_state is None else int(rng.integers(2**63))

@@ -22,7 +22,7 @@ def cell_centres(encoder: Encoder, raw: Floats) -> Floats:
     evidence = encoder.encode(raw)
     if evidence.highs is None:
         return evidence.block
-    low, high = np.array([column.latent_bounds for column in encoder.columns]).T
+    low, high = encoder.latent_bounds
     return (np.maximum(evidence.block, low) + np.minimum(evidence.highs, high)) / 2
 
 

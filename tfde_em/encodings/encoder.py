@@ -54,6 +54,11 @@ class Encoder:
         return np.array([column.floor for column in self.columns], np.float64)
 
     @cached_property
+    def latent_bounds(self) -> Floats:
+        """(2, column): where each latent column begins and ends."""
+        return np.array([column.latent_bounds for column in self.columns]).T
+
+    @cached_property
     def _reaches(self) -> Floats:
         return np.array([column.reach for column in self.columns], np.float64)
 
