@@ -91,7 +91,10 @@ def find_forced(block: Floats, cells: Cells) -> list[Forced]:
             continue
         targets = np.setdiff1d(np.flatnonzero(free), [source, cells.flags.get(source, source)])
         order = block[:, source].argsort(kind="stable")[: counts[source].sum()]
-        if np.sum(counts[source] == 1) <= _LONE_SHARE * len(order):
+        # A cell that is neither known nor blank held a level of its own.
+        blank = block[:, cells.flags[source]].sum() if source in cells.flags else 0
+        n_lone = np.sum(counts[source] == 1) + len(block) - blank - len(order)
+        if n_lone <= _LONE_SHARE * len(order):
             for rule in _determined(block, source, order, targets, least_whole):
                 complete.append(rule)
                 targets = targets[targets != rule.column]

@@ -12,6 +12,7 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.estimators.summary import Summary
 
 _PAIR_BINS = 8
+_DEALS = 5
 _MOST_PAIRED = 60  # columns
 _MOST_SHOWN = 10  # pairs
 _MOST_QUERIES, _MOST_COMPARED = 3000, 5e8  # rows whose nearest real row is sought, and cells
@@ -51,26 +52,32 @@ def compare(
     labels = {j: label for j, label in enumerate(cells.schema.labels) if label not in fresh}
     both, is_real = np.concatenate([real, draws]), np.arange(len(real) + len(draws)) < len(real)
     # The same numbers of rows, dealt at random, differ by chance alone.
-    sides = {"distance": is_real, "by chance": np.random.default_rng(0).permutation(is_real)}
+    deals = np.random.default_rng(0).permuted(np.tile(is_real, (_DEALS, 1)), axis=1)
+
+    def distances(codes: Integers, ordered: bool = False) -> dict[str, float]:
+        own, *dealt = (_distance(codes, side, ordered) for side in (is_real, *deals))
+        return {"distance": own, "by chance": float(np.mean(dealt))}
+
     columns: dict[Hashable, dict[str, float]] = {}
     for j, label in labels.items():
         own, ordered = both[:, j], not cells.columns[j].levels
         codes = np.unique(own, return_inverse=True)[1]
-        columns[label] = {name: _distance(codes, side, ordered) for name, side in sides.items()}
+        columns[label] = distances(codes, ordered)
         gaps = both[:, cells.flags[j]] if j in cells.flags else np.isnan(own) & ordered
         columns[label] |= {"real gaps": gaps[is_real].mean(), "drawn gaps": gaps[~is_real].mean()}
     bins = {j: _binned(both[:, j], cells.columns[j].levels) for j in list(labels)[:_MOST_PAIRED]}
     pairs = {}
-    for j, k in itertools.combinations(bins, 2):
+    for j, k in itertools.combinations([j for j in bins if np.ptp(bins[j])], 2):
         codes = bins[j] * (_PAIR_BINS + 1) + bins[k]
-        pairs[labels[j], labels[k]] = {name: _distance(codes, side) for name, side in sides.items()}
+        pairs[labels[j], labels[k]] = distances(codes)
     worst = sorted(pairs, key=lambda pair: pairs[pair]["by chance"] - pairs[pair]["distance"])
     shown = {f"{one}, {other}": pairs[one, other] for one, other in worst[:_MOST_SHOWN]}
     kept = {rule: {"real": shares[0], "drawn": shares[1]} for rule, shares in rules.items()}
+    lines = [shares | {"rule": rule} for rule, shares in kept.items()]
     return Report(
         Summary(columns, "Columns", _rounded(columns)),
         Summary(pairs, f"The {len(shown)} worst of {len(pairs)} pairs", _rounded(shown)),
-        Summary(kept, "The share of rows that keep each rule"),
+        Summary(kept, "The share of rows that keep each rule", dict(enumerate(lines, 1))),
         _closeness(both[:, list(labels)], len(real), cells.schema.levels[list(labels)] > 0),
     )
 
