@@ -84,6 +84,10 @@ def find_forced(block: Floats, cells: Cells) -> list[Forced]:
     least_whole, least_part = threshold(len(sources) ** 2), threshold(n_keys * len(sources))
     free = np.zeros(len(sizes), bool)
     free[sources] = True
+    commonness = np.zeros(block.shape, np.float32)
+    for j in sources:
+        known = ~np.isnan(block[:, j])
+        commonness[known, j] = shares(block[known, j])
     complete: list[Forced] = []
     partial: list[tuple[float, Forced]] = []
     for source in sources:
@@ -102,7 +106,7 @@ def find_forced(block: Floats, cells: Cells) -> list[Forced]:
                 same = np.array_equal(*np.isnan(block[:, [source, rule.column]]).T)
                 free[rule.column] = not same or sizes[rule.column] < sizes[source]
         groups = _groups(block[:, source], order, counts[source], cells.encodings[source])
-        partial += _partly(block, source, groups, targets, least_part)
+        partial += _partly(block, source, groups, targets, commonness, least_part)
     known = {(r.column, r.source) for r in complete if len(set(r.values)) == len(r.keys)}
     kept = []
     for _, rule in sorted(partial, key=lambda pair: (-round(pair[0], 6), -pair[1].values[0])):
@@ -154,14 +158,23 @@ def _determined(
 
 
 def _partly(
-    block: Floats, source: int, groups: list[Integers], targets: Integers, least: float
+    block: Floats,
+    source: int,
+    groups: list[Integers],
+    targets: Integers,
+    commonness: np.ndarray,
+    least: float,
 ) -> Iterator[tuple[float, Forced]]:
+    """`commonness` has, for each cell, the share of its column that equals it."""
     from scipy.special import gammaln
 
     found: dict[int, list[tuple[float, float, float]]] = {}
     known = ~np.isnan(block[:, source])
     for rows in groups:
-        for target in _agreeing(block, rows[:-1], rows[1:], targets).tolist():
+        # A few rows may well agree on a common value.
+        rarity = -np.log(commonness[rows[0], targets] + 1e-9)
+        telling = targets[(len(rows) * rarity > least / 2) | (len(rows) > known.sum() / 4)]
+        for target in _agreeing(block, rows[:-1], rows[1:], telling).tolist():
             own = block[rows, target]
             own = own[~np.isnan(own)]
             if len(own) < _LEAST_ROWS or (own != own[0]).any():
