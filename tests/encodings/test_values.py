@@ -275,3 +275,11 @@ def test_a_rescaled_or_uneven_grid_still_scores_as_a_density(bend):
     X = ((counts - counts.mean()) / counts.std()).astype(np.float32)
     model = GMMDensity(1).fit(X[:10_000])
     assert model.score(X[10_000:]) == pytest.approx(norm.logpdf(X[10_000:]).mean(), abs=0.01)
+
+
+def test_heaps_side_by_side_do_not_hide_each_other():
+    rng = np.random.default_rng(0)
+    speeds = rng.uniform(0, 200, 3000).round(2)
+    speeds[:200] = rng.choice([26.67, 26.68], 200)
+    draws = TTDensity(2, random_state=0).fit(speeds[:, None]).sample(20_000)
+    assert np.isin(draws, [26.67, 26.68]).mean() == pytest.approx(200 / 3000, abs=0.015)

@@ -66,6 +66,9 @@ def _expected_rows(tally: Tally, step: float, ordinary: Booleans) -> Floats:
     # At a sharp peak or a steep end, the two next cells tell more than a wider window does.
     adjacent, held = np.diff(values) < 1.5 * step, rows * ordinary
     beside = np.maximum(np.append(0, held[:-1] * adjacent), np.append(held[1:] * adjacent, 0))
+    # A short run of values between empty cells is neither: its values are heaps side by side.
+    runs = np.append(0, (~adjacent).cumsum())
+    beside *= (np.bincount(runs)[runs] > _NEIGHBOURS + 1) | (runs == 0) | (runs == runs[-1])
     return np.maximum((around(held) + 0.5) / np.maximum(cells, 1.0), beside)
 
 
