@@ -241,3 +241,19 @@ def test_scores_fall_with_distance(table):
     for scores in (table.score_samples(block), table.score_cells(block)[:, 0]):
         assert (np.diff(scores) < 0).all()
     assert (np.diff(table.surprise(block)[:, 0]) >= 0).all()
+
+
+@pytest.mark.parametrize("kind", ["train", "cp", "gmm", "ensemble"])
+def test_quantiles_of_many_components_invert_the_whole_distribution_function(kind):
+    """Light components are dropped for quantiles, and never for `cdf`."""
+    levels = np.array([0, 3, 0, 0])
+    models = {
+        "train": ref.train([9] * 5, levels, 0.1),
+        "cp": ref.cp(150, levels, 0.1),
+        "gmm": ref.gmm(70, levels, 0.1),
+    }
+    model = models.get(kind) or Ensemble.weighted(models.values(), np.array([0.98, 0.01, 0.01]))
+    table, block = ref.as_table(model), ref.typical(model, 20, gaps=0.2)
+    asked = np.array([1e-9, 0.01, 0.5, 0.9])
+    for level, cells in zip(asked, table.quantile(block, 2, asked).T, strict=True):
+        assert_allclose(table.cdf(ref.replaced(block, 2, cells), 2), level, rtol=1e-5)

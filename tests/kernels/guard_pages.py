@@ -58,6 +58,9 @@ def _answers(model, n_rows):
     drawn = model.draw(lows, np.random.default_rng(0), highs)
     evidence = model.restrict(np.arange(0), lows[0], highs[0])[1]
     found += [model.log_density(lows, highs), drawn, np.array(evidence)]
+    if len(numeric := np.flatnonzero(model.levels == 0)[:3].tolist()):
+        event = dict.fromkeys(numeric, (0, 1))
+        found += [table.quantile(block, numeric[0], 0.3), np.array(table.probability(event))]
     return np.concatenate([answer.ravel() for answer in found])
 
 

@@ -20,4 +20,7 @@ def test_kernels_stay_inside_their_arrays_and_ignore_stale_scratch():
         "draw_paths",
         "draw_leaves",
         "tails",
+        "keep_heavy",
+        "heavy_tails",
+        "box_masses",
     } <= set(called)

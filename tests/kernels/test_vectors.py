@@ -12,13 +12,16 @@ import numpy as np
 import pytest
 import reference as ref
 from scipy.special import erfcx
+from scipy.stats import truncnorm
 
 from tfde_em.kernels import gaps, gaussians, reductions
+from tfde_em.kernels.compiler import helper
 from tfde_em.kernels.cp import cp_pass
 from tfde_em.kernels.ring import ring_pass
 from tfde_em.kernels.simd.elementary import exp2, log2, tail_ratio
-from tfde_em.kernels.simd.vectors import LANES, WIDE, address, vectors
+from tfde_em.kernels.simd.vectors import LANES, WIDE, address, filled, vectors
 from tfde_em.kernels.train import wide_pass
+from tfde_em.kernels.truncation import truncated_quantile
 
 COUNT = 1 << 16
 
@@ -130,3 +133,14 @@ likelihoods.test_scores_hold_for_components_of_any_width("train", 1e-5)
     program = f"import sys; sys.path += {folders!r}" + program
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+
+
+@pytest.mark.parametrize(("low", "high"), [(-1, 2), (-3, 0.5), (0, 1e9), (-41, -40), (300, 1e140)])
+def test_truncated_quantiles(low, high):
+    @helper
+    def quantile(level):
+        ends = filled(level, float(low)), filled(level, float(high))
+        return truncated_quantile(ends[0], ends[1], ends[1] - ends[0], level)
+
+    levels, found = applied(quantile, np.linspace(1e-6, 1 - 1e-6, COUNT), np.float64)
+    assert np.abs(found[::255] - truncnorm.ppf(levels[::255], low, high)).max() < 1e-6

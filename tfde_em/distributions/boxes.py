@@ -5,7 +5,6 @@ rarest first. Each normal is shifted by minimax tilting (Botev's), which keeps t
 equal however rare the box is, and bounds them.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple, Self
@@ -14,14 +13,14 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import truncation
-from tfde_em.distributions.probabilities import log_sums
+from tfde_em.distributions.probabilities import log_normalise, log_sums
+from tfde_em.kernels.boxes import REPLICATES, box_masses
 
 MOST_BOXES = 10_000
 _TOLERANCE = 1e-3  # of a probability's standard error, as a share of it
-_REPLICATES = 8  # independent scramblings, whose spread gives that error
-_EFFORTS = (64, 256, 2048, 8192)  # points of a replicate, for a term with all of its row
-_MOST_CELLS = 1 << 20  # of the arrays that hold points
-_NEGLIGIBLE = 15.0  # nats under its row's sum, past which a term needs no points
+_EFFORTS = (32, 256, 2048, 8192)  # points of a replicate, for a term with all of its row
+_RARE = 3.0  # nats under the sum of its terms' rarest sides, past which a row needs tilting
+_NEGLIGIBLE = 18.0  # nats under its row's sum, past which a term needs no points
 _SLACK = 90.0  # nats by which a box may be less likely than the product of its sides
 _MOST_STEPS = 60
 _MOST_PROPOSALS = 300
@@ -29,10 +28,10 @@ _MOST_PROPOSALS = 300
 
 @cache
 def _uniforms(n_cells: int, count: int) -> Floats:
-    """(point, replicate, cell). Seeded, so that answers repeat."""
+    """(point, cell, replicate). Seeded, so that answers repeat."""
     from scipy.stats.qmc import Sobol
 
-    return np.stack([Sobol(n_cells, seed=k).random(count) for k in range(_REPLICATES)], axis=1)
+    return np.stack([Sobol(n_cells, seed=k).random(count) for k in range(REPLICATES)], axis=2)
 
 
 class Nodes(NamedTuple):
@@ -131,10 +130,6 @@ class Boxes:
         bounds = self._tilts[1]
         return bounds - log_sums(bounds, self.rows)[self.rows]
 
-    @cached_property
-    def _odd(self) -> Booleans:
-        return (np.arange(len(self.rows)) - self.rows.searchsorted(self.rows)) % 2 == 1
-
     def _walk(self, terms: Integers, uniforms: Floats) -> tuple[Floats, Floats]:
         """The `z` that (point, cell) uniforms give for the first cells, and its log weight."""
         z, logs = np.zeros((len(terms), self.order.shape[1])), self.logs[terms]
@@ -149,52 +144,61 @@ class Boxes:
     def _offsets(self, terms: Integers, z: Floats, cell: int) -> Floats:
         return np.einsum("pc,pc->p", self.slopes[terms, cell, :cell], z[:, :cell])
 
-    def _points(self, terms: Integers, effort: int) -> tuple[Integers, Integers]:
-        """Each term's number of points, a power of 2, and each point's place in its term."""
-        powers = np.rint(np.log2(effort) + self._shares[terms] * (2 / 3 / np.log(2)))
-        counts = 1 << np.maximum(powers, 0).astype(np.int64)
-        return counts, np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-
-    def _estimates(self, terms: Integers, effort: int) -> Floats:
-        """(term, replicate): the logs of independent estimates."""
-        counts, places = self._points(terms, effort)
-        owners, last = terms.repeat(counts * _REPLICATES), self.order.shape[1] - 1
-        uniforms = _uniforms(last, effort)[places]
-        # Every second term reflects its points, so that the errors of like terms cancel.
-        np.subtract(1, uniforms, out=uniforms, where=self._odd[terms].repeat(counts)[:, None, None])
-        z, logs = self._walk(owners, uniforms.reshape(-1, last))
-        logs += truncation.log_masses(*self.ends[:, owners, last] - self._offsets(owners, z, last))
-        sums = log_sums(logs.reshape(-1, _REPLICATES), terms.repeat(counts))
-        return sums - np.log(counts)[:, None]
-
-    def _batches(self, terms: Integers, effort: int) -> Iterator[Integers]:
-        size = max(1, _MOST_CELLS // (effort * _REPLICATES))
-        return (terms[first : first + size] for first in range(0, len(terms), size))
+    def _of_rows(self, rows: Booleans) -> "Boxes":
+        own = rows[self.rows]
+        return Boxes(
+            (rows.cumsum() - 1)[self.rows[own]],
+            self.components[own],
+            self.logs[own],
+            self.order[own],
+            self.means[own],
+            self.scales[own],
+            self.slopes[own],
+            self.ends[:, own],
+        )
 
     def log_terms(self) -> Floats:
-        """Each term's log. A row gets more points until its sum is within the tolerance."""
+        """Each term's log. Tilting costs more than the points do, so only rare boxes get it."""
+        bounds = self.logs + truncation.log_masses(*self.ends[..., 0])
         if self.order.shape[1] == 1:
-            return self.logs + truncation.log_masses(*self.ends[..., 0])
+            return bounds
+        logs, rare = self._estimates(np.zeros(self.order.shape), bounds, _RARE)
+        if rare.any():
+            boxes = self._of_rows(rare)
+            logs[rare[self.rows]] = boxes._estimates(*boxes._tilts, np.inf)[0]
+        return logs
+
+    def _estimates(self, shifts: Floats, bounds: Floats, slack: float) -> tuple[Floats, Booleans]:
+        """Each term's log, and which rows were given up for lying `slack` under their bounds.
+
+        A row gets more points until independent replicates of its sum agree within the tolerance.
+        """
+        most, n_cells = log_sums(bounds, self.rows), self.order.shape[1]
+        shares = bounds - most[self.rows]
         # The bound stands in for a term that cannot matter.
-        logs = self._tilts[1][:, None].repeat(_REPLICATES, axis=1)
-        going = self._shares > -_NEGLIGIBLE
+        masses = (bounds - self.logs)[:, None].repeat(REPLICATES, axis=1)
+        terms = np.flatnonzero(shares > -_NEGLIGIBLE)
+        # Every second term reflects its points, so that the errors of like terms cancel.
+        odd = (np.arange(len(self.rows)) - self.rows.searchsorted(self.rows)) % 2
+        boxes = [np.ascontiguousarray(each) for each in (self.ends, self.slopes, shifts)]
         for effort in _EFFORTS:
-            for terms in self._batches(np.flatnonzero(going), effort):
-                logs[terms] = self._estimates(terms, effort)
-            sums = log_sums(logs, self.rows)
-            sums = np.exp(sums - sums.max(axis=1, keepdims=True))
-            errors = sums.std(axis=1, ddof=1) / sums.mean(axis=1)
-            going &= (errors > _TOLERANCE * _REPLICATES**0.5)[self.rows]
-            if not going.any():
+            jobs = np.column_stack([terms, _count_points(shares[terms], effort), odd[terms]])
+            uniforms, scratch = _uniforms(n_cells - 1, effort), np.empty((n_cells, REPLICATES))
+            box_masses(*boxes, jobs, uniforms, scratch, masses)
+            parts, totals = log_normalise(log_sums(masses + self.logs[:, None], self.rows))
+            rare = totals - np.log(REPLICATES) < most - slack
+            errors = np.exp(parts).std(axis=1, ddof=1) * REPLICATES**0.5
+            if not len(terms := terms[((errors > _TOLERANCE) & ~rare)[self.rows[terms]]]):
                 break
-        return np.logaddexp.reduce(logs, axis=1) - np.log(_REPLICATES)
+        return self.logs + log_normalise(masses)[1] - np.log(REPLICATES), rare
 
     def nodes(self, effort: int) -> Nodes:
         """The last cell's distribution, before its own side of the box, as a mixture."""
         terms, last = np.arange(len(self.rows)), self.order.shape[1] - 1
-        counts, places = self._points(terms, effort)
+        counts = _count_points(self._shares, effort)
         terms = terms.repeat(counts)
-        uniforms = _uniforms(last, effort)[places, 0]
+        places = np.arange(len(terms)) - (counts.cumsum() - counts)[terms]
+        uniforms = _uniforms(last, effort)[places, :, 0]
         uniforms[:, 0] = (np.floor(uniforms[:, 0] * counts[terms]) + 0.5) / counts[terms]
         z, logs = self._walk(terms, uniforms)
         scales = self.scales[terms, last]
@@ -221,8 +225,16 @@ class Boxes:
         return self.components[terms], points
 
 
+def _count_points(shares: Floats, effort: int) -> Integers:
+    """A power of 2 for each term, by the log of its share of its row."""
+    powers = np.rint(np.log2(effort) + shares * (2 / 3 / np.log(2)))
+    return 1 << np.maximum(powers, 0).astype(np.int64)
+
+
 def _cholesky(covariances: Floats) -> Floats:
     """Factors of matrices that rounding may have left singular."""
+    if covariances.shape[1] == 1:
+        return np.sqrt(covariances)
     try:
         factors = np.linalg.cholesky(covariances)
     except np.linalg.LinAlgError:

@@ -12,6 +12,8 @@ from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.spline import Spline
 from tfde_em.kernels import reductions
 from tfde_em.kernels.reductions import Components
+from tfde_em.kernels.simd.elementary import LOG2_E
+from tfde_em.kernels.simd.vectors import DOUBLES
 
 _EMPTY = np.empty(0)
 
@@ -143,6 +145,34 @@ class Conditional(NamedTuple):
         if self.spline:
             out[:, 2] *= np.exp(log_slopes)
         return log_mass, out
+
+    def heaviest(self, log_mass: Floats, least: Floats) -> "Heaviest":
+        """The components with a log share of at least `least`. `log_mass` is as answers give it."""
+        count = -(-len(self.components.slots) // DOUBLES) * DOUBLES
+        kept = np.empty((3, len(self.rows) * count + DOUBLES))
+        spans = np.empty((len(self.rows), 2), np.int64)
+        limits = np.stack([log_mass - self.offsets, least]) * LOG2_E
+        reductions.keep_heavy(self.components, self.rows, self.leaves.copy(), limits, kept, spans)
+        return Heaviest(log_mass, kept, spans, self.spline)
+
+
+class Heaviest(NamedTuple):
+    """A `Conditional` cut down to the components that can move a quantile."""
+
+    log_mass: Floats
+    kept: Floats
+    spans: Integers
+    spline: Spline | None
+
+    def subset(self, cells: Booleans | Integers) -> "Heaviest":
+        return Heaviest(self.log_mass[cells], self.kept, self.spans[cells], self.spline)
+
+    def tails(self, points: Floats) -> Answer:
+        points, log_slopes = self.spline.forward(points) if self.spline else (np.array(points), 0.0)
+        out = np.empty((len(points), 3))
+        reductions.heavy_tails(self.kept, self.spans, points, out)
+        out[:, 2] *= np.exp(log_slopes)
+        return self.log_mass, out
 
 
 class Histogram(NamedTuple):

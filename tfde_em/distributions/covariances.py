@@ -169,7 +169,8 @@ def given_rows(
         if (wide := high > low).any():
             ends = np.stack(truncation.clipped(low[wide], high[wide]))
             z = (ends - means[wide, 0]) / scales[wide]
-            _, shifts[wide], variances = truncation.moments(*z, (ends[1] - ends[0]) / scales[wide])
+            widths = (ends[1] - ends[0]) / scales[wide]
+            _, shifts[wide], variances = truncation.moments(z[0], z[1], widths)
             gains[wide] -= variances
         slopes = spreads[:, 1:, 0] / scales[:, None]
         means = means[:, 1:] + slopes * shifts[:, None]

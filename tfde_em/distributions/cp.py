@@ -182,6 +182,11 @@ class CP(Factored):
                 logs += np.logaddexp.reduce(self.cores.log_leaves(m, *event[column].T), axis=0)
         return logs
 
+    def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
+        if not np.isnan(block).all():
+            return super().log_probability(event, block, highs)
+        return np.full(len(block), normalise_logs(self.cores.log_start + self.log_masses(event))[1])
+
     def tilted(self, event: Event) -> tuple["CP", float]:
         count = self.cores.structure.columns.max(initial=-1) + 1
         return self.restrict(np.arange(count), np.full(count, np.nan), logs=self.log_masses(event))

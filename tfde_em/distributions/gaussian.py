@@ -48,6 +48,7 @@ _EVENT_CUTOFF = 100.0  # bits: a rare event can favour components that light
 _LIGHT = 20.0  # nats under the heaviest component
 _LEFT_OUT = 1e-4  # of an event's probability, at most
 _EVENT_CELLS = 1 << 20  # of the covariances that are conditioned at once
+_PRODUCT_CELLS = 1000  # the multiplications that take as long as calling a matrix product
 _NO_PICKS = np.empty(0, np.int64)
 # A split moves its copies by up to this many scales, and takes this share off their width.
 _PARTING, _NARROWING = 0.9, 0.5
@@ -414,14 +415,17 @@ class GaussianMixture(Trainable):
 
     def _deviations(self, picks: Integers, rng: np.random.Generator) -> Floats:
         """Draws about 0 from each row's component."""
-        # Drawn in order of component, so that each takes one matrix product.
-        noise = normals(len(picks) * len(self.columns), rng).reshape(len(picks), len(self.columns))
+        d = len(self.columns)
+        noise = normals(len(picks) * d, rng).reshape(len(picks), d)
+        # Drawn in order of component, so that each can take one matrix product.
+        places = np.empty_like(picks)
+        places[picks.astype(np.uint16).argsort(kind="stable")] = np.arange(len(picks))
+        if noise.size * d < _PRODUCT_CELLS * self.rank:
+            return np.einsum("rij,rj->ri", self.factors.take(picks, 0), noise.take(places, 0))
         grouped, first = np.empty_like(noise), 0
         for factor, last in zip(self.factors, np.bincount(picks).cumsum().tolist(), strict=False):
             np.dot(noise[first:last], factor.T, out=grouped[first:last])
             first = last
-        places = np.empty_like(picks)
-        places[picks.astype(np.uint16).argsort(kind="stable")] = np.arange(len(picks))
         return grouped.take(places, axis=0)
 
     def sample(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Floats:

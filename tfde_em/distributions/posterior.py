@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
-from tfde_em.distributions.conditional import Answer, Part
+from tfde_em.distributions.conditional import Answer, Conditional, Heaviest, Part
 from tfde_em.distributions.probabilities import normalise_logs
 from tfde_em.encodings.column import Encoding
 
 _TOLERANCE = 1e-8  # of a quantile, in normal deviates
 _MOST_STEPS = 200
+_MANY = 64  # components, past which it pays to drop a part's light ones
+_LIGHT = 19.0  # nats under a quantile's own tail
+_MOST_KEPT = 1 << 20  # cells times components at once
+_MOST_POINTS = 1 << 11  # cells times levels at once
+
+Decode = Callable[[Floats], Floats] | None
 
 
 def mix(answers: list[Answer]) -> Floats:
@@ -54,46 +59,87 @@ class Posterior:
         """Some cells by their numbers, which may repeat."""
         return Posterior([part.subset(cells) for part in self.parts])
 
-    @cached_property
-    def _bracket(self) -> tuple[Floats, Floats, Floats]:
-        """A point in the bulk, and two between which all the mass lies."""
-        low = high = middle = mix([part.middle() for part in self.parts])[:, 0]
+    def quantile(self, level: float) -> Floats:
+        return self.quantiles(np.array([level]))[:, 0]
+
+    def quantiles(self, levels: Floats, decode: Decode = None) -> Floats:
+        """(cell, level). With `decode`, each is sought only until its value is known."""
+        answers = [part.middle() for part in self.parts]
+        low = high = middle = mix(answers)[:, 0]
         for least, most in (part.support() for part in self.parts):
             low, high = np.minimum(low, least), np.maximum(high, most)
-        return middle, low, high
-
-    def quantile(self, level: float, decode: Callable[[Floats], Floats] | None = None) -> Floats:
-        """Invert the distribution function; with `decode`, only until the value is known.
-
-        Newton's method runs on the probit scale, where one Gaussian takes one step. A bracket
-        catches it between modes.
-        """
-        from scipy.special import ndtri
-
-        x, low, high = self._bracket
-        result = np.full(len(x), ndtri(level))
-        if level in (0, 1):
-            return result
-        active, posterior, stride = np.arange(len(x)), self, high - low
-        for _ in range(_MOST_STEPS):
-            below, above, density = posterior.tails(x).T
-            with np.errstate(all="ignore"):
-                deviate = np.copysign(ndtri(np.minimum(below, above)), below - above)
-                error = deviate - ndtri(level)
-                move = error * np.exp(-0.5 * deviate**2) / (np.sqrt(2 * np.pi) * density)
-            low, high = np.where(error < 0, x, low), np.where(error < 0, high, x)
-            newton = (x - move > low) & (x - move < high) & (np.abs(move) < 0.7 * stride)
-            # Halving on the asinh scale copes with brackets that span many magnitudes.
-            middle = np.sinh(0.5 * (np.arcsinh(low) + np.arcsinh(high)))
-            following = np.where(newton, x - move, np.clip(middle, low, high))
-            close = np.abs(error) < np.where(newton, _TOLERANCE**0.5, _TOLERANCE)
-            result[active] = np.where(close & ~newton, x, following)
-            going = ~close & (high - low > 1e-12 * (1e-3 + np.abs(x)))
-            if decode:
-                going &= decode(low) != decode(high)
-            if not going.any():
-                break
-            stride = np.where(newton, np.abs(move), high - low)[going]
-            active, x, low, high = active[going], following[going], low[going], high[going]
-            posterior = posterior.subset(going)
+        result = np.tile(np.where(levels < 0.5, -np.inf, np.inf), (len(middle), 1))
+        inner = np.flatnonzero((levels > 0) & (levels < 1))
+        log_masses = np.stack([log_mass for log_mass, _ in answers])
+        tail = np.minimum(levels, 1 - levels)[inner].min(initial=1.0)
+        lightest = normalise_logs(log_masses, 0)[1] - log_masses + (np.log(tail) - _LIGHT)
+        size = max(16, _MOST_KEPT // max(1, sum(map(_count_if_many, self.parts))))
+        for first in range(0, len(middle), size):
+            cells = np.arange(first, min(first + size, len(middle)))
+            parts = [
+                _lightened(part.subset(cells), log_mass[cells], least[cells])
+                for part, log_mass, least in zip(self.parts, log_masses, lightest, strict=True)
+            ]
+            count = max(1, _MOST_POINTS // len(cells))
+            for some in (inner[at : at + count] for at in range(0, len(inner), count)):
+                own = np.arange(len(cells)).repeat(len(some))
+                start = (each[first + own] for each in (middle, low, high))
+                copies, wanted = (
+                    [part.subset(own) for part in parts],
+                    np.tile(levels[some], len(cells)),
+                )
+                found = _invert(copies, wanted, decode, *start)
+                result[first : first + size, some] = found.reshape(len(cells), -1)
         return result
+
+
+def _count_if_many(part: Part) -> int:
+    count = len(part.components.slots) if isinstance(part, Conditional) else 0
+    return count if count >= _MANY else 0
+
+
+def _lightened(part: Part, log_mass: Floats, least: Floats) -> Part | Heaviest:
+    if isinstance(part, Conditional) and _count_if_many(part):
+        return part.heaviest(log_mass, least)
+    return part
+
+
+def _invert(
+    parts: list[Part | Heaviest],
+    levels: Floats,
+    decode: Decode,
+    x: Floats,
+    low: Floats,
+    high: Floats,
+) -> Floats:
+    """Each cell's quantile at its own level, from a point in the bulk and bounds on all the mass.
+
+    Newton's method runs on the probit scale, where one Gaussian takes one step. A bracket catches
+    it between modes.
+    """
+    from scipy.special import ndtri
+
+    targets, result = ndtri(levels), np.empty(len(x))
+    active, stride = np.arange(len(x)), high - low
+    for _ in range(_MOST_STEPS):
+        below, above, density = mix([part.tails(x) for part in parts]).T
+        with np.errstate(all="ignore"):
+            deviate = np.copysign(ndtri(np.minimum(below, above)), below - above)
+            error = deviate - targets[active]
+            move = error * np.exp(-0.5 * deviate**2) / (np.sqrt(2 * np.pi) * density)
+        low, high = np.where(error < 0, x, low), np.where(error < 0, high, x)
+        newton = (x - move > low) & (x - move < high) & (np.abs(move) < 0.7 * stride)
+        # Halving on the asinh scale copes with brackets that span many magnitudes.
+        middle = np.sinh(0.5 * (np.arcsinh(low) + np.arcsinh(high)))
+        following = np.where(newton, x - move, np.clip(middle, low, high))
+        close = np.abs(error) < np.where(newton, _TOLERANCE**0.5, _TOLERANCE)
+        result[active] = np.where(close & ~newton, x, following)
+        going = ~close & (high - low > 1e-12 * (1e-3 + np.abs(x)))
+        if decode:
+            going &= decode(low) != decode(high)
+        if not going.any():
+            break
+        stride = np.where(newton, np.abs(move), high - low)[going]
+        active, x, low, high = active[going], following[going], low[going], high[going]
+        parts = parts if going.all() else [part.subset(going) for part in parts]
+    return result

@@ -1,5 +1,6 @@
 """Every query on raw rows, written once over an encoder and a latent distribution's primitives."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ from tfde_em.distributions.warped import sharing_views
 from tfde_em.encodings import support
 from tfde_em.encodings.encoder import Encoder, Evidence
 
-_CUTOFF = 40.0  # bits: lighter components cannot move a mean or a median
+_CUTOFF = 30.0  # bits: lighter components cannot move a mean or a median
 _FAR = -1e7
 
 
@@ -38,7 +39,7 @@ class Quantised:
         """Each row's score. One with nothing observed scores exactly 0."""
         block, highs, offsets, _, _ = self.encoder.encode(raw)
         scores = self.latent.log_density(block, highs)
-        if len(near := np.flatnonzero(np.abs(scores) < 1e-2)):
+        if len(near := (np.abs(scores) < 1e-2).nonzero()[0]):
             scores[near[np.isnan(block[near]).all(axis=1)]] = 0.0
         return scores + offsets
 
@@ -97,11 +98,15 @@ class Quantised:
             for column, span in cells.spans():
                 yield column, cells.rows[span], Posterior(found[column])
 
-    def posterior(self, raw: Floats, column: int) -> Posterior:
-        """One column's latent distribution in every row, whatever the row holds there."""
+    def posterior(self, raw: Floats, column: int, tail: float = 0.0) -> Posterior:
+        """One column's latent distribution in every row, whatever the row holds there.
+
+        It may be wrong in tails that hold far less than `tail`.
+        """
         hidden, wanted = raw.copy(), np.zeros(raw.shape, bool)
         hidden[:, column], wanted[:, column] = np.nan, True
-        return next(self.posteriors(self.encoder.encode(hidden), wanted))[2]
+        cutoff = _CUTOFF - math.log2(2 * tail) if tail else math.inf
+        return next(self.posteriors(self.encoder.encode(hidden), wanted, cutoff))[2]
 
     def marginals(self) -> list[Posterior]:
         """Each column's latent distribution, as a posterior of one row."""
@@ -116,7 +121,7 @@ class Quantised:
             return encoder.decode(latent.reshape(-1, 1)).reshape(latent.shape)
 
         stepped = decode if encoding.step or len(encoding.values) else None
-        found = np.stack([posterior.quantile(level, stepped) for level in levels], axis=1)
+        found = posterior.quantiles(levels, stepped)
         order = levels.argsort()
         found[:, order] = np.maximum.accumulate(found[:, order], axis=1)
         return decode(found)

@@ -67,6 +67,10 @@ class Encoder:
         return np.array([column.penalty * bool(column.n_levels) for column in self.columns])
 
     @cached_property
+    def _any_levels(self) -> bool:
+        return bool(self.levels.any())
+
+    @cached_property
     def _narrowed(self) -> list[int]:
         return [j for j, column in enumerate(self.columns) if len(column.support)]
 
@@ -80,7 +84,7 @@ class Encoder:
 
     @cached_property
     def _scaling(self) -> Floats:
-        return tiled(np.column_stack([self.centers, self.scales, self._plain_factors]).tolist())
+        return tiled(np.array([self.centers, self.scales, self._plain_factors]))
 
     @cached_property
     def _quantised(self) -> tuple[Floats, Floats]:
@@ -138,19 +142,26 @@ class Encoder:
         highs = log_factors = penalties = None
         if len(block):
             standardise(block.reshape(-1), self._scaling, offsets, np.empty(self._scaling.shape[1]))
-        if self.levels.any() and (unseen := (block < 0) & (self.levels > 0)).any():
+        if self._any_levels and (unseen := (block < 0) & (self.levels > 0)).any():
             block[unseen], penalties = np.nan, unseen * self._unseen_penalties
         if len(self._quantised[0]):
-            highs, log_factors = block.copy(), np.zeros(block.shape)
-            penalties = np.zeros(block.shape) if penalties is None else penalties
-            raw = np.require(raw, np.float64, ["C", "W"])
-            quantisation.to_latent(
-                raw, *self._quantised, mode, row_numbers, block, highs, log_factors, penalties
+            highs, log_factors = block.copy(), self._plain_factors[None].repeat(len(raw), axis=0)
+            strange = np.zeros(block.shape) if penalties is None else penalties
+            if not (raw.flags.carray and raw.dtype == np.float64):
+                raw = np.array(raw, np.float64, order="C")
+            any_interval, any_penalty = quantisation.to_latent(
+                raw,
+                *self._quantised,
+                mode,
+                row_numbers,
+                block,
+                highs,
+                log_factors,
+                strange,
+                offsets,
             )
-            offsets += np.einsum("ij->i", log_factors)
-            log_factors += self._plain_factors
-            highs = highs if (highs > block).any() else None
-            penalties = penalties if penalties.any() else None
+            highs = highs if any_interval else None
+            penalties = strange if any_penalty else penalties
         if penalties is not None:
             offsets += penalties.sum(axis=1)
         return Evidence(block, highs, offsets, log_factors, penalties)

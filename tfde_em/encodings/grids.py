@@ -28,6 +28,8 @@ class Grid(NamedTuple):
 
     def inward(self, low: float, high: float) -> tuple[float, float]:
         """The first and the last point of the grid between two bounds."""
+        if not self.step:
+            return float(low) + 0.0, float(high) + 0.0
         ends = np.array([low, high]) + np.array([0.499, -0.499]) * self.step
         points = (self.snap(ends) + 0.0).tolist()
         low, high = (
@@ -39,7 +41,7 @@ class Grid(NamedTuple):
     def merge(self, tally: Tally) -> Tally:
         """One value for each point: as most of its rows write it, if they agree, or else exact."""
         points = self.snap(tally.values)
-        if np.array_equal(points, tally.values):
+        if not self.step or np.array_equal(points, tally.values):
             return tally
         merged = Tally.of(points, tally.weights, tally.rows)
         cells = merged.values.searchsorted(points)
@@ -53,20 +55,25 @@ def find_grid(values: Floats, few: bool = False) -> Grid:
 
     `few` says that no other value occurs, so that a common factor needs no proof.
     """
-    size = max(-values[0], values[-1])
-    if size < 2**53 and (values[:8] == np.rint(values[:8])).all() and not (values % 1).any():
+    size, firsts = float(max(-values[0], values[-1])), values[:8].tolist()
+    if size < 2**53 and all(map(float.is_integer, firsts)) and not (values % 1).any():
         return _coarsened(values.astype(np.int64), 1.0, few)
     if len(values) < 3 or not 1e-200 < size < 1e200:
         return Grid()
     single = size < 1e38 and bool((values[:64] == values[:64].astype(np.float32)).all())
     noise = 6.5e-8 * np.abs(values) if single else np.full(len(values), 1e-14 * size)
     top = math.ceil(math.log10(size))
-    powers = 10.0 ** np.arange(max(-top, 0), min(_DIGITS - top, 22) + 1)
     # A few values rule out most powers at once.
     some = slice(None, None, 1 + len(values) // 8)
-    products = powers[:, None] * values[some]
-    fits = (np.abs(products - np.rint(products)) <= powers[:, None] * noise[some]).all(axis=1)
-    for power in powers[fits & (powers * noise.max() < 0.1)].tolist():
+    trials, largest = (
+        list(zip(values[some].tolist(), noise[some].tolist(), strict=True)),
+        noise.max(),
+    )
+    for digits in range(max(-top, 0), min(_DIGITS - top, 22) + 1):
+        power = 10.0**digits
+        misfit = any(abs(math.remainder(power * x, 1.0)) > power * error for x, error in trials)
+        if misfit or power * largest >= 0.1:
+            continue
         counts = np.rint(values * power)
         fitted = (np.abs(values * power - counts) <= power * noise).all()
         if fitted and np.log(2 * power * noise + 1e-16).sum() < _LOG_CHANCE:
@@ -84,12 +91,12 @@ def _coarsened(counts: np.ndarray, denominator: float, few: bool) -> Grid:
 
 def _lattice(values: Floats, noise: Floats) -> Grid:
     """A grid that is not decimal, as of thirds, or of whole numbers since rescaled."""
-    gaps = np.diff(values)
+    gaps = values[1:] - values[:-1]
     real = gaps[gaps > 4 * noise[1:]]
     if len(real) < 3 or (step := real.min()) < 30 * noise.max():
         return Grid()
     smallest = np.partition(real, 2)[:3] / step
-    if np.abs(smallest - np.rint(smallest)).max() > 0.1:
+    if any(abs(math.remainder(ratio, 1.0)) > 0.1 for ratio in smallest.tolist()):
         return Grid()
     # Each estimate of the step counts longer gaps than the last could.
     for longest in (1.5, 8, 64, 512):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings import scaling
 from tfde_em.encodings.bounds import find_bounds
 from tfde_em.encodings.column import LEAST_SCALE, NO_REACH, Encoding
@@ -65,7 +65,7 @@ def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None) -> Encoding:
         same_ends = bounds in (None, (tally.values[0], tally.values[-1]))
         few = same_ends and _is_few_valued(tally)
         encoding = _few_valued(tally) if few else _quantised(tally, grid, bounds)
-    return replace(encoding, reach=reach)
+    return encoding if reach == encoding.reach else replace(encoding, reach=reach)
 
 
 def _penalty(tally: Tally, n_lone: float = 0.0) -> float:
@@ -136,14 +136,9 @@ def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None) -> Encoding:
     scale = max(scaling.find_scale(rest, center), step / 2) if len(rest.values) > 1 else 0.0
     scale = scale or max(step, abs(center)) or 1.0
     low, high = grid.inward(*(bounds or find_bounds(tally, step, listed)))
-    ties = (tally.rows >= 3) & (tally.weights > 2e-3 * tally.weights.sum()) & ~listed
     # Clusters far apart must not blur each other's detail.
-    spacing = (
-        np.median(np.diff(rest.values[:: 1 + len(rest.values) // 200]))
-        if len(rest.values) > 1
-        else scale
-    )
-    floor = float(np.clip(0.1 * spacing / scale, 1e-10, LEAST_SCALE))
+    spacing = _spacing(rest.values) if len(rest.values) > 1 else scale
+    floor = min(max(0.1 * spacing / scale, 1e-10), LEAST_SCALE)
     values = tally.values[listed]
     return Encoding(
         center=center,
@@ -151,7 +146,7 @@ def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None) -> Encoding:
         floor=max(0.25 * step / scale, floor if len(tally.values) > 1 else 0.1),
         penalty=_penalty(tally),
         **grid._asdict(),
-        coarse=bool(step and (step > _FINE * scale or ties.any())),
+        coarse=bool(step and (step > _FINE * scale or _has_ties(tally, listed))),
         low=low,
         high=high,
         margins=(0.0, 0.0) if step else _margins(tally, (low, high), scale, values),
@@ -161,6 +156,17 @@ def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None) -> Encoding:
         else np.empty((0, 2)),
         atoms=atoms[listed],
     )
+
+
+def _spacing(values: Floats) -> float:
+    """The median distance between neighbours, among 200 of the values at most."""
+    some = values[:: 1 + len(values) // 200]
+    gaps = np.sort(some[1:] - some[:-1])
+    return float(gaps[len(gaps) // 2] / 2 + gaps[(len(gaps) - 1) // 2] / 2)
+
+
+def _has_ties(tally: Tally, listed: Booleans) -> bool:
+    return bool(((tally.rows >= 3) & (tally.weights > 2e-3 * tally.weights.sum()) & ~listed).any())
 
 
 def _margins(tally: Tally, bounds: Bounds, scale: float, listed: Floats) -> tuple[float, float]:

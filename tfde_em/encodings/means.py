@@ -88,10 +88,15 @@ def gaussian_means(
     """The standardised mean value under each of some Gaussians."""
     if is_straight(encoding, spline):
         return means
-    table = np.column_stack([np.zeros(means.size), means.ravel(), scales.ravel()])
-    return mixture_means(encoding, spline, table, np.arange(len(table)), 1, 1)[1].reshape(
-        means.shape
-    )
+    leaves = np.stack([means, scales], axis=-1, dtype=np.float64).tobytes()
+    return _leaf_means(encoding, spline, leaves).reshape(means.shape).copy()
+
+
+@lru_cache(maxsize=256)
+def _leaf_means(encoding: Encoding, spline: Spline | None, leaves: bytes) -> Floats:
+    """Every chunk of a query asks for the same leaves."""
+    table = np.insert(np.frombuffer(leaves).reshape(-1, 2), 0, 0.0, axis=1)
+    return mixture_means(encoding, spline, table, np.arange(len(table)), 1, 1)[1]
 
 
 def leaf_moments(

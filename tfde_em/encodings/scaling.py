@@ -1,6 +1,8 @@
 """A numeric column's centre and scale, and the few values too far out to learn from."""
 
 import math
+import sys
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from tfde_em.encodings.tally import Tally
 _FAR_RATIO = 1e4
 MOST_FAR_ROWS = 3
 _ENOUGH_ROWS = 10
+_LARGEST = sys.float_info.max
 
 
 def find_center(tally: Tally) -> float:
@@ -19,26 +22,28 @@ def find_center(tally: Tally) -> float:
         return float(values[middle])
     if len(values) == 1:
         return float(f"{values[0]:.0e}")
-    others = np.delete(values[max(middle - 1, 0) : middle + 2], min(middle, 1))
-    return float(values[middle] / 2 + others[_deviations(others, values[middle]).argmin()] / 2)
+    median = float(values[middle])
+    others = [float(values[at]) for at in (middle - 1, middle + 1) if 0 <= at < len(values)]
+    return median / 2 + min(others, key=lambda other: abs(other - median)) / 2
 
 
 def _deviations(values: Floats, center: float) -> Floats:
     with np.errstate(over="ignore"):
-        return np.minimum(np.abs(values - center), np.finfo(np.float64).max)
+        return np.minimum(np.abs(values - center), _LARGEST)
 
 
 def find_reach(tally: Tally, center: float) -> float:
     """The distance from the centre past which a few rows lie, after a vast gap; or infinity."""
-    deviations, n_rows = _deviations(tally.values, center), tally.rows.sum()
-    outer = np.sort(
-        np.append(deviations[: MOST_FAR_ROWS + 1], deviations[MOST_FAR_ROWS + 1 :][-4:])
-    )
+    values, count = tally.values, MOST_FAR_ROWS + 1
+    ends = values[:count].tolist() + values[count:][-count:].tolist()
     # In a constant column, a far cell has no other deviation to dwarf, only the unit.
-    outer[outer == 0] = _FAR_RATIO * max(abs(center), 1.0)
-    for inner in outer[:-1][outer[1:] / _FAR_RATIO > outer[:-1]].tolist():
+    unit = _FAR_RATIO * max(abs(center), 1.0)
+    deviations = sorted(min(abs(end - center), _LARGEST) for end in ends)
+    for inner, outer in pairwise(deviation or unit for deviation in deviations):
+        if not outer / _FAR_RATIO > inner:
+            continue
         reach = 10.0 ** math.ceil(math.log10(inner) + 2)
-        n_far = tally.rows[deviations > inner].sum()
+        n_rows, n_far = tally.rows.sum(), tally.rows[_deviations(values, center) > inner].sum()
         if n_far <= MOST_FAR_ROWS and n_rows - n_far >= _ENOUGH_ROWS:
             return reach
     return math.inf
@@ -47,14 +52,18 @@ def find_reach(tally: Tally, center: float) -> float:
 def find_scale(tally: Tally, center: float) -> float:
     """The root mean square deviation, with the farthest values drawn in."""
     deviations = _deviations(tally.values, center)
-    if not deviations.any():
+    cap, weights = float(max(deviations[0], deviations[-1])), tally.weights
+    if not cap:
         return abs(center) or 1.0
-    # Two sorted runs, which a stable sort only has to merge.
-    order = deviations.argsort(kind="stable")
-    order = order[deviations[order] > 0]
-    away = Tally(deviations[order], tally.weights[order], tally.rows[order])
-    cap = min(10 * float(away.values[away.position(0.9)]), float(away.values[-1]))
+    total = weights.sum()
+    # Nothing is drawn in if well over a tenth of the weight lies far out.
+    if weights @ (deviations > cap / 10) < 0.11 * total:
+        # Two sorted runs, which a stable sort only has to merge.
+        order = deviations.argsort(kind="stable")
+        order = order[deviations[order] > 0]
+        away = Tally(deviations[order], weights[order], tally.rows[order])
+        cap = min(10 * float(away.values[away.position(0.9)]), cap)
     with np.errstate(under="ignore"):
-        shares = np.minimum(away.values, cap) / cap
-        mean_square = (shares * shares) @ away.weights / tally.weights.sum()
+        shares = np.minimum(deviations, cap) / cap
+        mean_square = (shares * shares) @ weights / total
     return max(cap * math.sqrt(mean_square), 1e-307)

@@ -23,7 +23,11 @@ class Tally(NamedTuple):
             order = cells.argsort()
             cells, weights, rows = cells[order], weights[order], rows[order]
         cells = cells[: cells.searchsorted(np.nan)]
-        starts = np.flatnonzero(np.append(len(cells) > 0, cells[1:] != cells[:-1]))
+        rises = cells[1:] != cells[:-1]
+        if weights is None and rises.all():
+            ones = np.ones(len(cells))
+            return cls(cells + 0.0, ones, ones)
+        starts = np.flatnonzero(np.append(len(cells) > 0, rises))
         if weights is None or rows is None:
             counts = np.diff(starts, append=len(cells)).astype(np.float64)
             return cls(cells[starts] + 0.0, counts, counts)

@@ -366,7 +366,8 @@ class Queries:
             count, rng = rows.stop - rows.start, chunk_generator(seed, rows)
             return model.joint.sample(count, rng)
 
-        return model.schema.decode(self._runner.gather(n, (model.schema.n_columns,), answer))
+        raw = self._runner.gather(n, (model.schema.n_columns,), answer, drawing=True)
+        return model.schema.decode(raw)
 
     def impute(self, X: Any, strategy: str = "mean", random_state: arguments.Seed = None) -> Any:
         """Fill the gaps, given each row's observed cells.
@@ -442,7 +443,8 @@ class Queries:
             raise ValueError(f"q must be one or more probabilities from 0 to 1, not {q!r}.")
 
         def answer(rows: slice) -> Floats:
-            posterior = joint.posterior(reader.numbers(rows), position)
+            tail = np.minimum(levels, 1 - levels).min()
+            posterior = joint.posterior(reader.numbers(rows), position, tail)
             return joint.quantiles(posterior, position, levels)
 
         found = self._runner.gather(reader.n_rows, levels.shape, answer, 1)

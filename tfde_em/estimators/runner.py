@@ -14,6 +14,7 @@ from tfde_em.workers import chunks
 
 _TABLE_SLOTS = 1 << 21  # of conditionals in one chunk
 _CALLS_A_CHUNK = 4
+_DRAW_COST = 40  # of a cell
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,16 @@ class QueryRunner:
         shape: tuple[int, ...],
         answer: Callable[[slice], Floats],
         wanted: float = 0,
+        drawing: bool = False,
     ) -> Floats:
-        """An array of shape (n_rows, *shape). `wanted` cells of a row get their conditionals."""
-        parts = self._chunks(n_rows, wanted)
+        """An array of shape (n_rows, *shape). `wanted` cells of a row get their conditionals.
+
+        `drawing` says that rows are only drawn, which costs about the same under any model.
+        """
+        if drawing and n_rows > 64:
+            parts = chunks(n_rows, _DRAW_COST * self.width, self.width)
+        else:
+            parts = self._chunks(n_rows, wanted)
         if len(parts) == 1:
             with compile_notice(self.progress):
                 return answer(parts[0])

@@ -9,7 +9,7 @@ from typing import Any
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.core.types import unliteral
+from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
 
 # Full fastmath would remove the NaN tests that find missing cells, and reorder sums whose

@@ -45,7 +45,8 @@ class Evidence(NamedTuple):
         return cls(block, block, block, np.zeros(len(block), bool), np.zeros(len(block)))
 
     def subset(self, rows: NDArray[np.int64] | NDArray[np.bool_]) -> "Evidence":
-        return self._make(array[rows] for array in self)
+        points, lows, highs = self.points[rows], self.lows[rows], self.highs[rows]
+        return Evidence(points, lows, highs, self.boxed[rows], self.log_widths[rows])
 
 
 @kernel

@@ -45,13 +45,13 @@ class Whitened(NamedTuple):
 
 
 class _LogsRoom(NamedTuple):
-    count: int
+    counts: int
     cells: int
     completed: int
 
 
 def logs_scratch(d: int, dtype: DTypeLike) -> Scratch:
-    return allocate(_LogsRoom(count=1, cells=d + 1, completed=d), WIDE, dtype)
+    return allocate(_LogsRoom(counts=1, cells=d + 1, completed=d), WIDE, dtype)
 
 
 @kernel
@@ -64,7 +64,7 @@ def gaussian_logs(
     """
     columns, means, whiteners, log_peaks = gaussians
     room = carve(scratch, WIDE)
-    counts = registers(scalars(room.count), 4)
+    counts = registers(scalars(room.counts), 4)
     given = registers(scalars(room.cells), 4)
     completed = registers(scalars(room.completed), 4)
     (k, d), width = means.shape, width_of(given)

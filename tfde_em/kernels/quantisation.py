@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
+from tfde_em.kernels.simd.arrays import bare
 from tfde_em.kernels.simd.vectors import address
 from tfde_em.kernels.splines import find_bin, limited
 
@@ -63,12 +64,20 @@ def to_latent(
     highs: Any,
     log_factors: Any,
     penalties: Any,
-) -> None:
+    offsets: Any,
+) -> tuple[bool, bool]:
     """Write each cell's interval, the log factor to the data's units, and any penalty.
+
+    The factors are added to their rows' `offsets`. Return whether any cell is an interval, and
+    whether any has a penalty.
 
     POINTS takes one point of the interval, at random by its row's number. EDGES gives the latent
     places below which values are less than the cell, and at most the cell.
     """
+    keep_loops_rolled()
+    raw, row_numbers, lows, highs = bare(raw), bare(row_numbers), bare(lows), bare(highs)
+    log_factors, penalties, offsets = bare(log_factors), bare(penalties), bare(offsets)
+    any_interval = any_penalty = False
     for first in range(0, len(raw), 128):
         for index in range(len(columns)):
             constants = address(columns) + index * columns.shape[1]
@@ -113,6 +122,7 @@ def to_latent(
                     beyond = abs(given - x) - 0.5 * step
                     distance = limited(beyond / constants[SCALE]) if beyond > 0 else 0.0
                     penalties[row, column] = constants[PENALTY] - distance
+                    any_penalty = True
                 if mode == POINTS and high > low:
                     log_factor += math.log(high - low)
                     low = high = low + (high - low) * _uniform(row_numbers[row], column)
@@ -125,11 +135,16 @@ def to_latent(
                         low = high = high if x < given else low
                 lows[row, column], highs[row, column] = low, high
                 log_factors[row, column] = log_factor
+                offsets[row] += log_factor
+                any_interval |= high > low
+    return any_interval, any_penalty
 
 
 @kernel
 def from_latent(block: Any, columns: Any, segments: Any) -> None:
     """Replace latent cells by the values whose intervals hold them."""
+    keep_loops_rolled()
+    block = bare(block)
     for first in range(0, len(block), 128):
         for index in range(len(columns)):
             constants = address(columns) + index * columns.shape[1]

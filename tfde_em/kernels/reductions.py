@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.lanes import load_lanes, store_lanes
 from tfde_em.kernels.scratch import Scratch, allocate, carve
+from tfde_em.kernels.simd.arrays import bare
 from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, LOG_2, exp2, log2, tail_ratio
-from tfde_em.kernels.simd.shuffles import gather
+from tfde_em.kernels.simd.shuffles import gather, total
 from tfde_em.kernels.simd.vectors import (
+    DOUBLES,
     LANES,
     address,
     filled,
@@ -21,8 +23,10 @@ from tfde_em.kernels.simd.vectors import (
     integers,
     lowest,
     maximum,
+    minimum,
     restore_denormals,
     scalars,
+    vectors,
 )
 
 _WIDTH = 2 * LANES
@@ -161,6 +165,18 @@ def log_densities(
     restore_denormals(mode)
 
 
+@helper
+def _add_tails(sums: Any, weight: Any, z: Any, inverse: Any) -> tuple[Any, Any, Any]:
+    """Add a component to the mass below, the mass above and the unnormalised density."""
+    bell = weight * exp2(maximum(z * z * (-0.5 * LOG2_E), -2000.0))
+    tail = bell * tail_ratio(z)
+    return (
+        sums[0] + if_less(z, 0.0, tail, weight - tail),
+        sums[1] + if_less(z, 0.0, weight - tail, tail),
+        fma(bell, inverse, sums[2]),
+    )
+
+
 @kernel
 def tails(
     components: Components,
@@ -181,15 +197,13 @@ def tails(
         entries, result = _load(components, rows, cell, scratch)
         load_lanes(address(points) + cell, 1, len(rows) - cell, 0.0, result)
         x, top = result[0], _top(components, entries)
-        below = above = density = filled(x, 0.0)
+        zero = filled(x, 0.0)
+        sums = zero, zero, zero
         for c in range(len(components.slots)):
             weight = exp2(_log_weight(components, entries, c) - top)
             z, inverse = _standardise(components, entries, c, means, inverses, x)
-            bell = weight * exp2(maximum(z * z * (-0.5 * LOG2_E), -2000.0))
-            tail = bell * tail_ratio(z)
-            below += if_less(z, 0.0, tail, weight - tail)
-            above += if_less(z, 0.0, weight - tail, tail)
-            density = fma(bell, inverse, density)
+            sums = _add_tails(sums, weight, z, inverse)
+        below, above, density = sums
         mass = below + above
         result[0], result[1] = below / mass, above / mass
         result[2] = density / mass * 2.0**-LOG2_ROOT_TAU
@@ -198,4 +212,54 @@ def tails(
                 out[cell + lane, value] = scalars(result + value)[lane]
         result[0] = (top + log2(mass)) * LOG_2
         store_lanes(result, cell, log_mass)
+    restore_denormals(mode)
+
+
+@kernel
+def keep_heavy(
+    components: Components, rows: Any, leaves: Any, limits: Any, kept: Any, spans: Any
+) -> None:
+    """List each cell's heavy components in `kept`: weights, means and inverse scales.
+
+    `limits` is (2, cell): the log2 total weight, and the least log2 share that is kept. `spans`
+    receives each cell's first vector of `kept` and its end.
+    """
+    keep_loops_rolled()
+    table, slots, log_weights, moving = bare(components)
+    rows, limits, spans = bare(rows), bare(limits), bare(spans)
+    weights, size, count = address(kept), kept.shape[1], 0
+    for cell in range(len(rows)):
+        own, first = address(table) + rows[cell] * table.shape[1], count
+        means = own + moving if moving else address(leaves)
+        scales = means + (moving if moving else len(slots))
+        for c in range(len(slots)):
+            logit = own[slots[c, 0]] + log_weights[c]
+            logit += own[slots[c, 1]] if slots.shape[1] == 2 else 0.0
+            weights[count] = share = logit - limits[0, cell]
+            weights[size + count], weights[2 * size + count] = means[c], scales[c]
+            count += share >= limits[1, cell]
+        while count % DOUBLES:
+            weights[count], weights[size + count], weights[2 * size + count] = -2000.0, 0.0, 1.0
+            count += 1
+        spans[cell, 0], spans[cell, 1] = first // DOUBLES, count // DOUBLES
+        shares, inverses = vectors(weights, DOUBLES), vectors(weights + 2 * size, DOUBLES)
+        for at in range(spans[cell, 0], spans[cell, 1]):
+            shares[at], inverses[at] = exp2(minimum(shares[at], 0.0)), 1.0 / inverses[at]
+
+
+@kernel
+def heavy_tails(kept: Any, spans: Any, points: Any, out: Any) -> None:
+    """`tails` for what `keep_heavy` has listed, with components in the lanes."""
+    keep_loops_rolled()
+    mode, size = flush_denormals(), kept.shape[1] // DOUBLES
+    spans, points, out = bare(spans), bare(points), bare(out)
+    lanes = vectors(address(kept), DOUBLES)
+    for cell in range(len(points)):
+        zero = filled(lanes[0], 0.0)
+        sums = zero, zero, zero
+        for at in range(spans[cell, 0], spans[cell, 1]):
+            inverse = lanes[2 * size + at]
+            sums = _add_tails(sums, lanes[at], (points[cell] - lanes[size + at]) * inverse, inverse)
+        out[cell, 0], out[cell, 1] = total(sums[0]), total(sums[1])
+        out[cell, 2] = total(sums[2]) * 2.0**-LOG2_ROOT_TAU
     restore_denormals(mode)

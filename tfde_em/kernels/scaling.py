@@ -1,7 +1,7 @@
-"""Cells to standardised units and back, in place.
+"""Cells to standardised units, in place.
 
-Both kernels take their per-column constants repeated for a few rows, one constant for each cell,
-so that their loops fill the vector lanes however few the columns are.
+The kernel takes its per-column constants repeated for a few rows, one constant for each cell, so
+that its loops fill the vector lanes however few the columns are.
 """
 
 import numpy as np
@@ -50,27 +50,6 @@ def standardise(
         start += tile
 
 
-@kernel
-def fill_gaps(cells: np.ndarray, observed: np.ndarray, constants: np.ndarray) -> None:
-    """Overwrite flat standardised rows with `observed`, or where that is NaN with their own value.
-
-    The rows of `constants` are centre, scale, least value, greatest value and whether to round.
-    `observed` may be empty, for rows that are all gaps.
-    """
-    size, tile = np.uint64(cells.size), np.uint64(constants.shape[1])
-    start = np.uint64(0)
-    while start < size:
-        for i in range(tile if size - start > tile else size - start):
-            x = cells[start + i] * constants[1, i] + constants[0, i]
-            low, high = constants[2, i], constants[3, i]
-            seen = observed[start + i] if observed.size else np.nan
-            x = np.rint(x) if constants[4, i] else x
-            x = low if x <= low else x
-            x = high if x > high else x
-            cells[start + i] = seen if seen == seen else x
-        start += tile
-
-
-def tiled(constants: list[list[float]]) -> np.ndarray:
-    """Lay out one list of constants for each column as the kernels want them."""
-    return np.array(constants * max(1, 256 // len(constants)), dtype=np.float64).T.copy()
+def tiled(constants: np.ndarray) -> np.ndarray:
+    """Repeat (constant, column) values as the kernel wants them."""
+    return np.tile(constants, max(1, 256 // constants.shape[1]))

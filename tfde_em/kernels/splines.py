@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from tfde_em.kernels.compiler import helper, kernel
+from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
 from tfde_em.kernels.scaling import LIMIT
+from tfde_em.kernels.simd.arrays import bare
 from tfde_em.kernels.simd.elementary import LOG2_E, LOG2_ROOT_TAU, LOG_2, exp2, tail_ratio
 from tfde_em.kernels.simd.shuffles import total
 from tfde_em.kernels.simd.vectors import (
@@ -23,6 +24,7 @@ from tfde_em.kernels.simd.vectors import (
 # that it begins.
 FIELDS = 4
 _REACH = 7.0  # scales from a mean, past which a knot cannot move it
+_SHORTER = 0.2  # scales off that, for each bit by which a component is lighter than the heaviest
 _NEGLIGIBLE = 24.0  # bits
 
 
@@ -67,9 +69,10 @@ def _backward(knot: Any, z: float) -> float:
         return knot[FIELDS] + (z - knot[FIELDS + 1]) / knot[3]
     # The odds t / (1 - t) solve a quadratic. Each root is taken in the form that cannot cancel.
     middle = (knot[2] * (1 - share) - knot[3] * share) * width / height
-    root = (middle * middle + 4 * share * (1 - share)) ** 0.5
-    odds = 2 * share / (middle + root) if middle > 0 else (root - middle) / (2 * (1 - share))
-    return knot[0] + width * (odds / (1 + odds))
+    larger = math.sqrt(middle * middle + 4 * share * (1 - share)) + abs(middle)
+    over = 2 * share if middle > 0 else larger
+    under = larger if middle > 0 else 2 * (1 - share)
+    return knot[0] + width * (over / (over + under))
 
 
 @kernel
@@ -79,6 +82,8 @@ def apply_splines(block: Any, columns: Any, knots: Any, backward: bool, slopes: 
     A row of `columns` is a column, its first row of `knots`, its number of bins, and whether it
     maps to the numbers of its bins.
     """
+    keep_loops_rolled()
+    block, columns, slopes = bare(block), bare(columns), bare(slopes)
     for first in range(0, len(block), 128):
         for index in range(len(columns)):
             column, n_bins, binned = columns[index, 0], columns[index, 2], columns[index, 3]
@@ -103,16 +108,16 @@ def apply_splines(block: Any, columns: Any, knots: Any, backward: bool, slopes: 
 
 
 @helper
-def _gaussian_mean(curve: Any, mean: float, scale: float) -> float:
-    """The curve at the mean, plus what each kink and jump within reach adds."""
+def _gaussian_mean(curve: Any, mean: float, scale: float, reach: float) -> float:
+    """The curve at the mean, plus what each kink and jump within `reach` scales adds."""
     size = curve.shape[1]
     places, count = address(curve), size - DOUBLES
     k = find_bin(places, 1, count, mean)
     slope = curve[2, k] - (curve[3, k] if mean < places[k] else 0.0)
     value = curve[1, k] + slope * (mean - places[k]) - (curve[4, k] if mean < places[k] else 0.0)
     added, inverse = filled(vectors(places, DOUBLES)[0], 0.0), 1 / scale
-    last = find_bin(places, 1, count, mean + _REACH * scale)
-    for k in range(find_bin(places, 1, count, mean - _REACH * scale), last + 1, DOUBLES):
+    last = find_bin(places, 1, count, mean + reach * scale)
+    for k in range(find_bin(places, 1, count, mean - reach * scale), last + 1, DOUBLES):
         kinks = vectors(places + (3 * size + k), DOUBLES)[0]
         jumps = vectors(places + (4 * size + k), DOUBLES)[0]
         z = (vectors(places + k, DOUBLES)[0] - mean) * inverse
@@ -134,6 +139,14 @@ def curve_means(
     places, the value and the slope after each, and the change in slope and in value at each; it
     ends in DOUBLES knots that change nothing. Each component's mean is held between `ends`.
     """
+    keep_loops_rolled()
+    curve, ends, rows, log_mass, out = (
+        bare(curve),
+        bare(ends),
+        bare(rows),
+        bare(log_mass),
+        bare(out),
+    )
     for cell in range(len(rows)):
         logs = address(table) + rows[cell] * table.shape[1]
         top, mass, value = -1e308, 0.0, 0.0
@@ -141,8 +154,9 @@ def curve_means(
             top = logs[c] if logs[c] > top else top
         for c in range(count):
             if logs[c] >= top - _NEGLIGIBLE:
-                weight = 2.0 ** (logs[c] - top)
-                mean = _gaussian_mean(curve, logs[stride + c], logs[2 * stride + c])
+                weight = math.exp((logs[c] - top) * LOG_2)
+                reach = _REACH + _SHORTER * (logs[c] - top)
+                mean = _gaussian_mean(curve, logs[stride + c], logs[2 * stride + c], reach)
                 mean = ends[0] if mean < ends[0] else ends[1] if mean > ends[1] else mean
                 mass, value = mass + weight, value + weight * mean
         log_mass[cell], out[cell] = top * LOG_2 + math.log(mass), value / mass
