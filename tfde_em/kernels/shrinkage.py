@@ -86,10 +86,12 @@ def shrink(
     move = middle + d
     stretch = move + d
     total = _centre(moments, floors, address(spare), means, least, covariances)
-    pseudo = 1.5 * strength * (1 + d * d / (d + 8)) + TRACE
+    pseudo = 1.5 * strength * (1 + d * d / (d + 8)) * (k > 1) + TRACE
     # Siblings cannot mend a table that has hardly more rows than columns. Its diagonal can.
     few = 2 * d + 4
-    diagonal = strength * few / (1 + (total / few) ** 5) * _chance_share(spare, total, d)
+    scarcity = 1 / (1 + (total / few) ** 5)
+    diagonal = strength * few * scarcity * _chance_share(spare, total, d)
+    unseen = strength * (1 + 0.4 * d) * (1 - scarcity)  # the diagonal widens thin axes already
     wider = widening(total, strength)
     n_groups = len(shapes.means) - 1
     whole = address(shapes.means) + n_groups * d * d
@@ -116,7 +118,7 @@ def shrink(
             own_size = shapes.log_sizes[c] - math.log(trace / d)
             scale = pseudo * math.exp((count * own_size + log_size / voices) / (count + 1))
             # Rows lie nearer to their own mean and axes than fresh rows will.
-            factor = wider + strength * (1 + 0.4 * d) / (count + 1)
+            factor = wider + unseen / (count + 1)
             mass = count + pseudo + diagonal
             # A component of one or two rows must not give them away.
             pull = 0.5 ** (count * count) if strength > 0 or count <= TRACE else 0.0

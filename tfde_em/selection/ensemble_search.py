@@ -35,6 +35,7 @@ _WORK, _WORK_GROWTH = 1.45e9, 0.75  # the budget for 10,000 cells, and its power
 _FIRST_SHARE = 0.1  # of the budget, for the round that tries every kind of member
 _USUAL_SHARE, _MOST_SHARE = 1 / 12, 0.35  # for each later member
 _LONG_ROWS = 12_000  # past which members are fewer and larger
+_WIDE_COLUMNS = 300  # past which the budget grows more slowly
 _LEAST_ALLOWANCE = 4e7
 _ASINH_WORK = 1e7  # a budget under this much for each column leaves out the slowest view
 _MOST_LEAP = 12  # of the allowance, from one round to the next
@@ -131,7 +132,8 @@ class _Search:
         self._settings = replace(settings, workers=settings.workers.serial())
         self._effort = effort
         self._rng = rng
-        size = len(self._rows) * max(sample.values.shape[1], 8) / 10_000
+        width = max(8, min(len(levels), math.sqrt(_WIDE_COLUMNS * len(levels))))
+        size = len(self._rows) * width / 10_000
         # A long table is far from overfitted, and gains more from size than from averaging.
         length = max(1.0, len(self._rows) / _LONG_ROWS)
         self._budget = effort * _WORK * size**_WORK_GROWTH * max(1.0, math.sqrt(length) / 2)
