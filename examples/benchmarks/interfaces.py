@@ -33,15 +33,18 @@ from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from sklearn.feature_selection import mutual_info_regression
 from sklearn.impute import KNNImputer
 from sklearn.mixture import GaussianMixture
+from synthesis import cart
 
 import tfde_em
 from tfde_em import (
     AutoDensity,
     BayesClassifier,
+    Clusterer,
     CPDensity,
     GMMDensity,
     Imputer,
     OutlierDetector,
+    Synthesizer,
     TRDensity,
     TTDensity,
 )
@@ -264,6 +267,40 @@ def applications():
     report(results, "Peer")
 
 
+def searched_mixture(X):
+    mixtures = [GaussianMixture(count, random_state=0).fit(X) for count in range(1, 11)]
+    return min(mixtures, key=lambda mixture: mixture.bic(X))
+
+
+def clusters():
+    results = []
+    for n_rows, n_columns, rounded in ((500, 4, False), (10_000, 12, True)):
+        X, size = table(n_rows, n_columns, rounded)
+        Clusterer(random_state=0).fit(X[:100])  # loads the kernels
+        model, ours = once(partial(Clusterer(random_state=0).fit, X))
+        peer, theirs = once(partial(searched_mixture, X))
+        results.append((f"Clusterer `fit`, {size}", ours, theirs))
+        for rows, work in ((X, size), (X[:1], f"{size}, one row")):
+            times = timed(model.predict, rows), timed_peer(peer.predict, rows)
+            results.append((f"Clusterer `predict`, {work}", *times))
+    report(results, "`GaussianMixture` of 1 to 10, by BIC")
+
+
+def synthesis():
+    """Sequential trees are grown anew for each table that they draw."""
+    results = []
+    for n_rows, n_columns in ((500, 4), (5000, 10)):
+        X, size = table(n_rows, n_columns, rounded=True)
+        frame, n_draws = KINDS["pandas"](X), count(N_DRAWS // 5)
+        Synthesizer(GMMDensity(2), random_state=0).fit(frame[:100]).sample(5)  # loads the kernels
+        model, fitting = once(partial(Synthesizer(random_state=0).fit, frame))
+        drawing = timed(model.sample, n_draws)
+        theirs = timed_peer(cart, frame, n_draws, np.random.default_rng(0))
+        results.append((f"Synthesizer `sample({n_draws:_})`, {size}", drawing, theirs))
+        results.append((f"Synthesizer `fit`, then that, {size}", fitting + drawing, theirs))
+    report(results, "Sequential trees")
+
+
 def queries():
     """Each query's time, on a frame with gaps and a category."""
     X = table(20_000, 8)[0]
@@ -342,6 +379,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn")
     with tempfile.TemporaryDirectory() as options.folder:
-        sections = mixtures, chains, conditionals, auto, applications, queries
+        sections = mixtures, chains, conditionals, auto, applications, clusters, synthesis, queries
         run_sections(sections, options.sections)
     tally(ratios)

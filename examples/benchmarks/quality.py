@@ -21,9 +21,8 @@ from quantile_forest import RandomForestQuantileRegressor
 from sklearn import datasets
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import StandardScaler
-from xgboost import XGBClassifier
+from synthesis import as_numbers, realism
 
 from tfde_em import AutoDensity, TTDensity
 
@@ -131,10 +130,6 @@ def mixed_tables():
             yield path.name.split(".")[0], pd.read_csv(path)
 
 
-def one_hot(table):
-    return pd.get_dummies(table, dtype=float).to_numpy(float)
-
-
 def log_loss(chances, classes, train, truth):
     """As a share of the loss of always giving the training shares."""
     own = (chances * (truth.to_numpy()[:, None] == np.array(classes))).sum(axis=1)
@@ -151,15 +146,6 @@ def pinball(quantiles, train, truth):
     return loss(np.asarray(quantiles, float)) / loss(train.quantile(LEVELS).to_numpy())
 
 
-def realism(real, draws):
-    """2 - 2 AUC of boosted trees that tell draws from real rows: 1 if they cannot."""
-    X = one_hot(pd.concat([real, draws], ignore_index=True))
-    folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    drawn = np.arange(len(X)) >= len(real)
-    areas = cross_val_score(XGBClassifier(n_jobs=1), X, drawn, cv=folds, scoring="roc_auc")
-    return 2 - 2 * max(areas.mean(), 0.5)
-
-
 def mixed_figures(name, table):
     """Predictions are fitted on nine tenths of the rows. Draws from one half face the other."""
     kinds = table.select_dtypes(exclude="number"), table.select_dtypes("number")
@@ -173,7 +159,7 @@ def mixed_figures(name, table):
         X = table.astype(dict.fromkeys(kinds[0], "category")).drop(columns=category)
         trees = HistGradientBoostingClassifier(random_state=0).fit(X[:cut], train[category])
         classes.append((trees.predict_proba(X[cut:]), trees.classes_))
-        X, known = one_hot(table.drop(columns=number)), train[number].notna().to_numpy()
+        X, known = as_numbers(table.drop(columns=number))[0], train[number].notna().to_numpy()
         forest = RandomForestQuantileRegressor(
             min_samples_leaf=5, max_samples_leaf=None, random_state=0, n_jobs=-1
         ).fit(X[:cut][known], train[number][known])
