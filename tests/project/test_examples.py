@@ -28,6 +28,7 @@ RUNS = [
     (["benchmarks/quality.py", "--first", "1", "--largest", "2", "--effort", "0.05"], "| OJ |"),
     (["benchmarks/classifier.py", "--help"], "unseen"),
     (["benchmarks/outliers.py", "--help"], "unseen"),
+    (["benchmarks/imputation.py", "coverage", "--sizes", "60", "--repeats", "1"], "skewed"),
     (["benchmarks/memory.py", "--rows", "20000", "--rank", "2"], "shuffled"),
     (["benchmarks/sweep.py", "--count", "2", "--rows", "100", "--effort", "0.01"], "accepted"),
 ]

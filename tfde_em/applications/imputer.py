@@ -10,12 +10,17 @@ from numpy.typing import ArrayLike
 
 from tfde_em import io
 from tfde_em.applications.base import PARAMETERS, Application, checked_density
+from tfde_em.distributions.base import Prior
+from tfde_em.distributions.mean_stack import MeanStack
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.estimators.progress import working
-from tfde_em.estimators.queries import impute_quantile
+from tfde_em.estimators.queries import fill_table, impute_quantile
+from tfde_em.fitting.loop import Settings
 from tfde_em.fitting.replicates import Observed, draw_copy
+from tfde_em.io.mean_stack import check_stack_suits
 from tfde_em.limits import check_result
+from tfde_em.selection.mean_search import search_means
 from tfde_em.tables.sources import RowSource, open_table
 
 if TYPE_CHECKING:
@@ -83,7 +88,13 @@ class Imputer(Application):
         arguments.one_of("strategy", self.strategy, *_STRATEGIES)
         template = self._template(self.density, _EFFORT)
         table = prepare_for(template, X, sample_weight, type(self).__name__)
-        self._adopt(template.fit(table), _fitted_observed=Observed.of(table))
+        density, stack = template.fit(table), None
+        if self.density is None and self.strategy == "mean":
+            with working(density.n_jobs, density.progress, type(self).__name__) as work:
+                prior = Prior(table.encoder.floors)
+                settings = Settings(prior, workers=work.workers, on_pass=work.advance)
+                stack = search_means(table, settings, arguments.generator(density.random_state))
+        self._adopt(density, _fitted_stack=stack, _fitted_observed=Observed.of(table))
         return self
 
     def transform(self, X: Any) -> Any:
@@ -113,7 +124,14 @@ class Imputer(Application):
         >>> imputer.transform([[5.0, np.nan]]).round(-1)[0, 1].item()
         10.0
         """
-        return self._output(self.density_.impute(self._read(X), self.strategy, None))
+        reader, stack = self._read(X), self._stack
+        if stack is None or self.strategy != "mean":
+            return self._output(self.density_.impute(reader, self.strategy, None))
+        encoder = self.density_.model_.encoder
+        runner = self._runner(*(predictor.model for predictor in stack.predictors))
+        return self._output(
+            fill_table(runner, reader, lambda raw, _: stack.fill_gaps(encoder, raw))
+        )
 
     def fit_transform(
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
@@ -299,6 +317,12 @@ class Imputer(Application):
         return self
 
     @property
+    def _stack(self) -> MeanStack | None:
+        """None if the means are the density's own."""
+        stack: MeanStack | None = vars(self)["_fitted_stack"]
+        return stack
+
+    @property
     def _observed(self) -> Observed | None:
         """None for a file of version 1, whose draws leave out the uncertainty of the fit."""
         observed: Observed | None = vars(self)["_fitted_observed"]
@@ -344,7 +368,11 @@ class Imputer(Application):
 
     def _state(self) -> io.Fields:
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
-        return super()._state() | {"output": output, "observed": self._observed}
+        return super()._state() | {
+            "output": output,
+            "observed": self._observed,
+            "stack": self._stack,
+        }
 
     def _restore(self, state: io.Fields) -> None:
         density, observed = checked_density(state["density"]), state["observed"]
@@ -353,8 +381,11 @@ class Imputer(Application):
             width = density.model_.schema.n_columns
             counts = io.checked_floats(observed.counts, "the observed counts", width)
             io.require(0 < observed.n_rows < np.inf and counts.min() >= 0, "a count is not valid")
+        io.check_type(stack := state["stack"], MeanStack | None, "stack")
+        if stack is not None:
+            check_stack_suits(stack, density.model_.encoder)
         self.set_output(transform=state["output"])
-        self._adopt(density, _fitted_observed=observed)
+        self._adopt(density, _fitted_stack=stack, _fitted_observed=observed)
 
     def __sklearn_tags__(self) -> "Tags":
         from sklearn.utils import TransformerTags

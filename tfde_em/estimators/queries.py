@@ -402,7 +402,7 @@ class Queries:
         if arguments.one_of("strategy", strategy, "mean", "median", "sample") != "sample":
             return impute_quantile(model, runner, reader, 0.5 if strategy == "median" else None)
         seed = model.next_seed(random_state)
-        return _fill(
+        return fill_table(
             runner,
             reader,
             lambda raw, rows: model.joint.draw_gaps(raw, chunk_generator(seed, rows)),
@@ -698,10 +698,10 @@ def _by_cell(query: Callable[[Floats], Floats], runner: QueryRunner, reader: Rea
 
 def impute_quantile(model: Model, runner: QueryRunner, reader: Reader, level: float | None) -> Any:
     """The table with a quantile, or else the mean, in each numeric gap, and the mode in others."""
-    return _fill(runner, reader, lambda raw, _: model.joint.fill_gaps(raw, level))
+    return fill_table(runner, reader, lambda raw, _: model.joint.fill_gaps(raw, level))
 
 
-def _fill(runner: QueryRunner, reader: Reader, fill: Callable[[Floats, slice], Floats]) -> Any:
+def fill_table(runner: QueryRunner, reader: Reader, fill: Callable[[Floats, slice], Floats]) -> Any:
     """The table with its gaps taken from `fill`, which sees each chunk's rows that have any."""
 
     def answer(rows: slice) -> Floats:

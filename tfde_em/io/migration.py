@@ -30,7 +30,7 @@ def _classifier(arguments: Fields, state: Fields | None) -> None:
 def _imputer(arguments: Fields, state: Fields | None) -> None:
     """Version 1 took every answer from its density alone."""
     if state is not None:
-        state["observed"] = None
+        state.update(observed=None, stack=None)
 
 
 def _detector(arguments: Fields, state: Fields | None) -> None:

@@ -13,6 +13,7 @@ from tfde_em.distributions.cp import CP
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.experts import ClassDensities, ExpertPool, JointDensity
 from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.mean_stack import MeanStack, Predictor
 from tfde_em.distributions.outlier_score import Group, OutlierScore
 from tfde_em.distributions.ring import Ring
 from tfde_em.distributions.train import Train
@@ -139,3 +140,5 @@ register(JointDensity)
 register(ExpertPool, experts.check_pool)
 register(Group)
 register(OutlierScore, check_outlier_score)
+register(Predictor)
+register(MeanStack)
