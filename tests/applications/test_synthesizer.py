@@ -122,6 +122,28 @@ def test_numbers_that_are_and_are_not_identifiers():
     assert quick(table.assign(year=np.arange(1950, 2010)), 1).ignored_ == ["customerID"]
 
 
+def test_order_numbers_survive_a_pasted_row():
+    table = orders(200)[["order", "net", "tip"]].rename(columns={"order": "n"})
+    rows = quick(pd.concat([table, table[:1], table[:1]])).sample(300)
+    assert rows["n"].is_unique and rows["n"].min() > table["n"].max()
+
+
+def test_dates_as_text_in_zones_and_with_durations():
+    table = orders(400)[["start", "end", "member"]]
+    stay = (table["end"] - table["start"]).dt.days
+    texts = table.assign(**{name: table[name].dt.strftime("%Y-%m-%d") for name in ("start", "end")})
+    rows = quick(texts.mask(np.random.default_rng(0).random(table.shape) < 0.2)).sample(2000)
+    both = rows.dropna(subset=["start", "end"])
+    assert (both["end"] >= both["start"]).all() and 0.55 < len(both) / 2000 < 0.73
+    zoned = {name: table[name].dt.tz_localize("Asia/Tokyo") for name in ("start", "end")}
+    rows = quick(table.assign(**zoned)).sample(2000)
+    assert (rows["end"] >= rows["start"]).all()
+    table = table.assign(nights=stay, end=table["start"] + pd.to_timedelta(stay, "D"))
+    rows = quick(table).sample(2000)
+    assert ((rows["end"] - rows["start"]).dt.days == rows["nights"]).all()
+    assert rows["nights"].min() == 0 and abs(rows["nights"].mean() - stay.mean()) < 0.6
+
+
 def test_lone_levels_are_forgotten():
     table = orders(400)[["job", "net"]]
     table.loc[3, "job"] = "astronaut"
@@ -151,6 +173,19 @@ def test_longer_sums_and_sums_among_gaps():
     assert model.rules_ == ["total = 0 + 1"]
     assert (rows["total"] - rows[0] - rows[1]).abs().max() < 1e-9
     assert rows.isna().mean().between(0.15, 0.35).all()
+
+
+def test_marginals_are_mended_where_the_density_misses_them(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(rng.choice([-3, 3], 2000))
+    X = np.column_stack([x, x + rng.normal(size=2000), rng.normal(size=2000)]).round(2)
+    quick(X, 1).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert ks_2samp(model.density_.sample(5000)[:, 0], x).statistic > 0.08
+    rows = model.sample(5000)
+    assert ks_2samp(rows[:, 0], x).statistic < 0.035
+    for event in (3.0, (2.9, 3.1)):
+        assert np.median(model.sample(500, {0: event})[:, 1]) == pytest.approx(3, abs=0.4)
 
 
 def test_ties_and_symmetric_columns():
@@ -265,7 +300,7 @@ def test_files_pickles_and_threads_give_the_same_rows(tmp_path):
 
 
 def test_a_file_holds_no_training_row():
-    table = private_table().assign(name=[f"Person {k}x" for k in range(301)])
+    table = private_table(601).assign(name=[f"Person {k}x" for k in range(601)])
     assert find_leaks(quick(table), table) == []
 
 

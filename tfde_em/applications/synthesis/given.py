@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tfde_em.arrays import Booleans, Floats
 from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings import support
 from tfde_em.estimators.events import read_event
+from tfde_em.tables import ByColumn
 
 _PILOT_ROWS = 20_000
 _RARE = 2e-3  # a computed number's values below this chance are met by moving the nearest draws
@@ -68,7 +68,7 @@ def _nearest_ends(ranges: Floats, cells: Floats) -> tuple[np.ndarray, Floats]:
 
 
 def condition(
-    plan: Plan, joint: Quantised, event: Mapping[Any, Any] | None, rng: np.random.Generator
+    plan: Plan, joint: Quantised, event: ByColumn | None, rng: np.random.Generator
 ) -> Given:
     """Raises ValueError for an event that names an identifier, or a value that never occurs."""
     ranges = {} if event is None else _read(plan, event)
@@ -102,7 +102,7 @@ def condition(
     return Given(plan, joint, free, row, ranges, reaches)
 
 
-def _read(plan: Plan, event: Mapping[Any, Any]) -> dict[int, Floats]:
+def _read(plan: Plan, event: ByColumn) -> dict[int, Floats]:
     cells, found = plan.cells, {}
     for j, (ranges, kind, given) in read_event(cells.schema, event).items():
         label, encoding = cells.label(j), cells.encodings[j]

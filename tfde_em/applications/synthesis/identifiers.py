@@ -13,9 +13,34 @@ from tfde_em.tables import Schema
 TEXTS = ("identifier", "free text")  # the reasons for leaving out a column that gets placeholders
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_NUMBERED = {"id", "key", "no", "nr", "number", "code", "ssn", "phone", "account"}
-_TIMES = {"year", "yr", "quarter", "month", "week", "day", "date", "hour", "time", "age"}
+_NUMBERED = {
+    "id",
+    "key",
+    "no",
+    "nr",
+    "number",
+    "code",
+    "ssn",
+    "phone",
+    "account",
+    "order",
+    "invoice",
+}
+_TIMES = {
+    "year",
+    "yr",
+    "quarter",
+    "month",
+    "week",
+    "day",
+    "date",
+    "hour",
+    "time",
+    "timestamp",
+    "age",
+}
 _LEAST_ROWS = 10
+_EXPECTED_TIES = 7  # that chance would give, for a column without any to be no accident
 
 
 class Identifiers(NamedTuple):
@@ -46,15 +71,18 @@ def find_keys(schema: Schema, distinct: Floats) -> dict[Hashable, int]:
     """
     starts = {}
     for j, (label, column) in enumerate(zip(schema.labels, schema.columns, strict=True)):
-        words = [word.lower() for word in _WORDS.findall(str(label))]
-        named = bool(words) and words[-1] in _NUMBERED
-        if column.levels or column.is_time or not (named or column.key):
-            continue
         cells = distinct[~np.isnan(distinct[:, j]), j]
+        if column.levels or column.is_time or len(cells) < _LEAST_ROWS or (cells % 1).any():
+            continue
+        values, words = np.unique(cells), [word.lower() for word in _WORDS.findall(str(label))]
+        if np.abs(values).max() >= 2.0**62:
+            continue
         # A few rows may have been entered twice.
-        apart = len(np.unique(cells)) >= max(0.95 * len(cells), _LEAST_ROWS)
-        whole = apart and not (cells % 1).any() and np.abs(cells).max() < 2.0**62
-        if whole and (named or _TIMES.isdisjoint(words)):
-            unit = 10 ** len(str(int(max(np.ptp(cells) / 10, 1e-12 * np.abs(cells).max()))))
-            starts[label] = (int(cells.max()) // unit + 2) * unit
+        named = bool(words) and words[-1] in _NUMBERED and len(values) >= 0.95 * len(cells)
+        span = values[-1] - values[0] + 1
+        crowded = len(values) == len(cells) and len(cells) ** 2 > 2 * _EXPECTED_TIES * span
+        crowded = crowded and np.gcd.reduce(np.diff(values).astype(np.int64)) == 1
+        if named or ((column.key or crowded) and _TIMES.isdisjoint(words)):
+            unit = 10 ** len(str(int(max(span / 10, 1e-12 * np.abs(values).max()))))
+            starts[label] = (int(values[-1]) // unit + 2) * unit
     return starts

@@ -1,9 +1,9 @@
 """The estimator that users call."""
 
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self, final
+from typing import Self, final
 
 import numpy as np
 
@@ -16,14 +16,21 @@ from tfde_em.applications.synthesis.plan import Plan
 from tfde_em.applications.synthesis.preparation import prepare
 from tfde_em.applications.synthesis.report import Report, compare
 from tfde_em.arrays import Floats
+from tfde_em.data.table import PreparedTable
+from tfde_em.distributions.quantised import Quantised
+from tfde_em.distributions.warped import warped
+from tfde_em.encodings.matching import matching_view
+from tfde_em.encodings.spline import View
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density
 from tfde_em.estimators.persistence import not_fitted
 from tfde_em.estimators.queries import Queries
 from tfde_em.estimators.runner import QueryRunner
 from tfde_em.limits import check_result
+from tfde_em.tables import ByColumn, Table
 
-_EFFORT = 6.0
+_EFFORT = 8.0
+_MATCHED_ROWS, _MATCHED_CELLS = 200_000, 1 << 23  # the most draws that show the marginals
 _REPORTED_ROWS = 2000, 20_000  # the least and the most that a report draws
 
 
@@ -63,7 +70,7 @@ class Synthesizer(Application):
     rules: Sequence[UserRule] = ()
     _: KW_ONLY
 
-    def fit(self, X: Any, y: object = None) -> Self:
+    def fit(self, X: Table, y: object = None) -> Self:
         """Learn a table's rules, and the density of what they leave free.
 
         Parameters
@@ -90,11 +97,14 @@ class Synthesizer(Application):
         2
         """
         rules, template = self._user_rules(), self._template(self.density, _EFFORT)
+        if isinstance(getattr(template, "init", None), Density):
+            raise ValueError("density cannot start from a fitted model, as it sees other columns.")
         self._refuse_dask(X)
         rng = arguments.generator(self.random_state)
         plan, table, copies = prepare(template, X, type(self).__name__, rng)
         density = template.set_params(categorical=None, bounds=None).fit(table)
-        sampler = _sampler(plan, density, copies, (), None, rng).feasible(rng)
+        view = _matched(density, table, rng)
+        sampler = _sampler(plan, density, view, copies, (), None, rng).feasible(rng)
         if copies is not sampler.copies:
             warnings.warn(
                 "The table has too few possible rows for draws to differ from its own, so they "
@@ -103,7 +113,7 @@ class Synthesizer(Application):
             )
         if rules:
             replace(sampler, rules=rules).draw(100, int(rng.integers(2**63)))
-        self._adopt(density, _plan=sampler.given.plan, _copies=sampler.copies)
+        self._adopt(density, _plan=sampler.given.plan, _view=view, _copies=sampler.copies)
         return self
 
     def _user_rules(self) -> Sequence[UserRule]:
@@ -121,17 +131,18 @@ class Synthesizer(Application):
             raise not_fitted(self)
         return vars(self)["_plan"], vars(self)["_copies"]
 
-    def _draw(self, n: int, given: Mapping[Any, Any] | None, seed: int) -> Floats:
+    def _draw(self, n: int, given: ByColumn | None, seed: int) -> Floats:
         plan, copies = self._learned
         rng = np.random.default_rng([seed, 1])
-        return _sampler(plan, self.density_, copies, self._user_rules(), given, rng).draw(n, seed)
+        view, rules = vars(self)["_view"], self._user_rules()
+        return _sampler(plan, self.density_, view, copies, rules, given, rng).draw(n, seed)
 
     def sample(
         self,
         n: int = 1,
-        given: Mapping[Any, Any] | None = None,
+        given: ByColumn | None = None,
         random_state: arguments.Seed = None,
-    ) -> Any:
+    ) -> Table:
         """Draw synthetic rows.
 
         Parameters
@@ -167,7 +178,7 @@ class Synthesizer(Application):
         seed = self.density_.model_.next_seed(random_state)
         return cells.table(self._draw(n, given, seed), seed)
 
-    def report(self, real: Any, random_state: arguments.Seed = 0) -> Report:
+    def report(self, real: Table, random_state: arguments.Seed = 0) -> Report:
         """Compare draws with real rows. Print the result, or give it to `plot.report`.
 
         Parameters
@@ -245,24 +256,40 @@ class Synthesizer(Application):
 
     def _state(self) -> io.Fields:
         plan, copies = self._learned
-        return super()._state() | {"plan": plan, "copies": copies}
+        return super()._state() | {"plan": plan, "view": vars(self)["_view"], "copies": copies}
 
     def _restore(self, state: io.Fields) -> None:
         density, plan, copies = checked_density(state["density"]), state["plan"], state["copies"]
         io.check_type((plan, copies), tuple[Plan, RowFilter], "a plan and a filter")
         same = np.array_equal(plan.schema.levels, density.model_.schema.levels)
         io.require(same, "the density's columns are not the plan's")
-        self._adopt(density, _plan=plan, _copies=copies)
+        io.check_type(view := state["view"], View, "view")
+        numeric = set(np.flatnonzero(plan.schema.levels == 0).tolist())
+        io.require(view.splines.keys() <= numeric and not len(view.binned), "the view is not valid")
+        self._adopt(density, _plan=plan, _view=view, _copies=copies)
+
+
+def _matched(density: Queries, table: PreparedTable, rng: np.random.Generator) -> View:
+    """What corrects the density's marginals, which a sum of Gaussians leaves a little off."""
+    model = density.model_
+    count = min(_MATCHED_ROWS, _MATCHED_CELLS // model.schema.n_columns)
+    raw, numbers = table.raw.take(rng.permutation(table.n_rows)[:count])
+    rows = model.encoder.encode_training(raw, numbers)[0]
+    return matching_view(
+        model.encoder, rows, model.joint.latent.sample(min(count, 20 * len(rows)), rng)
+    )
 
 
 def _sampler(
     plan: Plan,
     density: Queries,
+    view: View,
     copies: RowFilter,
     rules: Sequence[UserRule],
-    event: Mapping[Any, Any] | None,
+    event: ByColumn | None,
     rng: np.random.Generator,
 ) -> Sampler:
-    given = condition(plan, density.model_.joint, event, rng)
+    joint = density.model_.joint
+    given = condition(plan, Quantised(joint.encoder, warped(joint.latent, view)), event, rng)
     runner = QueryRunner([given.joint.latent], density.n_jobs, density.progress, "Synthesizer")
     return Sampler(given, copies, rules, runner)
