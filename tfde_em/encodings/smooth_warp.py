@@ -100,7 +100,8 @@ def _bent(
         # A power of two, so that no knot is a row's own value.
         bends[side] = bend = 2.0 ** round(np.log2(min(bend, length / 4)))
         depth = np.clip(np.log2(bend / (distances[0] + 1e-300)) + 4, 6, 30)
-        steps = bend * 2.0 ** np.arange(-np.ceil(depth), 5)
+        # Beside an atom the bend is short, so that what spills over falls on the atom.
+        steps = bend * 2.0 ** np.arange(-np.ceil(depth) if bounds[side] else 0, 5)
         knots.append(ends[side] + (1 - 2 * side) * steps[steps < 0.7 * length])
     t = np.unique(np.concatenate(knots))
     t = t[(t > ends[0]) & (t < ends[1])]
@@ -112,7 +113,7 @@ def _bent(
     inside = (places > stretch.start) & (places < stretch.stop)
     places, images = places[inside], images[inside]
     for side, bend in bends.items():
-        drop = _BOUND * spread if bounds[side] else 2 * bend
+        drop = _BOUND * spread if bounds[side] else 1.5 * bend
         image = images.max() + drop if side else images.min() - drop
         places, images = np.append(places, stretch[:2][side]), np.append(images, image)
     return rising(places, images)
