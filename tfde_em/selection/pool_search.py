@@ -1,5 +1,6 @@
 """The search behind BayesClassifier: cross-fit a few kinds of expert, and weigh their evidence."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -85,7 +86,8 @@ class _Generative:
             start = family.kmeans(viewed, rank, self.prior, rng)
             passes = _PASSES if rank > 1 or np.isnan(viewed.values).any() else 1
             run = fit(start, MemoryRows(viewed), None, replace(settings, max_iter=passes), rng)
-            densities.append(run.model)
+            # A copy leaves its packed arrays behind, which all the folds could not keep.
+            densities.append(copy.copy(run.model))
         return ClassDensities(self.view, tuple(densities), rows.shares)
 
 
@@ -208,7 +210,8 @@ def _weigh(
     for own, experts in zip(evidence, kinds, strict=True):
         for fold, expert in zip(np.unique(folds), experts, strict=False):
             chosen = np.tile(folds == fold, 2)
-            own[:, chosen] = damped(expert.evidence(expert.view.images(block[chosen])))
+            viewed = expert.view.images(block[chosen])
+            own[:, chosen] = damped(copy.deepcopy(expert).evidence(viewed))
     weights = np.concatenate([rows.weights(), rows.weights() / 2])
     codes = np.tile(rows.codes, 2)
     return Calibration(evidence, gap_mixture(block), codes, weights, rows.shares).choose(costs)
@@ -224,5 +227,6 @@ def _stack(kinds: list[list[ClassDensities]], rows: LabelledRows, folds: Integer
             for code in np.unique(rows.codes[folds == fold]).tolist():
                 chosen = np.flatnonzero((folds == fold) & (rows.codes == code))
                 batch = rows.batch[chosen].warped(expert.view)
-                own[chosen] = expert.densities[code].log_density(batch.values) + batch.offsets
+                density = copy.copy(expert.densities[code])
+                own[chosen] = density.log_density(batch.values) + batch.offsets
     return Stacking(scores, rows.batch.weights).weights(pseudo=1.0)
