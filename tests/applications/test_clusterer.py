@@ -25,6 +25,7 @@ def lone_groups():
     rng = np.random.default_rng(0)
     normal = rng.normal(size=(N, 6)) + rng.normal(size=(N, 1))
     amounts, flag = np.exp(3.5 + 0.4 * normal[:, :2]), rng.integers(2, size=N)
+    code = rng.integers(5, size=N)
     return {
         "normal": normal,
         "wide": rng.normal(size=(100, 60)),
@@ -38,6 +39,10 @@ def lone_groups():
         "ratings": normal.round().clip(-2, 2),
         "flags": pd.DataFrame(
             {"x": normal[:, 0] + flag, "flag": flag, "shop": rng.choice(list("abcd"), N)}
+        ),
+        "zero-inflated counts": rng.poisson(8, (N, 2)) * (rng.random((N, 2)) < 0.6),
+        "a label and its code": pd.DataFrame(
+            {"x": normal[:, 0], "code": code, "label": np.array(list("dbeac"))[code]}
         ),
         "a few outliers": np.vstack([normal, normal[:4] + 30]),
     }
@@ -55,6 +60,7 @@ def planted_groups():
         "wide": make_blobs(200, 50, centers=4, random_state=0),
         "uneven": (corners[uneven] + noise[:, :2], uneven),
         "among noise": (np.pad(corners, [(0, 0), (0, 6)])[even] + noise, even),
+        "among flags": (np.hstack([corners[even] + noise[:, :2], noise[:, 2:6] > 0]), even),
         "with gaps": (np.where(rng.random(doubled.shape) < 0.2, np.nan, doubled), even),
         "rounded": ((corners[even] + noise[:, :2]).round(), even),
         "magnitudes": (np.exp(4 * even[:, None] + 0.4 * noise[:, :1]), even),

@@ -15,7 +15,7 @@ from tfde_em.data.batch import Batch
 from tfde_em.data.rows import MemoryRows
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.cp import CP
-from tfde_em.distributions.probabilities import normalise_logs
+from tfde_em.distributions.probabilities import groups_of, normalise_logs
 from tfde_em.estimators.mixtures import Mixture, component_logs
 from tfde_em.fitting import starts
 from tfde_em.fitting.families import GaussianFamily, mixture_family
@@ -104,21 +104,33 @@ def _ward(means: Floats, sizes: Floats, count: int) -> Integers:
     return _renumbered(owners)
 
 
+def _scales_within(batch: Batch, labels: Integers) -> Floats:
+    """Each column's standard deviation about the means of the clusters."""
+    residuals = batch.values.copy()
+    for rows in groups_of(labels, labels.max() + 1):
+        residuals[rows] -= moments(residuals[rows], batch.weights[rows])[0]
+    return moments(residuals, batch.weights)[1]
+
+
 def split_into(space: Space, count: int, settings: Settings, rng: np.random.Generator) -> Partition:
     """k-means, then EM in which no cluster may get much thinner than those were.
 
     Free covariances would trade the groups for whatever is likeliest: ties, skew and thin ridges.
     """
     batch, levels = space.batch, space.levels
-    labels = _kmeans(features(batch, levels)[0], batch.weights, count, _STARTS, rng)
-    residuals = batch.values.copy()
-    for label in range(labels.max() + 1):
-        rows = labels == label
-        residuals[rows] -= moments(residuals[rows], batch.weights[rows])[0]
-    within = moments(residuals, batch.weights)[1]
+    points, firsts = features(batch, levels)
+    partitions = [_kmeans(points, batch.weights, count, _STARTS, rng)]
+    if space.discrete.any() and not space.discrete.all():
+        # k-means is drawn to split any flag, even one that has nothing to do with the rest.
+        sizes = np.diff(firsts, append=len(points))
+        muted = points * np.where(space.discrete, 0.5, 1.0).repeat(sizes)[:, None]
+        partitions.append(_kmeans(muted, batch.weights, count, _STARTS, rng))
+    within = np.min([_scales_within(batch, labels) for labels in partitions], axis=0)
     prior = Prior(np.maximum(_THINNEST * within, space.steps / 2).clip(_LEAST_SCALE), 1.0)
     settings = replace(settings, prior=prior, max_iter=25, tol=2e-3)
-    mixture = improve(start_mixture(batch, labels, levels, prior), batch, settings)[0]
+    runs = [improve(start_mixture(batch, each, levels, prior), batch, settings) for each in partitions]
+    best = int(np.argmax([merit for _, merit in runs]))
+    mixture, labels = runs[best][0], partitions[best]
     chances = normalise_logs(component_logs(mixture, batch.values))[0]
     if np.bincount(chances.argmax(axis=1), minlength=mixture.rank).all():
         labels = chances.argmax(axis=1)
@@ -132,7 +144,7 @@ def split_into(space: Space, count: int, settings: Settings, rng: np.random.Gene
 
 def find_groups(space: Space, settings: Settings, rng: np.random.Generator) -> Partition:
     """The mixture of least BIC, with its components joined wherever no valley parts them."""
-    space = space.without_atoms()
+    space = space.without_ties()
     batch, levels = space.batch, space.levels
     prior = Prior(np.maximum(space.steps / 2, _LEAST_SCALE), 1.0)
     settings = replace(settings, prior=prior, max_iter=15, tol=3e-3)

@@ -45,10 +45,47 @@ class Space:
         steps[numeric] /= scales
         return cls(Batch(values, weights, np.zeros(len(values))), encoder.levels, steps, on_atom)
 
-    def without_atoms(self) -> "Space":
-        """With a gap for each cell on an atom."""
+    @property
+    def discrete(self) -> Booleans:
+        return (self.levels > 0) | (self.steps > 0)
+
+    def flags(self) -> Booleans:
+        """The categories, and the few-valued columns with a spike, whose order shows no shape."""
+        found = self.levels > 0
+        for j in np.flatnonzero((self.steps > 0) & (self.steps < 2)):
+            found[j] = _has_spike(self.batch.values[:, j], self.batch.weights)
+        return found
+
+    def without_ties(self) -> "Space":
+        """With gaps for the cells on atoms, and with no discrete column that repeats another."""
         values = np.where(self.on_atom, np.nan, self.batch.values)
-        return replace(self, batch=replace(self.batch, values=values))
+        kept = ~_repeats(values, self.discrete)
+        kept |= np.count_nonzero(kept) == 1  # columns that all agree are groups after all
+        batch = replace(self.batch, values=np.ascontiguousarray(values[:, kept]))
+        return Space(batch, self.levels[kept], self.steps[kept], self.on_atom[:, kept])
+
+
+def _has_spike(cells: Floats, weights: Floats) -> bool:
+    """Whether some value clearly has over twice the rows of either neighbour."""
+    seen = ~np.isnan(cells)
+    counts = np.pad(np.bincount(np.unique(cells[seen], return_inverse=True)[1], weights[seen]), 1)
+    own, neighbours = counts[1:-1], np.maximum(counts[:-2], counts[2:])
+    return bool((own - 2 * np.sqrt(own) > 2 * neighbours).any())
+
+
+def _repeats(values: Floats, discrete: Booleans) -> Booleans:
+    """The discrete columns that follow from another, as a label does from its code."""
+    found, cells = np.zeros(len(discrete), bool), np.where(np.isnan(values), np.inf, values)
+    for j in np.flatnonzero(discrete):
+        if found[j]:
+            continue
+        _, firsts, codes = np.unique(cells[:, j], return_index=True, return_inverse=True)
+        others = np.flatnonzero(discrete & ~found & (np.arange(len(found)) != j))
+        for rows in slice(50), slice(None):  # the first rows rule out most columns
+            expected = cells[np.ix_(firsts[codes[rows]], others)]
+            others = others[(cells[rows, others] == expected).all(axis=0)]
+        found[others] = True
+    return found
 
 
 def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -4,6 +4,7 @@ For two components, the rows in a tube through both are counted along the direct
 the two apart. The rows decide and not the Gaussians, whose sum ripples even on a flat cloud.
 """
 
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ import numpy as np
 
 from tfde_em.applications.cluster_space import Space
 from tfde_em.arrays import Floats, Integers
-from tfde_em.data.batch import Batch
 from tfde_em.fitting.features import features
 
 _DEPTH = 0.75  # a valley falls below this share of its lower side,
@@ -45,14 +45,18 @@ class _Rows:
 
     def __init__(self, space: Space, filled: Floats) -> None:
         self.weights = space.batch.weights
-        found, firsts = features(Batch(filled, self.weights, space.batch.offsets), space.levels)
-        steps = np.where(space.levels > 0, 2.0, space.steps)
-        steps = steps.repeat(np.diff(firsts, append=len(found)))
-        self.points, axes = found.T, _principal_axes(found)
-        self.points = self.points @ axes
+        found, self.firsts = features(replace(space.batch, values=filled), space.levels)
+        sizes, axes = np.diff(self.firsts, append=len(found)), _principal_axes(found)
+        self.points = found.T @ axes
         # How far one discrete cell can move a row. No valley narrower than that is real.
-        self.jumps = steps[:, None] * axes
-        self.blur = self.jumps.T @ self.jumps / 4 + 1e-10 * np.eye(axes.shape[1])
+        steps = np.where(space.flags(), 2.0, space.steps).repeat(sizes)[:, None] * axes
+        self.blur = steps.T @ steps / 4 + 1e-10 * np.eye(axes.shape[1])
+        self.moves = steps / np.sqrt(np.minimum(sizes, 2)).repeat(sizes)[:, None]
+
+    def _longest_move(self, direction: Floats) -> float:
+        moves = self.moves @ direction
+        highs = np.maximum.reduceat(moves, self.firsts).clip(min=0)
+        return float((highs - np.minimum.reduceat(moves, self.firsts).clip(max=0)).max())
 
     def component(self, rows: Integers) -> _Component:
         points, weights = self.points[rows], self.weights[rows]
@@ -76,8 +80,8 @@ class _Rows:
         across = np.einsum("ij,ij->i", points, points) - (distance * along) ** 2
         own = np.sort(across[np.concatenate([first.rows, second.rows])])
         inside = across <= own[int(_TUBE * (len(own) - 1))] + 1e-6
-        jump = np.abs(self.jumps @ (whitener @ line)).max() / distance**2
-        counts = _counts(along[inside], self.weights[inside], max(_BANDWIDTH, jump / 2))
+        bandwidth = max(_BANDWIDTH, self._longest_move(whitener @ line) / distance**2 / 2)
+        counts = _counts(along[inside], self.weights[inside], bandwidth)
         low, high = sorted(counts[_MEANS][[0, -1]])
         return _Pair(distance, not _has_valley(counts), low < _FLANK * high)
 

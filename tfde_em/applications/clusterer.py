@@ -1,6 +1,7 @@
 """Clusters of a table's rows, with a density for each."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self, final
 
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from tfde_em import io
 from tfde_em.applications.base import PARAMETERS, Application, checked_density
-from tfde_em.applications.cluster_densities import fit_clusters
+from tfde_em.applications.cluster_densities import Memberships, fit_clusters
 from tfde_em.applications.cluster_description import describe_clusters
 from tfde_em.applications.cluster_search import find_groups, split_into
 from tfde_em.applications.cluster_space import Space
@@ -80,6 +81,7 @@ class Clusterer(Application):
         n_clusters_: int = field(init=False)
         weights_: Floats = field(init=False)
         densities_: list[Queries] = field(init=False)
+        _memberships: Memberships = field(init=False)
 
     def fit(self, X: Table, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the clusters.
@@ -163,12 +165,10 @@ class Clusterer(Application):
         return count
 
     def _assign(self, table: PreparedTable, densities: list[Queries], weights: Floats) -> Integers:
-        def answer(rows: slice) -> Floats:
-            return _log_joint(densities, weights, table.raw.read(rows)).argmax(axis=0)
-
-        visited, first = [density.model_.joint.latent for density in densities], densities[0]
-        runner = QueryRunner(visited, first.n_jobs, first.progress, type(self).__name__)
-        return runner.gather(table.raw.length, (), answer).astype(np.int64)
+        memberships, first = _memberships(densities, weights), densities[0]
+        name = type(self).__name__
+        runner = QueryRunner(memberships.distributions, first.n_jobs, first.progress, name)
+        return _likeliest(memberships, runner, table.raw.read, table.raw.length)
 
     def _adopt_clusters(
         self, densities: list[Queries], weights: Floats, labels: Integers | None
@@ -178,7 +178,12 @@ class Clusterer(Application):
         model = Model.penalised(first.schema, first.encoder, mixture, first.generator)
         joint = TableDistribution(model, densities[0].n_jobs, densities[0].progress)
         self._adopt(
-            joint, n_clusters_=len(weights), weights_=weights, densities_=densities, _labels=labels
+            joint,
+            n_clusters_=len(weights),
+            weights_=weights,
+            densities_=densities,
+            _memberships=_memberships(densities, weights),
+            _labels=labels,
         )
 
     @property
@@ -245,10 +250,11 @@ class Clusterer(Application):
         reader = self._read(X)
 
         def answer(rows: slice) -> Floats:
-            logs = _log_joint(self.densities_, self.weights_, reader.numbers(rows))
+            logs = np.ascontiguousarray(self._memberships.logs(reader.numbers(rows)).T)
             return normalise_logs(logs, 0)[0].T
 
-        return self._runner().gather(reader.n_rows, (self.n_clusters_,), answer)
+        runner = self._runner(*self._memberships.distributions)
+        return runner.gather(reader.n_rows, (self.n_clusters_,), answer)
 
     def predict(self, X: Table) -> Integers:
         """Each row's likeliest cluster.
@@ -273,12 +279,8 @@ class Clusterer(Application):
         >>> Clusterer(2, random_state=0).fit(X).predict([[1.0], [8.0]]).tolist()
         [0, 1]
         """
-        reader = self._read(X)
-
-        def answer(rows: slice) -> Floats:
-            return _log_joint(self.densities_, self.weights_, reader.numbers(rows)).argmax(axis=0)
-
-        return self._runner().gather(reader.n_rows, (), answer).astype(np.int64)
+        reader, runner = self._read(X), self._runner(*self._memberships.distributions)
+        return _likeliest(self._memberships, runner, reader.numbers, reader.n_rows)
 
     def describe(self) -> Summary:
         """What sets each cluster apart from the others, according to their densities.
@@ -354,18 +356,12 @@ def _fit_copies(
     return densities
 
 
-def _log_joint(densities: list[Queries], weights: Floats, raw: Floats) -> Floats:
-    """(cluster, row): log p(row, cluster), up to a constant for each row."""
-    cells = densities[0].model_.encoder.encode(raw)
-    logs = np.empty((len(densities), len(raw)))
-    key, viewed = b"", Viewed(cells.block, cells.highs, np.zeros((len(raw), 1)))
-    slopes: Floats | float = 0.0
-    for c, density in enumerate(densities):
-        inner, view = unwarped(density.model_.joint.latent)
-        if view.key != key:  # the default's clusters share one view
-            key, viewed = view.key, view.forward(cells.block, cells.highs)
-            slopes = np.einsum("ij->i", viewed.log_slopes)
-        logs[c] = inner.log_density(viewed.block, viewed.highs) + slopes
-    # A cell so far out that no cluster can score it leaves them level.
-    logs = np.nan_to_num(logs, copy=False, nan=-1e300, neginf=-1e300)
-    return logs - logs.max(axis=0) + np.log(weights)[:, None]
+def _memberships(densities: list[Queries], weights: Floats) -> Memberships:
+    return Memberships([density.model_ for density in densities], weights)
+
+
+def _likeliest(
+    memberships: Memberships, runner: QueryRunner, read: Callable[[slice], Floats], n_rows: int
+) -> Integers:
+    found = runner.gather(n_rows, (), lambda rows: memberships.logs(read(rows)).argmax(axis=1))
+    return found.astype(np.int64)

@@ -14,6 +14,7 @@ from tfde_em.distributions.cp import CP
 from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.probabilities import normalise_logs
 from tfde_em.distributions.warped import unwarped
+from tfde_em.encodings.spline import View
 from tfde_em.estimators import parameters
 from tfde_em.estimators.family import PARAMETERS, FamilyDensity
 from tfde_em.fitting.families import CPFamily, Family, GaussianFamily
@@ -22,8 +23,12 @@ from tfde_em.tables import Schema, Table
 Mixture = CP | GaussianMixture
 
 
-def component_logs(mixture: Mixture, block: Floats, highs: Floats | None = None) -> Floats:
-    """(row, component): log p(row, component)."""
+def component_logs(
+    mixture: Mixture, block: Floats, highs: Floats | None = None, view: View | None = None
+) -> Floats:
+    """(row, component): log p(row, component), but for the slopes of the `view` that it sees."""
+    if view:
+        block, highs, _ = view.forward(block, highs)
     if isinstance(mixture, GaussianMixture):
         return mixture.log_joint(block, highs)
     return mixture.logits(block, None, highs)[:, : mixture.rank] * math.log(2)
@@ -40,9 +45,8 @@ class MixtureDensity(FamilyDensity):
         assert isinstance(mixture, Mixture)
 
         def answer(rows: slice) -> Floats:
-            cells = encoder.encode(reader.numbers(rows))
-            block, highs = view.forward(*cells[:2])[:2] if view else cells[:2]
-            return of_logs(component_logs(mixture, block, highs))
+            block, highs, *_ = encoder.encode(reader.numbers(rows))
+            return of_logs(component_logs(mixture, block, highs, view))
 
         return self._runner.gather(reader.n_rows, shape, answer, wanted=1)
 
