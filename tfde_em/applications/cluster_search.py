@@ -128,7 +128,9 @@ def split_into(space: Space, count: int, settings: Settings, rng: np.random.Gene
     within = np.min([_scales_within(batch, labels) for labels in partitions], axis=0)
     prior = Prior(np.maximum(_THINNEST * within, space.steps / 2).clip(_LEAST_SCALE), 1.0)
     settings = replace(settings, prior=prior, max_iter=25, tol=2e-3)
-    runs = [improve(start_mixture(batch, each, levels, prior), batch, settings) for each in partitions]
+    runs = [
+        improve(start_mixture(batch, each, levels, prior), batch, settings) for each in partitions
+    ]
     best = int(np.argmax([merit for _, merit in runs]))
     mixture, labels = runs[best][0], partitions[best]
     chances = normalise_logs(component_logs(mixture, batch.values))[0]

@@ -21,8 +21,6 @@ from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.probabilities import normalise_logs
-from tfde_em.distributions.warped import unwarped
-from tfde_em.encodings.spline import Viewed
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.estimators.model import Model
