@@ -36,6 +36,9 @@ TUNING = [
     "dslabs/olive/area/region",
     "DAAG/ais/sex/sport",
     "DAAG/possum/Pop/case/site",
+    "carData/Davis/sex",
+    "Stat2Data/Hawks/Species/CaptureTime/ReleaseTime/BandNumber",
+    "MASS/survey/Sex",
     "ISLR/Auto/origin/name",
     "ISLR/College/Private",
     "modeldata/credit_data/Status",
@@ -45,14 +48,17 @@ UNSEEN = [
     *["australian", "mammographic", "saheart", "housevotes", "splice", "breast", "tae"],
     *["contraceptive", "marketing", "bands", "chess"],
     "MASS/cats/Sex",
-    "MASS/survey/Sex",
     "carData/Prestige/type/census",
-    "carData/Davis/sex",
     "carData/Soils/Depth/Group/Gp",
     "openintro/bdims/sex",
-    "Stat2Data/Hawks/Species/CaptureTime/ReleaseTime/BandNumber",
     "ggplot2/mpg/drv/model/manufacturer",
     "ISLR/OJ/Purchase",
+    "ISLR/Wage/jobclass",
+    "AER/CPS1985/gender",
+    "carData/Salaries/rank",
+    "carData/Chile/vote",
+    "carData/UN/group",
+    "modeldata/hpc_data/class",
     "mosaicData/SaratogaHouses/heating",
 ]
 
@@ -106,7 +112,7 @@ MODELS = {
 
 
 def rand_index(model, table, classes):
-    labels = (model(table, classes.max() + 1, seed) for seed in range(SEEDS))
+    labels = (model(table, int(classes.max()) + 1, seed) for seed in range(SEEDS))
     return np.mean([adjusted_rand_score(classes, each) for each in labels])
 
 
@@ -118,7 +124,8 @@ def compare(tables, models):
         counts = classes.max() + 1, Clusterer(random_state=0).fit(table).n_clusters_
         row(name.split("/")["/" in name], *(f"{value:.3f}" for value in results[-1]), *counts)
     row("Mean", *(f"{value:.3f}" for value in np.mean(results, axis=0)), "", "")
-    print(f"\nThe better peer on each table: {np.array(results)[:, 1:].max(axis=1).mean():.3f}")
+    if len(models) > 2:
+        print(f"\nThe better peer on each table: {np.array(results)[:, 1:].max(axis=1).mean():.3f}")
 
 
 def tuning():

@@ -106,6 +106,16 @@ def test_planted_groups_are_found(name, given):
     assert adjusted_rand_score(truth, found.labels_) > 0.95
 
 
+def test_stray_rows_do_not_take_a_cluster():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=400)
+    X = 2 * truth[:, None] + rng.normal(size=(400, 4)) + 0.5 * rng.normal(size=(400, 1))
+    X[:3] += 15 * rng.normal(size=(3, 4))
+    labels = Clusterer(2, random_state=0).fit_predict(X)
+    best = adjusted_rand_score(truth, X.mean(axis=1) > 1)
+    assert adjusted_rand_score(truth, labels) > best - 0.1
+
+
 def test_it_matches_its_peers_on_labelled_tables():
     scores = [
         [

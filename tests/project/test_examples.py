@@ -15,6 +15,7 @@ RUNS = [
     (["analysis.py", "--effort", "0.03"], "analysis.png"),
     (["auto.py"], "Median price"),
     (["classify.py"], "75% of cells missing"),
+    (["cluster.py"], "3 clusters"),
     (["dask_overhead.py", "--rows", "2000", "--repeats", "1"], "Overhead of a round"),
     (["find_outliers.py"], "body_mass_g"),
     (["impute.py"], "intervals cover"),
@@ -29,6 +30,7 @@ RUNS = [
     (["benchmarks/classifier.py", "--help"], "unseen"),
     (["benchmarks/outliers.py", "--help"], "unseen"),
     (["benchmarks/imputation.py", "coverage", "--sizes", "60", "--repeats", "1"], "skewed"),
+    (["benchmarks/clusters.py", "--help"], "unseen"),
     (["benchmarks/memory.py", "--rows", "20000", "--rank", "2"], "shuffled"),
     (["benchmarks/sweep.py", "--count", "2", "--rows", "100", "--effort", "0.01"], "accepted"),
 ]

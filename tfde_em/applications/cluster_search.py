@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em.applications.cluster_space import Space, moments
-from tfde_em.applications.cluster_valleys import join_components
+from tfde_em.applications.cluster_valleys import join_components, least_weight
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.rows import MemoryRows
@@ -134,8 +134,11 @@ def split_into(space: Space, count: int, settings: Settings, rng: np.random.Gene
     best = int(np.argmax([merit for _, merit in runs]))
     mixture, labels = runs[best][0], partitions[best]
     chances = normalise_logs(component_logs(mixture, batch.values))[0]
-    if np.bincount(chances.argmax(axis=1), minlength=mixture.rank).all():
-        labels = chances.argmax(axis=1)
+    refined = chances.argmax(axis=1)
+    # EM may give up a group to cover a few stray rows.
+    sizes = np.bincount(refined, batch.weights, mixture.rank)
+    if (sizes > np.minimum(np.bincount(labels, batch.weights) / 4, least_weight(space))).all():
+        labels = refined
     # Rows in doubt may mean that the clusters cut across curved groups.
     if 1 < len(levels) <= _MOST_SHAPED_COLUMNS and chances.max(axis=1).mean() < _SURE:
         groups = find_groups(space, settings, rng)

@@ -109,6 +109,11 @@ def _has_valley(counts: Floats) -> bool:
     return bool((_DEPTH * sides - floors > _CERTAINTY * errors).any())
 
 
+def least_weight(space: Space) -> float:
+    """Less than this is a few stray rows, and no group."""
+    return max(_LEAST_SHARE * space.batch.weight, _LEAST_ROWS)
+
+
 def join_components(space: Space, filled: Floats, labels: Integers) -> Integers:
     """Each component's cluster. `filled` is the space's rows with draws in their gaps.
 
@@ -133,7 +138,7 @@ def join_components(space: Space, filled: Floats, labels: Integers) -> Integers:
     for (a, b), pair in pairs.items():
         if pair.joined:
             owners[owners == owners[b]] = owners[a]
-    least = max(_LEAST_SHARE * space.batch.weight, _LEAST_ROWS)
+    least = least_weight(space)
     weights = np.bincount(labels, rows.weights)
     for a, b in sorted(pairs, key=lambda key: pairs[key].distance):
         if min(weights @ (owners == owners[a]), weights @ (owners == owners[b])) < least:
