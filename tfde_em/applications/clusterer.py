@@ -138,9 +138,9 @@ class Clusterer(Application):
                 labels = self._assign(table, densities, weights)
 
         # A cluster that wins no row is dropped, which changes no label.
-        sizes = np.bincount(labels, table.raw.weights, len(weights))
-        order = np.argsort(-sizes, kind="stable")
-        kept = order[: np.count_nonzero(sizes)]
+        won = np.bincount(labels, table.raw.weights, len(weights)) > 0
+        order = np.argsort(-weights * won, kind="stable")
+        kept = order[: np.count_nonzero(won)]
         labels = order.argsort()[labels]
         densities, weights = [densities[c] for c in kept], weights[kept] / weights[kept].sum()
         if labels.max() >= len(kept):  # only a row of no weight can have been in one
