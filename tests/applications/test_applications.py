@@ -74,9 +74,7 @@ def answers(model, X):
 @each_kind
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit from")
 def test_scikit_learns_own_checks(kind):
-    # The checks fit some hundred times, which the imputer's default does not do quickly.
-    density = GMMDensity(1, max_iter=2) if kind is Imputer else None
-    results = check_estimator(kind(density, random_state=0), on_skip=None, on_fail=None)
+    results = check_estimator(kind(random_state=0), on_skip=None, on_fail=None)
     unmet = {r["check_name"]: r["exception"] for r in results if r["status"] != "passed"}
     unmet.pop("check_array_api_input", None)
     assert not unmet and len(results) > 40

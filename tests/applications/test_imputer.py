@@ -1,5 +1,6 @@
 """The imputer, against a Gaussian whose conditionals are known."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import stats
 from sklearn.utils import estimator_checks
 
 from tfde_em import CPDensity, GMMDensity, Imputer, pool_estimates
+from tfde_em.io.mean_stack import check_stack_suits
 
 
 def pairs(n, seed):
@@ -33,6 +35,43 @@ def test_means_and_intervals():
     low, high = fitted().intervals(rows)
     assert 0.87 < ((low <= truth) & (truth <= high))[:, 1].mean() < 0.93
     assert_array_equal([low[:, 0], high[:, 0]], [truth[:, 0]] * 2)
+
+
+def test_curved_means_and_modes_are_near_the_best_possible():
+    rng = np.random.default_rng(0)
+    x, noise, other = rng.normal(size=(3, 2000))
+    truth = pd.DataFrame({"x": x, "y": np.abs(x) + 0.3 * noise})
+    truth["side"] = np.where(x + 0.5 * other > 0, "right", "left")
+    imputer = Imputer(random_state=0).fit(truth[:1000].mask(rng.random((1000, 3)) < 0.2))
+    filled, x = imputer.transform(truth[1000:].assign(y=np.nan, side=None)), x[1000:]
+    assert np.sqrt(np.mean((filled["y"] - np.abs(x)) ** 2)) < 0.08
+    assert np.mean((filled["side"] == "right") == (x > 0)) > 0.95
+
+
+def test_an_exact_sum_is_kept_beyond_the_training_rows():
+    parts = np.random.default_rng(0).normal(size=(400, 2))
+    imputer = Imputer(random_state=0).fit(np.column_stack([parts, parts.sum(axis=1)]))
+    filled = imputer.transform([[1, 0.5, np.nan], [np.nan, 4, 8]])
+    assert_allclose(filled, [[1, 0.5, 1.5], [4, 4, 8]], rtol=0.02)
+
+
+@pytest.mark.parametrize("strategy", ["mean", "median"])
+def test_an_explicit_density_gives_its_own_answers(strategy):
+    gappy = study(200, 0)[1]
+    expected = CPDensity(3, random_state=0).fit(gappy).impute(gappy, strategy)
+    imputer = Imputer(CPDensity(3, random_state=0), strategy=strategy)
+    assert_array_equal(imputer.fit_transform(gappy), expected)
+
+
+def test_a_stack_that_does_not_suit_its_table_is_refused():
+    imputer = Imputer(random_state=0).fit(pairs(60, 0))
+    stack, encoder = imputer._stack, imputer.density_.model_.encoder
+    check_stack_suits(stack, encoder)
+    narrow = GMMDensity(1, encoding="plain").fit(pairs(60, 0)[:, :1]).model_.distribution
+    strangers = tuple(each._replace(model=narrow) for each in stack.predictors)
+    for change in {"weights": 2 * stack.weights}, {"predictors": strangers}:
+        with pytest.raises(ValueError, match="stack's weights|predictor's columns"):
+            check_stack_suits(replace(stack, **change), encoder)
 
 
 def test_multiple_imputation():
@@ -65,7 +104,7 @@ def test_pooled_slopes_are_unbiased_and_their_errors_honest(rounded):
     misses, errors, covered = [], [], []
     for seed in range(50):
         whole, gappy = study(250, seed, rounded)
-        copies = Imputer(random_state=seed, n_jobs=1).fit(gappy).draws(gappy)
+        copies = Imputer(strategy="sample", random_state=seed, n_jobs=1).fit(gappy).draws(gappy)
         pooled = pool_estimates(*zip(*map(slope, copies), strict=True), degrees_of_freedom=248)
         misses.append(pooled.estimate - slope(whole)[0])
         errors.append((pooled.estimate - 0.6) / pooled.standard_error)
