@@ -13,7 +13,7 @@ from tfde_em.encodings.encoder import Encoder
 from tfde_em.workers import Workers
 
 _TAIL = 0.15  # the quantile at which groups are made to agree. Odd rows must not reach it
-_TRIALS, _TRIAL_CELLS, _TRIALS_A_ROW = 20_000, 1_000_000, 20  # at the most
+_TRIALS, _TRIAL_CELLS, _TRIALS_A_ROW = 60_000, 2_000_000, 20  # at the most
 _N_DRAWS = 100  # of each group, among which the reference row is found
 _MOST_GAP_FEATURES = 200
 _STEPS = 30
@@ -59,7 +59,7 @@ def calibrate_score(
 def _with_gaps(fold: Fold, copies: int, rng: np.random.Generator) -> Fold:
     """Copies of the rows, of which some lose no cell, some a few, and some most."""
     block = np.tile(fold.block, (copies, 1))
-    block[rng.random(block.shape) < 0.9 * rng.random((len(block), 1)) ** 2] = np.nan
+    block[rng.random(block.shape) < 0.9 * rng.random((len(block), 1)) ** 1.5] = np.nan
     kept = ~np.isnan(block).all(axis=1)
     return Fold(fold.groups, block[kept], np.tile(fold.weights, copies)[kept])
 
