@@ -1,46 +1,29 @@
 """An outlier detector whose threshold holds on new rows."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, final
+from typing import TYPE_CHECKING, Any, Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tfde_em import io
 from tfde_em.applications.base import PARAMETERS, Application, checked_density
-from tfde_em.arrays import Booleans, Floats
-from tfde_em.data.batch import Batch
-from tfde_em.data.sampling import sample_rows
-from tfde_em.data.table import PreparedTable, RawTable
-from tfde_em.distributions.base import Prior
-from tfde_em.distributions.experts import cell_centres
-from tfde_em.distributions.outlier_score import Group, OutlierScore
-from tfde_em.encodings.encoder import Encoder
-from tfde_em.encodings.spline import View
+from tfde_em.applications.detector_training import DENSITY_FOLDS, Training
+from tfde_em.arrays import Floats
+from tfde_em.distributions.outlier_score import OutlierScore
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, prepare_for
-from tfde_em.estimators.progress import Work, working
+from tfde_em.estimators.progress import working
 from tfde_em.estimators.queries import cell_surprises
-from tfde_em.fitting.loop import Settings
 from tfde_em.selection.outlier_calibration import (
-    Fold,
-    calibrate_score,
-    choose_offset,
-    fit_tail_shape,
-    lower_quantile,
     tempered_surprises,
 )
-from tfde_em.selection.outlier_groups import FINE, ROBUST, fit_groups
 from tfde_em.tables import Reader
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
 _EFFORT = 0.05
-_MOST_ROWS, _ENOUGH_HELD = 50_000, 4000
-_GROUP_FOLDS, _DENSITY_FOLDS = 5, 4
-_FAR = -3.0  # a score that rows of a normal distribution all but never reach
 
 
 @final
@@ -120,10 +103,10 @@ class OutlierDetector(Application):
         rng = arguments.generator(template.random_state)
         with working(template.n_jobs, template.progress, name) as work:
             table = prepare_for(template, X, sample_weight, name)
-            training = _Training(table, template, share, work, rng)
+            training = Training(table, template, share, work, rng)
             scored = training.score_by_groups(robust_only=self.density is not None)
             usual = training.usual_rows(scored)
-            copies = training.fit_copies(usual, 1 if self.density is None else _DENSITY_FOLDS)
+            copies = training.fit_copies(usual, 1 if self.density is None else DENSITY_FOLDS)
             if self.density is not None:
                 scored = training.score_by_copies(copies)
             shape = training.tail_shape(copies)
@@ -337,113 +320,3 @@ class OutlierDetector(Application):
         tags = super().__sklearn_tags__()
         tags.estimator_type = "outlier_detector"
         return tags
-
-
-class _Scored(NamedTuple):
-    score: OutlierScore
-    offset: float
-    learned: Floats  # the training rows' scores
-
-
-class _Copy(NamedTuple):
-    density: Density
-    held_out: slice
-
-
-class _Training:
-    """The steps of one fit, on a shuffled sample of the table."""
-
-    def __init__(
-        self,
-        table: PreparedTable,
-        template: Density,
-        share: float,
-        work: Work,
-        rng: np.random.Generator,
-    ) -> None:
-        self._table = table
-        self._template = template
-        self._share = share
-        self._work = work
-        self._rng = rng
-        sample = table.raw.sample
-        rows = np.flatnonzero(~np.isnan(sample.raw).all(axis=1))
-        if len(rows) < _DENSITY_FOLDS:
-            raise ValueError(
-                f"OutlierDetector needs at least {_DENSITY_FOLDS} different rows with an observed "
-                f"cell, but n_samples={len(rows)}."
-            )
-        rows = rows[sample_rows(len(rows), _MOST_ROWS, rng)]
-        # Sorted first, so that weights act as repeats do, wherever those stand.
-        rows = rng.permutation(rows[np.lexsort(sample.raw[rows, :8].T)])
-        self._raw, self._weights = sample.raw[rows], sample.weights[rows]
-
-    @property
-    def has_spare_rows(self) -> bool:
-        """Whether one fold holds out enough, and so leaves a density nearly all that it needs."""
-        return len(self._raw) >= _DENSITY_FOLDS * _ENOUGH_HELD
-
-    def _calibrated(self, encoder: Encoder, groups: Sequence[Group], folds: list[Fold]) -> _Scored:
-        score, held_out = calibrate_score(
-            encoder, groups, folds, self._share, self._work.workers, self._rng
-        )
-        learned, weights = score.scores(self._raw), np.concatenate([f.weights for f in folds])
-        offset = choose_offset(held_out, weights, learned, self._weights, self._share)
-        return _Scored(score, offset, learned)
-
-    def score_by_groups(self, robust_only: bool) -> _Scored:
-        """On plain columns: distances between values tell more here than their ties do."""
-        encoder = self._table.raw.learn_encoder(plain=True)
-        values, offsets = encoder.encode_training(self._raw, np.arange(len(self._raw)))
-        settings = Settings(
-            Prior(encoder.floors), workers=self._work.workers, on_pass=self._work.advance
-        )
-        count, designs = min(_GROUP_FOLDS, len(values)), ROBUST if robust_only else ROBUST + FINE
-        batch = Batch(values, self._weights, offsets)
-        groups, *others = fit_groups(designs, batch, count, encoder, settings, self._rng)
-        held = batch[: 3 * _ENOUGH_HELD]
-        folds = [
-            Fold(each, held.values[fold::count].copy(), held.weights[fold::count])
-            for fold, each in enumerate(others)
-        ]
-        return self._calibrated(encoder, groups, folds)
-
-    def usual_rows(self, scored: _Scored) -> Booleans:
-        """All but those that lie far past the usual tail, which is left whole."""
-        middle = lower_quantile(scored.learned, self._weights, 0.5)
-        return scored.learned >= min(_FAR, middle)
-
-    def fit_copy(self, rows: Booleans) -> Density:
-        raw = self._raw[rows]
-        table = RawTable(self._table.schema, raw.__getitem__, len(raw), self._weights[rows])
-        seed = None if self._template.random_state is None else int(self._rng.integers(2**63))
-        copy = self._template.__sklearn_clone__().set_params(random_state=seed)
-        return copy.fit(PreparedTable(table, self._table.encoder))
-
-    def fit_copies(self, usual: Booleans, most: int) -> list[_Copy]:
-        """One for each of up to `most` folds, which it has not met."""
-        size = min(len(usual) // _DENSITY_FOLDS, _ENOUGH_HELD)
-        copies = []
-        for start in range(0, min(most * size, _ENOUGH_HELD), size):
-            rows, held_out = usual.copy(), slice(start, start + size)
-            rows[held_out] = False
-            copies.append(_Copy(self.fit_copy(rows), held_out))
-        return copies
-
-    def score_by_copies(self, copies: list[_Copy]) -> _Scored:
-        encoder = copies[0].density.model_.encoder
-        members = tuple(copy.density.model_.joint.latent for copy in copies)
-        folds = [
-            Fold(
-                [Group(View(), (member,))],
-                cell_centres(encoder, self._raw[rows]),
-                self._weights[rows],
-            )
-            for member, (_, rows) in zip(members, copies, strict=True)
-        ]
-        return self._calibrated(encoder, [Group(View(), members)], folds)
-
-    def tail_shape(self, copies: list[_Copy]) -> float:
-        surprises = [copy.model_.joint.cell_surprises(self._raw[rows]) for copy, rows in copies]
-        weights = [self._weights[rows] for _, rows in copies]
-        return fit_tail_shape(np.concatenate(surprises), np.concatenate(weights))

@@ -93,12 +93,12 @@ class _Fitter:
         """At the rank that the rows support and that scores quickly, which may be 0."""
         rank = min(design.rank, max(1, len(self._plain) // _ROWS_A_STATE))
         if design.family is GaussianFamily:
-            width = np.count_nonzero(self._encoder.levels == 0)
+            width = int(np.count_nonzero(self._encoder.levels == 0))
             if not 0 < width <= _MOST_CORRELATED:
                 rank = 0
             elif design.rank > 1:
                 rank = min(rank, _COVARIANCE_CELLS // width**2)
-        return design._replace(rank=int(rank))
+        return design._replace(rank=rank)
 
     def fit(self, design: Design, rng: np.random.Generator) -> list[Group]:
         view, rows = (self._view, self._curved) if design.curved else (View(), self._plain)
