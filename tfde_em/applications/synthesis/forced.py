@@ -86,8 +86,8 @@ def find_forced(block: Floats, cells: Cells) -> list[Forced]:
     free[sources] = True
     commonness = np.zeros(block.shape, np.float32)
     for j in sources:
-        known = ~np.isnan(block[:, j])
-        commonness[known, j] = shares(block[known, j])
+        filled = ~np.isnan(block[:, j])
+        commonness[filled, j] = shares(block[filled, j])
     complete: list[Forced] = []
     partial: list[tuple[float, Forced]] = []
     for source in sources:
