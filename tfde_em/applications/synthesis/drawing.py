@@ -17,6 +17,7 @@ from tfde_em.tables.cells import is_missing
 UserRule = Callable[[Table], object]
 
 _REDRAWS = 3
+_NEGLIGIBLE = 0.015  # a share of rows that is cheaper to refuse than to mend, and bends little
 _TRIAL_ROWS = 500
 _MOST_REFUSED = 0.9
 _ROUND_CELLS = 1 << 22
@@ -65,7 +66,7 @@ class Sampler:
         for left in range(_REDRAWS, -1, -1):
             faults = plan.faults(block if len(rows) == n_rows else block[rows])
             rows, faults = rows[faults.any(axis=1)], faults[faults.any(axis=1)]
-            if not (left and len(rows)):
+            if not left or len(rows) <= _NEGLIGIBLE * inside.sum():
                 break
             # Only the offending cells, so that the other columns keep their distribution.
             holed = draws[rows]
