@@ -198,10 +198,7 @@ class Density(Estimator, Queries, Persistent):
         }
 
     def _restore(self, state: io.Fields) -> None:
-        # Files of version 1 hold a generator even for an unseeded model.
-        super()._restore(
-            state | {"generator": None} if state and self.random_state is None else state
-        )
+        super()._restore(state)
         train = io.checked_floats(state["train_history"], "train_history", None, finite=False)
         validation = state["validation_history"]
         io.checked_floats(validation, "validation_history", None, finite=False)

@@ -13,6 +13,7 @@ from tfde_em.distributions.train import Train
 from tfde_em.distributions.truncated import Truncated
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.spline import View
 from tfde_em.io.checks import check_probabilities, checked_count, checked_floats, require
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS, WEIGHTED
 
@@ -172,6 +173,13 @@ def check_warped(warped: Warped) -> None:
             0 <= column < len(levels) and levels[column] == spline.binned * len(spline.slopes),
             "splines must be on numeric columns, or have a bin for each level",
         )
+
+
+def checked_view_levels(view: View, levels: Integers) -> Integers:
+    """The levels that a distribution behind this view must have, given the table's."""
+    numeric = set(np.flatnonzero(levels == 0).tolist())
+    require(view.splines.keys() <= numeric, "splines must be on numeric columns")
+    return view.levels(levels)
 
 
 def check_ensemble(ensemble: Ensemble) -> None:

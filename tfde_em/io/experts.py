@@ -5,6 +5,7 @@ import numpy as np
 from tfde_em.arrays import Integers
 from tfde_em.distributions.experts import ClassDensities, ExpertPool
 from tfde_em.io.checks import check_probabilities, checked_floats, require
+from tfde_em.io.distributions import checked_view_levels
 
 
 def check_pool(pool: ExpertPool) -> None:
@@ -15,9 +16,7 @@ def check_pool(pool: ExpertPool) -> None:
 def check_pool_suits(pool: ExpertPool, levels: Integers, n_classes: int) -> None:
     """Each expert must see the table's columns through its view, and know every class."""
     for expert in pool.experts:
-        numeric = set(np.flatnonzero(levels == 0).tolist())
-        require(expert.view.splines.keys() <= numeric, "splines must be on numeric columns")
-        viewed = expert.view.levels(levels)
+        viewed = checked_view_levels(expert.view, levels)
         if isinstance(expert, ClassDensities):
             require(len(expert.densities) == n_classes, "each class needs one density")
             shares = checked_floats(expert.shares, "the classes' shares", n_classes)

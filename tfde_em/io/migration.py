@@ -92,6 +92,9 @@ class Version1Reader(Reader):
     def _estimator(self, name: str, arguments: Fields, state: Fields | None) -> Saveable:
         if state is not None and "schema" in state:
             state.update(state["schema"])
+            # Version 1 kept a generator even for an unseeded density.
+            if "random_state" in arguments and arguments["random_state"] is None:
+                state["generator"] = None
         if name in _STEPS:
             _STEPS[name](arguments, state)
         return super()._estimator(name, arguments, state)

@@ -4,17 +4,16 @@ import numpy as np
 
 from tfde_em.distributions.outlier_score import OutlierScore, count_features
 from tfde_em.io.checks import checked_floats, require
+from tfde_em.io.distributions import checked_view_levels
 
 
 def check_outlier_score(score: OutlierScore) -> None:
     levels, n_groups = score.encoder.levels, len(score.groups)
-    numeric = set(np.flatnonzero(levels == 0).tolist())
     require(n_groups, "an outlier score needs a group")
     for group in score.groups:
         require(group.members, "a group needs a member")
         require(0 <= group.n_referred <= len(group.members), "a group has too few members")
-        require(group.view.splines.keys() <= numeric, "splines must be on numeric columns")
-        viewed = group.view.levels(levels)
+        viewed = checked_view_levels(group.view, levels)
         suited = (np.array_equal(member.levels, viewed) for member in group.members)
         require(all(suited), "a member's columns and levels are not the table's")
     codes = checked_floats(score.references, "the reference rows", None, len(levels))[:, levels > 0]

@@ -1,17 +1,18 @@
 """How far synthetic rows are from real ones."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tfde_em.estimators import arguments
+from tfde_em.estimators.summary import Row
 from tfde_em.plot import style
+from tfde_em.tables import Cell
 
 
-def report(report: Mapping[str, Any], *, top: int = 10, ax: Axes | None = None) -> Axes:
+def report(report: Row, *, top: int = 10, ax: Axes | None = None) -> Axes:
     """Draw the columns and the pairs whose synthetic rows differ most from the real ones.
 
     Parameters
@@ -42,23 +43,21 @@ def report(report: Mapping[str, Any], *, top: int = 10, ax: Axes | None = None) 
         raise TypeError(f"Expected what Synthesizer.report returns, not a {type(report).__name__}.")
     top = arguments.whole_number("top", top)
     dark, light = style.tint(style.MODEL, 1), style.tint(style.MODEL, 0.45)
-    bars = [(style.shorten(name), dark, row) for name, row in _worst(report["columns"], top)]
-    bars += [
-        (", ".join(style.shorten(name, 20) for name in pair), light, row)
-        for pair, row in _worst(report["pairs"], top)
-    ]
-    ax, heights = style.axes(ax, 1.6 + 0.28 * len(bars)), range(len(bars))
-    for height, (_, colour, row) in enumerate(bars):
-        ax.barh(height, row["distance"], 0.7, color=colour)
+    columns, pairs = _worst(report["columns"], top), _worst(report["pairs"], top)
+    names = [style.shorten(name) for name in columns]
+    names += [", ".join(style.shorten(name, 20) for name in pair) for pair in pairs]
+    rows = [*columns.values(), *pairs.values()]
+    colours = [dark] * len(columns) + [light] * len(pairs)
+
+    ax = style.axes(ax, 1.6 + 0.28 * len(rows))
+    style.bars(ax, names, [row["distance"] for row in rows], colours)
     mark: style.Look = {"color": style.POINTS, "marker": "|", "markersize": 11, "linestyle": ""}
-    ax.plot([row["by chance"] for _, _, row in bars], heights, **mark)
-    ax.set_yticks(heights, [name for name, _, _ in bars], **style.LITERAL)
+    ax.plot([row["by chance"] for row in rows], range(len(rows)), **mark)
     kept = sum(row["drawn"] == 1 for row in report["rules"].values())
     ax.set(
         xlabel=f"distance from the real rows, from 0 to 1\ncloseness {report['closeness']:.2f}; "
         f"{kept} of {len(report['rules'])} rules kept",
         xlim=(0, None),
-        ylim=(max(len(bars), 1) - 0.5, -0.5),
     )
     entries: style.Entries = [
         (Patch(color=dark), "column"),
@@ -69,5 +68,6 @@ def report(report: Mapping[str, Any], *, top: int = 10, ax: Axes | None = None) 
     return ax
 
 
-def _worst(rows: Mapping[Any, Mapping[str, float]], top: int) -> list[tuple[Any, Any]]:
-    return sorted(rows.items(), key=lambda item: item[1]["by chance"] - item[1]["distance"])[:top]
+def _worst(rows: Mapping[Cell, Row], top: int) -> dict[Cell, Row]:
+    names = sorted(rows, key=lambda name: rows[name]["by chance"] - rows[name]["distance"])
+    return {name: rows[name] for name in names[:top]}

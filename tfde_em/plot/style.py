@@ -1,5 +1,6 @@
 """The look that the plots share. Nothing here touches matplotlib's global settings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -8,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.container import BarContainer
 from matplotlib.figure import FigureBase
+from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
 from tfde_em.estimators.arguments import is_sequence
@@ -71,13 +73,17 @@ def title(ax: Axes, given: ByColumn | None) -> None:
 
 
 def bars(
-    ax: Axes, names: list[str], lengths: ArrayLike, colours: list[str], notes: list[str]
+    ax: Axes,
+    names: list[str],
+    lengths: ArrayLike,
+    colours: Sequence[ColorType],
+    notes: Sequence[str] = (),
 ) -> BarContainer:
-    """Bars from the top down, each with its name on the left and its note on the right."""
+    """Bars from the top down, each with its name on the left and any note on the right."""
     heights = range(len(names))
     drawn = ax.barh(heights, lengths, 0.7, color=colours)
     ax.set_yticks(heights, names, **LITERAL)
-    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
     for height, note in enumerate(notes):
         ax.text(1.02, height, note, transform=ax.get_yaxis_transform(), va="center", **NOTE)
     return drawn
