@@ -120,9 +120,8 @@ class GaussianMixture(Trainable):
         return whitened._replace(whiteners=whitened.whiteners.astype(np.float32))
 
     def _far(self, scores: Floats) -> Booleans:
-        """The rows that float32 cannot be trusted with, if it was used."""
-        single = self._quickest is not self._whitened
-        return ~(scores > FAR - 4 * len(self.columns)) & single
+        """The rows that float32 cannot be trusted with."""
+        return ~(scores > FAR - 4 * len(self.columns))
 
     @property
     def _inverse_factors(self) -> Floats:
@@ -206,7 +205,7 @@ class GaussianMixture(Trainable):
     def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
         evidence = self._evidence(block, highs)
         scores = self.mixture.join(block, self._joint(evidence, self._quickest, _CUTOFF)[0])
-        if (far := self._far(scores)).any():
+        if self._quickest is not self._whitened and (far := self._far(scores)).any():
             part = evidence.subset(far)
             joint = self._joint(part, self._whitened, _CUTOFF)[0]
             scores[far] = self.mixture.join(part.points, joint)
@@ -350,8 +349,9 @@ class GaussianMixture(Trainable):
                     own = cells.rows[span], column
                     narrow = (evidence.highs[own] > block[own]) & ~np.isnan(evidence.points[own])
                     offsets[narrow] = -np.log(evidence.highs[own][narrow] - block[own][narrow])
-                if evidence.boxed.any():
-                    rows = cells.rows[span]
+                rows = cells.rows[span]
+                # A gap has no factor of its own to divide out.
+                if evidence.boxed.any() and not np.isnan(block[rows, column]).all():
                     self._cap_weights(table[span, 0], offsets, evidence, logits, rows, column)
                 found[column] = [Conditional(components, numbers, offsets, np.empty((2, 0)))]
         return found

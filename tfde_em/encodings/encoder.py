@@ -87,6 +87,10 @@ class Encoder:
         return tiled(np.array([self.centers, self.scales, self._plain_factors]))
 
     @cached_property
+    def _unscaling(self) -> tuple[Floats, Floats]:
+        return np.where(self._plain, self.scales, 1.0), self.centers * self._plain
+
+    @cached_property
     def _quantised(self) -> tuple[Floats, Floats]:
         """The constants and the segments that the kernels read."""
         constants, segments = [], [np.empty((0, quantisation.FIELDS))]
@@ -168,10 +172,10 @@ class Encoder:
 
     def decode(self, block: Floats) -> Floats:
         """The values that latent cells stand for."""
-        raw = np.array(block, np.float64, order="C")
+        scales, centers = self._unscaling
         with np.errstate(over="ignore"):
-            raw *= np.where(self._plain, self.scales, 1.0)
-            raw += self.centers * self._plain
+            raw = np.multiply(block, scales, order="C")
+            raw += centers
         if len(self._quantised[0]):
             quantisation.from_latent(raw, *self._quantised)
         for j in self._narrowed:

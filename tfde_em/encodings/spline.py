@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.kernels.splines import FIELDS, apply_splines
+from tfde_em.kernels.splines import FIELDS, from_images, to_images
 
-_NO_SLOPES = np.empty((0, 0))
+_NO_TOPS = np.empty((0, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,29 +148,11 @@ class View:
 
     def forward(self, block: Floats, highs: Floats | None = None) -> Viewed:
         images, slopes = np.array(block, np.float64, order="C"), np.ones(block.shape)
-        apply_splines(images, *self._packed, False, slopes)
-        if highs is None:
-            return Viewed(images, None, np.log(slopes, out=slopes))
-        tops, intervals = np.array(highs, np.float64, order="C"), highs > block
-        apply_splines(tops, *self._packed, False, _NO_SLOPES)
-        tops[:, self.binned] = images[:, self.binned]
-        slopes[intervals] = 1.0
-        # An interval that rounding has closed is its point's density times its width.
-        closed = intervals & ~(tops > images)
-        closed[:, self.binned] = False
-        if closed.any():
-            tops[closed] = images[closed]
-            widths = np.minimum(highs[closed] - block[closed], 1.0)
-            slopes[closed] = widths * np.exp(self.forward(block).log_slopes[closed])
+        tops = None if highs is None else np.array(highs, np.float64, order="C")
+        to_images(images, _NO_TOPS if tops is None else tops, *self._packed, slopes)
         return Viewed(images, tops, np.log(slopes, out=slopes))
-
-    def images(self, block: Floats) -> Floats:
-        """`forward` of points, without the slopes."""
-        images = np.array(block, np.float64, order="C")
-        apply_splines(images, *self._packed, False, _NO_SLOPES)
-        return images
 
     def backward(self, block: Floats) -> Floats:
         """Map a C-ordered block back, in place."""
-        apply_splines(block, *self._packed, True, _NO_SLOPES)
+        from_images(block, *self._packed)
         return block

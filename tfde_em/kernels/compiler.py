@@ -8,7 +8,7 @@ from typing import Any
 
 import numba
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, DefaultPassBuilder
 from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
 
@@ -24,9 +24,19 @@ _OPTIONS: dict[str, Any] = {
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
+# Numba's passes for closures, array expressions and `with`, none of which a kernel has.
+_IDLE_PASSES = {"inline_closure_likes", "nopython_rewrites", "inline_overloads", "with_lifting"}
 
 
-class _KernelCompiler(Compiler):
+class _LeanCompiler(Compiler):
+    def define_pipelines(self) -> list[Any]:
+        pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [step for step in pipeline.passes if step[0].name() not in _IDLE_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class _KernelCompiler(_LeanCompiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         # Numba makes millions of objects that all stay alive, so collecting meanwhile is wasted.
         collecting = gc.isenabled()
@@ -46,7 +56,7 @@ class _HelperLibrary(JITCodeLibrary):
                 function.linkage = "available_externally"
 
 
-class _HelperCompiler(Compiler):
+class _HelperCompiler(_LeanCompiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__name__)
         return super().compile_extra(function)

@@ -24,7 +24,7 @@ from tfde_em.kernels.simd.vectors import (
 # that it begins.
 FIELDS = 4
 _REACH = 7.0  # scales from a mean, past which a knot cannot move it
-_SHORTER = 0.2  # scales off that, for each bit by which a component is lighter than the heaviest
+_SHORTER = 0.27  # scales off that, for each bit by which a component is lighter than the heaviest
 _NEGLIGIBLE = 24.0  # bits
 
 
@@ -75,36 +75,62 @@ def _backward(knot: Any, z: float) -> float:
     return knot[0] + width * (over / (over + under))
 
 
+@helper
+def _image(spline: Any, found: int, x: float) -> tuple[float, float]:
+    image, slope = _forward(spline + FIELDS * found, x)
+    return x if abs(x) == math.inf else limited(image), slope
+
+
 @kernel
-def apply_splines(block: Any, columns: Any, knots: Any, backward: bool, slopes: Any) -> None:
-    """Map cells in place, and write the slope at each into `slopes` unless that is empty.
+def to_images(block: Any, tops: Any, columns: Any, knots: Any, slopes: Any) -> None:
+    """Map cells in place, with their upper ends unless `tops` is empty, and write their slopes.
 
     A row of `columns` is a column, its first row of `knots`, its number of bins, and whether it
-    maps to the numbers of its bins.
+    maps to the numbers of its bins. An interval's mass needs no slope, so that is left as it is.
     """
     keep_loops_rolled()
-    block, columns, slopes = bare(block), bare(columns), bare(slopes)
+    block, tops, columns, slopes = bare(block), bare(tops), bare(columns), bare(slopes)
     for first in range(0, len(block), 128):
         for index in range(len(columns)):
             column, n_bins, binned = columns[index, 0], columns[index, 2], columns[index, 3]
             spline = address(knots) + FIELDS * columns[index, 1]
             for row in range(first, first + 128 if first + 128 < len(block) else len(block)):
-                x, slope = block[row, column], 1.0
-                if x != x:
+                low = block[row, column]
+                if low != low:
                     continue
-                found = find_bin(spline + (1 if backward else 0), FIELDS, n_bins, x)
-                knot = spline + FIELDS * found
-                if binned and backward:
-                    x = 0.5 * (knot[0] + knot[FIELDS])
-                elif binned:
-                    x, slope = found, knot[2]
-                elif backward:
-                    x = _backward(knot, x)
+                high = tops[row, column] if len(tops) else low
+                found = find_bin(spline, FIELDS, n_bins, low)
+                if binned:
+                    image = top = float(found)
+                    slope = 1.0 if high > low else spline[FIELDS * found + 2]
                 else:
-                    x, slope = _forward(knot, x)
-                block[row, column] = x if abs(block[row, column]) == math.inf else limited(x)
-                if len(slopes):
-                    slopes[row, column] = slope
+                    image, slope = _image(spline, found, low)
+                    top = image
+                    if high > low:
+                        top = _image(spline, find_bin(spline, FIELDS, n_bins, high), high)[0]
+                        # One that rounding has closed is its point's density times its width.
+                        width = high - low if high - low < 1 else 1.0
+                        slope, top = (1.0, top) if top > image else (slope * width, image)
+                block[row, column], slopes[row, column] = image, slope
+                if len(tops):
+                    tops[row, column] = top
+
+
+@kernel
+def from_images(block: Any, columns: Any, knots: Any) -> None:
+    """Map cells back in place. A bin's number gives its middle."""
+    keep_loops_rolled()
+    block, columns = bare(block), bare(columns)
+    for first in range(0, len(block), 128):
+        for index in range(len(columns)):
+            column, n_bins, binned = columns[index, 0], columns[index, 2], columns[index, 3]
+            spline = address(knots) + FIELDS * columns[index, 1]
+            for row in range(first, first + 128 if first + 128 < len(block) else len(block)):
+                z = block[row, column]
+                if z == z:
+                    knot = spline + FIELDS * find_bin(spline + 1, FIELDS, n_bins, z)
+                    x = 0.5 * (knot[0] + knot[FIELDS]) if binned else _backward(knot, z)
+                    block[row, column] = x if abs(z) == math.inf else limited(x)
 
 
 @helper
