@@ -13,6 +13,8 @@ from scipy import stats
 from sklearn.utils import estimator_checks
 
 from tfde_em import CPDensity, GMMDensity, Imputer, pool_estimates
+from tfde_em.distributions.mean_stack import MeanStack, Predictor
+from tfde_em.encodings.spline import View
 from tfde_em.io.mean_stack import check_stack_suits
 
 
@@ -61,6 +63,15 @@ def test_an_explicit_density_gives_its_own_answers(strategy):
     expected = CPDensity(3, random_state=0).fit(gappy).impute(gappy, strategy)
     imputer = Imputer(CPDensity(3, random_state=0), strategy=strategy)
     assert_array_equal(imputer.fit_transform(gappy), expected)
+
+
+def test_one_far_answer_does_not_carry_the_stack_with_it():
+    model = GMMDensity(1, encoding="plain").fit(pairs(200, 0)).model_
+    encoder, near = model.encoder, model.distribution
+    far = replace(near, means=near.means + [0, 50])
+    predictors = tuple(Predictor(True, View(), each) for each in (near, near, far))
+    stack, row = MeanStack(encoder, predictors, np.full((3, 2), 1 / 3)), np.array([[1, np.nan]])
+    assert_allclose(stack.fill_gaps(encoder, row), model.joint.fill_gaps(row), atol=0.1)
 
 
 def test_a_stack_that_does_not_suit_its_table_is_refused():

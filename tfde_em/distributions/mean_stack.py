@@ -18,6 +18,8 @@ from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import View
 
 CUTOFF = 7.0  # bits: lighter components hardly move a mean
+_FEW_COMPONENTS = 16
+_REACH = 2.0  # scales from the other answers, at which one keeps half its weight
 
 
 class Predictor(NamedTuple):
@@ -42,7 +44,7 @@ class Predictor(NamedTuple):
 
 def _pruned(part: Part) -> Part:
     """Without a full Gaussian's light components, each of which would cost an integral."""
-    if isinstance(part, Conditional) and part.components.moving:
+    if isinstance(part, Conditional) and part.components.moving > _FEW_COMPONENTS:
         logs = part.components.table[part.rows[0] : part.rows[-1] + 1, : len(part.components.slots)]
         logs[logs < logs.max(axis=1, keepdims=True) - CUTOFF] = -1e300
     return part
@@ -58,13 +60,35 @@ class MeanStack:
         """A copy with means in numeric gaps and modes in others. `learned` is the density's."""
         cells = Cells.where(np.isnan(raw), CUTOFF)
         spans = dict(cells.spans())
-        sums: dict[int, Floats] = {}
+        answers = np.full((len(self.predictors), len(cells.rows)), np.nan)
+        chances: dict[int, Floats] = {}
+        for index, column, found in self._answers(learned, raw, cells, list(spans)):
+            if learned.levels[column]:
+                chances[column] = chances.get(column, 0.0) + self.weights[index, column] * found
+            else:
+                answers[index, spans[column]] = found[:, 0]
+        columns = np.arange(raw.shape[1]).repeat(np.diff(cells.bounds))
+        numeric = learned.levels[columns] == 0
+        own, values = columns[numeric], np.empty(len(columns))
+        means = _robust_mean(answers[:, numeric], self.weights[:, own], self.encoder.scales[own])
+        low, high = np.array([(each.low, each.high) for each in learned.columns])[own].T
+        values[numeric] = means.clip(low, high)
+        for column, found in chances.items():
+            values[spans[column]] = found.argmax(axis=1)
+        filled = raw.copy()
+        filled[cells.rows, columns] = values
+        return filled
+
+    def _answers(
+        self, learned: Encoder, raw: Floats, cells: Cells, wanted: list[int]
+    ) -> Iterator[tuple[int, int, Floats]]:
+        """Each predictor's number, with its means for each column in which it has weight."""
         centres: dict[bool, Floats] = {}
         viewed: dict[tuple[bool, bytes], Floats] = {}
-        for predictor, weights in zip(self.predictors, self.weights.tolist(), strict=True):
-            if not (columns := [column for column in spans if weights[column]]):
+        for index, weights in enumerate(self.weights.tolist()):
+            if not (columns := [column for column in wanted if weights[column]]):
                 continue
-            plain, view, _ = predictor
+            plain, view, _ = predictor = self.predictors[index]
             encoder = self.encoder if plain else learned
             if plain not in centres:
                 centres[plain] = cell_centres(encoder, raw)
@@ -72,13 +96,18 @@ class MeanStack:
                 viewed[key] = view.forward(centres[plain]).block if view else centres[plain]
             found = predictor.means(encoder, viewed[key], cells, columns)
             for column, means in zip(columns, found, strict=True):
-                sums[column] = sums.get(column, 0.0) + weights[column] * means
-        filled = raw.copy()
-        for column, span in spans.items():
-            encoding, means = learned.columns[column], sums[column]
-            filled[cells.rows[span], column] = (
-                means.argmax(axis=1)
-                if encoding.n_levels
-                else means[:, 0].clip(encoding.low, encoding.high)
-            )
-        return filled
+                yield index, column, means
+
+
+def _robust_mean(answers: Floats, weights: Floats, scales: Floats) -> Floats:
+    """Of (predictor, cell) answers, which are NaN where they have no weight.
+
+    On an odd row, a model of a column's logarithm can be wrong by dozens of scales. So an answer
+    loses weight with its distance from the median.
+    """
+    used = weights > 0
+    ordered, counts, cells = np.sort(answers, axis=0), used.sum(axis=0), np.arange(len(scales))
+    median = ordered[(counts - 1) // 2, cells] / 2 + ordered[counts // 2, cells] / 2
+    distances = np.where(used, answers - median, 0.0)
+    weights = weights / (1 + np.minimum(np.abs(distances) / (_REACH * scales), 1e100) ** 2)
+    return median + (weights * distances).sum(axis=0) / weights.sum(axis=0)

@@ -31,10 +31,11 @@ _MOST_ROWS, _SCORED_CELLS = 250_000, 20_000
 _WORK, _WORK_GROWTH = 8e8, 0.6  # for one design on 10,000 cells, and its power of the table's size
 _FLOOR = 0.12  # the least scale of a smooth model, whose columns are about standard
 _MOST_RANK = 512
+_LAST_PASSES = 3  # over all the rows
 _LEAST_GAPS = 0.15  # among the cells from which held-out ones are predicted
 _SCORED_LEVELS = 50
 _POOLED_CELLS, _RIDGE = 100, 3.0
-_LEAST_KEPT, _MOST_KEPT = 4, 16
+_LEAST_KEPT, _MOST_KEPT = 4, 20
 _QUERY_WORK = 1.3  # that a row may cost, for each training cell
 
 
@@ -98,7 +99,9 @@ def search_means(
         (design, model, _), rng = task
         rows = MemoryRows(batches[design.plain].warped(design.view))
         dead = TaperedTrainFamily.dead * design.train
-        return Predictor(*design[:2], polish(model, rows, settings_of(design, dead), rng))
+        for _ in range(_LAST_PASSES):
+            model = polish(model, rows, settings_of(design, dead), rng)
+        return Predictor(design.plain, design.view, model)
 
     designs = _designs(views)
     paths = workers.map(grow, list(zip(designs, rng.spawn(len(designs)), strict=True)))
@@ -117,7 +120,10 @@ def _designs(views: Views) -> list[_Design]:
         _Design(True, View(), False),
         _Design(True, View(), False, 0.0),
         *[_Design(False, views.quantile, True)] * 3,
+        *[_Design(False, views.quantile, True, 0.0)] * 2,
+        _Design(False, views.linear, True, 0.0),
         _Design(True, View(), True),
+        _Design(True, View(), True, _FLOOR / 4),
     ]
 
 
