@@ -75,7 +75,7 @@ def cell_times(jobs):
     """The time of a pass and of scoring, for one Gaussian on one row, for each (name, rank, X)."""
     found = []
     for name, rank, X in jobs:
-        make = plain(FAMILIES[name], rank, prior=0)  # without a prior, no edge is dropped
+        make = plain(FAMILIES[name], rank)
         scoring = best_time(partial(make(4).fit(X).score_samples, X), 0.1)
         found.append(np.append(pass_times((make, X, 6), rounds=3), scoring) / (X.size * rank**2))
     return found
@@ -101,14 +101,16 @@ def chains():
         if name == "TR":
             ratios[0] = against(times[0][0] / unit, most=1.5)
         row(f"{name}, rank {rank}", shape(X), seconds(times[0][0]), *ratios)
-    for rank, n_rows, n_columns in ((64, 15_000, 8), (100, 12_000, 6)):
+    for rank, n_rows, n_columns in ((64, 15_000, 8), (100, 8000, 6)):
         X = table(n_rows, n_columns)
-        model = TTDensity(rank, n_jobs=1, random_state=0).fit(X)
-        cells, make = X.size * rank**2, plain(TTDensity, rank, init=model)
-        passing = pass_times((make, X, 6), rounds=3)[0] / cells
+        model = TTDensity(rank, encoding="plain", n_jobs=1, random_state=0).fit(X)
+        # A fit that starts from a model revives its edges, so the train is timed directly.
+        train, block = model.model_.distribution, model.model_.encoder.encode(X).block
+        cells = X.size * rank**2
+        passing = best_time(partial(train.statistics, block, np.ones(len(X))), 0.1) / cells
         scoring = best_time(partial(model.score_samples, X), 0.1) / cells
         ratios = against(passing / unit, most=0.26), against(scoring / unit, most=0.13)
-        row(f"TT, rank {rank}, fitted and pruned", shape(X), seconds(passing), *ratios)
+        row(f"TT, rank {rank}, fitted and pruned (E-step)", shape(X), seconds(passing), *ratios)
     print(f"\nOne float32 `np.exp` takes {seconds(unit)}. A pruned train's dropped cells count.")
 
 
