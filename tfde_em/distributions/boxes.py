@@ -164,9 +164,12 @@ class Boxes:
             return bounds
         logs, rare = self._estimates(np.zeros(self.order.shape), bounds, _RARE)
         if rare.any():
-            boxes = self._of_rows(rare)
-            logs[rare[self.rows]] = boxes._estimates(*boxes._tilts, np.inf)[0]
+            logs[rare[self.rows]] = self._of_rows(rare).tilted_terms()
         return logs
+
+    def tilted_terms(self) -> Floats:
+        """The same with every box tilted."""
+        return self._estimates(*self._tilts, np.inf)[0]
 
     def _estimates(self, shifts: Floats, bounds: Floats, slack: float) -> tuple[Floats, Booleans]:
         """Each term's log, and which rows were given up for lying `slack` under their bounds.

@@ -152,6 +152,12 @@ class View:
         to_images(images, _NO_TOPS if tops is None else tops, *self._packed, slopes)
         return Viewed(images, tops, np.log(slopes, out=slopes))
 
+    def images(self, block: Floats) -> Floats:
+        """`forward` of points, without the slopes."""
+        images = np.array(block, np.float64, order="C")
+        to_images(images, _NO_TOPS, *self._packed, np.empty(block.shape))
+        return images
+
     def backward(self, block: Floats) -> Floats:
         """Map a C-ordered block back, in place."""
         from_images(block, *self._packed)
