@@ -28,7 +28,7 @@ from tfde_em.selection.outlier_groups import FINE, ROBUST, fit_groups
 
 _MOST_ROWS, _ENOUGH_HELD = 50_000, 4000
 _GROUP_FOLDS, DENSITY_FOLDS = 5, 4
-_FAR = -3.0  # a score that rows of a normal distribution all but never reach
+_FAR = -3.0  # a score several spreads past the usual threshold
 
 
 class Scored(NamedTuple):

@@ -12,7 +12,7 @@ from tfde_em.distributions.outlier_score import Group, OutlierScore, gap_feature
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.workers import Workers
 
-_TAIL = 0.12  # the quantile at which groups are made to agree. Odd rows must not reach it
+_TAIL = 0.15  # the quantile at which groups are made to agree. Odd rows must not reach it
 _TRIALS, _TRIAL_CELLS, _TRIALS_A_ROW = 60_000, 2_000_000, 40  # at the most
 _N_DRAWS = 100  # of each group, among which the reference row is found
 _MOST_GAP_FEATURES = 200
