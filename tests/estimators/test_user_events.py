@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfde_em import AutoDensity, CPDensity, GMMDensity, TTDensity, load
-from tfde_em.estimators.events import satisfies
 
 DRAWS = 60_000
 
@@ -76,8 +75,6 @@ def test_an_event_agrees_with_the_model_s_own_draws(model, draws, event):
     kept = draws[inside := holds(draws, event)]
     slack = 4.5 / np.sqrt(len(kept))
     assert model.probability(event) == pytest.approx(len(kept) / DRAWS, slack)
-    raw = model.model_.schema.read(draws).numbers(slice(0, DRAWS))
-    assert_array_equal(satisfies(model.model_, event, raw), inside)
 
     given = model.condition(event)
     own = given.sample(500, random_state=0)

@@ -20,7 +20,7 @@ LAYERS = [
     ["encodings"],
     ["kernels"],
     ["workers", "limits"],
-    ["arrays"],
+    ["arrays", "frozen"],
 ]
 DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -71,7 +71,7 @@ def _kmeans(
     weighted = np.nan_to_num(points) * weights
 
     def centres(labels: Integers) -> tuple[Floats, Floats]:
-        sizes = np.bincount(labels, weights)
+        sizes = np.bincount(labels, weights).astype(np.float64)
         return np.array([np.bincount(labels, each) for each in weighted]).T / sizes[:, None], sizes
 
     def explained(labels: Integers) -> float:

@@ -7,7 +7,6 @@ the interval between the two, and gives its mass in place of its density.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.conditional import Cells, Part
 from tfde_em.distributions.events import Event
+from tfde_em.frozen import Frozen
 
 
 class Prior(NamedTuple):
@@ -26,7 +26,7 @@ class Prior(NamedTuple):
     share: float = 1.0  # of the rows that the statistics hold. Cores take as much of the prior
 
 
-class Distribution(ABC):
+class Distribution(Frozen, ABC):
     @property
     @abstractmethod
     def levels(self) -> Integers:
@@ -81,10 +81,6 @@ class Distribution(ABC):
     def parts(self) -> list["Distribution"]:
         """The single families that a query visits."""
         return [self]
-
-    def __reduce__(self) -> tuple[object, ...]:
-        # Leaves out the cached arrays, which are packed for this machine's vectors.
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
 
 
 class Trainable(Distribution):

@@ -12,6 +12,7 @@ from tfde_em.distributions import truncation
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.events import Event
 from tfde_em.distributions.probabilities import choose, log_of, normalise_logs, normals
+from tfde_em.frozen import Frozen
 from tfde_em.kernels import gradients, updates
 from tfde_em.kernels.edges import Plan, plan_edges
 from tfde_em.kernels.intervals import log2_masses
@@ -25,7 +26,7 @@ _NO_UNDERFLOWS = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
+class Structure(Frozen):
     """The shapes of some cores, which a fit keeps while their values change."""
 
     n_start: int
@@ -44,9 +45,6 @@ class Structure:
         weighted: ArrayLike,
     ) -> "Structure":
         return cls(n_start, *build_layout(n_start, columns, sources, targets, levels, weighted))
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Structure, (self.n_start, self.layout, self.n_values, self.n_statistics)
 
     @property
     def columns(self) -> Integers:
@@ -125,7 +123,7 @@ class Structure:
 
 
 @dataclass(frozen=True, eq=False)
-class Cores:
+class Cores(Frozen):
     structure: Structure
     values: Floats
     # Evidence can leave weights too small for a float. They are raised, and this, which is
@@ -163,9 +161,6 @@ class Cores:
             logs, raised, out=np.zeros(len(logs)), where=raised > logs
         )
         return cls(structure, values, underflows)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Cores, (self.structure, self.values, self.underflows)
 
     @property
     def start(self) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -46,9 +46,6 @@ class Ensemble(Distribution):
     @classmethod
     def weighted(cls, members: Iterable[Distribution], weights: Floats) -> Self:
         return cls(tuple(members), log_weights=np.maximum(log_of(weights), -1e300))
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return partial(Ensemble, log_weights=self.log_weights), (self.members,)
 
     @cached_property
     def weights(self) -> Floats:

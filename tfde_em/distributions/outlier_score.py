@@ -15,6 +15,7 @@ from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.experts import cell_centres
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import View
+from tfde_em.frozen import Frozen
 
 # Model files rely on these.
 _LINEAR = 0.4  # spreads from the median, past which a deviation counts by its logarithm
@@ -63,7 +64,7 @@ def count_features(n_groups: int, n_columns: int) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class OutlierScore:
+class OutlierScore(Frozen):
     encoder: Encoder
     groups: tuple[Group, ...]
     references: Floats  # typical latent rows, whose scores show what a pattern of gaps does
@@ -71,10 +72,6 @@ class OutlierScore:
     medians: Floats  # (group, feature)
     spreads: Floats  # (group, feature): from the median down to the lower tail
     thresholds: Floats  # (feature,)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        coefficients = self.medians, self.spreads, self.thresholds
-        return OutlierScore, (self.encoder, self.groups, self.references, *coefficients)
 
     def members(self) -> list[Distribution]:
         return [member for group in self.groups for member in group.members]

@@ -15,20 +15,18 @@ from tfde_em.distributions.truncated import truncate
 from tfde_em.distributions.warped import sharing_views
 from tfde_em.encodings import support
 from tfde_em.encodings.encoder import Encoder, Evidence
+from tfde_em.frozen import Frozen
 
 _CUTOFF = 30.0  # bits: lighter components cannot move a mean or a median
 _FAR = -1e7
 
 
 @dataclass(frozen=True, eq=False)
-class Quantised:
+class Quantised(Frozen):
     """The distribution of a table's values. Blocks are raw, and no method changes one."""
 
     encoder: Encoder
     distribution: Distribution
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Quantised, (self.encoder, self.distribution)
 
     @cached_property
     def latent(self) -> Distribution:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.encodings.grids import Grid
+from tfde_em.frozen import Frozen
 from tfde_em.kernels import quantisation
 
 LEAST_SCALE = 1e-5  # the floor of a column with no grid, as a share of its own scale
@@ -16,7 +17,7 @@ NO_REACH = 1e-300  # of a column with too few cells to learn from
 
 
 @dataclass(frozen=True, eq=False)
-class Encoding:
+class Encoding(Frozen):
     """A category's codes are seen as they are. A number is a latent real number, quantised.
 
     The latent number is `(x - center) / scale`, except that each of `values` owns an interval of
@@ -44,9 +45,6 @@ class Encoding:
     # `low` and `high` are then their ends, and the latent line is still that of `fitted_bounds`.
     support: Floats = field(default_factory=lambda: np.empty((0, 2)))
     fitted_bounds: tuple[float, float] = (-math.inf, math.inf)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Encoding, tuple(getattr(self, each.name) for each in fields(self))
 
     def check(self) -> None:
         """Raise ValueError unless the kernels can use it."""

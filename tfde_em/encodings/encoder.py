@@ -9,6 +9,7 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings.column import Encoding
+from tfde_em.frozen import Frozen
 from tfde_em.kernels import quantisation
 from tfde_em.kernels.scaling import standardise, tiled
 
@@ -28,13 +29,10 @@ class Evidence(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Encoder:
+class Encoder(Frozen):
     """The encodings of a table. No method changes its arguments."""
 
     columns: tuple[Encoding, ...]
-
-    def __reduce__(self) -> tuple[type, tuple[tuple[Encoding, ...]]]:
-        return Encoder, (self.columns,)  # without the cached properties
 
     @cached_property
     def levels(self) -> Integers:

@@ -8,13 +8,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
+from tfde_em.frozen import Frozen
 from tfde_em.kernels.splines import FIELDS, from_images, to_images
 
 _NO_TOPS = np.empty((0, 0))
 
 
 @dataclass(frozen=True, eq=False)
-class Spline:
+class Spline(Frozen):
     """Rational-quadratic between its knots and straight beyond them.
 
     A `binned` one maps a cell to the number of its bin, which a distribution sees as a category.
@@ -40,9 +41,6 @@ class Spline:
     def bins(cls, edges: Floats) -> Self:
         slopes = np.repeat(1 / np.diff(edges)[:, None], 2, axis=1)
         return cls(edges, np.arange(-0.5, len(edges) - 1, dtype=np.float64), slopes, binned=True)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Spline, (self.places, self.images, self.slopes, self.binned, self.mean_range)
 
     def check(self) -> None:
         """Raise ValueError unless the kernels can use it."""
@@ -92,7 +90,7 @@ class Viewed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class View(Frozen):
     """How one distribution sees the latent columns. A column with no spline is seen as it is."""
 
     splines: dict[int, Spline] = field(default_factory=dict)
@@ -100,9 +98,6 @@ class View:
 
     def __bool__(self) -> bool:
         return bool(self.splines)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return View, (self.splines, self.name)
 
     @cached_property
     def _packed(self) -> tuple[Integers, Floats]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfde_em.arrays import Booleans, Floats
+from tfde_em.arrays import Floats
 from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings import support
 from tfde_em.estimators.model import Model
@@ -91,14 +91,6 @@ def _end(schema: Schema, position: int, end: Any, side: int) -> float:
             "an open end."
         )
     return raw
-
-
-def satisfies(model: Model, event: Mapping[Any, Any], raw: Floats) -> Booleans:
-    """Which rows of a raw block lie in an event. A gap in one of its columns does not."""
-    found = np.ones(len(raw), bool)
-    for position, constraint in read_event(model.schema, event).items():
-        found &= model.encoder.columns[position].within(constraint.ranges, raw[:, position])
-    return found
 
 
 def conditioned(model: Model, event: Mapping[Any, Any]) -> tuple[list[int], Quantised]:

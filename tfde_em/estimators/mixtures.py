@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import final
+from typing import Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,7 @@ from tfde_em.distributions.warped import unwarped
 from tfde_em.encodings.spline import View
 from tfde_em.estimators import parameters
 from tfde_em.estimators.family import PARAMETERS, FamilyDensity
+from tfde_em.estimators.queries import Queries
 from tfde_em.fitting.families import CPFamily, Family, GaussianFamily
 from tfde_em.tables import Schema, Table
 
@@ -34,8 +35,10 @@ def component_logs(
     return mixture.logits(block, None, highs)[:, : mixture.rank] * math.log(2)
 
 
-class MixtureDensity(FamilyDensity):
-    """A family in which each row comes from one component."""
+class ComponentQueries(Queries):
+    """The queries of a family in which each row comes from one component."""
+
+    fit: Callable[..., Self]
 
     def _answer(
         self, X: Table, shape: tuple[int, ...], of_logs: Callable[[Floats], Floats]
@@ -74,7 +77,9 @@ class MixtureDensity(FamilyDensity):
         >>> tfde_em.GMMDensity(8, random_state=0).fit(X).predict_proba(X).shape
         (200, 8)
         """
-        return self._answer(X, (len(self.weights_),), lambda logs: normalise_logs(logs)[0])
+        return self._answer(
+            X, (parameters.trainable(self.model_).rank,), lambda logs: normalise_logs(logs)[0]
+        )
 
     def predict(self, X: Table) -> Integers:
         """Each row's likeliest component. For groups that a person would name, see `Clusterer`.
@@ -133,7 +138,7 @@ class MixtureDensity(FamilyDensity):
 
 @final
 @dataclass(eq=False, repr=False)
-class CPDensity(MixtureDensity):
+class CPDensity(FamilyDensity, ComponentQueries):
     __doc__ = f"""A mixture of `rank` components in each of which the columns are independent.
 
     {PARAMETERS}
@@ -154,7 +159,7 @@ class CPDensity(MixtureDensity):
 
 @final
 @dataclass(eq=False, repr=False)
-class GMMDensity(MixtureDensity):
+class GMMDensity(FamilyDensity, ComponentQueries):
     __doc__ = f"""A mixture of `rank` Gaussians with full covariances.
 
     Categorical columns are independent of the others within a component.

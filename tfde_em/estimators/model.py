@@ -9,6 +9,7 @@ from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators import arguments
+from tfde_em.frozen import Frozen
 from tfde_em.tables import Schema
 from tfde_em.tables.column import MONTH
 from tfde_em.tables.dtypes import NANOSECONDS
@@ -17,7 +18,7 @@ _MOST_LINES = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(Frozen):
     """A distribution, and how its columns map to a user's."""
 
     schema: Schema
@@ -38,9 +39,6 @@ class Model:
         if encoder.levels.any():
             encoder = encoder.with_penalties(distribution.least_probabilities())
         return cls(schema, encoder, distribution, generator)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Model, (self.schema, self.encoder, self.distribution, self.generator)
 
     @cached_property
     def joint(self) -> Quantised:

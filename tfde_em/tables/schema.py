@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em.arrays import Floats
+from tfde_em.frozen import Frozen
 from tfde_em.tables.cells import ByColumn
 from tfde_em.tables.column import family
 from tfde_em.tables.dtypes import FLOAT64, TIMES, Dtype
@@ -16,12 +17,8 @@ from tfde_em.tables.sources import ALL, NewColumn, RowSource, Table, open_table,
 
 
 @dataclass(frozen=True)
-class Schema(Layout):
+class Schema(Layout, Frozen):
     """A layout that reads users' tables and builds new ones."""
-
-    def __reduce__(self) -> tuple[object, ...]:
-        # Without the cached properties.
-        return Schema, (self.columns, self.names, self.backend, self.ignored)
 
     def select(self, positions: Iterable[int]) -> "Schema":
         """The schema of some columns, in the order given. A frame's ignored ones follow them."""
