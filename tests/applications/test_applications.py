@@ -27,7 +27,7 @@ from tfde_em import (
 )
 
 
-def two_clusters(density, **arguments):
+def two_clusters(density=None, **arguments):
     return Clusterer(2, density, **arguments)
 
 

@@ -180,7 +180,11 @@ class Quantised(Frozen):
         out = np.full((2, *raw.shape), np.nan)
         for column, rows, found in self.posteriors(evidence, ~np.isnan(lows)):
             low, high = lows[rows, column], highs[rows, column]
-            categorical = bool(self.encoder.levels[column])
+            categorical, encoding = bool(self.encoder.levels[column]), self.encoder.columns[column]
+            if tails and encoding.step and not encoding.coarse:
+                # A cell that scores as a point still has its own step in both tails.
+                half = np.where(high > low, 0.0, encoding.step / encoding.scale / 2)
+                low, high = low - half, high + half
             out[:, rows, column] = _assess(found, low, high, categorical, tails)
             # A mixture divides a cell's own factor out of its row, which fails if that is vast.
             if (far := ~(out[0, rows, column] > _FAR)).any():

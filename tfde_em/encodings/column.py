@@ -190,7 +190,8 @@ class Encoding(Frozen):
             pieces = [_range(low, high, value) for low, high in self.support.tolist()]
             return f"{self.fitted.account(value, length)}; held to {_listed(pieces)}"
         if self.n_levels:
-            return f"{self.n_levels} categor{'ies' if self.n_levels > 1 else 'y'}; an unseen one scores {self.penalty:.1f}"
+            noun = "categories" if self.n_levels > 1 else "category"
+            return f"{self.n_levels} {noun}; an unseen one scores {self.penalty:.1f}"
         if self.closed:
             return "only " + _listed(list(map(value, self.values)))
         facts = [f"in steps of {length(self.step)}" if self.step else "continuous"]
