@@ -36,7 +36,7 @@ _LEAST_GAPS = 0.15  # among the cells from which held-out ones are predicted
 _SCORED_LEVELS = 50
 _POOLED_CELLS, _RIDGE = 100, 3.0
 _LEAST_KEPT, _MOST_KEPT = 4, 20
-_QUERY_WORK = 1.3  # that a row may cost, for each training cell
+_QUERY_WORK = 0.85  # that a row may cost, for each training cell
 
 
 class _Design(NamedTuple):
@@ -174,7 +174,7 @@ def _stack(candidates: list[_Candidate], counts: Integers, n_rows: int) -> tuple
     costs = np.array(
         [copy.copy(model).cost * (1 if design.train else 3) for design, model, _ in candidates]
     )
-    costs /= _QUERY_WORK * max(n_rows, 500) * (len(counts) + 14)
+    costs /= _QUERY_WORK * max(n_rows, 750) * (len(counts) + 14)
     kept = np.arange(len(candidates))
     while True:
         weights = np.column_stack([_least_squares(each[np.ix_(kept, kept)]) for each in products])
