@@ -1,0 +1,9 @@
+"""What the immutable dataclasses share."""
+
+
+class Frozen:
+    """Copies and pickles leave out cached properties, which may suit only this machine."""
+
+    def __getstate__(self) -> dict[str, object]:
+        fields = getattr(self, "__dataclass_fields__", ())
+        return {name: value for name, value in vars(self).items() if name in fields}
