@@ -152,7 +152,7 @@ def mixed_figures(name, table):
     category, number = TARGETS.get(name) or (kind.columns[-1] for kind in kinds)
     cut, half = len(table) * 9 // 10, len(table) // 2
     train, test = table[:cut], table[cut:]
-    model, time = once(partial(auto().fit, train))
+    model, time = once(partial(auto().set_params(categorical=[category]).fit, train))
     classes = [(model.probabilities(test, category), model.categories_[category])]
     quantiles = [model.quantile(test, number, LEVELS)]
     if options.slow_peers:
