@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tfde_em.kernels.compiler import helper, keep_loops_rolled, kernel
+from tfde_em.kernels.compiler import helper, kernel
 from tfde_em.kernels.edges import EDGE, FEW, FINE, TERMS, Edges, Tallies
 from tfde_em.kernels.intervals import (
     Intervals,
@@ -79,7 +79,6 @@ def cp_pass(
     (block of rows, component, lane). It brings the log2 density of any further columns, and takes
     away the weighted posteriors if they are tallied, or else log2 p(row, component).
     """
-    keep_loops_rolled()
     mode = flush_denormals()
     edges, tallies, joint = bare(edges), bare(tallies), bare(joint)
     block, scores = bare(block), bare(scores)
