@@ -297,7 +297,7 @@ def synthesis():
         drawing = timed(model.sample, n_draws)
         theirs = timed_peer(cart, frame, n_draws, np.random.default_rng(0))
         results.append((f"Synthesizer `sample({n_draws:_})`, {size}", drawing, theirs))
-        results.append((f"Synthesizer `fit`, then that, {size}", fitting + drawing, theirs))
+        results.append((f"Synthesizer `fit` and `sample`, {size}", fitting + drawing, theirs))
     report(results, "Sequential trees")
 
 

@@ -193,6 +193,8 @@ def test_files_of_earlier_releases(file):
         "Imputer": lambda: model.transform(rows)["length"].to_numpy(),
         "OutlierDetector": lambda: model.decision_function(rows),
         "BayesClassifier": lambda: model.predict_proba(rows),
+        "Clusterer": lambda: model.predict_proba(rows),
+        "Synthesizer": lambda: model.density_.probability({"kind": "long", "count": (2, None)}),
     }.get(file.stem, lambda: model.score_samples(rows))
     assert answer() == pytest.approx(np.array(expected[file.stem]), abs=1e-4)
 

@@ -32,6 +32,8 @@ for model in (
     tfde_em.Imputer(tfde_em.GMMDensity(2)),
     tfde_em.OutlierDetector(tfde_em.GMMDensity(2)),
     tfde_em.BayesClassifier(),
+    tfde_em.Clusterer(),
+    tfde_em.Synthesizer(tfde_em.GMMDensity(2)),
 ):
     name = type(model).__name__
     if (file := folder / f"{name}.tfde").exists():
@@ -39,8 +41,11 @@ for model in (
     model.set_params(random_state=0).fit(table, np.where(x > 0, "high", "low")).save(file)
     if name == "Imputer":
         expected = model.transform(rows)["length"]
+    elif name == "Synthesizer":
+        expected = np.array(model.density_.probability({"kind": "long", "count": (2, None)}))
     else:
-        method = {"OutlierDetector": "decision_function", "BayesClassifier": "predict_proba"}
+        method = dict.fromkeys(["BayesClassifier", "Clusterer"], "predict_proba")
+        method["OutlierDetector"] = "decision_function"
         expected = getattr(model, method.get(name, "score_samples"))(rows)
     text = json.dumps({name: expected.tolist()}, indent=1)
     file.with_suffix(".json").write_text(text + "\n")
