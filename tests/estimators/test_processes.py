@@ -81,7 +81,10 @@ def test_threads_change_nothing(make, monkeypatch):
     "model, method",
     [(TTDensity(4), "fit"), (TTDensity(4), "partial_fit"), (AutoDensity(0.01), "fit")],
 )
-def test_an_interrupt_leaves_the_model_as_it_was(model, method, monkeypatch):
+def test_an_interrupt_leaves_the_model_as_it_was(model, method, monkeypatch, request):
+    # A background job starts with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     twin = pickle.loads(pickle.dumps(model.set_params(n_jobs=2, random_state=0).fit(normal())))
     threads, expectation = threading.active_count(), Batch.expectation
 
