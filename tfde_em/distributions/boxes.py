@@ -157,9 +157,6 @@ class Boxes:
             self.ends[:, own],
         )
 
-    def tilted_log_terms(self) -> Floats:
-        return self._estimates(*self._tilts, np.inf)[0]
-
     def log_terms(self) -> Floats:
         """Each term's log. Tilting costs more than the points do, so only rare boxes get it."""
         bounds = self.logs + truncation.log_masses(*self.ends[..., 0])
