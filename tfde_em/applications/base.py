@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from tfde_em import io
+from tfde_em.arrays import Floats
 from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.estimators.arguments import Seed, is_word
 from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.density import Density
+from tfde_em.estimators.model import Model
 from tfde_em.estimators.persistence import Persistent, not_fitted
 from tfde_em.estimators.progress import Progress
 from tfde_em.estimators.protocol import Estimator
-from tfde_em.estimators.queries import Queries
+from tfde_em.estimators.queries import Queries, TableDistribution
 from tfde_em.estimators.runner import QueryRunner
 from tfde_em.tables import Reader, is_dask
 
@@ -105,3 +108,17 @@ def checked_density(density: object) -> Queries:
     if not (isinstance(density, Queries) and density.__sklearn_is_fitted__()):
         raise ValueError("its density is not fitted")
     return density
+
+
+def check_same_columns(densities: list[Queries], groups: str) -> None:
+    """Densities from a file can be mixed only if their columns agree."""
+    levels = {tuple(density.model_.schema.levels) for density in densities}
+    io.require(len(levels) == 1, f"the {groups}' densities differ in their columns")
+
+
+def mix_densities(densities: list[Queries], weights: Floats) -> TableDistribution:
+    """The density of the whole table, from those of its groups, which share one encoder."""
+    first = densities[0].model_
+    mixture = Ensemble.weighted((density.model_.distribution for density in densities), weights)
+    model = Model.penalised(first.schema, first.encoder, mixture, first.generator)
+    return TableDistribution(model, densities[0].n_jobs, densities[0].progress)

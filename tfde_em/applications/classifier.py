@@ -8,13 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfde_em import io
-from tfde_em.applications.base import PARAMETERS, Application, checked_density
+from tfde_em.applications.base import (
+    PARAMETERS,
+    Application,
+    check_same_columns,
+    checked_density,
+    mix_densities,
+)
 from tfde_em.applications.labels import as_labels, encode_labels, read_classes, read_priors
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.classes import LabelledRows, is_rare, padded, sample_classes
 from tfde_em.data.table import PreparedTable, RawTable
 from tfde_em.distributions.base import Prior
-from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.experts import ExpertPool, cell_centres
 from tfde_em.distributions.probabilities import log_of, normalise_logs
 from tfde_em.estimators import arguments
@@ -138,10 +143,7 @@ class BayesClassifier(Application):
     def _adopt_classes(
         self, classes: np.ndarray, priors: Floats, densities: list[Queries], pool: ExpertPool | None
     ) -> None:
-        first = densities[0].model_
-        mixture = Ensemble.weighted((density.model_.distribution for density in densities), priors)
-        model = Model.penalised(first.schema, first.encoder, mixture, first.generator)
-        joint = TableDistribution(model, densities[0].n_jobs, densities[0].progress)
+        joint = mix_densities(densities, priors)
         self._adopt(joint, classes_=classes, priors_=priors, densities_=densities, _pool=pool)
 
     def _evidence(self, raw: Floats) -> Floats:
@@ -296,8 +298,7 @@ class BayesClassifier(Application):
             isinstance(classes, np.ndarray) and classes.shape == (len(densities),),
             "each class needs one density",
         )
-        levels = {tuple(density.model_.schema.levels) for density in densities}
-        io.require(len(levels) == 1, "the classes' densities differ in their columns")
+        check_same_columns(densities, "classes")
         priors = io.checked_floats(state["priors"], "priors", len(densities))
         io.check_probabilities(priors, "priors")
         io.check_type(pool, ExpertPool | None, "pool")

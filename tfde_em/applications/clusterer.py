@@ -9,7 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfde_em import io
-from tfde_em.applications.base import PARAMETERS, Application, checked_density
+from tfde_em.applications.base import (
+    PARAMETERS,
+    Application,
+    check_same_columns,
+    checked_density,
+    mix_densities,
+)
 from tfde_em.applications.cluster_densities import Memberships, fit_clusters
 from tfde_em.applications.cluster_description import describe_clusters
 from tfde_em.applications.cluster_search import find_groups, split_into
@@ -19,7 +25,6 @@ from tfde_em.data.batch import Batch
 from tfde_em.data.copies import hash_rows
 from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.base import Distribution, Prior
-from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.probabilities import normalise_logs
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, prepare_for
@@ -171,12 +176,8 @@ class Clusterer(Application):
     def _adopt_clusters(
         self, densities: list[Queries], weights: Floats, labels: Integers | None
     ) -> None:
-        first = densities[0].model_
-        mixture = Ensemble.weighted((density.model_.distribution for density in densities), weights)
-        model = Model.penalised(first.schema, first.encoder, mixture, first.generator)
-        joint = TableDistribution(model, densities[0].n_jobs, densities[0].progress)
         self._adopt(
-            joint,
+            mix_densities(densities, weights),
             n_clusters_=len(weights),
             weights_=weights,
             densities_=densities,
@@ -307,8 +308,7 @@ class Clusterer(Application):
 
     def _restore(self, state: io.Fields) -> None:
         densities = list(map(checked_density, state["densities"]))
-        levels = {tuple(density.model_.schema.levels) for density in densities}
-        io.require(len(levels) == 1, "the clusters' densities differ in their columns")
+        check_same_columns(densities, "clusters")
         weights = io.checked_floats(state["weights"], "weights", len(densities))
         io.check_probabilities(weights, "weights")
         io.require((weights > 0).all(), "every cluster must have some weight")
