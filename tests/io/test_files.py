@@ -317,7 +317,7 @@ VALUES = TOP + "cores values"
 @pytest.mark.parametrize(
     ("family", "route", "change", "message"),
     [
-        (TTDensity, "version", 3, "version 3.*Upgrade"),
+        (TTDensity, "version", 4, "version 4.*Upgrade"),
         (TTDensity, "format", "other", "format"),
         (TTDensity, "model", [1], "no fitted model"),
         (TTDensity, "model state", None, "no fitted model"),

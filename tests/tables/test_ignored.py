@@ -171,25 +171,6 @@ def test_a_wrong_separator_is_suggested():
         infer_schema(pd.DataFrame({"a;b": [f"{n};x" for n in range(9)]}))
 
 
-def test_keys_are_modelled_and_marked():
-    rng, n = np.random.default_rng(0), 300
-    keys = {
-        "row": np.arange(n),
-        "order": 1e6 + rng.permutation(3 * n)[:n],
-        "descending": -np.arange(n),
-    }
-    others = {
-        "late repeat": np.r_[: n - 1, 7] * 2,
-        "amount": rng.permutation(10**6)[:n],
-        "halves": np.arange(n) + 0.5,
-        "gappy": np.r_[: n - 1, np.nan],
-    }
-    schema = infer_schema(pd.DataFrame(keys | others))
-    assert [column.key for column in schema.columns] == [True] * 3 + [False] * 4
-    assert not infer_schema([[1], [3], [2], [4]]).columns[0].key
-    assert not infer_schema(keys["row"][:, None], weights=np.full(n, 2.0)).columns[0].key
-
-
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_the_whole_table_is_rebuilt_with_fresh_columns(frame):
     table = frame(people() | {"order": np.arange(N, dtype=np.int8)})

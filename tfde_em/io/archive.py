@@ -19,7 +19,7 @@ from tfde_em.io.checks import require
 Json = None | int | float | str | list["Json"] | dict[str, "Json"]
 
 FORMAT = "tfde_em"
-VERSION = 2
+VERSION = 3
 PLAIN_KINDS = "biufMmSU"
 _DOCUMENT = "model.json"
 

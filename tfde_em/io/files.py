@@ -5,8 +5,9 @@ from tokenize import TokenError
 from zipfile import BadZipFile
 
 from tfde_em.io import archive
-from tfde_em.io.migration import Version1Reader
 from tfde_em.io.values import Factory, Reader, Saveable, Writer
+from tfde_em.io.version1 import Version1Reader
+from tfde_em.io.version2 import Version2Reader
 
 # What reading a damaged archive, or data of the wrong form, can raise.
 _MALFORMED = (
@@ -22,7 +23,7 @@ _MALFORMED = (
     TypeError,
     ValueError,
 )
-_READERS = {1: Version1Reader, archive.VERSION: Reader}
+_READERS = {1: Version1Reader, 2: Version2Reader, archive.VERSION: Reader}
 
 
 def save(model: Saveable, path: str | os.PathLike[str]) -> None:

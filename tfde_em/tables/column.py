@@ -61,7 +61,6 @@ class Column(NamedTuple):
     tick: int = 1  # nanoseconds; MONTH stands for calendar months
     levels: tuple[Cell, ...] = ()
     local: bool = False  # whether ticks follow the clocks of the column's zone instead of UTC
-    key: bool = False  # whether the numbers look like row or order numbers
 
     @property
     def is_time(self) -> bool:
@@ -72,7 +71,7 @@ class Column(NamedTuple):
         dtype = self.dtype
         if dtype.kind != "float":
             dtype = dtype._replace(kind="float", storage="float64")
-        return self._replace(dtype=dtype, key=False)
+        return self._replace(dtype=dtype)
 
     def codes(self) -> dict[Cell, int]:
         """The code of each level, under every spelling that a CSV reader may give it."""

@@ -20,7 +20,6 @@ from tfde_em.tables.column import (
     raise_together,
 )
 from tfde_em.tables.dtypes import LABELS, NUMBERS, TIMES, Dtype
-from tfde_em.tables.keys import is_key, may_be_keys
 from tfde_em.tables.layout import find_column
 from tfde_em.tables.scan import FIRST_ROWS, Scan
 from tfde_em.tables.schema import Schema
@@ -193,17 +192,14 @@ def _numeric_columns(
     """Most columns are settled by the first few rows."""
     source = scan.source
     found: dict[int, Column | str] = dict.fromkeys(positions, "empty")
-    pending, candidates = positions, None
+    pending = positions
     for rows in scan.chunks(max(_CHUNK_CELLS // (len(positions) + 1), FIRST_ROWS), FIRST_ROWS):
         if not pending:
             break
         block = source.numbers(rows, None if len(pending) == source.n_columns else pending)
-        if candidates is None:
-            candidates = set(np.compress(may_be_keys(block, scan.n_rows), pending).tolist())
         empty = np.isnan(block).all(axis=0)
         for position in np.compress(~empty, pending).tolist():
-            key = position in candidates and is_key(scan, position)
-            found[position] = Column(source.dtype(position), key=key)
+            found[position] = Column(source.dtype(position))
         pending = np.compress(empty, pending).tolist()
     # Reading the rows would find infinity anyway, but not in time to join the other errors.
     if errors:

@@ -82,7 +82,7 @@ def find_keys(schema: Schema, distinct: Floats) -> dict[Hashable, int]:
         span = values[-1] - values[0] + 1
         crowded = len(values) == len(cells) and len(cells) ** 2 > 2 * _EXPECTED_TIES * span
         crowded = crowded and np.gcd.reduce(np.diff(values).astype(np.int64)) == 1
-        if named or ((column.key or crowded) and _TIMES.isdisjoint(words)):
+        if named or (crowded and _TIMES.isdisjoint(words)):
             unit = 10 ** len(str(int(max(span / 10, 1e-12 * np.abs(values).max()))))
             starts[label] = (int(values[-1]) // unit + 2) * unit
     return starts

@@ -1,6 +1,6 @@
-"""Each part of a version 1 document as its version 2 counterpart. Nothing else knows version 1.
+"""Each part of a version 1 document as it is today. Nothing else knows version 1.
 
-The innermost parts go first, and every part passes the checks of version 2.
+The innermost parts go first, and every part passes today's checks.
 """
 
 import math
