@@ -222,3 +222,16 @@ def test_dask_is_not_imported_otherwise():
         "sys.exit('dask' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_an_empty_partition_is_imputed():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": np.sort(rng.normal(size=300)), "y": rng.normal(size=300)})
+    frame = frame.assign(y=frame["y"].mask(rng.random(300) < 0.2), count=rng.poisson(5, 300))
+    model, table = CPDensity(2, random_state=0).fit(frame), dd.from_pandas(frame, npartitions=5)
+    table = table[table["x"] > 0]
+    assert 0 in table.map_partitions(len).compute().tolist()
+    expected = model.impute(frame[frame["x"] > 0])
+    for options in ({}, {"meta": table}):
+        filled = table.map_partitions(model.impute, **options).compute()
+        pd.testing.assert_frame_equal(filled, expected, atol=1e-5)

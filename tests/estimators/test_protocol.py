@@ -5,16 +5,19 @@ import pickle
 import numpy as np
 import pytest
 from densities import blobs, each_density, each_family, mixed
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError, UnsetMetadataPassedError
+from sklearn.inspection import DecisionBoundaryDisplay
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.metadata_routing import UNCHANGED
 
-from tfde_em import AutoDensity, BayesClassifier, GMMDensity, Imputer, TTDensity
+from tfde_em import AutoDensity, BayesClassifier, Clusterer, GMMDensity, Imputer, TTDensity
 
 
 @each_density
@@ -137,3 +140,25 @@ def test_ignored_columns_are_listed_and_counted():
     assert model.ignored_ == ["name", "blank"] and model.columns_ == list(table)[:3]
     assert model.n_features_in_ == 5 and list(model.feature_names_in_) == list(table)
     assert_array_equal(*(model.quantile(X, "size", 0.5) for X in (table, table[["kind", "count"]])))
+
+
+def test_an_unchanged_request_is_kept():
+    model = TTDensity().set_fit_request(sample_weight=True)
+    model.set_fit_request(sample_weight=UNCHANGED).set_score_request(sample_weight=UNCHANGED)
+    routing = model.get_metadata_routing()
+    assert routing.fit.requests["sample_weight"] is True
+    assert routing.score.requests["sample_weight"] is None
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_the_boundaries_of_clusters_are_displayed(count):
+    X = np.random.default_rng(0).normal(size=(150, 2)) + 9 * (np.arange(150) % count)[:, None]
+    model = Clusterer(count, random_state=0).fit(X)
+    scores, labels = (
+        DecisionBoundaryDisplay.from_estimator(
+            model, X, response_method=method, grid_resolution=9, ax=Figure().subplots()
+        ).response
+        for method in ("auto", "predict")
+    )
+    assert_array_equal(scores > 0 if count == 2 else scores.argmax(axis=2), labels)
+    assert len(np.unique(labels)) == count

@@ -181,7 +181,6 @@ def test_single_values_agree_with_the_block():
     ("table", "message"),
     [
         (X[:, 0], "Reshape your data"),
-        (X[:0], "no rows"),
         (X[:12, :0], r"0 feature\(s\) \(shape=\(12, 0\)\) while a minimum of 1 is required."),
         (X + 1j, "Complex data not supported"),
         (scipy.sparse.csr_array(X), "sparse"),
@@ -218,6 +217,8 @@ def test_odd_levels_are_saved():
 
 def test_weights_and_labels():
     assert count_rows(X) == 200 and read_weights(None, 2) is None
+    with pytest.raises(ValueError, match="no rows"):
+        count_rows(X[:0])
     for weights in ([1, -1], [1, np.nan], [[1, 1]], [1], [0, 0]):
         with pytest.raises(ValueError, match="sample_weight"):
             read_weights(weights, 2)
@@ -266,7 +267,7 @@ def test_numbered_codes_are_labels_and_quantities_with_units_are_refused():
     numbers = [str(n) for n in range(30)] * 3
     with pytest.warns(UserWarning, match="'family'.*'12A'.*labels"):
         assert infer_schema(pd.DataFrame({"family": [*numbers, "12A"]})).levels.tolist() == [31]
-    for stray in ("12kg", "<5", "T"):
+    for stray in ("12kg", "T"):
         with pytest.raises(ValueError, match=f"numbers read as text.*'{stray}'"):
             infer_schema(pd.DataFrame({"mass": [*numbers, stray]}))
 

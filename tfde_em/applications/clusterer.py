@@ -30,6 +30,7 @@ from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.estimators.model import Model
 from tfde_em.estimators.progress import working
+from tfde_em.estimators.protocol import Decisions
 from tfde_em.estimators.queries import Queries, TableDistribution
 from tfde_em.estimators.runner import QueryRunner
 from tfde_em.estimators.summary import Summary
@@ -46,7 +47,7 @@ _LEAST_OWN_ROWS = 10  # for a user's density. Fitted to fewer, it would give the
 
 @final
 @dataclass(eq=False, repr=False)
-class Clusterer(Application):
+class Clusterer(Decisions, Application):
     __doc__ = f"""Groups of similar rows, in a table that may have categories, dates and gaps.
 
     Parameters

@@ -34,7 +34,7 @@ def _raw_end(schema: Schema, position: int, end: object, open_end: float) -> flo
         return open_end
     if isinstance(end, Real) and math.isinf(end):
         return float(end)
-    return schema.raw_value(position, end)
+    return schema.raw_span(position, end)[open_end > 0]
 
 
 def find_outside(bounds: Bounds, raw: Floats) -> Iterator[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
+from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings import support
 from tfde_em.estimators.model import Model
 from tfde_em.tables import Schema
+from tfde_em.tables.cells import is_missing
 
 
 class Constraint(NamedTuple):
@@ -41,11 +43,12 @@ def _constraint(schema: Schema, position: int, given: Any) -> Constraint:
         given = given[()]
     several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
     if not several or _is_level(schema, position, given):
-        return Constraint(np.full((1, 2), schema.raw_value(position, given)), "value", given)
+        first, last = schema.raw_span(position, given)
+        return Constraint(np.array([[first, last]]), "value" if first == last else "range", given)
     if isinstance(given, tuple):
         return Constraint(_range(schema, position, given), "range", given)
-    values = [schema.raw_value(position, value) for value in given]
-    return Constraint(np.repeat(values, 2).reshape(-1, 2).astype(np.float64), "list", given)
+    spans = [schema.raw_span(position, value) for value in given]
+    return Constraint(np.array(spans, np.float64).reshape(-1, 2), "list", given)
 
 
 def _is_level(schema: Schema, position: int, given: object) -> bool:
@@ -57,7 +60,7 @@ def _is_level(schema: Schema, position: int, given: object) -> bool:
 
 def _range(schema: Schema, position: int, given: tuple[Any, ...]) -> Floats:
     label, levels = schema.labels[position], schema.columns[position].levels
-    if levels and not all(isinstance(level, Real) for level in levels):
+    if levels and not all(isinstance(level, Real | Decimal) for level in levels):
         raise ValueError(
             f"Column {label!r} has no category {given!r}, and its categories have no ranges. "
             "Give several categories as a list."
@@ -82,15 +85,14 @@ def _end(schema: Schema, position: int, end: Any, side: int) -> float:
     if isinstance(end, float | np.floating) and math.isinf(end):
         return float(end)
     if schema.levels[position]:
-        raw = float(end) if isinstance(end, Real) else math.nan
-    else:
-        raw = schema.read_cell(position, end)
-    if math.isnan(raw):
-        raise ValueError(
-            f"A range of column {schema.labels[position]!r} cannot end at {end!r}. Write None for "
-            "an open end."
-        )
-    return raw
+        if isinstance(end, Real | Decimal) and not is_missing(end):
+            return float(end)
+    elif not is_missing(end):
+        return schema.raw_span(position, end)[side > 0]
+    raise ValueError(
+        f"A range of column {schema.labels[position]!r} cannot end at {end!r}. Write None for an "
+        "open end."
+    )
 
 
 def conditioned(model: Model, event: Mapping[Any, Any]) -> tuple[list[int], Quantised]:

@@ -2,7 +2,10 @@
 
 import copy
 import inspect
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
+
+from tfde_em.arrays import Floats
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -11,6 +14,7 @@ if TYPE_CHECKING:
 Request = bool | str | None
 
 _ROUTED_METHODS = ("fit", "score")
+_UNCHANGED = "$UNCHANGED$"  # sklearn.utils.metadata_routing.UNCHANGED
 
 
 class Estimator:
@@ -106,7 +110,7 @@ class Estimator:
                 raise TypeError(f"{owner} cannot request {name!r}. Its metadata is {known}.")
             if not isinstance(request, Request):
                 raise ValueError(f"{name} must be True, False, None or a name, not {request!r}.")
-        changes = {(method, name): request for name, request in requests.items()}
+        changes = {(method, name): new for name, new in requests.items() if new != _UNCHANGED}
         self._requests = getattr(self, "_requests", {}) | changes
         return self
 
@@ -117,7 +121,7 @@ class Estimator:
         ----------
         **requests : bool, str or None
             By parameter, such as `sample_weight`: True to pass it, False not to, None to refuse
-            it, or the name under which the caller gives it.
+            it, or the name under which the caller gives it. scikit-learn's `UNCHANGED` keeps it.
 
         Returns
         -------
@@ -207,3 +211,31 @@ class Estimator:
             if repr(value) != repr(defaults[name])
         )
         return f"{type(self).__name__}({', '.join(changed)})"
+
+
+class Decisions:
+    """scikit-learn's displays need one score for two groups, and derive it only for classifiers."""
+
+    predict_proba: Callable[..., Floats]
+
+    def decision_function(self, X: Any) -> Floats:
+        """The clusters' probabilities, in the shape that scikit-learn's displays take.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+
+        Returns
+        -------
+        array of shape (rows, clusters)
+            With two clusters, the shape is (rows,): the second's probability less the first's.
+
+        Examples
+        --------
+        >>> from tfde_em import Clusterer
+        >>> X = [[1.2], [0.7], [1.9], [1.4], [7.5], [8.1], [9.3]]
+        >>> Clusterer(2, random_state=0).fit(X).decision_function([[1.0], [8.0]]).round().tolist()
+        [-1.0, 1.0]
+        """
+        chances = self.predict_proba(X)
+        return chances[:, 1] - chances[:, 0] if chances.shape[1] == 2 else chances

@@ -152,7 +152,7 @@ class Queries:
             task = _Task(self.model_, type(self).__name__)
             total, count = Partitions(X).fold(task.total, partial(np.sum, axis=0))
             return float(total), int(count)
-        scores = self.score_samples(X)
+        scores = self.score_samples(self._read(X).with_rows())
         return float(scores.sum()), len(scores)
 
     def score(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> float:
@@ -328,7 +328,8 @@ class Queries:
         >>> model.drift(held_out[:200] + [0, 3], held_out[200:])[1]["p_value"] < 0.001
         True
         """
-        return drift(self.model_, self._runner, self._read(X), self._read(reference))
+        readers = self._read(X).with_rows(), self._read(reference).with_rows()
+        return drift(self.model_, self._runner, *readers)
 
     def sample(self, n: int = 1, random_state: arguments.Seed = None) -> Any:
         """Draw independent rows.

@@ -62,7 +62,7 @@ class QueryRunner:
 
     def _chunks(self, n_rows: int, wanted: float) -> list[slice]:
         if n_rows <= 64:
-            return [slice(0, n_rows)]
+            return [slice(0, n_rows)] if n_rows else []
         members = [member for each in self.distributions for member in each.parts()]
         width = self.width
         most = 1 << 16

@@ -9,13 +9,23 @@ from tfde_em.io.checks import require
 from tfde_em.tables.cells import is_missing
 from tfde_em.tables.column import REASONS, Column, Ignored
 from tfde_em.tables.dates import common_pattern
-from tfde_em.tables.dtypes import FLAVOURS, LABELS, MONTH, NANOSECONDS, TIMES, Dtype, unit_of
+from tfde_em.tables.dtypes import (
+    FLAVOURS,
+    LABELS,
+    MAX_SCALE,
+    MONTH,
+    NANOSECONDS,
+    TIMES,
+    Dtype,
+    unit_of,
+)
 from tfde_em.tables.schema import Schema
 from tfde_em.tables.sources import BACKENDS
 
 _STORAGES = {
     "float": ["float16", "float32", "float64"],
-    "integer": [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)],
+    "integer": [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)] + ["object"],
+    "decimal": ["object"],
     "date": ["datetime64[D]"],
     "datetime": [f"datetime64[{unit}]" for unit in NANOSECONDS],
     "duration": [f"timedelta64[{unit}]" for unit in NANOSECONDS],
@@ -24,6 +34,11 @@ _STORAGES = {
     "category": ["object"],
     "null": ["object"],
     "other": ["object"],
+}
+# The types that NumPy lacks, with the most digits of each.
+_NAMED = {
+    "integer": {"int128": 0, "uint128": 0},
+    "decimal": {"decimal32": 9, "decimal64": 18, "decimal128": 38, "decimal256": 76},
 }
 # A name in the zone database, and never a path: the libraries open it as a file.
 _ZONE = re.compile(r"[\w+\-:]+(/[\w+\-]+){0,3}")
@@ -36,6 +51,14 @@ def _check_distinct(labels: Sequence[object], what: str) -> None:
 def check_dtype(dtype: Dtype) -> None:
     require(dtype.storage in _STORAGES.get(dtype.kind, ()), "a column's type is unknown")
     require(dtype.flavour in FLAVOURS, "a column's flavour is unknown")
+    if dtype.name:
+        most = _NAMED.get(dtype.kind, {}).get(dtype.name, -1)
+        valid = dtype.is_exact and min(most, 1) <= dtype.precision <= most
+        require(valid, "a column's type or precision is unknown")
+    else:
+        require(dtype.precision == 0, "only a decimal type has a precision")
+    most = MAX_SCALE if dtype.kind == "decimal" else 0
+    require(abs(dtype.scale) <= most, "a column's scale is not valid")
     if dtype.zone is not None:
         require(dtype.kind == "datetime" and _ZONE.fullmatch(dtype.zone), "a zone is not valid")
     if dtype.pattern:

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from numbers import Complex, Integral, Real
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import dates
-from tfde_em.tables.dtypes import OTHER, Dtype, describe_numpy
+from tfde_em.tables.dtypes import MAX_SCALE, OTHER, Dtype, describe_numpy
 
 Cell = Any  # whatever a user's table holds
 # Values by column, as a user gives them. A dict[str, float] is no Mapping[Hashable, object].
@@ -27,8 +27,11 @@ _TYPES: list[tuple[tuple[type, ...], Dtype]] = [
     ((dt.datetime, np.datetime64), Dtype("datetime", "datetime64[us]", "object")),
     ((dt.date,), Dtype("date", "datetime64[D]", "object")),
     ((Integral,), Dtype("integer", "int64", "object")),
-    ((Real, Decimal), Dtype("float", "float64", "object")),
+    ((Decimal,), Dtype("decimal", "object", "object")),
+    ((Real,), Dtype("float", "float64", "object")),
 ]
+_MIXABLE = ("text", "float", "decimal", "integer", "boolean")  # a mixture is of its first kind
+_ALL_DIGITS = Context(MAX_PREC)
 
 
 def is_missing(cell: Cell) -> bool:
@@ -56,14 +59,20 @@ def describe_cells(cells: Sequence[Cell] | np.ndarray, label: Hashable) -> Dtype
         if example is not None:
             dtype = describe_cell(example, label)
             found[dtype.kind], examples[dtype.kind] = dtype, example
+    if "decimal" in found:
+        exponents = (c.as_tuple().exponent for c in cells if isinstance(c, Decimal))
+        least = min((e for e in exponents if isinstance(e, int)), default=0)  # NaN's is a letter
+        found["decimal"] = found["decimal"]._replace(scale=int(np.clip(-least, 0, MAX_SCALE)))
+    if "integer" in found and any(abs(c) >= 2**63 for c in cells if type(c) is int):
+        found["integer"] = found["integer"]._replace(storage="object")
     if len(found) <= 1:
         return next(iter(found.values()), Dtype("null", flavour="object"))
     if found.keys() == {"date", "datetime"}:
         return found["datetime"]
     if found.keys() == {"text", "other"}:
         return found["other"]
-    if found.keys() <= {"text", "float", "integer", "boolean"}:
-        return found.get("text") or found.get("float") or found["integer"]
+    if found.keys() <= set(_MIXABLE):
+        return found[min(found, key=_MIXABLE.index)]
     if "other" in found:
         raise TypeError(
             f"Column {label!r} holds a {type(examples['other']).__name__} among its values, but "
@@ -87,6 +96,14 @@ def to_numbers(cells: np.ndarray) -> Floats:
         return np.array([np.nan if is_missing(c) else c for c in cells.tolist()], dtype=np.float64)
     except OverflowError as error:
         raise ValueError("The table holds an integer too large for float64.") from error
+
+
+def to_exact(numbers: Floats, dtype: Dtype) -> np.ndarray:
+    """Numbers as Python's integers, or as Decimals with the type's places."""
+    last = Decimal(1).scaleb(-dtype.scale)
+    # Through text, so that 0.1 does not become 0.100000000000000006.
+    exact = (_ALL_DIGITS.quantize(Decimal(repr(number)), last) for number in numbers.tolist())
+    return np.fromiter(map(int if dtype.kind == "integer" else _ALL_DIGITS.plus, exact), object)
 
 
 def to_times(cells: np.ndarray, dtype: Dtype) -> np.ndarray:

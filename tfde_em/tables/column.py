@@ -1,15 +1,18 @@
 """One column's type, and the conversions between its cells and raw numbers."""
 
+import datetime as dt
 import math
 from collections.abc import Hashable
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.tables import cells, dates
+from tfde_em.tables import cells, dates, text
 from tfde_em.tables.cells import Cell
 from tfde_em.tables.dtypes import (
+    DATES,
     DAY,
     MONTH,
     NUMBERS,
@@ -68,33 +71,33 @@ class Column(NamedTuple):
 
     def fractional(self) -> "Column":
         """This column of numbers, once it has held one that is not whole."""
-        dtype = self.dtype
-        if dtype.kind != "float":
-            dtype = dtype._replace(kind="float", storage="float64")
-        return self._replace(dtype=dtype)
+        if self.dtype.kind != "integer":
+            return self
+        return self._replace(dtype=Dtype("float", "float64", self.dtype.flavour))
 
     def codes(self) -> dict[Cell, int]:
         """The code of each level, under every spelling that a CSV reader may give it."""
         codes = {level: code for code, level in enumerate(self.levels)}
         # Dask reads a true/false column with gaps as text, and pandas as booleans.
         if all(isinstance(level, bool) for level in codes):
-            return codes | {text: codes[truth] for text, truth in _TRUTHS.items() if truth in codes}
+            return codes | {word: codes[truth] for word, truth in _TRUTHS.items() if truth in codes}
         if codes.keys() <= _TRUTHS.keys():
-            return codes | {_TRUTHS[text]: code for text, code in codes.items()}
-        return codes
+            return codes | {_TRUTHS[word]: code for word, code in codes.items()}
+        return {float(x): code for x, code in codes.items() if isinstance(x, Decimal)} | codes
 
     def suits(self, dtype: Dtype) -> bool:
         """Whether cells of this type can be read as values of the column."""
         if self.levels:
             return dtype.kind not in (*TIMES, "other")
         if dtype.kind == "text":
-            return self.dtype.kind in ("date", "datetime")
+            return self.dtype.kind in DATES
         return dtype == self.dtype or family(dtype) == family(self.dtype)
 
     def mismatch(self, label: Hashable, dtype: Dtype) -> ValueError:
         return ValueError(
             f"Column {label!r} holds {family(dtype)}, but it held {family(self.dtype)} at fit. "
             "Convert it, and write gaps as NaN or null."
+            + (f" {condition_advice(label)}" if dtype.kind == "other" else "")
         )
 
     def check_unseen(self, label: Hashable, level: Cell) -> None:
@@ -110,16 +113,29 @@ class Column(NamedTuple):
 
     def number(self, label: Hashable, cell: Cell) -> float:
         """One observed cell of a numeric or time column as a raw value."""
-        if isinstance(cell, str) and self.dtype.kind in ("date", "datetime"):
-            text, cell = cell, dates.parse_iso(cell, basic=True)
-            if cell is None:
-                raise ValueError(f"Column {label!r} holds dates, but {text!r} is not an ISO date.")
+        if self.dtype.kind in DATES:
+            if (period := dates.find_period(cell)) is not None:
+                return self._count_clock(period)
+            if isinstance(cell, str):
+                if (moment := dates.parse_iso(cell, basic=True)) is None:
+                    message = f"Column {label!r} holds dates, but {cell!r} is not an ISO date."
+                    raise ValueError(message)
+                cell = moment
         given = cells.describe_cell(cell, label)
         if not self.suits(given._replace(zone=self.dtype.zone)):
+            text.refuse_limits(label, [cell])
             raise self.mismatch(label, given)
         if self.is_time:
             times = cells.to_times(np.fromiter([cell], object), given)
-            return float(self.count_ticks(times, in_utc=given.zone is not None)[0])
+            # A datetime64 is in UTC, as `quantile` gives it.
+            if not isinstance(cell, dt.datetime) or cell.tzinfo or not self._clock_zone:
+                return float(self.count_ticks(times)[0])
+            if not self.local and dates.is_ambiguous(cell, self._clock_zone):
+                raise ValueError(
+                    f"Column {label!r} is in {self._clock_zone}, whose clocks skip or repeat "
+                    f"{cell}. Give that time with its offset from UTC."
+                )
+            return self._count_clock(times[0])
         try:
             number = float(cell)
         except OverflowError:
@@ -127,6 +143,31 @@ class Column(NamedTuple):
         if math.isinf(number):
             raise infinite_cell(label)
         return number
+
+    def span(self, label: Hashable, cell: Cell) -> tuple[float, float]:
+        """The first and last raw values that a cell stands for, as a month does for its days."""
+        number = self.number(label, cell)
+        if self.dtype.kind in DATES and (period := dates.find_period(cell)) is not None:
+            following = period + np.array(1, f"timedelta64[{np.datetime_data(period.dtype)[0]}]")
+            first, last = math.ceil(number), math.ceil(self._count_clock(following)) - 1
+            if first <= last:
+                return float(first), float(last)
+        elif self.dtype.storage == "float16" and abs(number) <= number_range(self.dtype)[1]:
+            number = float(np.float16(number))  # the column holds 0.1 as 0.09998
+        return number, number
+
+    @property
+    def _clock_zone(self) -> str | None:
+        """The zone in which the table shows its times. For ISO text, that is their offset."""
+        offset = dates.split_offset(self.dtype.pattern)[1]
+        return dates.offset_zone(offset) if offset else self.dtype.zone
+
+    def _count_clock(self, time: np.datetime64) -> float:
+        """The ticks at which the column's own clocks show a time."""
+        times = np.array([time], np.promote_types(time.dtype, "datetime64[us]"))
+        if self._clock_zone and not self.local:
+            times = dates.to_utc(times, self._clock_zone)
+        return float(self.count_ticks(times, in_utc=False)[0])
 
     def count_ticks(self, times: np.ndarray, in_utc: bool = True) -> Floats:
         """Dates or durations of any unit as ticks since the origin, with NaN for NaT."""
@@ -153,7 +194,7 @@ class Column(NamedTuple):
     def _range(self, target: Dtype) -> tuple[float, float]:
         """The raw numbers that the `target` type can hold."""
         if not self.is_time:
-            return number_range(target.storage)
+            return number_range(target)
         high = (2**31 - 1 if target.kind == "date" else 92 * 10**17) * unit_of(target.storage)
         low = -high
         if target.kind != "duration" and (target.pattern or target.flavour == "object"):
@@ -166,7 +207,8 @@ class Column(NamedTuple):
 
     def numbers(self, raw: Floats, target: Dtype) -> Floats:
         """Raw values as float64 numbers, rounded and clipped as far as `target` demands."""
-        fractions_fit = target.kind == "float" or (target.flavour == "object" and not self.is_time)
+        objects = target.flavour == "object" and not self.is_time
+        fractions_fit = objects or target.kind in ("float", "decimal")
         numbers = raw if fractions_fit else np.rint(raw)
         return np.clip(numbers, *self._range(target)) + 0.0  # no negative zeros
 
@@ -199,6 +241,8 @@ class Column(NamedTuple):
             times = self.times(raw, target)
             return dates.format_iso(times, target.pattern) if target.pattern else times
         numbers = self.numbers(raw, target)
+        if target.is_exact:
+            return cells.to_exact(numbers, target)
         fractional = target.kind != "float" and (numbers != np.rint(numbers)).any()
         return numbers if fractional else numbers.astype(target.storage)
 
@@ -206,6 +250,13 @@ class Column(NamedTuple):
 def family(dtype: Dtype) -> str:
     """What a type holds, in words. Types of one family can stand in for each other."""
     return _FAMILIES.get(dtype.kind, dtype.kind) + (" with a time zone" if dtype.zone else "")
+
+
+def condition_advice(label: Hashable) -> str:
+    return (
+        "To ask given a range or a list of values, use a density's `condition`, as in "
+        f"model.condition({{{label!r}: (low, high)}}), and query its result."
+    )
 
 
 def infinite_cell(label: Hashable) -> ValueError:

@@ -3,7 +3,8 @@
 import datetime as dt
 import re
 from collections.abc import Iterable
-from zoneinfo import ZoneInfo
+from contextlib import suppress
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
@@ -13,6 +14,7 @@ _ISO = re.compile(
     r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(?P<offset>Z| UTC|[+-]\d\d(:?\d\d)?)?)?)?",
     re.ASCII,
 )
+_YEAR_OR_MONTH = re.compile(r"\d{4}(-(0[1-9]|1[0-2]))?", re.ASCII)
 _ZEROS = str.maketrans("123456789", "0" * 9)
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
@@ -28,6 +30,20 @@ def parse_iso(text: object, basic: bool = False) -> dt.datetime | None:
         return dt.datetime.fromisoformat(whole)
     except ValueError:
         return None
+
+
+def find_period(cell: object) -> np.datetime64 | None:
+    """The year, month or day that a cell names, if it has no time of day."""
+    if isinstance(cell, str):
+        if _YEAR_OR_MONTH.fullmatch(cell):
+            return np.datetime64(cell)
+        with suppress(ValueError):
+            cell = dt.date.fromisoformat(cell)
+    if isinstance(cell, dt.date) and not isinstance(cell, dt.datetime):
+        return np.datetime64(cell)
+    if isinstance(cell, np.datetime64) and np.datetime_data(cell.dtype)[0] in "YMWD":
+        return cell
+    return None
 
 
 def microseconds(moment: dt.datetime) -> int:
@@ -78,12 +94,30 @@ def zone_name(zone: dt.tzinfo) -> str:
     return getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC"
 
 
+def offset_zone(offset: str) -> str:
+    """The name of the zone that ISO text ends in."""
+    epoch = parse_iso("1970-01-01T00:00" + offset)
+    return zone_name(epoch.tzinfo) if epoch and epoch.tzinfo else "UTC"
+
+
 def find_zone(name: str) -> dt.tzinfo:
     if name == "UTC":
         return dt.UTC
     if name[0] in "+-":
         return dt.datetime.strptime(name, "%z").tzinfo or dt.UTC
-    return ZoneInfo(name.removeprefix("dateutil/"))
+    try:
+        return ZoneInfo(name.removeprefix("dateutil/"))
+    except ZoneInfoNotFoundError:
+        raise ValueError(
+            f"The time zone {name!r} is not known on this machine. Check its name, and install "
+            "the database of zones with `pip install tzdata`."
+        ) from None
+
+
+def is_ambiguous(clock: dt.datetime, zone: str) -> bool:
+    """Whether a zone's clocks skip or repeat a time, as they do for summer time."""
+    plain = dt.datetime.combine(clock.date(), clock.time(), find_zone(zone))
+    return plain.replace(fold=0).utcoffset() != plain.replace(fold=1).utcoffset()
 
 
 def to_local(times: np.ndarray, zone: str) -> np.ndarray:

@@ -1,15 +1,18 @@
 """A column's type, described in the same terms for every kind of table."""
 
+import math
 from collections.abc import Hashable
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-NUMBERS = ("float", "integer")
-TIMES = ("date", "datetime", "duration")
+NUMBERS = ("float", "integer", "decimal")
+DATES = ("date", "datetime")
+TIMES = (*DATES, "duration")
 LABELS = ("boolean", "text", "category")
 FLAVOURS = ("", "object", "masked", "arrow", "large", "view", "enum", "date64")
+MAX_SCALE = 324  # no float64 has a digit further from the point
 
 NANOSECONDS = {
     "D": 86_400 * 10**9,
@@ -34,6 +37,15 @@ class Dtype(NamedTuple):
     ordered: bool = False
     declared: tuple[Hashable, ...] = ()  # a category type's levels, used or not
     pattern: str = ""  # for dates held as ISO text, their form, such as "0000-00-00T00:00Z"
+    # Numbers that NumPy lacks are stored as objects. Python's own have no name and no precision.
+    name: str = ""  # such as "int128" or "decimal128"
+    precision: int = 0  # a decimal type's digits
+    scale: int = 0  # those after the point
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its values are Decimals, or integers too long for NumPy."""
+        return self.kind in NUMBERS and self.storage == "object"
 
     @property
     def written(self) -> "Dtype":
@@ -69,11 +81,18 @@ def unit_of(storage: str | np.dtype) -> int:
 
 
 @cache
-def number_range(storage: str) -> tuple[float, float]:
-    """The least and greatest float64 that a numeric dtype can hold."""
-    if storage == "bool":
+def number_range(dtype: Dtype) -> tuple[float, float]:
+    """The least and greatest float64 that a numeric type can hold."""
+    name = dtype.name or dtype.storage
+    if name == "bool":
         return 0.0, 1.0
-    if np.dtype(storage).kind == "f":
-        return float(np.finfo(storage).min), float(np.finfo(storage).max)
-    limits = np.iinfo(storage)
-    return float(limits.min), float(np.floor(np.nextafter(float(limits.max + 1), 0)))
+    if dtype.precision:
+        nines = float(f"{'9' * dtype.precision}e{-dtype.scale}")
+        high = min(nines, math.nextafter(float(f"1e{dtype.precision - dtype.scale}"), 0))
+        return -high, high
+    if "int" not in name:
+        high = float(np.finfo(np.float64 if name == "object" else name).max)
+        return -high, high
+    count = 2.0 ** int(name.partition("int")[2])
+    low = 0.0 if name.startswith("u") else -count / 2
+    return low, float(math.floor(math.nextafter(low + count, 0)))

@@ -19,6 +19,7 @@ from tfde_em.tables.column import (
     infinite_cell,
     raise_together,
 )
+from tfde_em.tables.digits import check_digits
 from tfde_em.tables.dtypes import LABELS, NUMBERS, TIMES, Dtype
 from tfde_em.tables.layout import find_column
 from tfde_em.tables.scan import FIRST_ROWS, Scan
@@ -48,6 +49,7 @@ def infer_schema(X: Table, categorical: object = None, weights: Floats | None = 
     for position in range(source.n_columns):
         try:
             if source.dtype(position).kind in NUMBERS and position not in named:
+                check_digits(scan, position)
                 numeric.append(position)
             else:
                 found[position] = _other_column(scan, position, position in named)

@@ -9,7 +9,14 @@ from tfde_em.tables.sources import Table, open_table
 
 def count_rows(X: Table) -> int:
     """The number of rows of a table, which must have two dimensions and at least one cell."""
-    return open_table(X).n_rows
+    n_rows = open_table(X).n_rows
+    check_rows(n_rows)
+    return n_rows
+
+
+def check_rows(n_rows: int) -> None:
+    if n_rows == 0:
+        raise ValueError("The table has no rows: 0 sample(s) while a minimum of 1 is required.")
 
 
 def take_rows(X: Table, index: slice | ArrayLike) -> Table:
@@ -23,6 +30,7 @@ def take_rows(X: Table, index: slice | ArrayLike) -> Table:
 
 def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:
     """One valid float64 weight for each row, in a new array. A single number serves all rows."""
+    check_rows(n_rows)
     if sample_weight is None:
         return None
     given = np.asarray(sample_weight)

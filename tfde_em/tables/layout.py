@@ -9,7 +9,7 @@ import numpy as np
 
 from tfde_em.arrays import Integers
 from tfde_em.tables.cells import Cell, is_missing
-from tfde_em.tables.column import REASONS, UNSEEN, Column, Ignored
+from tfde_em.tables.column import REASONS, UNSEEN, Column, Ignored, condition_advice
 from tfde_em.tables.dtypes import FLOAT64, NUMBERS, Dtype
 
 
@@ -91,10 +91,11 @@ class Layout:
         if is_missing(cell):
             return math.nan
         label = self.labels[position]
-        if isinstance(cell, list | set | dict | np.ndarray):
+        is_range = isinstance(cell, tuple | range) and type(cell) not in map(type, column.levels)
+        if is_range or isinstance(cell, list | set | dict | np.ndarray):
             raise ValueError(
-                f"Column {label!r} takes one value here, not a {type(cell).__name__}. For several "
-                "rows, build a frame."
+                f"Column {label!r} takes one value here, not a {type(cell).__name__}. "
+                f"{condition_advice(label)} For several rows, build a frame."
             )
         if not column.levels:
             return column.number(label, cell)
@@ -111,6 +112,11 @@ class Layout:
         if raw == UNSEEN and (levels := self.columns[position].levels):
             raise ValueError(f"Column {label!r} has no category {value!r}. It has {_some(levels)}.")
         return raw
+
+    def raw_span(self, position: int, value: Cell) -> tuple[float, float]:
+        """As `raw_value`, but the first and last that a value stands for in an event or a bound."""
+        raw, column = self.raw_value(position, value), self.columns[position]
+        return (raw, raw) if column.levels else column.span(self.labels[position], value)
 
     def output_dtype(self, column: Column) -> Dtype:
         widen = self.backend == "numpy" and column.dtype.kind == "float"

@@ -24,9 +24,14 @@ def match(schema: Layout, source: Source, owner: str, absent: Collection[int]) -
     if lacking or unknown:
         kinds = {"lacks": lacking, "has the unknown": unknown}
         faults = [f"{fault} {names[:20]}" for fault, names in kinds.items() if names]
-        raise ValueError(
-            f"The columns are not those that {owner} expects: X {' and '.join(faults)}."
-        )
+        message = f"The columns are not those that {owner} expects: X {' and '.join(faults)}."
+        if not unknown:
+            message += (
+                " To ask without them, add them as missing values (pandas: "
+                "X.reindex(columns=model.feature_names_in_)), or use a density's `marginal` of the "
+                "other columns. Only one row, as a dict, may leave columns out."
+            )
+        raise ValueError(message)
     return [places.get(name, ABSENT) for name in schema.names]
 
 

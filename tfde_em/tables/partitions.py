@@ -19,7 +19,7 @@ _FAN_IN = 8
 
 
 class Partitions:
-    """Functions run where a partition is, on the active scheduler, and never see an empty one."""
+    """Functions run where a partition is, on the active scheduler. A fold skips empty ones."""
 
     def __init__(self, X: Table) -> None:
         if X.ndim != 2:
@@ -69,7 +69,7 @@ class Partitions:
         """A float for each row, lazily: a Dask array, or a series with the frame's index."""
         if self._is_frame:
             return self._table.map_partitions(partial(_series, function), meta=(None, "f8"))
-        return self._table.map_blocks(partial(_floats, function), drop_axis=1, meta=np.empty(0))
+        return self._table.map_blocks(function, drop_axis=1, meta=np.empty(0))
 
 
 def with_representatives(sample: Table, representatives: Table, categorical: object) -> Table:
@@ -111,11 +111,7 @@ def _merge_representatives(categorical: object, tables: list[Table]) -> Table:
     return _representatives(categorical, _stack(tables))
 
 
-def _floats(function: Callable[[Table], np.ndarray], part: Table) -> np.ndarray:
-    return function(part) if len(part) else np.empty(0)
-
-
 def _series(function: Callable[[Table], np.ndarray], part: Table) -> Table:
     import pandas as pd
 
-    return pd.Series(_floats(function, part), index=part.index)
+    return pd.Series(function(part), index=part.index)

@@ -3,17 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
 from tfde_em.arrays import Floats
 from tfde_em.tables.cells import is_missing, to_objects
 from tfde_em.tables.column import UNSEEN, infinite_cell, raise_together
-from tfde_em.tables.dtypes import NUMBERS, number_range
+from tfde_em.tables.dtypes import FLOAT64, NUMBERS, number_range
+from tfde_em.tables.inputs import check_rows
 from tfde_em.tables.layout import Layout
 from tfde_em.tables.matching import ABSENT
 from tfde_em.tables.sources import ALL, RowIndex, RowSource, Source, Table
 from tfde_em.tables.sources.base import Patch
+from tfde_em.tables.text import refuse_limits
 
 _CHUNK_CELLS = 2**16
 
@@ -22,6 +25,11 @@ class Reader(ABC):
     """Never changes the table. Threads may share one."""
 
     n_rows: int
+
+    def with_rows(self) -> Self:
+        """Itself, for a query that has no answer without rows."""
+        check_rows(self.n_rows)
+        return self
 
     @abstractmethod
     def numbers(self, rows: RowIndex) -> Floats:
@@ -67,6 +75,8 @@ class TableReader(Reader):
             column = self._schema.columns[j]
             try:
                 dtype = source.dtype(place)
+                if dtype.kind == "text" and not column.suits(dtype):
+                    refuse_limits(source.label(place), source.labels(ALL, place)[1])
             except (ValueError, TypeError) as error:
                 errors.append(error)
                 continue
@@ -142,7 +152,7 @@ class TableReader(Reader):
             return source.restore(source.patched(self._patches(values)))
 
         values = np.require(values, np.float64, ["C", "W", "A"])
-        np.clip(values, *number_range("float64"), out=values)
+        np.clip(values, *number_range(FLOAT64), out=values)
         size = max(_CHUNK_CELLS // schema.n_columns, 256)
         for start in range(0, self.n_rows, size):
             rows = slice(start, start + size)
@@ -160,10 +170,14 @@ class TableReader(Reader):
             dtype = source.dtype(place)
             # The columns of a numeric array cannot each take their own type.
             shared = source.backend == "numpy" and source.all_numbers
+            exact = dtype.is_exact or (dtype.kind == "integer" and column.dtype.is_exact)
             if gaps.all() and not (shared and column.dtype.kind in NUMBERS):
                 dtype = column.dtype
             elif dtype.kind == "category":
                 dtype = dtype._replace(declared=source.declared(place))
+            elif dtype.flavour == "object" and exact and not column.levels:
+                # A few objects may not show how many digits the column takes.
+                dtype = column.dtype._replace(flavour="object")
             elif dtype.kind == "text" and column.is_time:
                 dtype = source.iso_dtype([ALL], place)
             yield Patch(place, gaps, column.decode(values[gaps, j], dtype), dtype.written)

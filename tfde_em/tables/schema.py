@@ -8,7 +8,7 @@ import numpy as np
 from tfde_em.arrays import Floats
 from tfde_em.frozen import Frozen
 from tfde_em.tables.cells import ByColumn
-from tfde_em.tables.column import family
+from tfde_em.tables.column import Column, family
 from tfde_em.tables.dtypes import FLOAT64, TIMES, Dtype
 from tfde_em.tables.layout import Layout
 from tfde_em.tables.matching import match
@@ -85,7 +85,7 @@ def _new_column(values: np.ndarray, wanted: Dtype | None) -> NewColumn:
     dtype = source.dtype(0)._replace(flavour="")
     gaps = source.missing(0)
     if wanted is not None and gaps.all():
-        filler = "" if wanted.storage == "object" else 0
+        filler = "" if wanted.storage == "object" and not wanted.is_exact else 0
         return NewColumn(np.full(len(values), filler).astype(wanted.storage), wanted, gaps)
     if dtype.kind in TIMES:
         values = source.times(ALL, 0)
@@ -93,7 +93,10 @@ def _new_column(values: np.ndarray, wanted: Dtype | None) -> NewColumn:
         values = values[np.where(gaps, gaps.argmin(), np.arange(len(gaps)))].astype(dtype.storage)
     if wanted is not None and (wanted.kind == "category" or family(wanted) == family(dtype)):
         with np.errstate(invalid="ignore", over="ignore"):
-            converted = values.astype(wanted.storage)
+            if wanted.is_exact:
+                converted = Column(wanted).decode(values.astype(np.float64), wanted)
+            else:
+                converted = values.astype(wanted.storage)
         if (converted == values)[~gaps].all():
             values, dtype = converted, wanted
     return NewColumn(values, dtype, gaps if gaps.any() else None)

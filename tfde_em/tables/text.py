@@ -15,6 +15,7 @@ _MEASURE = re.compile(
     rf"[-+]?[$€£¥−] ?{_AMOUNT}|[-+]?{_AMOUNT}( ?[%€°]| [a-zµ°/]{{1,4}}|[.,]\d+[a-zµ°/]{{1,4}}|-)"
     rf"|\([$€£¥]?{_AMOUNT}\)"
 )
+_LIMIT = re.compile(r"=?[<>≤≥⩽⩾＜＞][^<>≤≥]+")  # such as <10, >= 0.5 and <LOD
 _NUMBERED_CODE = re.compile(r"[A-Za-z]{1,3}\d+|\d+[A-Za-z]|\d{5}-\d{4}")
 _DAY = r"(0?[1-9]|[12]\d|3[01])"
 _YEAR = r"(1[5-9]|2[01])\d\d"
@@ -77,6 +78,10 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
     fractions = [number for number in numbers if not number.strip().lstrip("+-").isdigit()]
     measures = [word for word in words if _MEASURE.fullmatch(word.strip().lower())]
     quantities = len(measures) + len(numbers)
+    others = [word for word in words if not _LIMIT.fullmatch(word.strip())]
+    # Bands, such as "18-30" beside "<18", outnumber any single values among them.
+    if quantities > 4 * (sum(bool(re.search(r"\d", word)) for word in others) - len(measures)):
+        refuse_limits(label, words)
     if measures and quantities > _FEW_CODES and _nearly_all(quantities, len(numbers) + len(words)):
         raise _read_as_text(label, measures[0], "Strip their signs and units and convert them")
     if not fractions and _are_codes(numbers, alone=not (marks or words)):
@@ -108,6 +113,20 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
     else:
         example, advice = numbers[0], "Strip any spaces and convert the column to numbers"
     raise _read_as_text(label, example, advice)
+
+
+def refuse_limits(label: Hashable, levels: Collection[object]) -> None:
+    """Refuse measurements that are only known to be beyond a limit."""
+    for level in levels:
+        if isinstance(level, str) and _LIMIT.fullmatch(level.strip()):
+            side = "above" if set(level) & set(">≥⩾＞") else "below"
+            raise ValueError(
+                f"Column {label!r} holds values that are {side} a limit, such as {level!r}. "
+                "Reading them as missing biases the answers, since they would be filled with "
+                "ordinary values. Write the limit itself in their place, as a number, and read it "
+                f'in answers as "at or {side} the limit". If the values are bands, name the column '
+                "in `categorical`."
+            )
 
 
 def _read_as_text(label: Hashable, example: str, advice: str) -> ValueError:

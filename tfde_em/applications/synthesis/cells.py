@@ -105,7 +105,7 @@ class Cells:
         return block
 
     def read(self, X: Table, owner: str) -> Floats:
-        raw = self.schema.read(X, owner).numbers(slice(None))
+        raw = self.schema.read(X, owner).with_rows().numbers(slice(None))
         return self.extended(raw, find_gaps(self.schema, X, raw))
 
     def table(self, block: Floats, seed: int) -> Table:

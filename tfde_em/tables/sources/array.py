@@ -114,9 +114,12 @@ def _as_array(X: Table) -> np.ndarray:
     except ValueError as error:
         raise ValueError(f"X is not a table with rows of equal length: {error}") from error
     # NumPy would turn the numbers beside text into text, and booleans beside numbers into numbers.
+    # Beside a float or a NaN, it would round long integers.
     if isinstance(X, list | tuple) and table.ndim == 2 and table.size:
         booleans = table.dtype.kind != "b" and any(isinstance(c, bool | np.bool_) for c in X[0])
-        if booleans or table.dtype.kind in "US":
+        large = np.argwhere(np.abs(table) >= 2.0**53) if table.dtype == np.float64 else ()
+        rounded = any(isinstance(X[i][j], int | np.integer) for i, j in large)
+        if booleans or rounded or table.dtype.kind in "US":
             return np.array(X, dtype=object)
     return table
 

@@ -54,7 +54,7 @@ class ArrowSource(Source):
 
     def numbers(self, rows: RowIndex, positions: list[int] | None = None) -> Floats:
         chosen = range(self.n_columns) if positions is None else positions
-        columns = [self._column(rows, j).to_numpy() for j in chosen]
+        columns = [_to_numbers(self._column(rows, j)) for j in chosen]
         return np.array(columns, dtype=np.float64).T
 
     def times(self, rows: RowIndex, position: int) -> np.ndarray:
@@ -86,12 +86,27 @@ class ArrowSource(Source):
         return pa.table([to_arrow(*column) for column in columns], names=list(names))
 
 
-@lru_cache(maxsize=256)
 def describe(native: pa.DataType) -> Dtype:
+    # An extension type may have no hash, and a nested type may hold one.
+    other = isinstance(native, pa.BaseExtensionType) or pa.types.is_nested(native)
+    return OTHER if other else _describe(native)
+
+
+@lru_cache(maxsize=256)
+def _describe(native: pa.DataType) -> Dtype:
+    if pa.types.is_decimal(native):
+        name = f"decimal{native.bit_width}"
+        return Dtype("decimal", name=name, precision=native.precision, scale=native.scale)
     if pa.types.is_dictionary(native):
         known = describe(native.value_type).kind != "other"
         return Dtype("category", ordered=native.ordered) if known else OTHER
     return _TYPES.get(native) or columnar.describe(nw.Schema.from_arrow({"": native})[""])
+
+
+def _to_numbers(column: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_decimal(column.type):  # whose own cast may miss the nearest float
+        column = column.cast(pa.string()).cast(pa.float64())
+    return column.to_numpy()
 
 
 def to_times(column: pa.ChunkedArray) -> np.ndarray:
@@ -104,6 +119,9 @@ def to_arrow(values: np.ndarray, dtype: Dtype, gaps: Booleans | None = None) -> 
         levels = cells.with_levels(dtype.declared, values)
         codes = cells.factorize(levels + values.tolist())[0][len(levels) :].astype(np.int32)
         return pa.DictionaryArray.from_arrays(codes, levels, mask=gaps, ordered=dtype.ordered)
+    if dtype.precision:
+        native = getattr(pa, dtype.name)(dtype.precision, dtype.scale)
+        return pa.array(values, native, mask=gaps)
     array = pa.array(values, pa.string() if dtype.kind == "text" else None, mask=gaps)
     if dtype.zone:
         return array.cast(pa.timestamp(array.type.unit, dtype.zone))

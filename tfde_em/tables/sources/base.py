@@ -50,11 +50,6 @@ class Source(ABC):
             raise ValueError(
                 f"Found a table with 0 feature(s) (shape={shape}) while a minimum of 1 is required."
             )
-        if self.n_rows == 0:
-            raise ValueError(
-                f"The table has no rows: 0 sample(s) (shape={shape}) while a minimum of 1 is "
-                "required."
-            )
 
     def label(self, position: int) -> Hashable:
         return position if self.names is None else self.names[position]

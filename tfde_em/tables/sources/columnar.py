@@ -25,4 +25,4 @@ def describe(dtype: nw.dtypes.DType) -> Dtype:
         return Dtype("datetime", f"datetime64[{dtype.time_unit}]", zone=dtype.time_zone)
     if isinstance(dtype, nw.Duration):
         return Dtype("duration", f"timedelta64[{dtype.time_unit}]")
-    return _SIMPLE.get(type(dtype), FLOAT64 if dtype.is_numeric() else OTHER)
+    return _SIMPLE.get(type(dtype), OTHER)

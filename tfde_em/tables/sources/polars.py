@@ -1,6 +1,7 @@
 """polars frames."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from decimal import Decimal
 from functools import cached_property, lru_cache
 
 import narwhals as nw
@@ -15,6 +16,15 @@ from tfde_em.tables.sources import columnar
 from tfde_em.tables.sources.base import NewColumn, Patch, RowIndex, Source
 
 _PLAIN = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt8}
+# By name, since only recent releases of polars and narwhals have them all.
+_TYPES = {
+    "Null": Dtype("null"),
+    "Float16": Dtype("float", "float16"),
+    "Int128": Dtype("integer", name="int128"),
+    "UInt128": Dtype("integer", name="uint128"),
+}
+_NAMES = {dtype: name for name, dtype in _TYPES.items()}
+_MOST_DIGITS = 38  # of a Decimal
 # Below this many rows, a Python loop beats starting polars' engine.
 _FEW_ROWS = 2_000
 _FEW_CELLS = 2**21
@@ -109,9 +119,10 @@ class PolarsSource(Source):
 
 @lru_cache(maxsize=256)
 def _describe(native: pl.DataType) -> Dtype:
-    if native == pl.Null:
-        return Dtype("null")
-    return columnar.describe(nw.Schema.from_polars({"": native})[""])
+    if isinstance(native, pl.Decimal):
+        precision = native.precision or _MOST_DIGITS
+        return Dtype("decimal", name="decimal128", precision=precision, scale=native.scale)
+    return _TYPES.get(str(native)) or columnar.describe(nw.Schema.from_polars({"": native})[""])
 
 
 def _series(values: np.ndarray, dtype: Dtype) -> pl.Series:
@@ -121,6 +132,11 @@ def _series(values: np.ndarray, dtype: Dtype) -> pl.Series:
         return series.dt.convert_time_zone(dtype.zone) if dtype.zone else series
     if values.dtype.kind != "O":
         return pl.Series(values)
+    if dtype.name.endswith("int128"):
+        return pl.Series(values.tolist(), dtype=getattr(pl, _NAMES[dtype]))
+    if 0 <= dtype.scale <= dtype.precision <= _MOST_DIGITS and dtype.precision:
+        texts = pl.Series([f"{Decimal(value):f}" for value in values], dtype=pl.String)
+        return texts.cast(pl.Decimal(dtype.precision, dtype.scale))
     series = pl.Series(values.tolist(), dtype=None if len(values) else pl.String)
     if dtype.kind != "category" or series.dtype != pl.String:
         return series
