@@ -200,6 +200,7 @@ def test_observed_long_integers_come_back_unchanged(build):
     model = CPDensity(1).fit(gappy)
     assert cells_of(model.impute(gappy))[1:] == cells[1:]
     assert int(model.impute([[np.nan, cells[1]]])[0, 1]) == cells[1]
+    assert int(model.impute(pd.Series({"y": cells[1]}))["y"]) == cells[1]
 
 
 @pytest.mark.parametrize("limit", ["<10", "< 10", "<=0.5", "≤10", ">200", "≥ 200", "<LOD"])
@@ -211,6 +212,12 @@ def test_values_beyond_a_limit_are_refused(limit, share, form, distinct):
     side = "above" if "200" in limit else "below"
     with pytest.raises(ValueError, match=f"'y'.*{side} a limit.*{limit}.*missing biases"):
         infer_schema(pandas(object)(cells))
+
+
+@pytest.mark.parametrize("cells", [["<1", "1", "2"], ["9", "10", ">10"], ["<1", "1", "3", ">3"]])
+def test_whole_numbers_that_are_no_full_scale_are_refused_too(cells):
+    with pytest.raises(ValueError, match="a limit"):
+        infer_schema(pandas(object)((cells * 100)[:300]))
 
 
 def test_limits_are_named_before_other_strays_and_in_queries():
@@ -229,6 +236,8 @@ def test_limits_are_named_before_other_strays_and_in_queries():
         ["<=50K", ">50K"],
         ["<10", ">=10", "unknown"],
         ["0", "1", "2-5", ">5"],
+        ["1", "2", "3", ">3"],
+        ["<5", "5", "6", "7", "8", "9", "10+"],
         ["<5 km", "5 to 10 km", "10+ km"],
     ],
 )

@@ -115,7 +115,7 @@ class Column(NamedTuple):
         """One observed cell of a numeric or time column as a raw value."""
         if self.dtype.kind in DATES:
             if (period := dates.find_period(cell)) is not None:
-                return self._count_clock(period)
+                return self._count_clock(period[0])
             if isinstance(cell, str):
                 if (moment := dates.parse_iso(cell, basic=True)) is None:
                     message = f"Column {label!r} holds dates, but {cell!r} is not an ISO date."
@@ -148,8 +148,7 @@ class Column(NamedTuple):
         """The first and last raw values that a cell stands for, as a month does for its days."""
         number = self.number(label, cell)
         if self.dtype.kind in DATES and (period := dates.find_period(cell)) is not None:
-            following = period + np.array(1, f"timedelta64[{np.datetime_data(period.dtype)[0]}]")
-            first, last = math.ceil(number), math.ceil(self._count_clock(following)) - 1
+            first, last = math.ceil(number), math.ceil(self._count_clock(period[1])) - 1
             if first <= last:
                 return float(first), float(last)
         elif self.dtype.storage == "float16" and abs(number) <= number_range(self.dtype)[1]:

@@ -14,7 +14,8 @@ _ISO = re.compile(
     r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(?P<offset>Z| UTC|[+-]\d\d(:?\d\d)?)?)?)?",
     re.ASCII,
 )
-_YEAR_OR_MONTH = re.compile(r"\d{4}(-(0[1-9]|1[0-2]))?", re.ASCII)
+_YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?", re.ASCII)
+_WEEK = re.compile(r"\d{4}-?W\d\d", re.ASCII)
 _ZEROS = str.maketrans("123456789", "0" * 9)
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
@@ -32,17 +33,17 @@ def parse_iso(text: object, basic: bool = False) -> dt.datetime | None:
         return None
 
 
-def find_period(cell: object) -> np.datetime64 | None:
-    """The year, month or day that a cell names, if it has no time of day."""
+def find_period(cell: object) -> np.ndarray | None:
+    """The starts of the year, month, week or day that a cell names, and of the next one."""
+    length = 7 if isinstance(cell, str) and _WEEK.fullmatch(cell) else 1
     if isinstance(cell, str):
-        if _YEAR_OR_MONTH.fullmatch(cell):
-            return np.datetime64(cell)
         with suppress(ValueError):
-            cell = dt.date.fromisoformat(cell)
+            is_long = _YEAR_OR_MONTH.fullmatch(cell)
+            cell = np.datetime64(cell) if is_long else dt.date.fromisoformat(cell)
     if isinstance(cell, dt.date) and not isinstance(cell, dt.datetime):
-        return np.datetime64(cell)
-    if isinstance(cell, np.datetime64) and np.datetime_data(cell.dtype)[0] in "YMWD":
-        return cell
+        cell = np.datetime64(cell)
+    if isinstance(cell, np.datetime64) and (unit := np.datetime_data(cell.dtype)[0]) in "YMWD":
+        return cell + np.array([0, length], f"timedelta64[{unit}]")
     return None
 
 

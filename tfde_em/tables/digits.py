@@ -4,10 +4,9 @@ import numpy as np
 
 from tfde_em.tables.cells import is_missing
 from tfde_em.tables.column import Column
-from tfde_em.tables.dtypes import number_range
+from tfde_em.tables.dtypes import EXACT, number_range
 from tfde_em.tables.scan import Scan
 
-_EXACT = 2.0**53  # float64 holds every whole number up to here
 _ROWS = 2_000
 _FEW_CODES = 20
 _LEAST_KEPT = 0.9  # of the distinct values: a few may merge by chance
@@ -16,11 +15,11 @@ _LEAST_KEPT = 0.9  # of the distinct values: a few may merge by chance
 def check_digits(scan: Scan, position: int) -> None:
     """Refuse long numbers whose last digits matter: they tell the values apart, or make codes."""
     source, dtype = scan.source, scan.source.dtype(position)
-    if dtype.kind == "float" or number_range(dtype)[1] < _EXACT:
+    if dtype.kind == "float" or number_range(dtype)[1] < EXACT:
         return
     rows = next(scan.chunks(_ROWS))
     sizes = np.abs(source.numbers(rows, [position]))
-    if (count := np.count_nonzero(sizes >= _EXACT)) <= np.count_nonzero(sizes < _EXACT):
+    if (count := np.count_nonzero(sizes >= EXACT)) <= np.count_nonzero(sizes < EXACT):
         return
     if np.isinf(sizes).any():  # which has an error of its own
         return

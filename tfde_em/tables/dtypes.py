@@ -12,6 +12,7 @@ DATES = ("date", "datetime")
 TIMES = (*DATES, "duration")
 LABELS = ("boolean", "text", "category")
 FLAVOURS = ("", "object", "masked", "arrow", "large", "view", "enum", "date64")
+EXACT = 2.0**53  # float64 holds every whole number up to here
 MAX_SCALE = 324  # no float64 has a digit further from the point
 
 NANOSECONDS = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfde_em.tables import dates
 from tfde_em.tables.column import MAX_LEVELS
-from tfde_em.tables.dtypes import LABELS, NANOSECONDS, TIMES, unit_of
+from tfde_em.tables.dtypes import EXACT, LABELS, NANOSECONDS, TIMES, unit_of
 from tfde_em.tables.inference import named_positions
 from tfde_em.tables.sources import ALL, Table, open_table
 
@@ -48,7 +48,7 @@ def _of_any(cells: np.ndarray, observed: np.ndarray) -> Iterator[np.ndarray]:
 
 def _of_numbers(cells: np.ndarray) -> Iterator[np.ndarray]:
     yield from _of_any(cells, ~np.isnan(cells))
-    yield from map(_first, (np.floor(cells) < cells, np.abs(cells) >= 2.0**53, np.isinf(cells)))
+    yield from map(_first, (np.floor(cells) < cells, np.abs(cells) >= EXACT, np.isinf(cells)))
 
 
 def _of_times(times: np.ndarray, zone: str | None) -> Iterator[np.ndarray]:

@@ -78,9 +78,9 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
     fractions = [number for number in numbers if not number.strip().lstrip("+-").isdigit()]
     measures = [word for word in words if _MEASURE.fullmatch(word.strip().lower())]
     quantities = len(measures) + len(numbers)
-    others = [word for word in words if not _LIMIT.fullmatch(word.strip())]
-    # Bands, such as "18-30" beside "<18", outnumber any single values among them.
-    if quantities > 4 * (sum(bool(re.search(r"\d", word)) for word in others) - len(measures)):
+    # A band, such as "18-30" beside "<18", has a digit but is neither a limit nor a measure.
+    numbered = [w for w in words if re.search(r"\d", w) and not _LIMIT.fullmatch(w.strip())]
+    if quantities > 4 * (len(numbered) - len(measures)) and not _is_scale(numbers, words):
         refuse_limits(label, words)
     if measures and quantities > _FEW_CODES and _nearly_all(quantities, len(numbers) + len(words)):
         raise _read_as_text(label, measures[0], "Strip their signs and units and convert them")
@@ -113,6 +113,16 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
     else:
         example, advice = numbers[0], "Strip any spaces and convert the column to numbers"
     raise _read_as_text(label, example, advice)
+
+
+def _is_scale(numbers: list[str], words: list[str]) -> bool:
+    """Whether a few whole numbers and their open ends leave no value out, as 1, 2, 3, >3 do."""
+    ends = [float(end) for end in re.findall(r"\d+\.?\d*", " ".join(words))]
+    if not (ends and 1 < len(numbers) <= _FEW_CODES and all(map(str.isdigit, numbers))):
+        return False
+    low, high = min(map(int, numbers)), max(map(int, numbers))
+    from_bottom = low <= 1 or low - min(ends) in (0, 1)
+    return from_bottom and high - low < len(numbers) and max(ends) - high in (0, 1)
 
 
 def refuse_limits(label: Hashable, levels: Collection[object]) -> None:

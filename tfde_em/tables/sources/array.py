@@ -7,7 +7,7 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import cells
 from tfde_em.tables.cells import Cell
-from tfde_em.tables.dtypes import Dtype, describe_numpy
+from tfde_em.tables.dtypes import EXACT, Dtype, describe_numpy
 from tfde_em.tables.sources.base import NewColumn, Patch, RowIndex, Source, Table
 
 
@@ -117,7 +117,7 @@ def _as_array(X: Table) -> np.ndarray:
     # Beside a float or a NaN, it would round long integers.
     if isinstance(X, list | tuple) and table.ndim == 2 and table.size:
         booleans = table.dtype.kind != "b" and any(isinstance(c, bool | np.bool_) for c in X[0])
-        large = np.argwhere(np.abs(table) >= 2.0**53) if table.dtype == np.float64 else ()
+        large = np.argwhere(np.abs(table) >= EXACT) if table.dtype == np.float64 else ()
         rounded = any(isinstance(X[i][j], int | np.integer) for i, j in large)
         if booleans or rounded or table.dtype.kind in "US":
             return np.array(X, dtype=object)

@@ -139,6 +139,10 @@ def _describe_extension(native: ExtensionDtype) -> Dtype:
 
 
 def _series(values: np.ndarray, dtype: Dtype, gaps: Booleans | None = None) -> pd.Series:
+    if dtype.flavour == "arrow":
+        from tfde_em.tables.sources.arrow import to_arrow
+
+        return pd.Series(pd.arrays.ArrowExtensionArray(to_arrow(values, dtype, gaps)))
     if gaps is None:
         return _complete_series(values, dtype)
     if dtype.kind in ("integer", "boolean") and not dtype.flavour:
@@ -149,10 +153,6 @@ def _series(values: np.ndarray, dtype: Dtype, gaps: Booleans | None = None) -> p
 def _complete_series(values: np.ndarray, dtype: Dtype) -> pd.Series:
     if dtype.flavour == "object":
         return pd.Series(cells.to_objects(values, dtype), dtype=object)
-    if dtype.flavour == "arrow":
-        from tfde_em.tables.sources.arrow import to_arrow
-
-        return pd.Series(pd.arrays.ArrowExtensionArray(to_arrow(values, dtype)))
     if dtype.kind == "category":
         codes, distinct = pd.factorize(values)
         levels = cells.with_levels(dtype.declared, distinct)

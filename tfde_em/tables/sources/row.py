@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from tfde_em.tables.cells import Cell
+from tfde_em.tables.dtypes import EXACT
 from tfde_em.tables.sources.array import ArraySource
 from tfde_em.tables.sources.base import RowIndex, Table
 
@@ -26,5 +27,7 @@ class RowSource(ArraySource):
         if self.is_mapping:
             return cells
         index = self.row.index if tuple(cells) == self.names else np.fromiter(cells, object)
-        dtype = object if self.row.dtype == object and not numbers else None
+        # Beside a float, a long integer would be rounded.
+        long = any(isinstance(cell, int) and abs(cell) > EXACT for cell in self.cells)
+        dtype = object if (long or self.row.dtype == object) and not numbers else None
         return type(self.row)(list(cells.values()), index, dtype, self.row.name)
