@@ -1,65 +1,44 @@
 """How kernels are compiled and cached."""
 
-import gc
 import hashlib
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib import resources
+from importlib.resources.abc import Traversable
+from typing import Any, NoReturn
 
 import numba
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler, DefaultPassBuilder
-from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
+
+from tfde_em.kernels.simd.vectors import FEATURES
 
 # Full fastmath would remove the NaN tests that find missing cells, and reorder sums whose
 # order keeps far rows accurate.
-_FLAGS = {"nsz", "contract"}
-_OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
-    "fastmath": _FLAGS,
-    "no_cfunc_wrapper": True,
-    "_nrt": False,
-}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"nsz", "contract"}}
+_NEWEST_CHECKED = (0, 68)  # raise this once the tests pass with the shortcuts on a newer Numba
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:12]
-# Numba's passes for closures, array expressions and `with`, none of which a kernel has.
-_IDLE_PASSES = {"inline_closure_likes", "nopython_rewrites", "inline_overloads", "with_lifting"}
+if numba.version_info.short <= _NEWEST_CHECKED and not numba.config.DISABLE_JIT:
+    from tfde_em.kernels import shortcuts
+
+    _OPTIONS |= shortcuts.OPTIONS
+    _jit_helper = shortcuts.jit_helper
+else:
+    _jit_helper = numba.njit
 
 
-class _LeanCompiler(Compiler):
-    def define_pipelines(self) -> list[Any]:
-        pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.passes = [step for step in pipeline.passes if step[0].name() not in _IDLE_PASSES]
-        pipeline.finalize()
-        return [pipeline]
+def _sources(folder: Traversable) -> Iterator[bytes]:
+    """The modules under a folder, which may be in a zip file."""
+    for entry in sorted(folder.iterdir() if folder.is_dir() else [], key=lambda each: each.name):
+        if entry.name.endswith((".py", ".pyc")):
+            yield entry.read_bytes()
+        elif entry.name != "__pycache__":
+            yield from _sources(entry)
 
 
-class _KernelCompiler(_LeanCompiler):
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        # Numba makes millions of objects that all stay alive, so collecting meanwhile is wasted.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile_extra(function)
-        finally:
-            if collecting:
-                gc.enable()
-
-
-class _HelperLibrary(JITCodeLibrary):
-    def _optimize_final_module(self) -> None:
-        """Leave helpers to the kernel that inlines them: they need no machine code of their own."""
-        for function in self._final_module.functions:
-            if b"alwaysinline" in b" ".join(function.attributes):
-                function.linkage = "available_externally"
-
-
-class _HelperCompiler(_LeanCompiler):
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__name__)
-        return super().compile_extra(function)
+# Numba watches only a kernel's own file, so a changed helper would leave a stale kernel.
+_DIGEST = hashlib.sha256(b"".join(_sources(resources.files("tfde_em.kernels")))).hexdigest()
+_naming = threading.RLock()
 
 
 @intrinsic
@@ -76,28 +55,35 @@ def keep_loops_rolled(context: Any) -> Any:
     return numba.types.none(), lower
 
 
+def _refuse(*arguments: Any) -> NoReturn:
+    raise RuntimeError(
+        "tfde_em cannot run while NUMBA_DISABLE_JIT is set, because its kernels exist only as "
+        "compiled code. Unset it, or set it to 0, before Python starts."
+    )
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, release the GIL, and cache on disk where a folder is writable."""
-    # Numba names cache files after the function and watches only its own file. With the digest
-    # of this whole folder in the name, a changed helper cannot leave a stale kernel.
-    function.__qualname__ += f"_{_DIGEST}"
-    options = {"nogil": True, "pipeline_class": _KernelCompiler, **_OPTIONS}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:
-        return numba.njit(function, **options)
+    if numba.config.DISABLE_JIT:
+        return _refuse
+    dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
+    compile_signature = dispatcher.compile
+
+    # Numba names cache files after the function and numbers them with no lock, so two processes
+    # can give one number to different code. Here different code never shares a name. If Numba
+    # stopped calling this, kernels would still be right, but not cached.
+    def compile_under_own_name(signature: Any) -> Any:
+        key = repr((_DIGEST, numba.__version__, FEATURES, signature)).encode()
+        with _naming:
+            function.__qualname__ = f"{function.__name__}_{hashlib.sha256(key).hexdigest()[:12]}"
+            with suppress(RuntimeError):  # no folder is writable
+                dispatcher.enable_caching()
+            return compile_signature(signature)
+
+    dispatcher.compile = compile_under_own_name
+    return dispatcher
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It allocates nothing and is inlined."""
-    dispatcher = numba.njit(
-        function,
-        forceinline=True,
-        no_cpython_wrapper=True,
-        pipeline_class=_HelperCompiler,
-        **_OPTIONS,
-    )
-    # Numba would compile a copy for each constant argument, which inlining folds in any case.
-    resolve = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda kinds, named: resolve(tuple(map(unliteral, kinds)), named)
-    return dispatcher
+    return _jit_helper(function, forceinline=True, **_OPTIONS)

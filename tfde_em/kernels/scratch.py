@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
-from tfde_em.kernels.simd.vectors import Vector, Vectors, round_up_to_line
+from tfde_em.kernels.simd.vectors import Pointer, Vector, round_up_to_line
 
 
 class Scratch(NamedTuple):
@@ -28,7 +28,7 @@ def carve(context: Any, scratch: Any, width: Any) -> Any:
     if not isinstance(width, types.IntegerLiteral):
         return None
     memory, sizes = scratch.types
-    pointer = Vectors(Vector(memory.dtype, width.literal_value))
+    pointer = Pointer(Vector(memory.dtype, width.literal_value))
     parts = types.NamedUniTuple(pointer, len(sizes), sizes.instance_class)
 
     def lower(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:

@@ -8,9 +8,15 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.core.imputils import lower_builtin, lower_getattr
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import intrinsic, models, register_model, type_callable
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    lower_getattr,
+    models,
+    register_model,
+    type_callable,
+)
 
 
 class Bare(types.Type):

@@ -79,7 +79,7 @@ def add_paired_totals(context: Any, sums: Any, known: Any, a: Any, b: Any, c: An
 @intrinsic
 def strided(context: Any, source: Any, stride: Any, like: Any) -> Any:
     """A vector of the type at `like`, from float64 that lie `stride` apart."""
-    vector = like.vector
+    vector = like.dtype
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value, pointer = ir.VectorType(ir.DoubleType(), vector.width)(ir.Undefined), arguments[0]
@@ -103,12 +103,12 @@ def picked(context: Any, table: Any, lines: Any, cells: Any, like: Any) -> Any:
     """A vector of the type at `like`, of table[lines[lane] + cells[lane]]."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value = like.vector.llvm(ir.Undefined)
-        for lane, pointer in _picks(builder, arguments, like.vector.width):
+        value = like.dtype.llvm(ir.Undefined)
+        for lane, pointer in _picks(builder, arguments, like.dtype.width):
             value = builder.insert_element(value, builder.load(pointer), lane)
         return value
 
-    return like.vector(table, lines, cells, like), lower
+    return like.dtype(table, lines, cells, like), lower
 
 
 @intrinsic

@@ -12,8 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils, codegen
-from numba.core.imputils import lower_builtin
-from numba.extending import intrinsic, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from tfde_em.kernels.simd.arrays import Bare
 
@@ -35,12 +34,16 @@ class Vector(types.Type):
         super().__init__(f"Vector({dtype}, {width})")
 
 
-class Vectors(types.Type):
-    """A pointer to consecutive vectors, with no bounds and no owner."""
+class Pointer(types.Type):
+    """A pointer to consecutive scalars or vectors, with no bounds and no owner.
 
-    def __init__(self, vector: Vector) -> None:
-        self.vector = vector
-        super().__init__(f"Vectors({vector})")
+    It is no `CPointer`, so that its operators and any that users give that type never meet.
+    """
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.alignment = 4 if isinstance(dtype, Vector) else None
+        super().__init__(f"Pointer({dtype})")
 
 
 @register_model(Vector)
@@ -49,10 +52,10 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, kind.llvm)
 
 
-@register_model(Vectors)
-class _VectorsModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Vectors) -> None:
-        super().__init__(manager, kind, kind.vector.llvm.as_pointer())
+@register_model(Pointer)
+class _PointerModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Pointer) -> None:
+        super().__init__(manager, kind, manager.lookup(kind.dtype).get_data_type().as_pointer())
 
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
@@ -190,38 +193,39 @@ def farthest(builder: Any, like: Any) -> Any:
     return like.type(1e11 if isinstance(like.type.element, ir.FloatType) else 1e140)
 
 
+@type_callable(operator.add)
+def _type_advance(context: Any) -> Any:
+    return lambda start, count: start if isinstance(start, Pointer) else None
+
+
+@lower_builtin(operator.add, Pointer, types.Integer)
+def _advance(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    count = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    return builder.gep(arguments[0], [count])
+
+
 @type_callable(operator.getitem)
 def _type_load(context: Any) -> Any:
-    return lambda source, index: source.vector if isinstance(source, Vectors) else None
+    return lambda source, index: source.dtype if isinstance(source, Pointer) else None
 
 
-@lower_builtin(operator.getitem, Vectors, types.Integer)
+@lower_builtin(operator.getitem, Pointer, types.Integer)
 def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.load(builder.gep(arguments[0], [arguments[1]]), align=4)
+    source, place = signature.args[0], _advance(context, builder, signature, arguments)
+    return context.unpack_value(builder, source.dtype, place, source.alignment)
 
 
 @type_callable(operator.setitem)
 def _type_store(context: Any) -> Any:
-    return lambda target, index, value: (
-        types.none if isinstance(target, Vectors) and value == target.vector else None
-    )
+    return lambda target, index, value: types.none if isinstance(target, Pointer) else None
 
 
-@lower_builtin(operator.setitem, Vectors, types.Integer, Vector)
+@lower_builtin(operator.setitem, Pointer, types.Integer, types.Any)
 def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    builder.store(arguments[2], builder.gep(arguments[0], [arguments[1]]), align=4)
+    target, place = signature.args[0], _advance(context, builder, signature, arguments)
+    value = context.cast(builder, arguments[2], signature.args[2], target.dtype)
+    context.pack_value(builder, target.dtype, value, place, target.alignment)
     return context.get_dummy_value()
-
-
-@type_callable(operator.add)
-def _type_advance(context: Any) -> Any:
-    return lambda start, count: start if isinstance(start, Vectors | types.CPointer) else None
-
-
-@lower_builtin(operator.add, Vectors, types.Integer)
-@lower_builtin(operator.add, types.CPointer, types.Integer)
-def _advance(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.gep(arguments[0], [arguments[1]])
 
 
 @intrinsic
@@ -233,7 +237,7 @@ def address(context: Any, array: Any) -> Any:
             return builder.extract_value(arguments[0], 0)
         return context.make_array(array)(context, builder, arguments[0]).data
 
-    return types.CPointer(array.dtype)(array), lower
+    return Pointer(array.dtype)(array), lower
 
 
 def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -245,7 +249,7 @@ def vectors(context: Any, pointer: Any, width: Any) -> Any:
     """Read the scalars at `pointer` as vectors of a constant `width`."""
     if not isinstance(width, types.IntegerLiteral):
         return None
-    return Vectors(Vector(pointer.dtype, width.literal_value))(pointer, width), _reinterpret
+    return Pointer(Vector(pointer.dtype, width.literal_value))(pointer, width), _reinterpret
 
 
 @intrinsic(prefer_literal=True)
@@ -254,7 +258,7 @@ def registers(context: Any, pointer: Any, count: Any) -> Any:
     if not isinstance(count, types.IntegerLiteral):
         return None
     width = count.literal_value * LANES * 32 // pointer.dtype.bitwidth
-    return Vectors(Vector(pointer.dtype, width))(pointer, count), _reinterpret
+    return Pointer(Vector(pointer.dtype, width))(pointer, count), _reinterpret
 
 
 @intrinsic
@@ -273,19 +277,19 @@ def add_to_doubles(context: Any, pointer: Any, values: Any) -> Any:
 
 @intrinsic
 def scalars(context: Any, pointer: Any) -> Any:
-    return types.CPointer(pointer.vector.dtype)(pointer), _reinterpret
+    return Pointer(pointer.dtype.dtype)(pointer), _reinterpret
 
 
 @intrinsic
 def integers(context: Any, pointer: Any) -> Any:
     """Borrow two vectors of scratch as one int64 for each lane."""
-    return types.CPointer(types.int64)(pointer), _reinterpret
+    return Pointer(types.int64)(pointer), _reinterpret
 
 
 @intrinsic
 def doubles(context: Any, pointer: Any) -> Any:
     """Borrow scratch as float64."""
-    return types.CPointer(types.float64)(pointer), _reinterpret
+    return Pointer(types.float64)(pointer), _reinterpret
 
 
 def round_up_to_line(builder: Any, pointer: Any) -> Any:
@@ -306,7 +310,7 @@ def aligned(context: Any, pointer: Any) -> Any:
 
 @intrinsic
 def width_of(context: Any, pointer: Any) -> Any:
-    return types.int64(pointer), lambda *_: ir.IntType(64)(pointer.vector.width)
+    return types.int64(pointer), lambda *_: ir.IntType(64)(pointer.dtype.width)
 
 
 @intrinsic
