@@ -1,12 +1,14 @@
 """Threads that live for one call, and the fixed chunks that they share."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 from typing import Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -35,12 +37,38 @@ def chunks(n_rows: int, cost: float, width: int, most_rows: int = 1 << 16) -> li
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
+@cache
+def _cpu_quotas(root: Path = Path("/")) -> list[int]:
+    """The cores that Linux allows this process's control groups, and the groups above them."""
+    quotas = []
+    with suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            # Version 2 names no controller.
+            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            mount, group = root / "sys/fs/cgroup" / controllers, Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                with suppress(OSError, ValueError):  # no such group here, or "max"
+                    words = " ".join((mount / folder / name).read_text() for name in names).split()
+                    quota, period = map(int, words)
+                    if quota > 0:
+                        quotas.append(math.ceil(quota / period))
+    return quotas
+
+
 def count_threads(n_jobs: int | None) -> int:
-    """None is every core; -1 is too, and -2 all but one, as in scikit-learn."""
+    """None is every core that we may use; -1 is too, and -2 all but one, as in scikit-learn."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) + 1 + (n_jobs or -1))
+    limits = [cores or 1, *_cpu_quotas()]
+    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):  # joblib sets both in its workers
+        outermost = os.environ.get(name, "").partition(",")[0].strip()
+        if outermost.isdecimal() and int(outermost):
+            limits.append(int(outermost))
+    return max(1, min(limits) + 1 + (n_jobs or -1))
 
 
 # The stop signals of the workers whose task is running, for any workers made within the task.
@@ -102,6 +130,9 @@ class Workers:
 
 @cache
 def _controller() -> ThreadpoolController:
+    # SciPy has a BLAS of its own, and the controller sees only those that are loaded.
+    import scipy.linalg  # noqa: F401
+
     return ThreadpoolController()
 
 

@@ -16,10 +16,11 @@ from densities import blobs, each_density, normal
 from numpy.testing import assert_array_equal
 
 from tfde_em import AutoDensity, Imputer, TTDensity, load
+from tfde_em import workers as workers_module
 from tfde_em.data.batch import Batch
 from tfde_em.estimators import progress as progress_module
 from tfde_em.tables.reader import TableReader
-from tfde_em.workers import Workers
+from tfde_em.workers import Workers, count_threads
 
 
 def run(code, data=b"", **environment):
@@ -98,6 +99,89 @@ def test_an_interrupt_leaves_the_model_as_it_was(model, method, monkeypatch, req
         getattr(model, method)(normal(3000) + 5)
     assert threading.active_count() <= threads and model.n_iter_ == twin.n_iter_
     assert_array_equal(model.sample(9), twin.sample(9))
+
+
+@pytest.mark.parametrize(
+    ("environment", "quotas", "cores"),
+    [
+        ({}, [], 8),
+        ({"OMP_NUM_THREADS": "1"}, [], 1),
+        ({"NUMBA_NUM_THREADS": "1"}, [], 1),
+        ({"OMP_NUM_THREADS": "3,2", "NUMBA_NUM_THREADS": "4"}, [], 3),
+        ({"OMP_NUM_THREADS": "0", "NUMBA_NUM_THREADS": ""}, [], 8),
+        ({"OMP_NUM_THREADS": "64"}, [16], 8),
+        ({"OMP_NUM_THREADS": "4"}, [2], 2),
+    ],
+)
+def test_limits_bind_the_default_number_of_threads(environment, quotas, cores, monkeypatch):
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(workers_module, "_cpu_quotas", lambda: quotas)
+    found = [count_threads(n_jobs) for n_jobs in (None, -1, -2, 12)]
+    assert found == [cores, cores, max(1, cores - 1), 12]
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "quotas"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, [2]),
+        ("0::/", {"cpu.max": "max 100000"}, []),
+        ("0::/pod/box", {"pod/cpu.max": "50000 100000", "pod/box/cpu.max": "max 100000"}, [1]),
+        (
+            "5:memory:/docker/box\n4:cpu,cpuacct:/docker/box\n0::/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "300000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            [3],
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+        ("", {}, []),
+    ],
+)
+def test_a_containers_quota_is_read(groups, files, quotas, tmp_path):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert workers_module._cpu_quotas(tmp_path) == quotas
+
+
+def test_joblibs_workers_share_the_cores(monkeypatch):
+    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    code = """
+import joblib
+from tfde_em.workers import count_threads
+found = joblib.Parallel(2)(joblib.delayed(count_threads)(None) for _ in range(2))
+print(max(found) <= max(1, joblib.cpu_count() // 2))
+"""
+    assert run(code).split() == [b"True"]
+
+
+def test_scipys_own_blas_is_held_to_one_thread_too():
+    code = """
+import threadpoolctl
+from tfde_em.workers import serial_blas
+with serial_blas():
+    import scipy.linalg
+    pools = threadpoolctl.threadpool_info()
+print(*(pool["num_threads"] for pool in pools if pool["user_api"] == "blas"))
+"""
+    assert set(run(code, OPENBLAS_NUM_THREADS="2").split()) <= {b"1"}
+
+
+def test_the_start_method_can_be_set_after_a_bar_and_a_notice():
+    code = """
+import multiprocessing, numba
+from tfde_em.estimators import progress
+def kernel():
+    return 0
+kernel.__module__ = "tfde_em.kernels.new"
+with progress.working(1, True, "Fitting") as work:
+    numba.njit(kernel)()
+    work.advance()
+multiprocessing.set_start_method("spawn")
+print(progress._NOTICE.shown)
+"""
+    assert run(code).split() == [b"True"]
 
 
 def test_a_failure_on_another_thread_is_raised():
