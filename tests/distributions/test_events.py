@@ -12,7 +12,8 @@ from scipy.integrate import quad
 from scipy.special import log_ndtr, logsumexp
 from scipy.stats import norm
 
-from tfde_em import load
+from tfde_em import AutoDensity, GMMDensity, load
+from tfde_em.distributions import boxes
 from tfde_em.distributions.boxes import Boxes
 from tfde_em.distributions.gaussian import GaussianMixture
 from tfde_em.distributions.truncated import Truncated
@@ -256,6 +257,92 @@ def test_a_gaussian_box_is_within_the_stated_error(seed):
     found = one_factor(loadings).probability(event)
     assert found == pytest.approx(np.exp(truth), 5e-3, 0) and found > 0
     assert found == one_factor(loadings).probability(event)
+
+
+def test_boxes_of_nearly_collinear_columns():
+    model, rng = one_factor(np.sqrt([1 - 1e-10] * 2)), np.random.default_rng(0)
+    for low, cut, high in np.sort(rng.normal(size=(200, 3))):
+        found = model.probability({0: (low, high), 1: (cut, None)})
+        assert found == pytest.approx(norm.cdf(high) - norm.cdf(cut), 5e-3, 1e-5)
+
+
+def log_integral(model, event, row):
+    """Of the density over a box of two columns, by Gauss-Legendre sums on 8 by 8 tiles."""
+    axes = [np.linspace(*ends, 9) for ends in event.values()]
+    tiles = itertools.product(*map(itertools.pairwise, axes))
+    found = [points(dict(zip(event, tile, strict=True)), row) for tile in tiles]
+    rows, weights = map(np.concatenate, zip(*found, strict=True))
+    return logsumexp(model.score_samples(rows), b=weights)
+
+
+@pytest.mark.parametrize("start", [2, 8, 10])
+def test_a_far_event_belongs_to_a_component_whose_sides_are_rarer(start):
+    # Each side is likelier in the first component, but the two hardly ever occur together there.
+    covariances = np.array([[[4, -3.99], [-3.99, 4]], [[0.2, 0.1], [0.1, 0.2]]])
+    mixture = reference.cp(2, [], columns=np.empty(0, np.int64))
+    factors = np.linalg.cholesky(covariances)
+    model = reference.as_table(GaussianMixture(mixture, np.arange(2), np.zeros((2, 2)), factors))
+    event = dict.fromkeys(range(2), (start, start + 1))
+    truth = log_integral(model, event, [NAN] * 2)
+    assert model.probability(event) == pytest.approx(np.exp(truth), 5e-3, 0)
+    corner = dict.fromkeys(range(2), (start, start + 0.05))
+    share = np.exp(log_integral(model, corner, [NAN] * 2) - truth)
+    draws = model.condition(event).sample(5000, random_state=0)
+    assert inside(draws, corner).mean() == pytest.approx(share, abs=0.025)
+
+
+@pytest.mark.parametrize("event", [{0: (19, 21)}, {0: (19, 21), 1: (19, 21)}])
+def test_a_far_event_belongs_to_a_component_that_the_row_makes_light(event):
+    mixture, means = reference.cp(2, [], columns=np.empty(0, np.int64)), [[0.0] * 3, [20.0] * 3]
+    factors = np.tile(np.eye(3), (2, 1, 1))
+    model = reference.as_table(GaussianMixture(mixture, np.arange(3), np.array(means), factors))
+    row, weights = [NAN, NAN, 5.0], mixture.cores.start * norm.pdf([5, 15])
+    masses = (norm.sf([19, -1]) - norm.sf([21, 1])) ** len(event)
+    truth = pytest.approx(weights @ masses / weights.sum(), 5e-3, 0)
+    assert model.probability(event, [row])[0] == truth
+    assert model.condition({2: 5.0}).probability(event) == truth
+    draws = model.condition(event).impute([row] * 500, "sample", random_state=0)
+    assert draws[:, 0].mean() == pytest.approx(20, abs=0.1)
+
+
+@pytest.mark.parametrize("model", [GMMDensity(2), AutoDensity(0.1)], ids=["gmm", "auto"])
+def test_far_tails_of_fitted_models(model):
+    rng = np.random.default_rng(0)
+    line = rng.normal(size=(600, 1)) * [2, -2] + rng.normal(size=(600, 2)) * 0.05
+    X = np.vstack([line, rng.normal(size=(600, 2)) * 0.4 + [-3, -3]])
+    model.set_params(random_state=0, n_jobs=1).fit(X)
+    for start in range(2, 30):
+        event = dict.fromkeys(range(2), (start, start + 1))
+        truth = np.exp(log_integral(model, event, [NAN] * 2))
+        assert model.probability(event) == pytest.approx(truth, 5e-3, 0)
+        if truth < 1e-100:
+            break
+    assert 0 < truth < 1e-40
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "words"),
+    [
+        ("_EFFORTS", (2,), "standard error"),
+        ("_MOST_STEPS", 1, "inaccurate"),
+        ("_MOST_PROPOSALS", 1, "do not follow the model"),
+    ],
+)
+def test_stopping_short_is_never_silent(limit, value, words, monkeypatch):
+    monkeypatch.setattr(boxes, limit, value)
+    event = dict.fromkeys(range(4), (2, None))
+    with pytest.warns(UserWarning, match="full Gaussians") as caught:
+        one_factor(np.array([0.9, -0.7, 0.9, 0.8])).condition(event).sample(500, random_state=0)
+    assert any(words in str(each.message) for each in caught)
+
+
+def test_a_cell_score_that_the_points_miss_comes_with_a_warning():
+    given = one_factor(np.sqrt([0.9, 0.9])).condition({0: (0, None)})
+    assert given.score_cells([[NAN, 1]])[0, 1] == pytest.approx(
+        given.score_samples([[NAN, 1]])[0], abs=0.01
+    )
+    with pytest.warns(UserWarning, match="may be far off"):
+        given.score_cells([[NAN, 6]])
 
 
 def test_draws_from_a_rare_box_are_exact_and_seldom_rejected(monkeypatch):

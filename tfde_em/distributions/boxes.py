@@ -1,10 +1,11 @@
-"""Full Gaussians on boxes: their mass by quasi-Monte Carlo, and exact draws.
+"""Full Gaussians on boxes: their mass by quasi-Monte Carlo, and draws by rejection.
 
 The cells are drawn one after another from truncated normals (Genz's separation of variables),
 rarest first. Each normal is shifted by minimax tilting (Botev's), which keeps the weights nearly
 equal however rare the box is, and bounds them.
 """
 
+import warnings
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple, Self
@@ -21,7 +22,7 @@ _TOLERANCE = 1e-3  # of a probability's standard error, as a share of it
 _EFFORTS = (32, 256, 2048, 8192)  # points of a replicate, for a term with all of its row
 _RARE = 3.0  # nats under the sum of its terms' rarest sides, past which a row needs tilting
 _NEGLIGIBLE = 18.0  # nats under its row's sum, past which a term needs no points
-_SLACK = 90.0  # nats by which a box may be less likely than the product of its sides
+_POINTS_A_STEP = 2  # for each unit of a slope
 _MOST_STEPS = 60
 _MOST_PROPOSALS = 300
 
@@ -78,12 +79,7 @@ class Boxes:
         spreads = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))[:, None]
         ends = (np.stack([low, high])[:, None] - means[:, None]) / spreads
         margins = truncation.log_masses(*ends)
-        # A box is no likelier than its rarest side, and seldom far less likely than their product.
-        weights = logs[rows, components, None]
-        products = np.full(logs.shape, -np.inf)
-        products[rows, components] = (weights + margins.sum(axis=2)).max(axis=1)
-        bounds = weights + margins.min(axis=2)
-        pairs, own = np.nonzero(bounds >= products.max(axis=1)[rows, None] - _SLACK)
+        pairs, own = np.indices(margins.shape[:2]).reshape(2, -1)
         margins = margins[pairs, own]
         if last:
             margins[:, -1] = np.inf
@@ -92,9 +88,8 @@ class Boxes:
         scales, means = np.diagonal(factors, axis1=1, axis2=2), means[each, order]
         ends = (np.stack([low, high])[:, own[:, None], order] - means) / scales
         slopes = factors / scales[..., None] - np.eye(order.shape[1])
-        return cls(
-            rows[pairs], components[pairs], weights[pairs, 0], order, means, scales, slopes, ends
-        )
+        rows, components = rows[pairs], components[pairs]
+        return cls(rows, components, logs[rows, components], order, means, scales, slopes, ends)
 
     @cached_property
     def _tilts(self) -> tuple[Floats, Floats]:
@@ -122,6 +117,9 @@ class Boxes:
         if len(active):
             shifts[active] = 0.0
             bounds[active] = truncation.log_masses(low[active, 0], high[active, 0])
+            totals = log_sums(self.logs + bounds, self.rows)[self.rows]
+            if (self.logs + bounds > totals - _NEGLIGIBLE)[active].any():
+                _warn("the answer may be inaccurate")
         return shifts, self.logs + bounds
 
     @cached_property
@@ -184,6 +182,7 @@ class Boxes:
         # Every second term reflects its points, so that the errors of like terms cancel.
         odd = (np.arange(len(self.rows)) - self.rows.searchsorted(self.rows)) % 2
         boxes = [np.ascontiguousarray(each) for each in (self.ends, self.slopes, shifts)]
+        steepness = np.abs(self.slopes).max(axis=(1, 2)) * np.exp(shares) * _POINTS_A_STEP
         for effort in _EFFORTS:
             jobs = np.column_stack([terms, _count_points(shares[terms], effort), odd[terms]])
             uniforms, scratch = _uniforms(n_cells - 1, effort), np.empty((n_cells, REPLICATES))
@@ -191,8 +190,13 @@ class Boxes:
             parts, totals = log_normalise(log_sums(masses + self.logs[:, None], self.rows))
             rare = totals - np.log(REPLICATES) < most - slack
             errors = np.exp(parts).std(axis=1, ddof=1) * REPLICATES**0.5
-            if not len(terms := terms[((errors > _TOLERANCE) & ~rare)[self.rows[terms]]]):
+            unsure = errors > _TOLERANCE
+            # Nearly collinear cells make a step, which every replicate can miss on the same side.
+            unsure[self.rows[steepness > effort]] = True
+            if not len(terms := terms[(unsure & ~rare)[self.rows[terms]]]):
                 break
+        if (worst := errors.max(initial=0.0, where=~rare)) > 2 * _TOLERANCE:
+            _warn(f"its probability has a standard error of {worst:.1%}")
         return self.logs + log_normalise(masses)[1] - np.log(REPLICATES), rare
 
     def nodes(self, effort: int) -> Nodes:
@@ -222,10 +226,20 @@ class Boxes:
             rejected = self._tilts[1][picks] - logs > rng.exponential(size=len(own))
             if not len(pending := pending[rejected]):
                 break
+        else:
+            _warn("some draws lie in it but do not follow the model")
         z += np.column_stack([self._offsets(terms, z, cell) for cell in range(z.shape[1])])
         points = np.empty_like(z)
         np.put_along_axis(points, self.order[terms], self.means[terms] + self.scales[terms] * z, 1)
         return self.components[terms], points
+
+
+def _warn(outcome: str) -> None:
+    warnings.warn(
+        f"The event is too hard for a model with full Gaussians, so {outcome}. Ask about fewer "
+        "numeric columns or nearer ranges, or use TTDensity, whose events have a closed form.",
+        stacklevel=2,
+    )
 
 
 def _count_points(shares: Floats, effort: int) -> Integers:

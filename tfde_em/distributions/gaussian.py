@@ -17,7 +17,6 @@ from tfde_em.distributions.factored import FAR
 from tfde_em.distributions.probabilities import (
     NO_WEIGHTS,
     choose_many,
-    log_normalise,
     log_sums,
     normals,
 )
@@ -44,7 +43,6 @@ _MOST_GROUPED_COLUMNS = 40
 _LEAST_SINGLE_COLUMNS = 20  # with fewer, float32 saves too little to be worth compiling
 _SHARPEST = 50.0  # float32 then errs by about 1e-4 in a score, or 1e-4 of it for a row with gaps
 _NOTHING = np.empty((0, 0, 0))
-_EVENT_CUTOFF = 100.0  # bits: a rare event can favour components that light
 _LIGHT = 20.0  # nats under the heaviest component
 _LEFT_OUT = 1e-4  # of an event's probability, at most
 _EVENT_CELLS = 1 << 20  # of the covariances that are conditioned at once
@@ -462,12 +460,10 @@ class GaussianMixture(Trainable):
         return self.mixture.cores.fill(drawn, picks[None], rng, event)
 
     def log_joint(self, block: Floats, highs: Floats | None) -> Floats:
-        """log p(row, component); -inf where a component is too light to matter."""
+        """log p(row, component). None is left out: a rare event can favour the lightest."""
         if np.isnan(block).all():
             return self.mixture.cores.log_start[None].repeat(len(block), axis=0)
-        logits = self._logits(self._evidence(block, highs), _EVENT_CUTOFF)[:, : self.rank]
-        light = logits < logits.max(axis=1, keepdims=True) - _EVENT_CUTOFF
-        return np.where(light, -np.inf, logits / LOG2_E)
+        return self._logits(self._evidence(block, highs), np.inf)[:, : self.rank] / LOG2_E
 
     def places(self, columns: list[int]) -> Integers:
         """Of numeric columns, among the Gaussians' own."""
@@ -518,12 +514,11 @@ class GaussianMixture(Trainable):
         # The light components count only in rows where the heavy ones make the event rare.
         light = (logs < logs.max(axis=1, keepdims=True) - _LIGHT) & (len(numeric) > 1)
         found = self._box_sums(numeric, np.where(light, -np.inf, logs), block, highs)
-        if light.any():
-            most = log_normalise(np.where(light, logs, -1e300).clip(-1e300))[1]
-            if (rare := most > found + np.log(_LEFT_OUT)).any():
-                rest = np.where(light, logs, -np.inf)[rare]
-                more = self._box_sums(numeric, rest, block[rare], subset(highs, rare))
-                found[rare] = np.logaddexp(found[rare], more)
+        light &= logs > found[:, None] + np.log(_LEFT_OUT / self.rank)
+        if (rare := light.any(axis=1)).any():
+            rest = np.where(light, logs, -np.inf)[rare]
+            more = self._box_sums(numeric, rest, block[rare], subset(highs, rare))
+            found[rare] = np.logaddexp(found[rare], more)
         return found
 
     def _box_sums(self, event: Event, logs: Floats, block: Floats, highs: Floats | None) -> Floats:

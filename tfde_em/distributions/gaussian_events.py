@@ -1,5 +1,6 @@
 """Full Gaussian mixtures whose numeric cells are known to lie in regions."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +17,7 @@ from tfde_em.kernels.reductions import Components, new_table
 from tfde_em.kernels.simd.elementary import LOG2_E
 
 _NODES = 256  # for a component that holds all of its row's weight
+_MOST_MISS = 0.5  # nats in the score of a cell
 _NO_WEIGHT = -1e300
 _LINE = np.array([[-np.inf, np.inf]])
 
@@ -78,7 +80,7 @@ class BoxedMixture:
 
     def _numbers(self, column: int, block: Floats, highs: Floats | None) -> Conditional:
         """A Gaussian for each of some weighted points of the other columns' regions."""
-        block[:, column] = np.nan
+        values, block[:, column] = block[:, column].copy(), np.nan
         others = {j: region for j, region in self.event.items() if j != column}
         # The points gather where the column can lie in its own region.
         hull = self.event.get(column, _LINE).ravel()[None, [0, -1]]
@@ -92,9 +94,25 @@ class BoxedMixture:
         table[rows, :, places] = np.column_stack([nodes.logs * LOG2_E, nodes.means, nodes.scales])
         slots = np.arange(count)[:, None]
         components = Components(table.reshape(len(block), -1), slots, np.zeros(count), count)
-        return Conditional(
+        found = Conditional(
             components, np.arange(len(block)), np.zeros(len(block)), np.empty((2, 0))
         )
+        # The points can miss a value in a far tail, or one that another column all but fixes.
+        if (scored := np.isfinite(values)).any():
+            block, highs, values = block[scored], subset(highs, scored), values[scored]
+            block[:, column] = values
+            if highs is not None:
+                highs[:, column] = values
+            joint = np.add(*found.subset(scored).log_density(values))
+            misses = np.abs(joint - self.gaussians.log_probability(others, block, highs))
+            if misses.max() > _MOST_MISS:
+                warnings.warn(
+                    "The scores and surprises of some cells may be far off, because a full "
+                    "Gaussian had to average over another number that is held to a range. Row "
+                    "scores are accurate: subtract a row's score without the cell from its own.",
+                    stacklevel=2,
+                )
+        return found
 
     @cached_property
     def _unconditional(self) -> tuple[Boxes, Floats]:
