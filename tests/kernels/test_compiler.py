@@ -54,7 +54,7 @@ for call in [kind().fit for kind in kinds] + [model.score for model in loaded]:
 
 def test_users_overloads_and_ours_never_meet(tmp_path):
     code = """
-import operator, numba, numpy as np
+import operator, numba, numpy as np, tfde_em
 from numba import types
 from numba.extending import intrinsic, overload
 
@@ -69,7 +69,6 @@ def first(context, array):
         return context.make_array(array)(context, builder, arguments[0]).data
     return types.CPointer(array.dtype)(array), lower
 
-import tfde_em
 print(numba.njit(lambda x: first(x) + 2)(np.arange(5.0)))
 """
     theirs, ours = run(code + MASS, tmp_path, NUMBA_CACHE_DIR=tmp_path)
