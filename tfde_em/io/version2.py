@@ -10,4 +10,10 @@ class Version2Reader(Reader):
             case "Column", dict(fields):
                 # A mark on columns that looked like row numbers, which no answer depended on.
                 body = {name: value for name, value in fields.items() if name != "key"}
+            case "Identifiers", dict(fields):
+                # A hash of the training rows.
+                body = {name: value for name, value in fields.items() if name != "salt"}
+            case "RowFilter", _:
+                # A synthesizer's Bloom filter, which told whether a row was a training row.
+                return None
         return super()._tagged(tag, body)

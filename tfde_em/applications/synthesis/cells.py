@@ -3,15 +3,16 @@
 With the gaps written down, NaN only means that a cell is unknown or does not matter.
 """
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.identifiers import TEXTS, Identifiers
-from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.applications.synthesis.identifiers import Identifiers
+from tfde_em.arrays import Booleans, Floats
+from tfde_em.data.copies import hash_rows
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.grids import Grid
@@ -22,6 +23,7 @@ from tfde_em.tables.sources import open_table
 
 FLAG = Column(Dtype("boolean", "bool"), levels=(False, True))
 PLACEHOLDER = Column(Dtype("text"), levels=("",))
+OTHER = "synthetic-other"  # the level of the rows whose own level no other row holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,8 @@ class Cells:
 
     def check(self) -> None:
         io.require(np.array_equal(self.schema.levels, self.encoder.levels), "the levels disagree")
-        named = {*self.gappy, *self.identifiers.starts, *self.identifiers.texts}
+        named = {*self.gappy, *self.identifiers.labels}
+        io.require(len(set(self.gappy)) == len(self.gappy), "a column has two flags")
         io.require(named <= set(self.schema.all_labels), "a column is unknown")
 
     @cached_property
@@ -55,6 +58,11 @@ class Cells:
 
     def is_flag(self, j: int) -> bool:
         return j >= self.schema.n_columns
+
+    def other(self, j: int) -> float:
+        """The code of the level that pools the lone ones, or NaN."""
+        levels = self.columns[j].levels
+        return levels.index(OTHER) if OTHER in levels else np.nan
 
     def label(self, j: int) -> Hashable:
         return (self.schema.labels + self.gappy)[j]
@@ -86,33 +94,25 @@ class Cells:
         block = np.column_stack([raw, *(gaps[label] for label in self.gappy)])
         block = np.asfortranarray(block)
         for j, label in enumerate(self.schema.labels):
-            if label in self.identifiers.starts:
+            if label in self.identifiers.labels:
                 block[:, j] = 0.0
             elif self.schema.levels[j]:
-                block[block[:, j] < 0, j] = np.nan
+                block[block[:, j] < 0, j] = self.other(j)
             else:
                 block[:, j] = self.snap(j, block[:, j])
         return block
 
-    def compared(self, block: Floats) -> Floats:
-        """What makes rows copies: their own columns, with the digits that their types hold."""
-        block = block[:, : self.schema.n_columns].copy(order="K")
-        for j, column in enumerate(self.schema.columns):
-            if not column.levels:
-                block[:, j] = column.numbers(block[:, j], column.dtype)
-            if not column.levels and column.dtype.kind == "float":
-                block[:, j] = block[:, j].astype(column.dtype.storage)
-        return block
-
     def read(self, X: Table, owner: str) -> Floats:
         raw = self.schema.read(X, owner).with_rows().numbers(slice(None))
-        return self.extended(raw, find_gaps(self.schema, X, raw))
+        return self.extended(raw, find_gaps(self.schema, X, raw, self.identifiers.texts))
 
     def table(self, block: Floats, seed: int) -> Table:
         """The rows of a block, with fresh identifiers, as the kind of table seen at fit."""
         width = self.schema.n_columns
         blank = {label: block[:, j] == 1 for j, label in enumerate(self.gappy, width)}
         extra = {column.name: np.full(len(block), None) for column in self.schema.ignored}
+        # So that a model of synthetic rows, with the same seed, does not repeat their text.
+        seed ^= int(hash_rows(block[:1]).sum())
         extra |= self.identifiers.fresh(len(block), blank, seed)
         return self.schema.decode(np.array(block[:, :width]), extra)
 
@@ -120,31 +120,15 @@ class Cells:
 io.register(Cells, Cells.check)
 
 
-def find_gaps(schema: Schema, X: Table, raw: Floats) -> dict[Hashable, Booleans]:
+def find_gaps(
+    schema: Schema, X: Table, raw: Floats, texts: Collection[Hashable]
+) -> dict[Hashable, Booleans]:
     """Of the modelled columns and of those that get placeholders, which `X` may lack."""
     source = open_table(X)
     places = {source.label(j): j for j in range(source.n_columns)}
     gaps = dict(zip(schema.labels, np.isnan(raw).T, strict=True))
     for column in schema.ignored:
-        if column.reason in TEXTS:
+        if column.name in texts:
             place = places.get(column.name)
             gaps[column.name] = np.zeros(len(raw), bool) if place is None else source.missing(place)
     return gaps
-
-
-def without_lone_levels(schema: Schema, raw: Floats, rows: Integers) -> Schema:
-    """Forget the levels that only one of `rows` holds. In `raw` they become unseen ones.
-
-    A column that has no other level is left with one, which stands for a placeholder.
-    """
-    columns = list(schema.columns)
-    for j in np.flatnonzero(schema.levels).tolist():
-        cells, known = raw[rows, j], ~np.isnan(raw[:, j])
-        shared = np.bincount(cells[cells >= 0].astype(int), minlength=schema.levels[j]) > 1
-        if shared.any():
-            levels = (columns[j].levels[code] for code in np.flatnonzero(shared))
-            columns[j] = columns[j]._replace(levels=tuple(levels))
-            raw[known, j] = np.where(shared, shared.cumsum() - 1, -1)[raw[known, j].astype(int)]
-        else:
-            columns[j], raw[known, j] = PLACEHOLDER, 0.0
-    return replace(schema, columns=tuple(columns))

@@ -1,4 +1,4 @@
-"""Drawing until enough rows keep the rules, lie in the event and copy nobody."""
+"""Drawing until enough rows keep the rules and lie in the event."""
 
 import itertools
 from collections import Counter
@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfde_em.applications.synthesis.copying import NO_FILTER, RowFilter
 from tfde_em.applications.synthesis.given import Given
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.estimators.runner import QueryRunner, chunk_generator
@@ -23,12 +22,8 @@ _MOST_REFUSED = 0.9
 _ROUND_CELLS = 1 << 22
 _TRIED_ROWS = 100_000  # before giving up
 _LEAST_SHARE = 2e-4  # of draws that pass
-_OUTSIDE, _BROKEN, _COPIED = 1, 2, 3
-_CAUSES = {
-    _OUTSIDE: "lay outside the given event",
-    _BROKEN: "broke a learned rule",
-    _COPIED: "looked like a training row",
-}
+_OUTSIDE, _BROKEN = 1, 2
+_CAUSES = {_OUTSIDE: "lay outside the given event", _BROKEN: "broke a learned rule"}
 
 
 def rule_name(rule: UserRule, index: int) -> str:
@@ -52,7 +47,6 @@ def apply_rule(rule: UserRule, index: int, table: Table, n_rows: int) -> Boolean
 @dataclass(frozen=True)
 class Sampler:
     given: Given
-    copies: RowFilter
     rules: Sequence[UserRule]
     runner: QueryRunner
 
@@ -75,25 +69,22 @@ class Sampler:
             draws[rows] = given.redraw(holed, rng)
             block[rows] = given.restore(draws[rows], rng)
         block = block[:, : len(plan.order)]
-        reasons = _COPIED * self.copies.holds(plan.cells.compared(block))
+        reasons = np.zeros(n_rows)
         reasons[rows] = _BROKEN
         reasons[~given.holds(block)] = _OUTSIDE
         return np.column_stack([block, reasons])
 
     def feasible(self, rng: np.random.Generator) -> "Sampler":
-        """Without the learned rules, or the filter, that would refuse nearly every draw."""
+        """Without the learned rules that would refuse nearly every draw."""
         sampler, plan = self, self.given.plan
         while True:
             trial = sampler.attempt(_TRIAL_ROWS, rng)
             broken = np.array([rule.broken(trial, plan.cells).sum() for rule in plan.rules])
             if np.mean(trial[:, -1] == _BROKEN) < _MOST_REFUSED or not broken.any():
-                break
+                return sampler
             kept = itertools.compress(plan.rules, broken < broken.max() / 2)
             plan = replace(plan, rules=tuple(kept))
             sampler = replace(sampler, given=replace(self.given, plan=plan))
-        if np.sum(trial[:, -1] == _COPIED) > 50 * np.sum(trial[:, -1] == 0):
-            return replace(sampler, copies=NO_FILTER)
-        return sampler
 
     def draw(self, n_rows: int, seed: int) -> Floats:
         """Exactly so many rows of the table's block. Raises ValueError if hardly any pass."""

@@ -99,7 +99,7 @@ def find_forced(block: Floats, cells: Cells) -> list[Forced]:
         blank = block[:, cells.flags[source]].sum() if source in cells.flags else 0
         n_lone = np.sum(counts[source] == 1) + len(block) - blank - len(order)
         if n_lone <= _LONE_SHARE * len(order):
-            for rule in _determined(block, source, order, targets, least_whole):
+            for rule in _determined(block, cells, source, order, targets, least_whole):
                 complete.append(rule)
                 targets = targets[targets != rule.column]
                 # Another name for the source has no rules of its own.
@@ -140,8 +140,11 @@ def _agreeing(block: Floats, first: Integers, second: Integers, targets: Integer
 
 
 def _determined(
-    block: Floats, source: int, order: Integers, targets: Integers, least: float
+    block: Floats, cells: Cells, source: int, order: Integers, targets: Integers, least: float
 ) -> Iterator[Forced]:
+    # The rows of the pooled level had different values, so they need not agree.
+    pooled = block[order, source] == cells.other(source)
+    order = order[~pooled]
     pairs = np.flatnonzero(np.diff(block[order, source]) == 0)
     pairs = np.random.default_rng(0).permutation(pairs)
     for target in _agreeing(block, order[pairs], order[pairs + 1], targets).tolist():
@@ -153,7 +156,7 @@ def _determined(
         # Each group's first row sets its value, and each later one agrees with it.
         if -(counts - 1) @ np.log(shares(own)[firsts]) > least:
             kept = counts > 1
-            whole = np.sum(~kept) <= _LONE_SHARE * len(rows)
+            whole = np.sum(~kept) <= _LONE_SHARE * len(rows) and not pooled.any()
             yield Forced(target, source, keys[kept], own[firsts][kept], bool(whole))
 
 

@@ -106,7 +106,7 @@ def _read(plan: Plan, event: ByColumn) -> dict[int, Floats]:
     cells, found = plan.cells, {}
     for j, (ranges, kind, given) in read_event(cells.schema, event).items():
         label, encoding = cells.label(j), cells.encodings[j]
-        if label in cells.identifiers.starts or label in cells.identifiers.texts:
+        if label in cells.identifiers.labels:
             raise ValueError(f"Column {label!r} is an identifier, so its values are always fresh.")
         found[j] = support.possible(encoding, ranges)
         # As in `condition`, one value may lie between two points of a grid.

@@ -1,88 +1,131 @@
-"""Fresh values for the columns that tell rows apart."""
+"""Fresh values for the columns that only tell rows apart."""
 
-import re
-from collections.abc import Hashable, Mapping
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from tfde_em import io
 from tfde_em.arrays import Booleans, Floats
+from tfde_em.data.sampling import sample_rows, sample_size
+from tfde_em.estimators.arguments import is_word
 from tfde_em.tables import Schema
+from tfde_em.tables.dtypes import NUMBERS
+from tfde_em.tables.layout import find_column
 
-TEXTS = ("identifier", "free text")  # the reasons for leaving out a column that gets placeholders
-
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_NUMBERED = {
-    "id",
-    "key",
-    "no",
-    "nr",
-    "number",
-    "code",
-    "ssn",
-    "phone",
-    "account",
-    "order",
-    "invoice",
-}
-_TIMES = {
-    "year",
-    "yr",
-    "quarter",
-    "month",
-    "week",
-    "day",
-    "date",
-    "hour",
-    "time",
-    "timestamp",
-    "age",
-}
-_LEAST_ROWS = 10
-_EXPECTED_TIES = 7  # that chance would give, for a column without any to be no accident
+_TEXTS = ("identifier", "free text")  # the reasons for leaving out a column that gets placeholders
+_LEAST_ROWS = 100  # with fewer, a correlation of 0.3 would pass for none
+_EXPECTED_TIES = 10  # that chance would give, for a column without any to be no accident
+_MISSED = 0.01  # the share of true labels that seem related to another column, and are modelled
+_LARGEST_START = 10**18  # the last power of ten in int64
 
 
 class Identifiers(NamedTuple):
-    starts: Mapping[Hashable, int]  # of each numeric one: a round number above its real values
+    starts: Mapping[Hashable, int]  # the first fresh value of each numeric one
     texts: tuple[Hashable, ...]
-    salt: int  # so that a fit to synthetic rows, with the same seed, does not repeat their text
+
+    def check(self) -> None:
+        io.require(all(abs(n) < 2**62.5 for n in self.starts.values()), "a start is out of range")
+
+    @property
+    def labels(self) -> set[Hashable]:
+        return {*self.starts, *self.texts}
 
     def fresh(
         self, n_rows: int, blank: Mapping[Hashable, Booleans], seed: int
     ) -> dict[Hashable, np.ndarray]:
         found = {label: start + np.arange(n_rows) for label, start in self.starts.items()}
         for index, label in enumerate(self.texts):
-            token = np.random.default_rng([seed, self.salt, index]).bytes(4).hex()
+            token = np.random.default_rng([seed, index]).bytes(4).hex()
             found[label] = np.array([f"synthetic-{token}-{row}" for row in range(n_rows)], object)
         for label in found.keys() & blank.keys():
             found[label] = np.where(blank[label], np.array(None), found[label])
         return found
 
 
-io.register(Identifiers, lambda found: io.require(found.salt >= 0, "a salt cannot be negative"))
+io.register(Identifiers, Identifiers.check)
 
 
-def find_keys(schema: Schema, distinct: Floats) -> dict[Hashable, int]:
-    """The first fresh value of each column that numbers the rows.
+def choose_identifiers(wanted: object, schema: Schema, raw: Floats) -> Identifiers:
+    """From the argument `identifiers`. `raw` has no pasted copies."""
+    labels, starts, texts = schema.all_labels, {}, []
+    if is_word(wanted, "auto"):
+        wanted = _find_identifiers(schema, raw)
+    elif isinstance(wanted, str) or not isinstance(wanted, Iterable):
+        raise ValueError(f"identifiers must be 'auto' or a list of columns, not {wanted!r}.")
+    places = {label: place for place, label in enumerate(labels)}
+    dtypes = {column.name: column.dtype for column in schema.ignored}
+    dtypes |= {label: schema.columns[j].dtype for label, j in schema.positions.items()}
+    for place in sorted({find_column(places, label) for label in wanted}):
+        label = labels[place]
+        if dtypes[label].kind in ("text", "category"):
+            texts.append(label)
+        elif dtypes[label].kind in NUMBERS and label in schema.positions:
+            j = schema.positions[label]
+            starts[label] = _first_fresh(np.array(schema.columns[j].levels or raw[:, j], float))
+        else:
+            raise ValueError(f"Column {label!r} holds no numbers or text, so it is no identifier.")
+    return Identifiers(starts, tuple(texts))
 
-    Its values are whole and distinct. They lie too close together for chance, unless they count
-    time, or else its name says what they are.
-    """
-    starts = {}
-    for j, (label, column) in enumerate(zip(schema.labels, schema.columns, strict=True)):
-        cells = distinct[~np.isnan(distinct[:, j]), j]
-        if column.levels or column.is_time or len(cells) < _LEAST_ROWS or (cells % 1).any():
-            continue
-        values, words = np.unique(cells), [word.lower() for word in _WORDS.findall(str(label))]
-        if np.abs(values).max() >= 2.0**62:
-            continue
-        # A few rows may have been entered twice.
-        named = bool(words) and words[-1] in _NUMBERED and len(values) >= 0.95 * len(cells)
-        span = values[-1] - values[0] + 1
-        crowded = len(values) == len(cells) and len(cells) ** 2 > 2 * _EXPECTED_TIES * span
-        crowded = crowded and np.gcd.reduce(np.diff(values).astype(np.int64)) == 1
-        if named or (crowded and _TIMES.isdisjoint(words)):
-            unit = 10 ** len(str(int(max(span / 10, 1e-12 * np.abs(values).max()))))
-            starts[label] = (int(values[-1]) // unit + 2) * unit
-    return starts
+
+def _find_identifiers(schema: Schema, raw: Floats) -> list[Hashable]:
+    found = [schema.labels[j] for j in _find_row_numbers(schema, raw)]
+    if found:
+        warnings.warn(
+            f"Taken for mere labels, and given fresh values: {', '.join(map(repr, found))} "
+            "(distinct whole numbers that are unrelated to every other column). To choose "
+            "otherwise, list the labels in `identifiers`, which may be empty.",
+            stacklevel=5,
+        )
+    # In a small table, names are too few to have been left out.
+    for label, column, cells in zip(schema.labels, schema.columns, raw.T, strict=True):
+        if column.dtype.kind != "boolean" and 0 < len(column.levels) == np.sum(~np.isnan(cells)):
+            found.append(label)
+    return found + [column.name for column in schema.ignored if column.reason in _TEXTS]
+
+
+def _first_fresh(values: Floats) -> int:
+    """The power of ten above the values, which tells only how many digits they have."""
+    start = 10 ** len(str(int(np.nanmax(values, initial=0))))
+    return start if start <= _LARGEST_START else 1
+
+
+def _find_row_numbers(schema: Schema, raw: Floats) -> list[int]:
+    """Columns of distinct whole numbers, too dense for chance, that tell nothing of the rest."""
+    numeric = [
+        j for j, column in enumerate(schema.columns) if not (column.levels or column.is_time)
+    ]
+    counters = [j for j in numeric if _counts_rows(raw[:, j])]
+    varied = np.flatnonzero(np.fmin.reduce(raw) < np.fmax.reduce(raw))
+    if len(varied) == len(counters):
+        return []
+    found = []
+    for j in counters:
+        rows = raw[:, j].argsort()[: np.sum(~np.isnan(raw[:, j]))]
+        rows = rows[sample_rows(len(rows), sample_size(len(varied)))]
+        if _is_shuffled(raw[np.ix_(rows, varied[varied != j])]):
+            found.append(j)
+    return found
+
+
+def _counts_rows(cells: Floats) -> bool:
+    values = np.sort(cells[~np.isnan(cells)])
+    if len(values) < _LEAST_ROWS or (values % 1).any():
+        return False
+    dense = len(values) ** 2 / (2 * _EXPECTED_TIES) > values[-1] - values[0]
+    return bool(dense and np.diff(values).min() == 1)
+
+
+def _is_shuffled(block: Floats) -> bool:
+    """Whether no column has a trend, a bend or a wave down the rows, by Neyman's smooth test."""
+    from scipy.fft import dct
+    from scipy.special import chdtrc
+
+    ranks = np.array([np.sort(column).searchsorted(column) for column in block.T], np.float64)
+    ranks /= np.maximum(ranks.std(axis=1, keepdims=True), 1e-9)
+    # In random order, each cosine's coefficient is a standard normal number.
+    powers = (dct(ranks, norm="ortho")[:, 1:] ** 2).cumsum(axis=1)
+    terms = 2 ** np.arange(int(np.log2(len(block))))
+    chances = chdtrc(terms, powers[:, terms - 1])
+    return bool(chances.min() > _MISSED / chances.size)

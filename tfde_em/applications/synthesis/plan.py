@@ -30,11 +30,40 @@ class Plan:
     constants: Floats  # for each column, what stands there before any draw or step
 
     def check(self) -> None:
-        own, width = len(self.cells.columns), len(self.described)
-        io.checked_floats(self.constants, "constants", width, finite=False)
+        own = len(self.cells.columns)
         io.require(sorted(self.order.tolist()) == list(range(own)), "an order lacks a column")
-        read = {j for each in (*self.rules, *self.steps) for j in (each.column, *each.parents)}
-        io.require(read.union(self.drawn.tolist()) <= set(range(width)), "a column is unknown")
+        for each in (*self.rules, *self.steps):
+            new = each.added(self.cells) if isinstance(each, Recoding) else ()
+            read = {each.column, *(j for j in each.parents if j not in new)}
+            io.require(read <= set(range(own)), "a column is unknown")
+        added = [j for step in self._recodings for j in step.added(self.cells)]
+        io.require(added == list(range(own, own + len(added))), "a recoding is misplaced")
+        io.checked_floats(self.constants, "constants", own + len(added), finite=False)
+        drawn = np.flatnonzero(np.isin(np.arange(len(self.constants)), self.drawn))
+        io.require(np.array_equal(self.drawn, drawn), "a drawn column is unknown")
+        places = self.order.argsort()
+        for step in self.steps:
+            before = places[[j for j in step.parents if j < own]] < places[step.column]
+            io.require(before.all(), "a column is computed before those that it needs")
+        self._check_levels()
+
+    def _check_levels(self) -> None:
+        """A category may only be given its own codes, and arithmetic is for numbers."""
+        levels = [len(column.levels) for _, column in self.described]
+        written = [(j, self.constants[[j]]) for j in range(len(levels))]
+        for each in (*self.rules, *self.steps):
+            if isinstance(each, Forced):
+                written += [(each.source, each.keys), (each.column, each.values)]
+            else:
+                read = [j for j in (each.column, *each.parents) if j < len(self.order)]
+                io.require(not any(levels[j] for j in read), "a category is taken for a number")
+        for j, codes in written:
+            known = np.isin(codes, range(levels[j])) | np.isnan(codes)
+            io.require(not levels[j] or known.all(), "a level is unknown")
+
+    @property
+    def _recodings(self) -> list[Recoding]:
+        return sorted((s for s in self.steps if isinstance(s, Recoding)), key=lambda s: s.first)
 
     @cached_property
     def described(self) -> list[tuple[str, Column]]:
@@ -44,8 +73,7 @@ class Plan:
             (f"{cells.name(j)} is blank" if cells.is_flag(j) else cells.name(j), column)
             for j, column in enumerate(cells.columns)
         ]
-        recodings = [step for step in self.steps if isinstance(step, Recoding)]
-        for step in sorted(recodings, key=lambda step: step.first):
+        for step in self._recodings:
             found += step.describe(cells).items()
         return found
 

@@ -11,7 +11,7 @@ from tfde_em.applications.synthesis.patterns import find_symmetric, find_ties
 from tfde_em.applications.synthesis.plan import Plan, Rule
 from tfde_em.applications.synthesis.steps import Magnitude, Nearest, Recoding, Step, Tie
 from tfde_em.applications.synthesis.sums import Sum, find_sums
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
 
 _MOST_TIES = 3  # of one column
 
@@ -49,11 +49,12 @@ class _Steps:
         return True
 
 
-def make_plan(block: Floats, evidence: Floats, cells: Cells) -> tuple[Plan, Floats]:
+def make_plan(block: Floats, rows: Integers, cells: Cells) -> tuple[Plan, Floats]:
     """The plan, and the rows of `block` as its density sees them.
 
-    `evidence` has the same rows, shuffled and without copies.
+    `rows` are those that count as evidence: shuffled, and without pasted copies.
     """
+    evidence = block[rows]
     chosen, rules = _Steps(cells), list[Rule]()
     sums = [rule for rule in find_sums(evidence, cells) if chosen.add(rule, True)]
     rules += sums
@@ -78,7 +79,7 @@ def make_plan(block: Floats, evidence: Floats, cells: Cells) -> tuple[Plan, Floa
     for j in find_symmetric(evidence, cells):
         if j not in chosen.whole:
             chosen.add(Magnitude(j, chosen.width), True)
-    return _laid_out(chosen, rules, block, cells)
+    return _laid_out(chosen, rules, block, rows, cells)
 
 
 def _keep_to_keys(chosen: _Steps, block: Floats, cells: Cells, j: int) -> None:
@@ -117,7 +118,7 @@ def _add_ties(chosen: _Steps, block: Floats, cells: Cells) -> None:
 
 
 def _laid_out(
-    chosen: _Steps, rules: list[Rule], block: Floats, cells: Cells
+    chosen: _Steps, rules: list[Rule], block: Floats, rows: Integers, cells: Cells
 ) -> tuple[Plan, Floats]:
     full = np.full((len(block), chosen.width), np.nan, order="F")
     full[:, : block.shape[1]] = block
@@ -130,7 +131,7 @@ def _laid_out(
             seen[~np.isnan(step.compute(full, cells)), step.column] = np.nan
     lows, highs = np.fmin.reduce(seen), np.fmax.reduce(seen)
     # A value that one row holds is not stored. The density blurs it.
-    varied = (lows < highs) | (np.sum(~np.isnan(seen), axis=0) == 1)
+    varied = (lows < highs) | (np.sum(~np.isnan(seen)[rows], axis=0) == 1)
     varied[np.isnan(lows).argmin()] |= not varied.any()
     order = np.array(list(graphlib.TopologicalSorter(chosen.parents).static_order()))
     drawn = np.flatnonzero(varied)

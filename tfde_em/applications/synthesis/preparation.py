@@ -1,61 +1,121 @@
 """From a user's table to the one that the synthesizer's density is fitted to."""
 
-from typing import NamedTuple
+from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 
-from tfde_em.applications.synthesis.cells import PLACEHOLDER, Cells, find_gaps, without_lone_levels
-from tfde_em.applications.synthesis.copying import RowFilter, find_repeats, make_filter
-from tfde_em.applications.synthesis.identifiers import TEXTS, Identifiers, find_keys
+from tfde_em.applications.synthesis.cells import OTHER, PLACEHOLDER, Cells, find_gaps
+from tfde_em.applications.synthesis.identifiers import choose_identifiers
 from tfde_em.applications.synthesis.plan import Plan
 from tfde_em.applications.synthesis.planning import make_plan
-from tfde_em.arrays import Floats
-from tfde_em.data.copies import hash_rows
+from tfde_em.applications.synthesis.subjects import find_subjects
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.copies import merge_copies
 from tfde_em.data.reading import raw_bounds
 from tfde_em.data.table import PreparedTable, RawTable
+from tfde_em.estimators.arguments import is_word
 from tfde_em.estimators.density import Density, prepare_for
-from tfde_em.tables import Schema, Table
+from tfde_em.tables import Column, Schema, Table
+
+_MOST_NAMED = 10  # columns, in a message
+_SUBJECTS = (
+    "Synthesizer cannot model several rows for each subject: its draws would repeat the real "
+    "subjects' fixed values. Keep one row for each subject, or pass subject=None if the rows are "
+    "independent or those values are no secret."
+)
 
 
-class Prepared(NamedTuple):
-    plan: Plan
-    table: PreparedTable
-    copies: RowFilter
-
-
-def _raw_table(schema: Schema, raw: Floats) -> RawTable:
-    return RawTable(schema, np.ascontiguousarray(raw).__getitem__, len(raw))
-
-
-def prepare(template: Density, X: Table, owner: str, rng: np.random.Generator) -> Prepared:
+def prepare(
+    template: Density,
+    X: Table,
+    identifiers: object,
+    subject: Hashable,
+    owner: str,
+    rng: np.random.Generator,
+) -> tuple[Plan, PreparedTable]:
     """The template's `categorical`, `bounds` and `encoding` speak of the columns of `X`."""
+    if subject is not None and not is_word(subject, "auto"):
+        raise ValueError(f"subject={subject!r} says that a subject has several rows. {_SUBJECTS}")
     table = prepare_for(template, X, None, owner)
     schema, raw = table.schema, np.array(table.raw.read(slice(None)))
-    bounds = raw_bounds(schema, template.bounds or {})
-    gaps = find_gaps(schema, X, raw)
+    if len(raw) < 2:
+        raise ValueError("The table has too few rows: draws from one sample could only repeat it.")
+    rows = _without_copies(raw)
+    fresh = choose_identifiers(identifiers, schema, raw[rows])
+    gaps = find_gaps(schema, X, raw, fresh.texts)
     raw[table.encoder.set_aside(raw)] = np.nan
-    starts = find_keys(schema, raw[np.unique(hash_rows(raw), return_index=True)[1]])
-    keys = [schema.positions[label] for label in starts]
-    raw[:, keys] = 0.0
-    repeats = find_repeats(raw, schema.levels == 0)
-    rows = repeats.observations
-    schema = without_lone_levels(schema, raw, rows)
+    keys = [j for j, label in enumerate(schema.labels) if label in fresh.labels]
+    if keys:
+        raw[:, keys] = 0.0
+        rows = _without_copies(raw)
+    if subject is not None:
+        _refuse_subjects(schema, raw[rows])
+
+    columns = list(schema.columns)
+    for j, label in enumerate(schema.labels):
+        if label in fresh.labels:
+            columns[j] = PLACEHOLDER if label in fresh.texts else columns[j]._replace(levels=())
+        elif columns[j].levels:
+            columns[j], raw[:, j] = _pool_lone_levels(columns[j], raw[:, j], rows)
+            gaps[label] = np.isnan(raw[:, j])
+    bounds = {
+        j: ends for j, ends in raw_bounds(schema, template.bounds or {}).items() if j not in keys
+    }
+    schema = replace(schema, columns=tuple(columns))
 
     def prepared(
         schema: Schema, raw: Floats, bounds: dict[int, tuple[float, float]]
     ) -> PreparedTable:
-        table = _raw_table(schema, raw)
+        table = RawTable(schema, np.ascontiguousarray(raw).__getitem__, len(raw))
         return PreparedTable(table, table.learn_encoder(template.encoding == "plain", bounds))
 
-    bounds = {j: ends for j, ends in bounds.items() if j not in keys}
-    encoder = prepared(schema, raw[rows], bounds).encoder
-    texts = [column.name for column in schema.ignored if column.reason in TEXTS]
-    texts += [schema.labels[j] for j, column in enumerate(schema.columns) if column is PLACEHOLDER]
-    salt = int(hash_rows(raw).sum() % np.uint64(1 << 16))
     gappy = tuple(label for label, blank in gaps.items() if blank.any())
-    cells = Cells(schema, encoder, Identifiers(starts, tuple(texts), salt), gappy)
-    block = cells.extended(raw, gaps)
-    plan, seen = make_plan(block[rows], block[rng.permutation(rows)], cells)
+    cells = Cells(schema, prepared(schema, raw[rows], bounds).encoder, fresh, gappy)
+    plan, seen = make_plan(cells.extended(raw, gaps), rng.permutation(rows), cells)
     kept = {place: bounds[j] for place, j in enumerate(plan.drawn.tolist()) if j in bounds}
-    copies = make_filter(cells.compared(block[repeats.rows]), repeats, rng)
-    return Prepared(plan, prepared(plan.schema, seen, kept), copies)
+    return plan, prepared(plan.schema, seen, kept)
+
+
+def _without_copies(raw: Floats) -> Integers:
+    """The rows that are separate observations."""
+    # Told of no categories, it also merges the copies of a row that has a level to itself.
+    return merge_copies(raw, np.arange(len(raw)), None, np.zeros(raw.shape[1], np.int64)).numbers
+
+
+def _refuse_subjects(schema: Schema, raw: Floats) -> None:
+    if found := find_subjects(raw):
+        names = ", ".join(repr(schema.labels[j]) for j in (found.key + found.fixed)[:_MOST_NAMED])
+        raise ValueError(
+            "The table seems to have several rows for each person or other subject, in which the "
+            f"columns {names} stay fixed. {_SUBJECTS}"
+        )
+
+
+def _pool_lone_levels(column: Column, codes: Floats, rows: Integers) -> tuple[Column, Floats]:
+    """Forget the levels that only one of `rows` holds, and give the new codes.
+
+    Their rows must not pass for those of another level. They share the level `OTHER`, or a missing
+    value if the type cannot hold that. A single such row would stand out, so its cell is unknown.
+    """
+    known, dtype = ~np.isnan(codes), column.dtype
+    counts = np.bincount(codes[rows][known[rows]].astype(int), minlength=len(column.levels))
+    lone = {level for level, count in zip(column.levels, counts, strict=True) if count < 2}
+    if not lone:
+        return column, codes
+    levels = [level for level in column.levels if level not in lone]
+    # An ordered type is a scale, which has no place for another level.
+    named = all(isinstance(level, str) for level in lone)
+    named = named and (not dtype.ordered or dtype.flavour == "enum")
+    declared = [level for level in dtype.declared if not (named and level in lone)]
+    pooled = -1.0 if len(lone) == 1 and levels else np.nan
+    if named and np.isnan(pooled):
+        levels += [OTHER] * (OTHER not in levels)
+        declared += [OTHER] * (bool(dtype.declared) and OTHER not in declared)
+        pooled = levels.index(OTHER)
+    places = {level: code for code, level in enumerate(levels)}
+    new = np.array([places.get(level, pooled) for level in column.levels], np.float64)
+    codes = np.where(known, new[np.nan_to_num(codes).astype(int)], np.nan)
+    if not levels:
+        return PLACEHOLDER, codes
+    return Column(dtype._replace(declared=tuple(declared)), levels=tuple(levels)), codes

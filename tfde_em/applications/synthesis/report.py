@@ -20,12 +20,28 @@ _NEAR_SHARE = 0.05
 
 
 class Report(Mapping[str, Any]):
-    """The summaries "columns", "pairs" and "rules", and the number "closeness"."""
+    """The summaries "columns", "pairs" and "rules", "closeness" and the "identifiers"."""
 
-    def __init__(self, columns: Summary, pairs: Summary, rules: Summary, closeness: float) -> None:
+    def __init__(
+        self,
+        columns: Summary,
+        pairs: Summary,
+        rules: Summary,
+        closeness: float,
+        fresh: list[Hashable],
+    ) -> None:
         self._tables = [table for table in (columns, pairs, rules) if table]
-        self._parts = {"columns": columns, "pairs": pairs, "rules": rules, "closeness": closeness}
+        self._parts = {
+            "columns": columns,
+            "pairs": pairs,
+            "rules": rules,
+            "closeness": closeness,
+            "identifiers": fresh,
+        }
         self._verdict = f"Closeness to the real rows: {closeness:.2f} (well over 1 means copying)"
+        if fresh:
+            names = ", ".join(map(repr, fresh))
+            self._verdict += f"\nIdentifiers, which get fresh values and are not compared: {names}"
 
     def __getitem__(self, name: str) -> Any:
         return self._parts[name]
@@ -41,14 +57,14 @@ class Report(Mapping[str, Any]):
 
     def _repr_html_(self) -> str:
         tables = "".join(table._repr_html_() for table in self._tables)  # noqa: SLF001
-        return f"{tables}<p>{html.escape(self._verdict)}</p>"
+        return tables + "".join(f"<p>{html.escape(line)}</p>" for line in self._verdict.split("\n"))
 
 
 def compare(
     cells: Cells, real: Floats, draws: Floats, rules: Mapping[str, tuple[float, float]]
 ) -> Report:
     """Of two shuffled blocks. `rules` has the share of each block that keeps each rule."""
-    fresh = {*cells.identifiers.starts, *cells.identifiers.texts}
+    fresh = [label for label in cells.schema.all_labels if label in cells.identifiers.labels]
     labels = {j: label for j, label in enumerate(cells.schema.labels) if label not in fresh}
     both, is_real = np.concatenate([real, draws]), np.arange(len(real) + len(draws)) < len(real)
     # The same numbers of rows, dealt at random, differ by chance alone.
@@ -79,6 +95,7 @@ def compare(
         Summary(pairs, f"The {len(shown)} worst of {len(pairs)} pairs", _rounded(shown)),
         Summary(kept, "The share of rows that keep each rule", dict(enumerate(lines, 1))),
         _closeness(both[:, list(labels)], len(real), cells.schema.levels[list(labels)] > 0),
+        fresh,
     )
 
 

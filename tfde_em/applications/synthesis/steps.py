@@ -42,6 +42,9 @@ class Recoding(Step):
         """The new columns, by name."""
         raise NotImplementedError
 
+    def added(self, cells: Cells) -> range:
+        return range(self.first, self.first + len(self.describe(cells)))
+
     def recode(self, own: Floats, block: Floats, cells: Cells) -> list[Floats]:
         """The new columns in training rows, whose cells in `column` are `own`."""
         raise NotImplementedError

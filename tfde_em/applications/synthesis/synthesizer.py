@@ -1,6 +1,5 @@
 """The estimator that users call."""
 
-import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self, final
@@ -9,7 +8,6 @@ import numpy as np
 
 from tfde_em import io
 from tfde_em.applications.base import PARAMETERS, Application, checked_density
-from tfde_em.applications.synthesis.copying import RowFilter
 from tfde_em.applications.synthesis.drawing import Sampler, UserRule, apply_rule, rule_name
 from tfde_em.applications.synthesis.given import condition
 from tfde_em.applications.synthesis.plan import Plan
@@ -44,8 +42,9 @@ class Rules(list[str]):
 @final
 @dataclass(eq=False, repr=False)
 class Synthesizer(Application):
-    __doc__ = f"""Draw realistic rows that keep a table's gaps and rules, and copy none of its rows.
+    __doc__ = f"""Draw realistic rows that keep a table's gaps and rules.
 
+    A draw equals a training row about as often as a fresh row from the same source does.
     This is not differential privacy: the rows and a saved model do reveal the table's statistics.
 
     Parameters
@@ -55,6 +54,13 @@ class Synthesizer(Application):
         that the rules leave free, and where the gaps are.
     rules : sequence of functions
         Each takes a table and gives a boolean for each row. Rows that fail are drawn again.
+    identifiers : "auto" or list of columns
+        The columns of numbers or text that get fresh, distinct values; `()` is none. "auto" takes
+        names and free text, and with a warning a number that counts the rows and is unrelated to
+        every other column.
+    subject : "auto" or None
+        "auto" refuses a table that has several rows for each person, since its draws would be the
+        real people. None says that the rows are independent, and skips the check.
     {PARAMETERS}
 
     Examples
@@ -69,6 +75,8 @@ class Synthesizer(Application):
     density: Density | None = None
     rules: Sequence[UserRule] = ()
     _: KW_ONLY
+    identifiers: str | Sequence[Hashable] = "auto"
+    subject: Hashable = "auto"
 
     def fit(self, X: Table, y: object = None) -> Self:
         """Learn a table's rules, and the density of what they leave free.
@@ -85,7 +93,8 @@ class Synthesizer(Application):
         Raises
         ------
         ValueError
-            If the table cannot be read, or one of `rules` is almost never met.
+            If the table cannot be read, has one row, or has several rows for each subject, or if
+            one of `rules` is almost never met.
         TypeError
             If `rules` is not a sequence of functions, or `X` is a Dask table.
 
@@ -100,20 +109,14 @@ class Synthesizer(Application):
         if isinstance(getattr(template, "init", None), Density):
             raise ValueError("density cannot start from a fitted model, as it sees other columns.")
         self._refuse_dask(X)
-        rng = arguments.generator(self.random_state)
-        plan, table, copies = prepare(template, X, type(self).__name__, rng)
+        rng = arguments.generator(template.random_state)
+        plan, table = prepare(template, X, self.identifiers, self.subject, type(self).__name__, rng)
         density = template.set_params(categorical=None, bounds=None).fit(table)
         view = _matched(density, table, rng)
-        sampler = _sampler(plan, density, view, copies, (), None, rng).feasible(rng)
-        if copies is not sampler.copies:
-            warnings.warn(
-                "The table has too few possible rows for draws to differ from its own, so they "
-                "will repeat them.",
-                stacklevel=2,
-            )
+        sampler = _sampler(plan, density, view, (), None, rng).feasible(rng)
         if rules:
             replace(sampler, rules=rules).draw(100, int(rng.integers(2**63)))
-        self._adopt(density, _plan=sampler.given.plan, _view=view, _copies=sampler.copies)
+        self._adopt(density, _plan=sampler.given.plan, _view=view)
         return self
 
     def _user_rules(self) -> Sequence[UserRule]:
@@ -126,16 +129,16 @@ class Synthesizer(Application):
         return rules
 
     @property
-    def _learned(self) -> tuple[Plan, RowFilter]:
+    def _learned(self) -> Plan:
         if not self.__sklearn_is_fitted__():
             raise not_fitted(self)
-        return vars(self)["_plan"], vars(self)["_copies"]
+        plan: Plan = vars(self)["_plan"]
+        return plan
 
     def _draw(self, n: int, given: ByColumn | None, seed: int) -> Floats:
-        plan, copies = self._learned
         rng = np.random.default_rng([seed, 1])
         view, rules = vars(self)["_view"], self._user_rules()
-        return _sampler(plan, self.density_, view, copies, rules, given, rng).draw(n, seed)
+        return _sampler(self._learned, self.density_, view, rules, given, rng).draw(n, seed)
 
     def sample(
         self,
@@ -173,7 +176,7 @@ class Synthesizer(Application):
         >>> bool((model.sample(5, given={0: (1, None)})[:, 0] >= 1).all())
         True
         """
-        cells, n = self._learned[0].cells, arguments.whole_number("n", n)
+        cells, n = self._learned.cells, arguments.whole_number("n", n)
         check_result(n, len(cells.columns))
         seed = self.density_.model_.next_seed(random_state)
         return cells.table(self._draw(n, given, seed), seed)
@@ -193,6 +196,7 @@ class Synthesizer(Application):
             `["columns"][column]` and `["pairs"][one, other]` have a "distance" from 0 to 1, and
             the one that arises "by chance". `["rules"][sentence]` has the share of "real" and of
             "drawn" rows that keep it. `["closeness"]` is well over 1 if the draws copy `real`.
+            `["identifiers"]` lists the columns that get fresh values.
 
         Raises
         ------
@@ -207,7 +211,7 @@ class Synthesizer(Application):
         >>> report["columns"][0]["distance"] < 0.2
         True
         """
-        plan, rng = self._learned[0], arguments.generator(random_state)
+        plan, rng = self._learned, arguments.generator(random_state)
         cells, seed = plan.cells, int(rng.integers(2**63))
         block = cells.read(real, type(self).__name__)
         draws = self._draw(int(np.clip(len(block), *_REPORTED_ROWS)), None, seed)
@@ -222,19 +226,19 @@ class Synthesizer(Application):
     @property
     def rules_(self) -> list[str]:
         """The rules that every drawn row keeps, in words: the learned ones, and then the user's."""
-        plan = self._learned[0]
+        plan = self._learned
         own = [rule_name(rule, index) for index, rule in enumerate(self._user_rules())]
         return Rules([rule.words(plan.cells) for rule in plan.rules] + own)
 
     @property
     def n_features_in_(self) -> int:
         """The number of columns, with any that are ignored."""
-        return len(self._learned[0].cells.schema.all_labels)
+        return len(self._learned.cells.schema.all_labels)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The columns' names, if all are strings."""
-        labels = self._learned[0].cells.schema.all_labels
+        labels = self._learned.cells.schema.all_labels
         if not all(isinstance(label, str) for label in labels):
             raise AttributeError("feature_names_in_ needs columns whose names are all strings.")
         return np.array(labels, dtype=object)
@@ -242,8 +246,8 @@ class Synthesizer(Application):
     @property
     def ignored_(self) -> list[Hashable]:
         """The columns that are not modelled. They come back with fresh values, or blank."""
-        cells = self._learned[0].cells
-        left_out = {*cells.schema.reasons, *cells.identifiers.starts, *cells.identifiers.texts}
+        cells = self._learned.cells
+        left_out = {*cells.schema.reasons, *cells.identifiers.labels}
         return [label for label in cells.schema.all_labels if label in left_out]
 
     def _arguments(self) -> io.Fields:
@@ -255,18 +259,17 @@ class Synthesizer(Application):
         return super()._arguments()
 
     def _state(self) -> io.Fields:
-        plan, copies = self._learned
-        return super()._state() | {"plan": plan, "view": vars(self)["_view"], "copies": copies}
+        return super()._state() | {"plan": self._learned, "view": vars(self)["_view"]}
 
     def _restore(self, state: io.Fields) -> None:
-        density, plan, copies = checked_density(state["density"]), state["plan"], state["copies"]
-        io.check_type((plan, copies), tuple[Plan, RowFilter], "a plan and a filter")
+        density, plan = checked_density(state["density"]), state["plan"]
+        io.check_type(plan, Plan, "plan")
         same = np.array_equal(plan.schema.levels, density.model_.schema.levels)
         io.require(same, "the density's columns are not the plan's")
         io.check_type(view := state["view"], View, "view")
         numeric = set(np.flatnonzero(plan.schema.levels == 0).tolist())
         io.require(view.splines.keys() <= numeric and not len(view.binned), "the view is not valid")
-        self._adopt(density, _plan=plan, _view=view, _copies=copies)
+        self._adopt(density, _plan=plan, _view=view)
 
 
 def _matched(density: Queries, table: PreparedTable, rng: np.random.Generator) -> View:
@@ -284,7 +287,6 @@ def _sampler(
     plan: Plan,
     density: Queries,
     view: View,
-    copies: RowFilter,
     rules: Sequence[UserRule],
     event: ByColumn | None,
     rng: np.random.Generator,
@@ -292,4 +294,4 @@ def _sampler(
     joint = density.model_.joint
     given = condition(plan, Quantised(joint.encoder, warped(joint.latent, view)), event, rng)
     runner = QueryRunner([given.joint.latent], density.n_jobs, density.progress, "Synthesizer")
-    return Sampler(given, copies, rules, runner)
+    return Sampler(given, rules, runner)
