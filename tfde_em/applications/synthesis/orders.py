@@ -15,6 +15,7 @@ _LEAST_ROWS = 20
 _MOST_TRIED = 30  # of the columns above each one, nearest first
 _TIGHT = 0.5  # the spread of a difference that is worth modelling, as a share of its columns'
 _HEAPED = 0.2  # of rows on values that a ratio or a difference would blur
+_REACH = 3  # the most that a ratio may give, in multiples of the column's largest value
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +47,10 @@ class Order:
         amounts = not cells.columns[self.column].is_time and low.min() >= 0
         if amounts and _is_smooth(cells, self.column, low[(low > 0) & (low < high)]):
             ratios = low[high > 0] / high[high > 0]
+            # The density may pair the largest share with the largest whole.
+            tame = ratios.max() * high.max() <= _REACH * low.max()
             # Of the two, the better one depends less on the size of the whole.
-            if _dependence(ratios, high[high > 0]) <= _dependence(high - low, high):
+            if tame and _dependence(ratios, high[high > 0]) <= _dependence(high - low, high):
                 found.append(Ratio(self.column, first, self.upper))
         if _spread(high - low) < _TIGHT * _spread(low):
             found.append(Difference(self.upper, first, self.column))

@@ -14,6 +14,7 @@ from tfde_em.applications.synthesis.sums import Sum, find_sums
 from tfde_em.arrays import Floats, Integers
 
 _MOST_TIES = 3  # of one column
+_LEAST_SEEN = 50  # cells of a column that the density sometimes has to draw
 
 
 class _Steps:
@@ -128,7 +129,12 @@ def _laid_out(
             for j, values in enumerate(step.recode(seen[:, step.column], full, cells), step.first):
                 seen[:, j] = full[:, j] = values
         if step.hides:
-            seen[~np.isnan(step.compute(full, cells)), step.column] = np.nan
+            computed = ~np.isnan(step.compute(full, cells))
+            left = np.sum(~computed & ~np.isnan(seen[:, step.column]))
+            if 0 < left < _LEAST_SEEN and not isinstance(step, Forced):
+                # Where a gap stops the step, the density draws the cell. Few would teach it badly.
+                computed[rows[:_LEAST_SEEN]] = False
+            seen[computed, step.column] = np.nan
     lows, highs = np.fmin.reduce(seen), np.fmax.reduce(seen)
     # A value that one row holds is not stored. The density blurs it.
     varied = (lows < highs) | (np.sum(~np.isnan(seen)[rows], axis=0) == 1)

@@ -18,6 +18,7 @@ from tfde_em.estimators.arguments import is_word
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.tables import Column, Schema, Table
 
+_LEAST_ROWS = 4
 _MOST_NAMED = 10  # columns, in a message
 _SUBJECTS = (
     "Synthesizer cannot model several rows for each subject: its draws would repeat the real "
@@ -39,8 +40,11 @@ def prepare(
         raise ValueError(f"subject={subject!r} says that a subject has several rows. {_SUBJECTS}")
     table = prepare_for(template, X, None, owner)
     schema, raw = table.schema, np.array(table.raw.read(slice(None)))
-    if len(raw) < 2:
-        raise ValueError("The table has too few rows: draws from one sample could only repeat it.")
+    if len(raw) < _LEAST_ROWS:
+        raise ValueError(
+            f"The table has too few rows (n_samples={len(raw)}). Synthesizer needs {_LEAST_ROWS}, "
+            "as its draws would otherwise give the rows away."
+        )
     rows = _without_copies(raw)
     fresh = choose_identifiers(identifiers, schema, raw[rows])
     gaps = find_gaps(schema, X, raw, fresh.texts)

@@ -133,7 +133,8 @@ class Magnitude(Recoding):
         return [np.abs(own), np.where(np.abs(own) > 0, own < 0, np.nan)]
 
     def compute(self, block: Floats, cells: Cells) -> Floats:
-        return cells.snap(self.column, block[:, self.first] * (1 - 2 * block[:, self.first + 1]))
+        size, negative = block[:, self.first], block[:, self.first + 1] == 1
+        return cells.snap(self.column, np.where(negative, -size, size))
 
 
 @dataclass(frozen=True, eq=False)

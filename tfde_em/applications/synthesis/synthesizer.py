@@ -93,7 +93,7 @@ class Synthesizer(Application):
         Raises
         ------
         ValueError
-            If the table cannot be read, has one row, or has several rows for each subject, or if
+            If the table cannot be read, has under four rows, or has several rows for each subject, or if
             one of `rules` is almost never met.
         TypeError
             If `rules` is not a sequence of functions, or `X` is a Dask table.
