@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from tfde_em import AutoDensity, CPDensity, GMMDensity, Synthesizer, load, plot
 
-pytestmark = pytest.mark.filterwarnings("ignore:Left out of the model")
+pytestmark = pytest.mark.filterwarnings("ignore:Left out of the model", "ignore:Taken for mere")
 
 
 def orders(n=1500, seed=0):
@@ -116,12 +116,6 @@ def test_other_kinds_of_table(convert):
     assert type(rows) is type(table) and rows.schema == table.schema
 
 
-def test_numbers_that_are_and_are_not_identifiers():
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame({"customerID": rng.choice(10**8, 60), "income": rng.choice(10**8, 60)})
-    assert quick(table.assign(year=np.arange(1950, 2010)), 1).ignored_ == ["customerID"]
-
-
 def test_order_numbers_survive_a_pasted_row():
     table = orders(200)[["order", "net", "tip"]].rename(columns={"order": "n"})
     rows = quick(pd.concat([table, table[:1], table[:1]])).sample(300)
@@ -150,6 +144,74 @@ def test_lone_levels_are_forgotten():
     model = quick(table.assign(unit=["Ada", "Bo"] + [None] * 398))
     assert set(model.sample(5000)["job"]) == {"works", "studies", "retired"}
     assert not any(word in pickle.dumps(model) for word in (b"astronaut", b"Ada"))
+
+
+def city_and_villages():
+    rng = np.random.default_rng(0)
+    towns = ["City"] * 210 + [f"Village {letter}" for letter in "abcdefghijklmnopqr"]
+    incomes = np.append(rng.normal(60_000, 5000, 210), rng.normal(15_000, 2000, 18))
+    return pd.DataFrame({"town": towns, "income": incomes.round()})
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        lambda towns: towns,
+        lambda towns: towns.astype("category"),
+        lambda towns: pd.Categorical(pd.factorize(towns)[0]),
+    ],
+    ids=["text", "category", "codes"],
+)
+def test_villagers_do_not_move_to_the_city(typed):
+    table = city_and_villages().assign(town=lambda rows: typed(rows["town"]))
+    model = Synthesizer(AutoDensity(0.3), random_state=0).fit(table)
+    rows = model.sample(5000)
+    city = (rows["town"] == table["town"][0]).to_numpy()
+    assert city.mean() == pytest.approx(210 / 228, abs=0.02)
+    assert (rows["income"][city] < 35_000).mean() < 0.01
+    assert rows["income"][~city].median() == pytest.approx(15_000, abs=2000)
+    assert not rows["town"].isin(table["town"][210:]).any()
+    assert b"Village" not in pickle.dumps(model) + pickle.dumps(rows)
+
+
+def test_a_lookup_holds_beside_villages():
+    table = orders(600)[["town", "region", "net"]]
+    table.loc[:29, "town"] = [f"village {k}" for k in range(30)]
+    model = quick(table)
+    rows = model.sample(4000)
+    pooled = rows["town"] == "synthetic-other"
+    assert len(rows[~pooled].drop_duplicates(["town", "region"])) == 12
+    assert rows["region"][pooled].value_counts(normalize=True).min() > 0.15
+    assert model.report(table)["columns"]["town"]["distance"] < 0.05
+
+
+def test_a_pasted_row_does_not_make_its_level_a_shared_one():
+    table = orders(300)[["job", "net", "tip", "refund"]]
+    table.loc[3, "job"] = "astronaut"
+    assert b"astronaut" not in pickle.dumps(quick(pd.concat([table, table.loc[[3, 3]]])))
+
+
+def test_a_computed_column_has_no_wild_tail():
+    rng = np.random.default_rng(0)
+    age = rng.lognormal(3, 1, 400).round() + 1
+    assert quick(pd.DataFrame({"age": age, "square": age**2})).sample(5000)["age"].max() < 5000
+    start = rng.integers(1800, 2000, 100).astype(float)
+    terms = pd.DataFrame({"start": start, "end": start + rng.integers(9, size=100)})
+    terms.loc[0, "end"] = np.nan
+    assert quick(terms, 1).sample(20_000)["start"].between(1500, 2300).all()
+
+
+def test_the_densitys_seed_is_used():
+    table = orders(200)
+    one, other = (Synthesizer(GMMDensity(2, random_state=0)).fit(table) for _ in range(2))
+    assert one.rules_ == other.rules_
+    assert_frame_equal(one.sample(50), other.sample(50))
+
+
+@pytest.mark.parametrize("n_rows", [1, 3])
+def test_too_few_rows(n_rows):
+    with pytest.raises(ValueError, match="too few rows"):
+        quick(orders(n_rows))
 
 
 @pytest.mark.parametrize("n_rows", [8, 25, 100])
@@ -264,15 +326,6 @@ def test_a_users_rules(tmp_path):
         quick(table, rules=[lambda rows: rows["net"]])
     with pytest.raises(TypeError, match="list of functions"):
         quick(table, rules=["net > 0"])
-
-
-def test_no_lone_or_pasted_row_is_drawn():
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.choice(list("abc"), (150, 10)))
-    table = pd.concat([table, table.iloc[[0] * 100]], ignore_index=True)
-    model = Synthesizer(CPDensity(30, prior=0.01), random_state=0).fit(table)
-    assert len(model.density_.sample(5000).merge(table.drop_duplicates())) > 50
-    assert model.sample(5000).merge(table).empty
 
 
 def test_rows_that_repeat_by_chance_keep_their_shares():

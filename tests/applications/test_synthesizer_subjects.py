@@ -1,0 +1,108 @@
+"""Tables with several rows for each person are refused, and those that look like them are not."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tfde_em import GMMDensity, Synthesizer
+
+pytestmark = pytest.mark.filterwarnings("ignore:Left out of the model")
+
+
+def fit(table, **arguments):
+    return Synthesizer(GMMDensity(1, max_iter=2), random_state=0, **arguments).fit(table)
+
+
+def visits(n_people=100, n_visits=3):
+    """In random order. `n_visits` is one number, or one for each person."""
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame(
+        {
+            "name": [f"Person {k}x" for k in range(n_people)],
+            "id": np.arange(n_people),
+            "born": pd.to_datetime(rng.integers(-7000, 9000, n_people), unit="D"),
+            "salary": rng.lognormal(10.8, 0.4, n_people).round(),
+            "diagnosis": rng.choice(list("abcd"), n_people),
+            "age": rng.integers(20, 60, n_people),
+            "sex": rng.choice(["f", "m"], n_people),
+        }
+    )
+    rows = people.loc[people.index.repeat(n_visits)]
+    rows = rows.assign(visit=rows.groupby("id").cumcount(), pulse=rng.normal(70, 9, len(rows)))
+    return rows.sample(frac=1, random_state=0).reset_index(drop=True)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "n_people", "n_visits"),
+    [
+        ("name born salary diagnosis", 100, 3),
+        ("id born salary diagnosis", 100, 3),
+        ("born salary diagnosis", 100, 3),
+        ("born salary diagnosis", 100, 2),
+        ("born salary diagnosis", 12, 4),
+        ("born salary diagnosis", 100, 1 + np.arange(100) % 6),
+        ("name born salary diagnosis", 100, 60),
+        ("name diagnosis", 100, 3),
+        ("id sex", 100, 7),
+        ("age diagnosis", 100, 5),
+        ("born salary", 20_000, 3),
+    ],
+    ids=lambda value: value if isinstance(value, str) else None,
+)
+def test_subjects_are_refused_with_their_fixed_columns(fixed, n_people, n_visits):
+    with pytest.raises(ValueError, match="several rows for each person") as caught:
+        fit(visits(n_people, n_visits)[[*fixed.split(), "visit", "pulse"]])
+    named = {name for name in visits() if repr(name) in str(caught.value)}
+    assert named == set(fixed.split())
+
+
+def test_slips_gaps_and_many_other_columns_hide_nobody():
+    rng = np.random.default_rng(1)
+    table = visits()[["born", "salary", "diagnosis"]]
+    table.loc[:4, "salary"] += 1
+    others = pd.DataFrame(rng.normal(size=(300, 300)).round(2)).add_prefix("x")
+    with pytest.raises(ValueError, match="'born'"):
+        fit(others.join(table.mask(rng.random(table.shape) < 0.1)))
+
+
+def test_fresh_names_do_not_hide_the_other_fixed_columns():
+    with pytest.raises(ValueError, match="'salary'"):
+        fit(visits(), identifiers=["name", "id"])
+
+
+def test_the_argument():
+    assert len(fit(visits(), subject=None).sample(5)) == 5
+    with pytest.raises(ValueError, match=r"subject='name'.*cannot model several rows"):
+        fit(visits(), subject="name")
+
+
+def independent():
+    rng = np.random.default_rng(0)
+    town, product, years = rng.integers([12, 80, 200], size=(2400, 3)).T
+    days = pd.Series(pd.to_datetime(18_000 + rng.integers(700, size=2400), unit="D"))
+    one, other = rng.integers(30, size=(2, 2400))
+    plots = np.array(list(itertools.product(range(6), range(4), range(5), range(3))))
+    return {
+        "towns": {"town": town.astype(str), "region": town % 5, "size": rng.random(12)[town]},
+        "prices": {"product": product, "price": rng.lognormal(size=80).round(2)[product]},
+        "calendar": {"day": days, "weekday": days.dt.day_name(), "month": days.dt.month},
+        "functions": {"years": years[:900], "square": years[:900] ** 2, "band": years[:900] // 9},
+        "a sum": {"one": one, "other": other, "total": one + other},
+        "a factorial": dict(zip("abc", plots.T, strict=False)),
+        "split plots": {"plot": plots[:, 0] * 4 + plots[:, 1], "block": plots[:, 0]},
+        "no attribute": {"fish": np.arange(100).repeat(4), "station": np.tile(list("abcd"), 100)},
+    }
+
+
+@pytest.mark.parametrize("name", independent())
+def test_other_tables_are_not_refused(name):
+    table = pd.DataFrame(independent()[name])
+    table["outcome"] = np.random.default_rng(1).normal(size=len(table))
+    assert list(fit(table).sample(5)) == list(table)
+
+
+def test_pasted_rows_are_no_subjects():
+    table = visits(n_visits=1).drop(columns=["name", "id"])
+    assert len(fit(pd.concat([table] * 3)).sample(5)) == 5
