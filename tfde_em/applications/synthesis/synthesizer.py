@@ -93,8 +93,8 @@ class Synthesizer(Application):
         Raises
         ------
         ValueError
-            If the table cannot be read, has under four rows, or has several rows for each subject, or if
-            one of `rules` is almost never met.
+            If the table cannot be read, has under four rows, or has several rows for each subject,
+            or if one of `rules` is almost never met.
         TypeError
             If `rules` is not a sequence of functions, or `X` is a Dask table.
 
