@@ -23,7 +23,7 @@ _MOST_NAMED = 10  # columns, in a message
 _SUBJECTS = (
     "Synthesizer cannot model several rows for each subject: its draws would repeat the real "
     "subjects' fixed values. Keep one row for each subject, or pass subject=None if the rows are "
-    "independent or those values are no secret."
+    "independent or those values are no secret, and then list any id in `identifiers`."
 )
 
 
