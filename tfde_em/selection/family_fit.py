@@ -36,13 +36,15 @@ class FamilyFit:
         # Adam can overflow. The fit then stops at its best pass, or is refused below.
         with np.errstate(all="ignore" if settings.solver == "adam" else None):
             run, settings = max(attempts, key=lambda found: found[0].merit)
-        if not np.isfinite(run.merit):
+            refits = self.stops_early and settings.tol is not None
+            if split.remote or (refits and split.borrowed and split.held_out):
+                run = run._replace(model=polish(run.model, split.all_rows(), settings, rng))
+            # No pass has scored the last update.
+            last = split.rows.sample[:1].scores(run.model, settings.workers)
+        if not np.isfinite(run.merit + last).all():
             raise ValueError(
                 "The log-likelihood is not finite. Lower learning_rate, or raise prior."
             )
-        refits = self.stops_early and settings.tol is not None
-        if split.remote or (refits and split.borrowed and split.held_out):
-            return run._replace(model=polish(run.model, split.all_rows(), settings, rng))
         return run
 
     def _attempt(
