@@ -4,6 +4,7 @@ import os
 
 MOST_MODEL_BYTES = 2 << 30
 MOST_CELLS = 10**11
+FEW_VALUES = 24  # the most of a column that is a list of values, such as the hours of a day
 
 
 class TooLargeError(ValueError, MemoryError):

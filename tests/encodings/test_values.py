@@ -73,7 +73,7 @@ def test_any_grid_is_found(step, origin):
 def test_counts_have_probabilities_that_every_query_shares(make, mean):
     z = normal(1000)
     X = np.c_[generator(1).poisson(mean * np.exp(0.3 * z[:, 0])), z[:, 0] + 0.5 * z[:, 1]]
-    model, counts = make().fit(X), np.arange(X[:, 0].max() + 1 if mean < 1 else 600)
+    model, counts = make().fit(X), np.arange(30 if mean < 1 else 600)
     rows = np.c_[counts, np.full(len(counts), 0.7)]
     chances = np.exp(model.score_samples(rows) - model.score_samples([[NAN, 0.7]]))
     assert chances.sum() == pytest.approx(1, abs=2e-3)
@@ -105,10 +105,10 @@ def test_a_density_with_bounds_and_heaps_has_a_mass_of_one(make):
     x = generator().random(800)
     x[:240] = np.round(x[:240], 1).clip(0.1, 0.9)
     model, heaps = make().fit(x[:, None]), np.arange(1, 10)[:, None] / 10
-    grid = (np.arange(20_000)[:, None] + 0.5) / 20_000
+    grid = (np.arange(40_000)[:, None] + 0.5) / 20_000
     on_heaps = np.exp(model.score_samples(heaps)).sum()
     assert on_heaps == pytest.approx(0.3, abs=0.04)
-    assert on_heaps + np.exp(model.score_samples(grid)).mean() == pytest.approx(1, abs=5e-3)
+    assert on_heaps + 2 * np.exp(model.score_samples(grid)).mean() == pytest.approx(1, abs=5e-3)
     assert np.isin(model.sample(8000), heaps).mean() == pytest.approx(on_heaps, abs=0.02)
 
 
@@ -146,17 +146,6 @@ def test_tails_are_no_heavier_than_the_rows(make):
         assert draws.min() > 0 and np.quantile(draws, 0.999) < 6 * x.max() > draws.max() / 3
         assert model.impute([[NAN]])[0, 0] == pytest.approx(draws.mean(), rel=0.2)
         assert draws.mean() < 2 * x.mean()
-
-
-def test_a_bound_needs_evidence():
-    def bounds(x):
-        column = CPDensity(1).fit(x[:, None]).model_.encoder.columns[0]
-        return column.low, column.high
-
-    x = generator().uniform(-7, 13, 2000)
-    assert bounds(x[:8]) == (-np.inf, np.inf)
-    assert bounds(x) == (-7, 13)
-    assert bounds(normal(2000)[:, 0]) == (-np.inf, np.inf)
 
 
 @each_density

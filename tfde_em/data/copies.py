@@ -49,14 +49,18 @@ def hash_rows(raw: Floats) -> Hashes:
 
 
 def merge_copies(
-    raw: Floats, numbers: Integers, weights: Floats | None, levels: Integers, share: float = 1.0
+    raw: Floats,
+    numbers: Integers,
+    weights: Floats | None,
+    levels: Integers,
+    share: float = 1.0,
+    counted: bool = False,
 ) -> Sample:
     """Make one row of each row's copies, with their weight, and scale the weights to match.
 
-    Every row keeps its share of the weight. Whole weights act as repeats do. `share` is the part
-    of the table that these rows are.
+    Every row keeps its share of the weight. `share` is the part of the table that these rows are.
+    If the weights are `counted`, each stands for so many rows.
     """
-    counted = weights is not None and bool((weights == np.rint(weights)).all())
     weights = np.ones(len(raw)) if weights is None else weights
     hashes = hash_rows(raw)
     if not counted and np.diff(np.sort(hashes)).all():
@@ -72,8 +76,8 @@ def merge_copies(
         return Sample(raw, numbers, weights)
 
     multiplicity = factor * (counts[copied].mean() if copied.any() else 1.0)
-    if counted and _is_discrete(raw):
-        # A table of frequencies: holding out one of its rows would hide that outcome altogether.
+    if counted:
+        # Holding out one row of a table of frequencies would hide that outcome altogether.
         pieces = np.ceil(counts * min(1, _MOST_REPEATS / counts.sum())).astype(np.int64)
     else:
         pieces = -(-repeats // factor)
@@ -91,10 +95,6 @@ def merge_copies(
     return Sample(
         raw[rows], numbers[rows], weights, table_scale, copied[kept] if repeated else None
     )
-
-
-def _is_discrete(raw: Floats) -> bool:
-    return not (np.floor(raw) < raw).any()
 
 
 def _find_copies(raw: Floats, firsts: Integers, counts: Integers, levels: Integers) -> Booleans:

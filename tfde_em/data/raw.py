@@ -37,6 +37,7 @@ class RawTable:
     length: int
     weights: Floats | None = None
     remote: RemoteTable | None = None  # a Dask table of which these rows are a sample
+    counted: bool = False  # whether the weights are frequencies, and not just shares
 
     @cached_property
     def _kept(self) -> Integers | None:
@@ -76,7 +77,7 @@ class RawTable:
             raw, numbers = self.take(slice(None))
         weights = None if self.weights is None else self.weights[numbers]
         share = len(raw) / (self.remote.n_rows if self.remote else self.n_rows)
-        return merge_copies(raw, numbers, weights, self.schema.levels, share)
+        return merge_copies(raw, numbers, weights, self.schema.levels, share, self.counted)
 
     def in_memory(self) -> "RawTable":
         """With its cells read once and for all, unless it is too large or leaves rows out."""
@@ -87,13 +88,14 @@ class RawTable:
     def learn_encoder(self, plain: bool = False, bounds: Bounds | None = None) -> Encoder:
         """Learn from a fair sample, and again with any rows that show what the sample missed."""
         bounds = bounds or {}
-        sample, levels = self.sample, self.schema.levels
+        sample, limits = self.sample, _type_limits(self.schema)
         rows = sample_rows(len(sample.raw), _ENCODER_ROWS)
         raw, weights = sample.raw[rows], sample.weights[rows]
         check_bounds(self.schema, bounds, raw)
-        encoder = learn_encoder(
-            raw, None if (weights == 1).all() else weights, levels, plain, bounds
+        learn = partial(
+            learn_encoder, levels=self.schema.levels, plain=plain, bounds=bounds, limits=limits
         )
+        encoder = learn(raw, None if (weights == 1).all() else weights)
         find = partial(unsupported_rows, encoder, bounds)
         if self.remote is not None:
             missed = self.remote.fold(partial(_search_part, self.remote.open, find), find)
@@ -106,16 +108,17 @@ class RawTable:
             return encoder
         check_bounds(self.schema, bounds, missed)
         weights = np.append(weights, np.full(len(missed), weights.min()))
-        return learn_encoder(np.concatenate([raw, missed]), weights, levels, plain, bounds)
+        return learn(np.concatenate([raw, missed]), weights)
 
 
-def as_counts(weights: Floats) -> Floats:
-    """Whole weights count rows. Others say only how rows compare, and are scaled to a mean of 1."""
-    if weights.max() <= 1e9 and (weights == np.rint(weights)).all():
-        return weights
-    relative = weights / weights.max()
-    relative *= np.count_nonzero(relative) / relative.sum()
-    return relative
+def _type_limits(schema: Schema) -> Bounds:
+    """The raw numbers that each numeric column's type can hold."""
+    everything = np.array([-np.inf, np.inf])
+    return {
+        j: tuple(column.numbers(everything, schema.output_dtype(column)).tolist())
+        for j, column in enumerate(schema.columns)
+        if not column.levels and column.dtype.storage not in ("float64", "int64")
+    }
 
 
 def row_slices(n_rows: int, width: int) -> Iterator[slice]:

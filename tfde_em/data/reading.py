@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfde_em.arrays import Floats
 from tfde_em.data.bounds import raw_bounds
-from tfde_em.data.raw import RawTable, RemoteTable, as_counts
+from tfde_em.data.raw import RawTable, RemoteTable
 from tfde_em.data.sampling import sample_rows, sample_size
 from tfde_em.data.table import PreparedTable
+from tfde_em.data.weights import weighted
 from tfde_em.encodings.column import NO_REACH
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.limits import check_table
@@ -66,9 +66,9 @@ def match_table(
     return PreparedTable(_read(X, sample_weight, schema, None, owner), encoder)
 
 
-def open_raw(schema: Schema, owner: str, X: Table, weights: Floats | None = None) -> RawTable:
+def open_raw(schema: Schema, owner: str, X: Table) -> RawTable:
     reader = schema.read(X, owner)
-    return RawTable(schema, reader.numbers, reader.n_rows, weights)
+    return RawTable(schema, reader.numbers, reader.n_rows)
 
 
 def _read(
@@ -88,9 +88,8 @@ def _read(
     n_rows = count_rows(X)
     check_table(n_rows, np.shape(X)[-1] if hasattr(X, "shape") else 1)
     weights = read_weights(sample_weight, n_rows)
-    weights = None if weights is None else as_counts(weights)
-    schema = schema or infer_schema(X, categorical, weights)
-    return open_raw(schema, owner, X, weights).in_memory()
+    raw = open_raw(schema or infer_schema(X, categorical, weights), owner, X)
+    return (raw if weights is None else weighted(raw, weights)).in_memory()
 
 
 def _read_partitions(X: Table, schema: Schema | None, categorical: object, owner: str) -> RawTable:

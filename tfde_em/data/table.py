@@ -9,10 +9,11 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.copies import Hashes, Sample, hash_rows
-from tfde_em.data.raw import RawTable, as_counts, row_slices, unsupported_rows
+from tfde_em.data.raw import RawTable, row_slices, unsupported_rows
 from tfde_em.data.remote import RemoteRows
 from tfde_em.data.rows import MemoryRows, Split, StreamedRows
 from tfde_em.data.sampling import sample_size
+from tfde_em.data.weights import as_shares
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.scaling import MOST_FAR_ROWS
 from tfde_em.tables import Schema
@@ -60,7 +61,8 @@ class PreparedTable:
             weights = weights * (1.0 if raw.weights is None else raw.weights)
             if not weights.any():
                 raise ValueError("No row of positive weight is selected.")
-            raw = replace(raw, weights=as_counts(weights))
+            counted = raw.counted and not (weights % 1).any()
+            raw = replace(raw, weights=weights if counted else as_shares(weights), counted=counted)
         if columns is not None:
             read, places = raw.read, list(columns)
             schema = raw.schema.select(places)

@@ -1,61 +1,73 @@
-"""The ends that a column's rows prove: its sign, caps, and ends that are filled to the brim."""
+"""Where a column's values end: the bounds that its rows prove, and the range that they cover."""
 
 import math
 
 import numpy as np
 
+from tfde_em.arrays import Floats
 from tfde_em.encodings.tally import Tally
+from tfde_em.limits import FEW_VALUES
 
-_SIGN_ROWS = 4
-_END_ROWS = 10  # on the last value, with none beyond it
-_TAIL_ROWS = 60
-_LOG_ODDS = 6.0  # by which a hard end must beat a tail
-_SHARE_ROWS = 30  # that never pass 1, or 100, but come near it
+# With these counts, fresh rows pass a bound in about 4% of published tables.
+_SIGN_ROWS = 10  # all of one sign
+_END_ROWS = 15  # on the last value, with none beyond it
+# On the average value, where all are equally common. Many values show that more surely than few.
+_EVEN_ROWS, _EVEN_ROWS_OF_MANY = 8, 5
 
-
-def find_bounds(tally: Tally, step: float, listed: np.ndarray) -> tuple[float, float]:
-    """The least and the greatest possible value. `listed` marks the atoms and heaps."""
-    low = -_upper_bound(tally.mirrored(), step, bool(listed[0])) + 0.0
-    high = _upper_bound(tally, step, bool(listed[-1]))
-    if low >= 0 and tally.rows.sum() >= _SHARE_ROWS:
-        for whole in (1.0, 100.0):
-            if 0.8 * whole < tally.values[-1] <= whole:
-                high = min(high, whole)
-    return low, high
+OUTER_ROWS = 10  # that show the length of a tail
+_COVERED_LENGTHS = 3  # of the tail, past the last row
+_LEAST_COVERED = 8.0  # scales from the centre, which a short tail of few rows may hide
+_TAIL_ROWS = 60  # that show whether there is a tail at all
+_LOG_ODDS = 6.0  # by which an abrupt end must explain them better than a tail does
+_FARTHEST = 1e100  # scales, so that nothing overflows
 
 
-def _upper_bound(tally: Tally, step: float, piled: bool) -> float:
-    values, _, rows = tally
-    last, n_rows = float(values[-1]), float(rows.sum())
-    if piled or rows[-1] >= _END_ROWS:
-        return last
-    sign = 0.0 if last <= 0 and n_rows >= _SIGN_ROWS else math.inf
-    counts = rows[: -_TAIL_ROWS - 2 : -1]
-    n_outer = int(counts.cumsum().searchsorted(min(_TAIL_ROWS, n_rows / 3))) + 1
-    if n_outer >= len(counts):
-        return sign
-    # The outermost rows, measured from the next value in: uniform up to an end, or exponential?
-    counts, distances = (
-        counts[:n_outer],
-        values[: -n_outer - 1 : -1] - values[-n_outer - 1] - step / 2,
-    )
-    count, width = float(counts.sum()), float(distances[0]) + step / 2
-    if not 0 < width < math.inf:
-        return sign
-    mean = float(counts @ (distances / width)) / count
-    if count * (1 + math.log(mean / (1 + 1 / count))) < _LOG_ODDS:
-        return sign
-    reach = 5 * width / count
-    if rows[-1] > 1 and reach < 2 * step:
-        return last
-    return min(sign, _roundest(last + max(step, reach / 1000), last + max(step, reach)))
+def find_bounds(tally: Tally) -> tuple[float, float]:
+    """The least and the greatest possible value."""
+    if is_even(tally):
+        return float(tally.values[0]), float(tally.values[-1])
+    return -_upper_bound(tally.mirrored()) + 0.0, _upper_bound(tally)
 
 
-def _roundest(low: float, high: float) -> float:
-    """The number of fewest digits in a range. A bound is never one row's own value."""
-    top = math.ceil(math.log10(max(abs(low), abs(high), 1e-300)))
-    for digits in range(-top, 16 - top):
-        unit = 10.0 ** min(-digits, 300)
-        if unit and (found := round(math.ceil(low / unit) * unit, digits)) <= high:
-            return max(found, low)
-    return high
+def _upper_bound(tally: Tally) -> float:
+    if tally.rows[-1] >= _END_ROWS:
+        return float(tally.values[-1])
+    return 0.0 if tally.values[-1] <= 0 and tally.rows.sum() >= _SIGN_ROWS else math.inf
+
+
+def is_even(tally: Tally) -> bool:
+    """Whether all values are equally common, as months or doses are, so that no tail thins out."""
+    rows = tally.rows
+    mean, n_free = float(rows.mean()), len(rows) - 1
+    if rows.min() == rows.max() > 2:
+        return True
+    chi_square = float(np.sum((rows - mean) ** 2)) / mean
+    enough = mean >= (_EVEN_ROWS_OF_MANY if len(rows) > FEW_VALUES else _EVEN_ROWS)
+    return enough and min(rows[0], rows[-1]) > 1 and chi_square <= n_free + 3 * math.sqrt(n_free)
+
+
+def upper_coverage(tally: Tally, step: float, center: float, scale: float) -> tuple[float, bool]:
+    """The greatest value to expect of fresh rows, and whether the rows stop short of a tail."""
+    values, _, rows = tally.take(slice(None, -_TAIL_ROWS - 2, -1))
+    last, step = float(values[0]), step / scale
+    with np.errstate(over="ignore", invalid="ignore"):
+        depths = np.fmin(last / scale - values / scale, _FARTHEST)
+    outer = slice(rows.cumsum().searchsorted(OUTER_ROWS) + 1)
+    margin = _COVERED_LENGTHS * (float(np.average(depths[outer], weights=rows[outer])) + step)
+    # Equal steps with equal rows, as of days or doses, need no statistics.
+    regular = len(rows) >= OUTER_ROWS and np.ptp(rows) == 0 and np.ptp(np.diff(depths)) < 1e-9
+    if regular or _is_filled(depths, rows, step, float(tally.rows.sum())):
+        return last + margin * scale, True
+    # A power of two, so that it does not give the last row away.
+    distance = min(max(last / scale - center / scale + margin, _LEAST_COVERED), _FARTHEST)
+    return center + scale * 2.0 ** math.ceil(math.log2(distance)), False
+
+
+def _is_filled(depths: Floats, rows: Floats, step: float, n_rows: float) -> bool:
+    """Whether the outermost rows are uniform up to an end, and not exponential."""
+    n_outer = int(rows.cumsum().searchsorted(min(_TAIL_ROWS, n_rows / 3))) + 1
+    if n_outer >= len(rows) or not depths[n_outer] > 0:
+        return False
+    count, places = float(rows[:n_outer].sum()), 1 - (depths[:n_outer] + step / 2) / depths[n_outer]
+    mean = float(rows[:n_outer] @ places) / count
+    return mean > 0 and count * (1 + math.log(mean / (1 + 1 / count))) >= _LOG_ODDS

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from tfde_em.arrays import Booleans, Floats
-from tfde_em.encodings.grids import Grid
+from tfde_em.encodings.grids import FLOAT32_NOISE, Grid
 from tfde_em.frozen import Frozen
 from tfde_em.kernels import quantisation
 
@@ -36,6 +36,8 @@ class Encoding(Frozen):
     coarse: bool = False  # whether a cell of the grid is an interval, or as good as a point
     low: float = -math.inf
     high: float = math.inf
+    covered: tuple[float, float] = (-math.inf, math.inf)  # where fresh rows are to be expected
+    abrupt: tuple[bool, bool] = (False, False)  # whether the rows stop there with no tail
     margins: tuple[float, float] = (0.0, 0.0)  # values this near a bound share one interval
     values: Floats = field(default_factory=lambda: np.empty(0))  # atoms and heaps, ascending
     cells: Floats = field(default_factory=lambda: np.empty((0, 2)))
@@ -60,6 +62,7 @@ class Encoding(Frozen):
         if not np.isfinite(numbers).all() or min(self.scale, self.floor, self.reach) <= 0:
             raise ValueError("an encoding must be finite, and its scales positive")
         ordered = (np.diff(self.values) > 0).all() and (np.diff(self.cells.ravel()) >= 0).all()
+        ordered &= self.covered[0] <= self.covered[1]
         signed = min(self.n_levels, self.step, *self.margins, -self.penalty) >= 0
         if not (ordered and signed and self.low <= self.high and (count or not self.closed)):
             raise ValueError("an encoding's values, bounds or penalty are out of order")
@@ -85,7 +88,8 @@ class Encoding(Frozen):
     def noise(self, values: Floats | float) -> Floats:
         """How far arithmetic or float32 may move values that are still the same."""
         if self.step:
-            return 1e-6 * self.step + np.minimum(1.2e-7 * np.abs(values), 0.1 * self.step)
+            slack = 1e-6 if self.denominator or not self.penalty else quantisation.LATTICE_SLACK
+            return slack * self.step + np.minimum(FLOAT32_NOISE * np.abs(values), 0.1 * self.step)
         return np.minimum(6e-8 * np.abs(values), 1e-4 * self.scale)
 
     def within(self, ranges: Floats, cells: Floats) -> Booleans:
@@ -105,6 +109,28 @@ class Encoding(Frozen):
         low, high = self.support.T
         pieces = ((high[:-1] + low[1:]) / 2).searchsorted(cells)
         return np.clip(cells, low[pieces], high[pieces])
+
+    def nearest_value(self, cells: Floats) -> Floats:
+        """Of the listed ones. A gap stays a gap."""
+        middles = self.values[:-1] / 2 + self.values[1:] / 2
+        return np.where(np.isnan(cells), np.nan, self.values[middles.searchsorted(cells)])
+
+    @property
+    def usual_ranges(self) -> tuple[float, float, float, float]:
+        """Where the column ends, by a bound or abruptly; and where its rows are to be expected."""
+        if self.n_levels or not self.penalty:
+            low = 0.0 if self.n_levels else -math.inf
+            return -math.inf, math.inf, low, math.inf
+        least, greatest = self.covered
+        first = self.low if self.low > least or not self.abrupt[0] else least
+        last = self.high if self.high < greatest or not self.abrupt[1] else greatest
+        slack = self.noise(np.nan_to_num([first, last]))
+        return (
+            first,
+            last,
+            max(least, first - float(slack[0])),
+            min(greatest, last + float(slack[1])),
+        )
 
     def slopes(self, values: Floats) -> Floats:
         """Of the latent number, at values that are not listed."""

@@ -10,6 +10,7 @@ from tfde_em.encodings.tally import Tally
 from tfde_em.kernels.quantisation import LATTICE_SLACK
 
 _LOG_CHANCE = math.log(1e-4)  # a grid must fit better than chance would this often
+FLOAT32_NOISE = 1.2e-7  # of a value's size
 _DIGITS = 12  # beyond these, a decimal grid is the noise of float64
 
 
@@ -30,7 +31,7 @@ class Grid(NamedTuple):
         """The first and the last point of the grid between two bounds."""
         if not self.step:
             return float(low) + 0.0, float(high) + 0.0
-        ends = np.array([low, high]) + np.array([0.499, -0.499]) * self.step
+        ends = np.array([low, high]) + np.array([1, -1]) * (0.5 - LATTICE_SLACK) * self.step
         points = (self.snap(ends) + 0.0).tolist()
         low, high = (
             end if abs(end - point) < LATTICE_SLACK * self.step else point
@@ -60,8 +61,18 @@ def find_grid(values: Floats, few: bool = False) -> Grid:
         return _coarsened(values.astype(np.int64), 1.0, few)
     if len(values) < 3 or not 1e-200 < size < 1e200:
         return Grid()
-    single = size < 1e38 and bool((values[:64] == values[:64].astype(np.float32)).all())
-    noise = 6.5e-8 * np.abs(values) if single else np.full(len(values), 1e-14 * size)
+    # Values that were once float32 keep its error, also after a trip through text.
+    single, double = FLOAT32_NOISE * np.abs(values), np.full(len(values), 1e-14 * size)
+    apart = (np.diff(values) > 2 * single[1:]).mean() > 0.5
+    for noise in (single, double) if apart else (double,):
+        if (grid := _decimal(values, noise, few)).step:
+            return grid
+    is_single = size < 1e38 and (values[:64] == values[:64].astype(np.float32)).all()
+    return _lattice(values, single / 2 if is_single else double)
+
+
+def _decimal(values: Floats, noise: Floats, few: bool) -> Grid:
+    size = float(max(-values[0], values[-1]))
     top = math.ceil(math.log10(size))
     # A few values rule out most powers at once.
     some = slice(None, None, 1 + len(values) // 8)
@@ -78,7 +89,7 @@ def find_grid(values: Floats, few: bool = False) -> Grid:
         fitted = (np.abs(values * power - counts) <= power * noise).all()
         if fitted and np.log(2 * power * noise + 1e-16).sum() < _LOG_CHANCE:
             return _coarsened(np.unique(counts).astype(np.int64), power, few)
-    return _lattice(values, noise)
+    return Grid()
 
 
 def _coarsened(counts: np.ndarray, denominator: float, few: bool) -> Grid:

@@ -29,11 +29,7 @@ def find_heaps(tally: Tally, step: float) -> tuple[Booleans, Booleans]:
     elif listed.any() and len(values) > _MOST_LISTED:
         expected = _chance_ties(rows, listed)
         deviance = rows[listed] * np.log(rows[listed] / expected) - rows[listed] + expected
-        # Chance would not pick the round numbers of a column that has no grid.
-        is_round = (np.abs(values) < 1e6) & (values.clip(-1e6, 1e6).round(1) == values)
-        listed[listed] = is_round[listed] | (rows[listed] > 3 * expected) & (
-            deviance > 3 + np.log(len(values))
-        )
+        listed[listed] = (rows[listed] > 3 * expected) & (deviance > 3 + np.log(len(values)))
     if np.count_nonzero(listed) > _MOST_LISTED:
         listed &= rows > np.sort(rows[listed])[-_MOST_LISTED - 1]
     atoms = listed & (share >= _ATOM_SHARE) & (excess > 3)

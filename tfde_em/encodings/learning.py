@@ -8,17 +8,17 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings import scaling
-from tfde_em.encodings.bounds import find_bounds
+from tfde_em.encodings.bounds import find_bounds, is_even, upper_coverage
 from tfde_em.encodings.column import LEAST_SCALE, NO_REACH, Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.grids import Grid, find_grid
 from tfde_em.encodings.heaps import find_heaps, lay_out
 from tfde_em.encodings.tally import Tally
+from tfde_em.limits import FEW_VALUES
 
 Bounds = tuple[float, float]
 
-_FEW_VALUES = 24
-_LONE_SHARE = 0.02  # of rows with a value of their own: the chance that the next value is new
+_COMMON_ROWS = 10  # on each of a few values, for those between them to be ruled out
 _FINE = 4e-3  # a smaller step, in scales, leaves a density as good as constant across a cell
 
 
@@ -28,14 +28,14 @@ def learn_encoder(
     levels: Integers,
     plain: bool = False,
     bounds: Mapping[int, Bounds] | None = None,
+    limits: Mapping[int, Bounds] | None = None,
 ) -> Encoder:
-    """`weights` are positive, and whole ones count rows. `levels` is 0 for a numeric column.
+    """`weights` are positive shares, never evidence. `levels` is 0 for a numeric column.
 
-    `plain` learns only a centre and a scale. `bounds` replace the learned ones.
+    `plain` learns only a centre and a scale. `bounds` replace the learned ones, and `limits` are
+    what the columns' types can hold.
     """
-    rows = None
     if weights is not None:
-        rows = np.ones(len(weights)) if (weights % 1).any() else weights
         # A power of two, so that sums neither overflow nor round differently.
         weights = np.maximum(np.ldexp(weights, -np.frexp(weights.max())[1]), 1e-100)
     columns = []
@@ -43,12 +43,13 @@ def learn_encoder(
         if n_levels:
             columns.append(Encoding(n_levels, penalty=-math.log(2 * len(sample) + 2)))
         else:
-            tally = Tally.of(sample[:, j], weights, rows)
-            columns.append(_learn_number(tally, plain, (bounds or {}).get(j)))
+            tally = Tally.of(sample[:, j], weights)
+            own = (bounds or {}).get(j), (limits or {}).get(j, (-math.inf, math.inf))
+            columns.append(_learn_number(tally, plain, *own))
     return Encoder(tuple(columns))
 
 
-def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None) -> Encoding:
+def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None, limits: Bounds) -> Encoding:
     if not len(tally.values):
         return Encoding(reach=NO_REACH)
     median = scaling.find_center(tally)
@@ -63,8 +64,8 @@ def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None) -> Encoding:
     else:
         tally = grid.merge(tally)
         same_ends = bounds in (None, (tally.values[0], tally.values[-1]))
-        few = same_ends and _is_few_valued(tally)
-        encoding = _few_valued(tally) if few else _quantised(tally, grid, bounds)
+        few = same_ends and _is_few_valued(tally, grid.step, bounds)
+        encoding = _few_valued(tally) if few else _quantised(tally, grid, bounds, limits)
     return encoding if reach == encoding.reach else replace(encoding, reach=reach)
 
 
@@ -98,15 +99,17 @@ def _plain(tally: Tally, step: float, bounds: Bounds | None) -> Encoding:
     )
 
 
-def _is_few_valued(tally: Tally) -> bool:
+def _is_few_valued(tally: Tally, step: float, bounds: Bounds | None) -> bool:
+    """Whether the rows rule out every other value: past both ends, and in between."""
     values, _, rows = tally
-    if len(values) > _FEW_VALUES or rows.sum() < 3 * len(values):
+    if len(values) > FEW_VALUES or rows.sum() < 3 * len(values):
         return False
-    # A lone row's value is kept only if anyone could have guessed it: a count beside the others.
-    lone = np.flatnonzero(rows < 2)
-    nearest = np.minimum(np.diff(values, prepend=-np.inf), np.diff(values, append=np.inf))
-    guessable = (values[lone] % 1 == 0) & (nearest[lone] <= 2)
-    return bool(guessable.all()) and len(lone) <= _LONE_SHARE * rows.sum()
+    if len(values) <= 2:
+        return tally.lone_values_are_guessable()
+    ends = bounds or find_bounds(tally)
+    no_holes = np.diff(values).max() < 1.5 * step
+    common = rows.min() >= (2 if is_even(tally) else _COMMON_ROWS)
+    return ends == (values[0], values[-1]) and bool(no_holes or common)
 
 
 def _few_valued(tally: Tally) -> Encoding:
@@ -128,14 +131,20 @@ def _few_valued(tally: Tally) -> Encoding:
     )
 
 
-def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None) -> Encoding:
+def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None, limits: Bounds) -> Encoding:
     step = grid.step
     listed, atoms = find_heaps(tally, step)
     rest = tally.take(~atoms) if np.count_nonzero(~atoms) > 1 and atoms.any() else tally
     center = scaling.find_center(rest)
     scale = max(scaling.find_scale(rest, center), step / 2) if len(rest.values) > 1 else 0.0
     scale = scale or max(step, abs(center)) or 1.0
-    low, high = grid.inward(*(bounds or find_bounds(tally, step, listed)))
+    least, stops_below = upper_coverage(tally.mirrored(), step, -center, scale)
+    greatest, stops_above = upper_coverage(tally, step, center, scale)
+    low, high = bounds or find_bounds(tally)
+    # A type's limit matters only where draws could reach it.
+    low = max(low, limits[0]) if -least < limits[0] <= tally.values[0] else low
+    high = min(high, limits[1]) if greatest > limits[1] >= tally.values[-1] else high
+    low, high = grid.inward(low, high)
     # Clusters far apart must not blur each other's detail.
     spacing = _spacing(rest.values) if len(rest.values) > 1 else scale
     floor = min(max(0.1 * spacing / scale, 1e-10), LEAST_SCALE)
@@ -149,6 +158,8 @@ def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None) -> Encoding:
         coarse=bool(step and (step > _FINE * scale or _has_ties(tally, listed))),
         low=low,
         high=high,
+        covered=(-least, greatest),
+        abrupt=(stops_below or bool(listed[0]), stops_above or bool(listed[-1])),
         margins=(0.0, 0.0) if step else _margins(tally, (low, high), scale, values),
         values=values,
         cells=lay_out(tally, listed, atoms, step, center, scale)
@@ -177,6 +188,7 @@ def _margins(tally: Tally, bounds: Bounds, scale: float, listed: Floats) -> tupl
             return 0.0
         distances = np.abs(tally.values - bound)
         width = min(1e-3 * scale, distances[distances > 0].min(initial=math.inf) / 4)
-        return 2.0 ** math.floor(math.log2(max(width, 1e-10 * scale, 1e-13 * abs(bound))))
+        share = max(width / scale, 1e-10, 1e-13 * abs(bound) / scale)
+        return scale * 2.0 ** math.floor(math.log2(share))
 
     return margin(bounds[0]), margin(bounds[1])

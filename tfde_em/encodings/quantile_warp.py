@@ -4,61 +4,49 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.encodings.spline import Spline
-from tfde_em.encodings.stretches import Stretch, rising
+from tfde_em.encodings.stretches import Cut, Knots, Stretch, rising
 
 _SCORES = np.arange(-6, 6.1, 0.5)  # of the knots across a part whose density is uniform
 _BOUND = 12.0  # the score of a bound
 _LEAST_CELLS = 4
+_OUTERMOST = 3  # cells at each end, whose spacing is too noisy to place a knot
 _ROUNDS = 8
+_TAIL_ROWS = 0.5  # the mass past the outermost cell
 
 
-def quantile_warp(stretches: list[Stretch]) -> Spline | None:
+def quantile_warp(cut: Cut) -> Spline | None:
     """None if there are too few cells to place it."""
+    stretches = cut.stretches
     n_cells = sum(len(stretch.cells) for stretch in stretches)
     if n_cells < _LEAST_CELLS and not any(stretch.is_atom for stretch in stretches):
         return None
     masses = np.array([stretch.weights.sum() for stretch in stretches])
-    masses += masses.sum() / max(n_cells, 1) / 4 or 1.0
-    levels = np.append(0.0, masses.cumsum() / masses.sum())
-    levels[-1] = 1.0
-    return Spline.through(
-        [_piece(stretch, levels[k], levels[k + 1], n_cells) for k, stretch in enumerate(stretches)]
-    )
+    row = masses.sum() / max(n_cells, 1) or 1.0
+    below, above = (_TAIL_ROWS * row * bool(tail.room) for tail in cut.tails)
+    levels = np.cumsum([below, *(masses + row / 4), above])
+    levels /= levels[-1]
+    pieces = [_piece(each, levels[k], levels[k + 1], n_cells) for k, each in enumerate(stretches)]
+    return Spline.through(cut.with_tails(pieces, 1.0))
 
 
-def _piece(stretch: Stretch, lowest: float, highest: float, n_cells: int) -> tuple[Floats, Floats]:
+def _piece(stretch: Stretch, lowest: float, highest: float, n_cells: int) -> Knots:
     from scipy.special import ndtr, ndtri
 
     start, stop, is_atom, cells, weights = stretch
     places = levels = np.empty(0)
     if not is_atom and len(cells) >= _LEAST_CELLS:
         # Between two cells, so that no knot is a row's own value.
-        places = (cells[1:] + cells[:-1]) / 2
-        cumulative = weights.cumsum() + weights.mean() / 2
-        levels = lowest + (highest - lowest) * cumulative[:-1] / (
-            cumulative[-1] + weights.mean() / 2
-        )
+        skipped = min(_OUTERMOST, len(cells) // 8)
+        inner = slice(skipped, len(cells) - 1 - skipped)
+        places = ((cells[1:] + cells[:-1]) / 2)[inner]
+        levels = lowest + (highest - lowest) * weights.cumsum()[inner] / weights.sum()
         chosen = _choose_knots(places, levels.clip(1e-9, 1 - 1e-9), n_cells)
         places, levels = places[chosen], levels[chosen].clip(1e-9, 1 - 1e-9)
-    finite = np.isfinite([start, stop])
-    places = np.concatenate([[start], places, [stop]])[1 - finite[0] : len(places) + 1 + finite[1]]
-    levels = np.concatenate([[lowest], levels, [highest]])[1 - finite[0] :][: len(places)]
+    places, levels = np.r_[start, places, stop], np.r_[lowest, levels, highest]
     scores = ndtri(levels).clip(-_BOUND, _BOUND)
-    # An atom is uniform throughout, and any stretch from its last knot to a bound.
-    bare = _SCORES[(scores[0] + 0.1 < _SCORES) & (scores[-1] - 0.1 > _SCORES)]
-    if len(places) > 2:
-        outer = (bare < scores[1] - 0.1) & (lowest == 0) & finite[0]
-        bare = bare[outer | (bare > scores[-2] + 0.1) & (highest == 1) & finite[1]]
-    elif not finite.all():
-        bare = bare[:0]
-    places, scores = rising(
-        np.append(places, np.interp(ndtr(bare), levels, places)), np.append(scores, bare)
-    )
-    if not finite[1]:
-        places, scores = _with_tail(places, scores)
-    if not finite[0]:
-        places, scores = (-each[::-1] for each in _with_tail(-places[::-1], -scores[::-1]))
-    return rising(places, scores)
+    # A stretch with no knots of its own, such as an atom, is uniform.
+    bare = _SCORES[(scores[0] + 0.1 < _SCORES) & (scores[-1] - 0.1 > _SCORES) & (len(places) == 2)]
+    return rising(np.append(places, np.interp(ndtr(bare), levels, places)), np.append(scores, bare))
 
 
 def _choose_knots(places: Floats, levels: Floats, n_cells: int) -> Integers:
@@ -78,16 +66,3 @@ def _choose_knots(places: Floats, levels: Floats, n_cells: int) -> Integers:
         added = [chosen[k] + misses[chosen[k] : chosen[k + 1]].argmax() for k in split.tolist()]
         chosen = np.union1d(chosen, added)
     return chosen
-
-
-def _with_tail(places: Floats, scores: Floats) -> tuple[Floats, Floats]:
-    """Go on as the last rows do for two more units of score, and then as a Gaussian."""
-    span = min(1.0, (scores[-1] - scores[0]) / 2)
-    slope, growth = 1.0, 1.0
-    if span > 0.05:
-        before, last = np.diff(np.interp(scores[-1] - span * np.arange(2, -1, -1), scores, places))
-        slope, growth = last / span, float(np.clip(last / (before + 1e-300), 1, 2))
-    slopes = max(slope, 1e-9 * (1 + abs(places[-1]))) * growth ** np.array([1, 2, 2, 2])
-    return np.append(places, places[-1] + slopes.cumsum()), np.append(
-        scores, scores[-1] + [1, 2, 3, 4]
-    )

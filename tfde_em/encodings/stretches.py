@@ -1,13 +1,22 @@
-"""A latent column cut at its bounds and atoms, with the training cells of each part."""
+"""A latent column cut at its atoms, with the training cells of each part, and its two tails."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from tfde_em.arrays import Floats
+from tfde_em.encodings.bounds import OUTER_ROWS
 from tfde_em.encodings.column import Encoding
 
+Knots = tuple[Floats, Floats]  # places, and their images
+
 _DISTANT = 4.0  # scales between the last cell and a bound that no Gaussian will reach
+_BARE_LENGTH = 0.25  # in scales, of a tail that shows no cell
+# How far a tail has gone, in its own lengths, after each further standard deviation of a view.
+# So draws pass the rows about as far as the fresh rows of published tables do.
+_DISTANCES = np.array([2.0, 4.0, 6.0, 10.0])
+_TO_BOUND = 20.0  # standard deviations
 
 
 class Stretch(NamedTuple):
@@ -18,23 +27,103 @@ class Stretch(NamedTuple):
     weights: Floats
 
 
-def cut(encoding: Encoding, cells: Floats, weights: Floats) -> list[Stretch]:
-    """`cells` may have gaps. A bound far from all of them is left open."""
+class Tail(NamedTuple):
+    """What lies past a column's outermost cell. Distances are outward from that cell's `edge`."""
+
+    edge: float
+    length: float  # the mean excess of the outer cells
+    room: float  # to the bound
+    unheld: float  # the width of the bound's own cell, if the rows stay clear of it
+    abrupt: bool
+
+    @property
+    def is_free(self) -> bool:
+        """Whether a Gaussian's own tail suits it."""
+        return self.room == math.inf and not self.abrupt
+
+    def knots(self) -> Knots:
+        """Distances, and how many standard deviations further out each lies."""
+        distances, rises = _DISTANCES * self.length, np.arange(1.0, len(_DISTANCES) + 2)
+        if self.room == math.inf:
+            # Hardly a draw gets so far. A long stride keeps a far row's score from being absurd.
+            return np.append(distances, distances[-1] + max(distances[-1], 1.0)), rises
+        # A measurement that stays clear of 0 is as good as never 0, so that its logarithm exists.
+        room = self.room - self.unheld
+        shares = -np.expm1(-_DISTANCES * min(self.length / room, 1.0))
+        return np.append(room * shares, [room, self.room]), np.append(rises, _TO_BOUND)
+
+
+class Cut(NamedTuple):
+    stretches: list[Stretch]  # end to end, from one tail's edge to the other's
+    tails: tuple[Tail, Tail]
+
+    def with_tails(self, pieces: list[Knots], spread: float, straight: bool = False) -> list[Knots]:
+        """Extend the pieces of a warp, one for each stretch, whose standard deviation is `spread`.
+
+        If it is `straight`, a free tail goes on with a slope of 1.
+        """
+        for tail, stretch in zip(self.tails, (self.stretches[0], self.stretches[-1]), strict=True):
+            # Mirrored, so that the lower tail is an upper one. The second turn undoes the first.
+            pieces = [(-places[::-1], -images[::-1]) for places, images in reversed(pieces)]
+            if not tail.room:
+                continue
+            distances, rises = tail.knots()
+            if straight and tail.is_free:
+                distances, rises = np.ones(1), np.ones(1) / spread
+            places, images = pieces[-1]
+            places, images = rising(
+                places[-1] + np.append(0.0, distances), images[-1] + spread * np.append(0.0, rises)
+            )
+            # Smooth where draws go. The far steps are too uneven for that, so each is straight.
+            near = len(_DISTANCES)
+            if stretch.is_atom:
+                pieces.append((places[:near], images[:near]))
+            else:
+                inner, heights = pieces[-1]
+                pieces[-1] = np.append(inner, places[1:near]), np.append(heights, images[1:near])
+            pieces += [
+                (places[k - 1 : k + 1], images[k - 1 : k + 1]) for k in range(near, len(places))
+            ]
+        return pieces
+
+
+def cut(encoding: Encoding, cells: Floats, weights: Floats) -> Cut:
+    """`cells` may have gaps."""
     order = cells.argsort()[: np.count_nonzero(~np.isnan(cells))]
     cells, weights = cells[order], weights[order]
-    low, high = encoding.latent_bounds
-    atoms = encoding.cells[encoding.atoms]
-    held = np.concatenate([cells[:1], cells[-1:], atoms.ravel()])
-    low = low if held.min(initial=np.inf) - low < _DISTANT else -np.inf
-    high = high if high - held.max(initial=-np.inf) < _DISTANT else np.inf
-    edges = np.concatenate([[low], atoms.ravel(), [high]]).tolist()
+    (low, high), atoms = encoding.latent_bounds, encoding.cells[encoding.atoms].ravel()
+    step = encoding.step / encoding.scale
+    lower = _upper_tail(-cells[::-1], -atoms.min(initial=np.inf), -low, step, encoding.abrupt[0])
+    upper = _upper_tail(cells, atoms.max(initial=-np.inf), high, step, encoding.abrupt[1])
+    edges = [-lower.edge, *atoms.tolist(), upper.edge]
     firsts = [0, *cells.searchsorted(edges[1:-1]).tolist(), len(cells)]
     parts = (slice(*firsts[k : k + 2]) for k in range(len(edges) - 1))
-    return [
+    stretches = [
         Stretch(start, stop, bool(k % 2), cells[part], weights[part])
         for k, (start, stop, part) in enumerate(zip(edges, edges[1:], parts, strict=False))
-        if stop - start > 1e-12 * min(abs(start), abs(stop), 1e12)
+        if _are_apart(start, stop)
     ]
+    return Cut(stretches, (lower, upper))
+
+
+def _are_apart(start: float, stop: float) -> bool:
+    return stop - start > 1e-12 * min(abs(start), abs(stop), 1e12)
+
+
+def _upper_tail(cells: Floats, atom: float, bound: float, step: float, abrupt: bool) -> Tail:
+    """Of ascending cells. `atom` is where the last atom ends. A far bound is left open."""
+    outer = cells[cells > atom][-OUTER_ROWS - 1 :]
+    if atom > -math.inf and len(outer) <= OUTER_ROWS:
+        outer = np.append(atom, outer)
+    last = float(outer[-1]) if len(outer) else 0.0
+    length = float(np.mean(outer[1:] - outer[0])) if len(outer) > 1 else _BARE_LENGTH
+    length = max(length, 1e-9 * (1 + abs(last)))
+    # A little past the last cell, so that no knot is a row's own value.
+    edge = last if last == atom else last + min(length, bound - last) / 2
+    if not _are_apart(edge, bound):
+        return Tail(edge, length, 0.0, 0.0, abrupt)
+    room = bound - edge if bound - last < _DISTANT else math.inf
+    return Tail(edge, length, room, step * (bound - last > 2 * step), abrupt)
 
 
 def rising(places: Floats, images: Floats) -> tuple[Floats, Floats]:

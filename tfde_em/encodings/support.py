@@ -20,14 +20,17 @@ def possible(encoding: Encoding, ranges: Floats) -> Floats:
         return ranges[encoding.allows(ranges[:, 0])] if len(encoding.support) else ranges
     if len(ranges) > 1:
         ranges = _merged(ranges[ranges[:, 0].argsort()], 0.0)
-    if encoding.closed or encoding.step:
-        ranges = _on_values(encoding, ranges)
-    else:
-        for value in encoding.values.tolist():
-            ranges = np.where(np.abs(ranges - value) <= encoding.noise(value), value, ranges)
     within = (
         encoding.support if len(encoding.support) else np.array([[encoding.low, encoding.high]])
     )
+    exact = within[np.isfinite(within)]
+    if encoding.closed or encoding.step:
+        ranges = _on_values(encoding, ranges)
+    else:
+        exact = np.append(exact, encoding.values)
+    # These are as the table wrote them, which noise may set apart from the same value here.
+    for value in exact.tolist():
+        ranges = np.where(np.abs(ranges - value) <= encoding.noise(value), value, ranges)
     low = np.maximum(ranges[:, :1], within[:, 0]).ravel()
     high = np.minimum(ranges[:, 1:], within[:, 1]).ravel()
     ranges = np.array([low, high]).T[low <= high]

@@ -16,10 +16,11 @@ class Tally(NamedTuple):
     def of(
         cls, cells: Floats, weights: Floats | None = None, rows: Floats | None = None
     ) -> "Tally":
-        """Sum over equal cells, leaving out gaps. Without weights, each cell is one row."""
-        if weights is None or rows is None:
+        """Sum over equal cells, leaving out gaps. Without `rows`, each cell is one row."""
+        if weights is None:
             cells = np.sort(cells)
         else:
+            rows = np.ones(len(cells)) if rows is None else rows
             order = cells.argsort()
             cells, weights, rows = cells[order], weights[order], rows[order]
         cells = cells[: cells.searchsorted(np.nan)]
@@ -36,6 +37,12 @@ class Tally(NamedTuple):
 
     def take(self, which: Booleans | Integers | slice) -> "Tally":
         return Tally(self.values[which], self.weights[which], self.rows[which])
+
+    def lone_values_are_guessable(self) -> bool:
+        """Whether each value that one row holds is a count beside another, and so no secret."""
+        values, lone = self.values, self.rows < 2
+        nearest = np.minimum(np.diff(values, prepend=-np.inf), np.diff(values, append=np.inf))
+        return bool(((values[lone] % 1 == 0) & (nearest[lone] <= 2)).all())
 
     def mirrored(self) -> "Tally":
         return Tally(-self.values[::-1], self.weights[::-1], self.rows[::-1])

@@ -13,7 +13,7 @@ from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.quantile_warp import quantile_warp
 from tfde_em.encodings.smooth_warp import Asinh, collapsed, smooth_warp
 from tfde_em.encodings.spline import Spline, View
-from tfde_em.encodings.stretches import Stretch, cut
+from tfde_em.encodings.stretches import Cut, cut
 
 Splines = dict[int, Spline | None]
 
@@ -34,9 +34,9 @@ class Views:
         self._numeric = np.flatnonzero(encoder.levels == 0).tolist()
         self._few = [j for j in self._numeric if encoder.columns[j].closed]
         self._others = [j for j in self._numeric if not encoder.columns[j].closed]
-        self._cuts: dict[int, list[Stretch]] = {}
+        self._cuts: dict[int, Cut] = {}
 
-    def _stretches(self, j: int) -> list[Stretch]:
+    def _cut(self, j: int) -> Cut:
         if j not in self._cuts:
             self._cuts[j] = cut(self._encoder.columns[j], self._block[:, j], self._weights)
         return self._cuts[j]
@@ -44,15 +44,15 @@ class Views:
     def _quantile(self, columns: list[int]) -> Splines:
         found: Splines = {}
         for j in columns:
-            stretches = self._stretches(j)
-            ample = len(stretches) > 1 or len(stretches[0].cells) >= _QUANTILE_ROWS
-            found[j] = (ample and quantile_warp(stretches)) or smooth_warp(stretches, Asinh())
+            parts = self._cut(j)
+            ample = any(s.is_atom or len(s.cells) >= _QUANTILE_ROWS for s in parts.stretches)
+            found[j] = (ample and quantile_warp(parts)) or smooth_warp(parts, Asinh())
         return found
 
     def _smooth(self, columns: list[int], curved: list[int]) -> Splines:
-        cells = {j: collapsed(self._stretches(j), self._block[:, j]) for j in curved}
+        cells = {j: collapsed(self._cut(j).stretches, self._block[:, j]) for j in curved}
         curves = choose_curves(cells, self._weights, self._encoder.floors)
-        return {j: smooth_warp(self._stretches(j), curves.get(j, Asinh())) for j in columns}
+        return {j: smooth_warp(self._cut(j), curves.get(j, Asinh())) for j in columns}
 
     @cached_property
     def _as_levels(self) -> Splines:
@@ -90,15 +90,17 @@ class Views:
         return self._view(f"{view.name}, ordered", dict(view.splines), self._as_ordered)
 
     def for_family(self, correlated: bool) -> View:
-        """The one view of a single family. It leaves a column alone unless an atom or a bound is
-        in the way. A `correlated` family holds linear dependence, which is then bent least."""
+        """The one view of a single family. It leaves a column alone unless an atom, a bound or an
+        abrupt end is in the way. A `correlated` family holds linear dependence, which is then bent
+        least."""
         piled, bounded = [], []
-        others = [j for j in self._others if not self._encoder.columns[j].is_plain]
+        columns = self._encoder.columns
+        others = [j for j in self._others if not columns[j].is_plain or any(columns[j].abrupt)]
         for j in others:
-            start, stop, is_atom, cells, _ = self._stretches(j)[0]
-            if is_atom or len(self._stretches(j)) > 1:
+            stretches, tails = self._cut(j)
+            if any(stretch.is_atom for stretch in stretches):
                 piled.append(j)
-            elif len(cells) and min(cells[0] - start, stop - cells[-1]) < _NEAR:
+            elif any(tail.abrupt or tail.room < _NEAR for tail in tails):
                 bounded.append(j)
         normal = set(piled if correlated else piled + bounded)
         smooth = self._smooth([j for j in others if j not in normal], bounded * correlated)

@@ -3,11 +3,12 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
 from tfde_em.arrays import Floats
+from tfde_em.limits import FEW_VALUES
 from tfde_em.tables import text
 from tfde_em.tables.cells import Cell, is_missing, plain
 from tfde_em.tables.column import (
@@ -20,14 +21,15 @@ from tfde_em.tables.column import (
     raise_together,
 )
 from tfde_em.tables.digits import check_digits
-from tfde_em.tables.dtypes import LABELS, NUMBERS, TIMES, Dtype
+from tfde_em.tables.dtypes import LABELS, NUMBERS, TIMES
 from tfde_em.tables.layout import find_column
 from tfde_em.tables.scan import FIRST_ROWS, Scan
 from tfde_em.tables.schema import Schema
-from tfde_em.tables.sources import RowSource, Source, Table, open_table
+from tfde_em.tables.sources import RowIndex, RowSource, Source, Table, open_table
 from tfde_em.tables.ticks import time_column
 
 _CHUNK_CELLS = 2**18
+_MOST_DUPLICATES = 8  # of a row. Labels that more equal rows hold are groups, such as products
 
 
 def infer_schema(X: Table, categorical: object = None, weights: Floats | None = None) -> Schema:
@@ -125,12 +127,12 @@ def _other_column(scan: Scan, position: int, named: bool) -> Column | str:
     return time_column(scan, position, dtype)
 
 
-def _count_levels(scan: Scan, position: int) -> dict[Cell, float]:
+def _count_levels(source: Source, chunks: Iterable[RowIndex], position: int) -> dict[Cell, float]:
     """The rows that hold each level. It stops early if the levels are too many."""
     totals: dict[Cell, float] = {}
-    for rows in scan.chunks():
-        codes, labels = scan.source.labels(rows, position)
-        counts = np.bincount(codes.astype(np.intp) + 1, scan.repeats(rows), len(labels) + 1)
+    for rows in chunks:
+        codes, labels = source.labels(rows, position)
+        counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(labels) + 1)
         for level, count in zip(labels, counts[1:].tolist(), strict=True):
             if count and not is_missing(level):
                 totals[plain(level)] = totals.get(level, 0.0) + count
@@ -142,7 +144,7 @@ def _count_levels(scan: Scan, position: int) -> dict[Cell, float]:
 def _labelled_column(scan: Scan, position: int, named: bool) -> Column | str:
     source = scan.source
     label, dtype = source.label(position), source.dtype(position)
-    counts = _count_levels(scan, position)
+    counts = _count_levels(source, scan.chunks(), position)
     if not counts:
         return "empty"
     if math.inf in counts or -math.inf in counts:
@@ -150,7 +152,7 @@ def _labelled_column(scan: Scan, position: int, named: bool) -> Column | str:
     if not named:
         if dtype.kind == "text" and text.are_iso_dates(counts):
             return time_column(scan, position, source.iso_dtype(scan.chunks(), position))
-        if reason := _reason_to_ignore(label, dtype, counts):
+        if reason := _reason_to_ignore(scan, position, counts):
             return reason
     elif len(counts) > MAX_LEVELS:
         raise ValueError(
@@ -168,11 +170,27 @@ def _labelled_column(scan: Scan, position: int, named: bool) -> Column | str:
     return Column(dtype, levels=tuple(levels))
 
 
-def _reason_to_ignore(label: Hashable, dtype: Dtype, counts: dict[Cell, float]) -> str | None:
+def _names_rows(scan: Scan, position: int, counts: dict[Cell, float]) -> bool:
+    """Whether a column tells rows apart. Neither a weight nor a duplicate makes a name shared."""
+    source, dtype = scan.source, scan.source.dtype(position)
     # A category type may hold names too, unless it ranks its levels or they are not text.
     textual = not dtype.ordered or dtype.flavour == "enum"
-    names_rows = textual and any(isinstance(level, str | bytes) for level in counts)
-    names_rows = names_rows and text.names_rows(counts)
+    if not (textual and any(isinstance(level, str | bytes) for level in counts)):
+        return False
+    if len(counts) <= FEW_VALUES:
+        is_list_of_counts = scan.is_weighted and source.n_columns == 1
+        return text.names_rows(counts) and not is_list_of_counts
+    if text.names_rows(counts):
+        return True
+    if len(counts) > MAX_LEVELS or sum(counts.values()) >= _MOST_DUPLICATES * len(counts):
+        return False
+    distinct = _count_levels(source, [scan.distinct_rows], position)
+    return source.n_columns > 1 and text.names_rows(distinct)
+
+
+def _reason_to_ignore(scan: Scan, position: int, counts: dict[Cell, float]) -> str | None:
+    label, dtype = scan.source.label(position), scan.source.dtype(position)
+    names_rows = _names_rows(scan, position, counts)
     if dtype.kind == "text" and text.are_other_dates(counts):
         if names_rows or len(counts) > MAX_LEVELS:
             return "unparsed dates"

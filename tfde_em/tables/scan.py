@@ -1,10 +1,12 @@
 """The training rows of positive weight, in chunks."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
+from tfde_em.tables.dtypes import LABELS, NUMBERS, TIMES
 from tfde_em.tables.sources import RowIndex, Source
 
 CHUNK_ROWS = 65_536
@@ -15,10 +17,8 @@ class Scan:
     def __init__(self, source: Source, weights: Floats | None) -> None:
         self.source = source
         self._weights = weights
+        self.is_weighted = weights is not None
         self.n_rows = source.n_rows if weights is None else int(np.count_nonzero(weights))
-        self._are_counts = weights is not None and all(
-            (weights[rows] == np.rint(weights[rows])).all() for rows in self.chunks()
-        )
 
     def chunks(self, size: int = CHUNK_ROWS, first: int | None = None) -> Iterator[RowIndex]:
         """Chunks of at most `size` rows, the first of which may be shorter."""
@@ -30,6 +30,20 @@ class Scan:
                 yield start + np.flatnonzero(self._weights[start:stop])
             start, stop = stop, stop + size
 
-    def repeats(self, rows: RowIndex) -> Floats | None:
-        """How many rows each one stands for, if the weights are whole."""
-        return self._weights[rows] if self._weights is not None and self._are_counts else None
+    @cached_property
+    def distinct_rows(self) -> Integers:
+        """The first of each set of equal rows. It reads the whole table."""
+        source, weights = self.source, self._weights
+        rows = np.arange(source.n_rows) if weights is None else np.flatnonzero(weights)
+        groups = np.zeros(len(rows), np.int64)
+        for position in range(source.n_columns):
+            kind = source.dtype(position).kind
+            if kind in (*LABELS, *NUMBERS, *TIMES):
+                cells = (
+                    source.times(rows, position)
+                    if kind in TIMES
+                    else source.labels(rows, position)[0]
+                )
+                codes = np.unique(cells, return_inverse=True)[1]
+                groups = np.unique(groups * len(rows) + codes, return_inverse=True)[1]
+        return rows[np.unique(groups, return_index=True)[1]]

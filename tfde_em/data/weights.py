@@ -1,0 +1,44 @@
+"""What a user's weights mean: shares of the population, or the counts of a table of frequencies."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.copies import hash_rows
+from tfde_em.data.raw import RawTable
+from tfde_em.encodings.tally import Tally
+from tfde_em.limits import FEW_VALUES
+
+_LARGEST_COUNT = 1e9  # so that sums of counts stay exact
+
+
+def weighted(table: RawTable, weights: Floats) -> RawTable:
+    """Weights are shares, unless they are whole and the rows are those of a cross-tabulation."""
+    table = replace(table, weights=weights)
+    whole = 1 < weights.max() <= _LARGEST_COUNT and not (weights % 1).any()
+    if whole and not table.streams and _is_crossed(table.take(slice(None))[0], table.schema.levels):
+        return replace(table, counted=True)
+    return replace(table, weights=as_shares(weights))
+
+
+def as_shares(weights: Floats) -> Floats:
+    """Scaled so that those above 0 have a mean of 1: a weight adds no evidence."""
+    relative = weights / weights.max()
+    relative *= np.count_nonzero(relative) / relative.sum()
+    return relative
+
+
+def _is_crossed(raw: Floats, levels: Integers) -> bool:
+    """Whether rows are combinations of a few values, and not people with values of their own."""
+    repeats = np.unique(hash_rows(raw), return_counts=True)[1]
+    # People coincide by chance, unevenly. Combinations repeat evenly, if a column was dropped.
+    if len(repeats) < 2 or np.median(repeats) < repeats.max():
+        return False
+    for cells, n_levels in zip(raw.T, levels, strict=True):
+        tally = Tally.of(cells)
+        if len(tally.values) > FEW_VALUES and tally.rows.min() <= repeats.max():
+            return False
+        if not (n_levels or tally.lone_values_are_guessable()):
+            return False
+    return True
