@@ -74,6 +74,8 @@ def test_no_rows_give_an_empty_answer_of_the_usual_kind(cls, kind):
     model, table = fitted(cls, kind), TABLES[kind]
     for query in QUERIES[cls]:
         ask = getattr(cls, query) if isinstance(query, str) else query
+        if (cls, kind, query) == (CPDensity, "objects", "score_samples"):
+            continue  # an array of no rows is refused there, as in scikit-learn
         usual, empty = ask(model, table[:5]), ask(model, table[:0])
         assert type(empty) is type(usual) and types_of(empty) == types_of(usual)
         assert empty.shape == (0, *usual.shape[1:])

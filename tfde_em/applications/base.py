@@ -1,6 +1,7 @@
 """What the applications share: their common arguments, and the fitted density that they hold."""
 
 from collections.abc import Hashable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from tfde_em.estimators.arguments import Seed, is_word
 from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.density import Density
 from tfde_em.estimators.model import Model
+from tfde_em.estimators.outside import ScreenedReader, screened
 from tfde_em.estimators.persistence import Persistent, not_fitted
 from tfde_em.estimators.progress import Progress
 from tfde_em.estimators.protocol import Estimator
@@ -74,6 +76,9 @@ class Application(Estimator, Persistent):
 
     def _read(self, X: Any) -> Reader:
         return self.density_.model_.schema.read(X, type(self).__name__)
+
+    def _given(self, X: Any, filling: bool = False) -> AbstractContextManager[ScreenedReader]:
+        return screened(self.density_.model_, self._read(X), filling=filling)
 
     def _runner(self, *distributions: Distribution) -> QueryRunner:
         """For a query whose rows visit these distributions, or else that of `density_`."""

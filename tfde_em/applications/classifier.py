@@ -180,15 +180,25 @@ class BayesClassifier(Application):
         >>> model.predict_log_proba(X).shape
         (6, 2)
         """
-        reader, log_priors = self._read(X), log_of(self.priors_)[:, None]
+
+        def posterior(raw: Floats) -> Floats:
+            logs = self._evidence(raw)
+            logs = logs - logs[self.priors_ > 0].max(axis=0) + log_of(self.priors_)[:, None]
+            return logs - normalise_logs(logs, 0)[1]
 
         def answer(rows: slice) -> Floats:
-            logs = self._evidence(reader.numbers(rows))
-            logs = logs - logs[self.priors_ > 0].max(axis=0) + log_priors
-            return (logs - normalise_logs(logs, 0)[1]).T
+            given, nearest = reader.readings(rows)
+            logs = posterior(given)
+            # A value far outside still says on which side it lies. So it is read both as missing
+            # and as the nearest usual value, and only a class that both rule out is ruled out.
+            if nearest is not given and (far := (np.isnan(given) > np.isnan(nearest)).any(1)).any():
+                either = np.maximum(logs[:, far], posterior(nearest[far]))
+                logs[:, far] = either - normalise_logs(either, 0)[1]
+            return logs.T
 
-        runner = self._runner(*self._pool.parts()) if self._pool else self._runner()
-        return runner.gather(reader.n_rows, (len(self.classes_),), answer)
+        with self._given(X) as reader:
+            runner = self._runner(*self._pool.parts()) if self._pool else self._runner()
+            return runner.gather(reader.n_rows, (len(self.classes_),), answer)
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's probability, given each row's observed cells.

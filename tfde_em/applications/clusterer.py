@@ -30,7 +30,6 @@ from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.estimators.model import Model
 from tfde_em.estimators.progress import working
-from tfde_em.estimators.protocol import Decisions
 from tfde_em.estimators.queries import Queries, TableDistribution
 from tfde_em.estimators.runner import QueryRunner
 from tfde_em.estimators.summary import Summary
@@ -47,7 +46,7 @@ _LEAST_OWN_ROWS = 10  # for a user's density. Fitted to fewer, it would give the
 
 @final
 @dataclass(eq=False, repr=False)
-class Clusterer(Decisions, Application):
+class Clusterer(Application):
     __doc__ = f"""Groups of similar rows, in a table that may have categories, dates and gaps.
 
     Parameters
@@ -247,14 +246,37 @@ class Clusterer(Decisions, Application):
         >>> Clusterer(2, random_state=0).fit(X).predict_proba([[8.0]]).round(2).tolist()
         [[0.0, 1.0]]
         """
-        reader = self._read(X)
 
         def answer(rows: slice) -> Floats:
             logs = np.ascontiguousarray(self._memberships.logs(reader.numbers(rows)).T)
             return normalise_logs(logs, 0)[0].T
 
-        runner = self._runner(*self._memberships.distributions)
-        return runner.gather(reader.n_rows, (self.n_clusters_,), answer)
+        with self._given(X) as reader:
+            runner = self._runner(*self._memberships.distributions)
+            return runner.gather(reader.n_rows, (self.n_clusters_,), answer)
+
+    def decision_function(self, X: Table) -> Floats:
+        """The clusters' probabilities, in the shape that scikit-learn's displays take.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+
+        Returns
+        -------
+        array of shape (rows, clusters)
+            With two clusters, the shape is (rows,): the second's probability less the first's.
+
+        Examples
+        --------
+        >>> from tfde_em import Clusterer
+        >>> X = [[1.2], [0.7], [1.9], [1.4], [7.5], [8.1], [9.3]]
+        >>> Clusterer(2, random_state=0).fit(X).decision_function([[1.0], [8.0]]).round().tolist()
+        [-1.0, 1.0]
+        """
+        # Its displays need one score for two groups, and derive it only for classifiers.
+        chances = self.predict_proba(X)
+        return chances[:, 1] - chances[:, 0] if chances.shape[1] == 2 else chances
 
     def predict(self, X: Table) -> Integers:
         """Each row's likeliest cluster.
@@ -279,8 +301,9 @@ class Clusterer(Decisions, Application):
         >>> Clusterer(2, random_state=0).fit(X).predict([[1.0], [8.0]]).tolist()
         [0, 1]
         """
-        reader, runner = self._read(X), self._runner(*self._memberships.distributions)
-        return _likeliest(self._memberships, runner, reader.numbers, reader.n_rows)
+        with self._given(X) as reader:
+            runner = self._runner(*self._memberships.distributions)
+            return _likeliest(self._memberships, runner, reader.numbers, reader.n_rows)
 
     def describe(self) -> Summary:
         """What sets each cluster apart from the others, according to their densities.

@@ -16,6 +16,9 @@ from tfde_em.kernels.scaling import standardise, tiled
 _NO_ROWS = np.empty(0, np.int64)
 _FAR = 1e4  # scales from the centre
 _EXAMPLES = 32  # of a column's unsupported values
+_NEAR = 0.1  # scales, within which a usual value may stand in for one that is outside
+# What `screen` does with a cell that lies outside the training values.
+OUTCOMES = "counted as missing", "moved to the nearest usual value", "met by extrapolation"
 
 
 class Evidence(NamedTuple):
@@ -124,6 +127,38 @@ class Encoder(Frozen):
         others = 0.0 if found.penalties is None else found.penalties
         return found._replace(penalties=np.where(outside, -np.inf, others))
 
+    @cached_property
+    def _usual(self) -> tuple[Floats, list[int]]:
+        """(4, column): see `Encoding.usual_ranges`. Also the few-valued columns."""
+        columns = [column.fitted for column in self.columns]
+        ranges = np.array([column.usual_ranges for column in columns]).T.copy()
+        return ranges, [j for j, column in enumerate(columns) if column.closed]
+
+    def screen(self, raw: Floats) -> tuple[Floats, Floats, Booleans] | None:
+        """What a model may rely on in given rows; None if that is every cell.
+
+        It knows nothing of a value past a bound or an abrupt end, or between a column's few
+        values, so that becomes a gap unless a usual value is near. A value far out in a tail
+        stays. Return those rows, the same with the nearest usual values for such gaps, and which
+        cells met each outcome, by (outcome, row, column).
+        """
+        (first, last, least, greatest), few = self._usual
+        outside = (raw < least) | (raw > greatest)
+        nearest = {j: self.columns[j].fitted.nearest_value(raw[:, j]) for j in few}
+        for j, values in nearest.items():
+            outside[:, j] = np.abs(raw[:, j] - values) > self.columns[j].noise(values)
+        if not outside.any():
+            return None
+        usual = np.where(outside, raw.clip(first, last), raw)
+        for j, values in nearest.items():
+            usual[:, j] = values
+        with np.errstate(over="ignore"):
+            distances = np.abs(usual - raw) * outside
+        missing = outside & ((distances > _NEAR * self.scales) | (self.levels > 0))
+        moved = (distances > 0) & ~missing
+        outcomes = np.stack([missing, moved, outside & ~(missing | moved)])
+        return np.where(missing, np.nan, usual), usual, outcomes
+
     def encode_training(self, raw: Floats, row_numbers: Integers) -> tuple[Floats, Floats]:
         """A point of each cell's interval, by its row's number, and each row's offset.
 
@@ -164,9 +199,25 @@ class Encoder(Frozen):
             )
             highs = highs if any_interval else None
             penalties = strange if any_penalty else penalties
+            if any_penalty and mode == quantisation.INTERVALS:
+                self._spread_past_bounds(raw, strange < 0, log_factors, offsets)
         if penalties is not None:
             offsets += penalties.sum(axis=1)
         return Evidence(block, highs, offsets, log_factors, penalties)
+
+    def _spread_past_bounds(
+        self, raw: Floats, strange: Booleans, log_factors: Floats, offsets: Floats
+    ) -> None:
+        """A cell past a bound scores as the bound's own cell would, if that were as wide as the
+        column. Otherwise -5 could borrow the mass of a common 0, and beat every ordinary amount."""
+        for j in np.flatnonzero(strange.any(axis=0) & (self.levels == 0)).tolist():
+            column = self.columns[j].fitted
+            if (span := column.covered[1] - column.covered[0]) < np.inf:
+                widths = np.array([column.step or margin or 1.0 for margin in column.margins])
+                past = np.array([raw[:, j] < column.low, raw[:, j] > column.high]) & strange[:, j]
+                shifts = np.minimum(np.log(widths) - np.log(span), 0.0) @ past
+                log_factors[:, j] += shifts
+                offsets += shifts
 
     def decode(self, block: Floats) -> Floats:
         """The values that latent cells stand for."""

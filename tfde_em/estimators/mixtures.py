@@ -43,7 +43,7 @@ class ComponentQueries(Queries):
     def _answer(
         self, X: Table, shape: tuple[int, ...], of_logs: Callable[[Floats], Floats]
     ) -> Floats:
-        reader, encoder = self._read(X), self.model_.encoder
+        encoder = self.model_.encoder
         mixture, view = unwarped(self.model_.distribution)
         assert isinstance(mixture, Mixture)
 
@@ -51,7 +51,8 @@ class ComponentQueries(Queries):
             block, highs, *_ = encoder.encode(reader.numbers(rows))
             return of_logs(component_logs(mixture, block, highs, view))
 
-        return self._runner.gather(reader.n_rows, shape, answer, wanted=1)
+        with self._given(X) as reader:
+            return self._runner.gather(reader.n_rows, shape, answer, wanted=1)
 
     def predict_proba(self, X: Table) -> Floats:
         """The probability that each row came from each component, given its observed cells.

@@ -2,10 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
-
-from tfde_em.arrays import Floats
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -211,31 +208,3 @@ class Estimator:
             if repr(value) != repr(defaults[name])
         )
         return f"{type(self).__name__}({', '.join(changed)})"
-
-
-class Decisions:
-    """scikit-learn's displays need one score for two groups, and derive it only for classifiers."""
-
-    predict_proba: Callable[..., Floats]
-
-    def decision_function(self, X: Any) -> Floats:
-        """The clusters' probabilities, in the shape that scikit-learn's displays take.
-
-        Parameters
-        ----------
-        X : array or frame of shape (rows, columns)
-
-        Returns
-        -------
-        array of shape (rows, clusters)
-            With two clusters, the shape is (rows,): the second's probability less the first's.
-
-        Examples
-        --------
-        >>> from tfde_em import Clusterer
-        >>> X = [[1.2], [0.7], [1.9], [1.4], [7.5], [8.1], [9.3]]
-        >>> Clusterer(2, random_state=0).fit(X).decision_function([[1.0], [8.0]]).round().tolist()
-        [-1.0, 1.0]
-        """
-        chances = self.predict_proba(X)
-        return chances[:, 1] - chances[:, 0] if chances.shape[1] == 2 else chances

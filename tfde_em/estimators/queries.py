@@ -1,6 +1,7 @@
 """The queries on tables that fitted models, marginals and conditionals all answer."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, Self, final, overload
@@ -18,6 +19,7 @@ from tfde_em.estimators import arguments, events
 from tfde_em.estimators.description import describe
 from tfde_em.estimators.drift import drift
 from tfde_em.estimators.model import Model
+from tfde_em.estimators.outside import ScreenedReader, screened
 from tfde_em.estimators.persistence import Persistent, not_fitted
 from tfde_em.estimators.progress import Progress, compile_notice
 from tfde_em.estimators.runner import QueryRunner, chunk_generator
@@ -100,6 +102,10 @@ class Queries:
             return X
         return self.model_.schema.read(X, type(self).__name__, absent)
 
+    def _given(self, X: Any, *asked: int) -> AbstractContextManager[ScreenedReader]:
+        """The rows on which a query about some columns is conditioned."""
+        return screened(self.model_, self._read(X, *asked), asked)
+
     @property
     def _runner(self) -> QueryRunner:
         distributions = (self.model_.joint.latent,)
@@ -142,7 +148,10 @@ class Queries:
             from tfde_em.tables.partitions import Partitions
 
             return Partitions(X).map_rows(_Task(self.model_, type(self).__name__).scores)
-        return row_scores(self.model_, self._runner, self._read(X))
+        reader = self._read(X)
+        # As in scikit-learn. A frame of no rows is another matter: it may be a partition.
+        reader = reader.with_rows() if isinstance(X, np.ndarray) else reader
+        return row_scores(self.model_, self._runner, reader)
 
     def _total_score(self, X: Any) -> tuple[float, int]:
         """The sum of the rows' scores, and their number."""
@@ -399,15 +408,17 @@ class Queries:
         >>> float(model.impute([[2.0, float("nan")]])[0, 0])
         2.0
         """
-        model, runner, reader = self.model_, self._runner, self._read(X)
-        if arguments.one_of("strategy", strategy, "mean", "median", "sample") != "sample":
-            return impute_quantile(model, runner, reader, 0.5 if strategy == "median" else None)
-        seed = model.next_seed(random_state)
-        return fill_table(
-            runner,
-            reader,
-            lambda raw, rows: model.joint.draw_gaps(raw, chunk_generator(seed, rows)),
-        )
+        model, runner = self.model_, self._runner
+        arguments.one_of("strategy", strategy, "mean", "median", "sample")
+        with screened(model, self._read(X), filling=True) as reader:
+            if strategy != "sample":
+                return impute_quantile(model, runner, reader, 0.5 if strategy == "median" else None)
+            seed = model.next_seed(random_state)
+            return fill_table(
+                runner,
+                reader,
+                lambda raw, rows: model.joint.draw_gaps(raw, chunk_generator(seed, rows)),
+            )
 
     def quantile(self, X: Any, column: Hashable, q: ArrayLike) -> np.ndarray:
         """Quantiles of a numeric column given each row's other cells.
@@ -438,7 +449,7 @@ class Queries:
         (200, 2)
         """
         position = self._position(column, categorical=False)
-        reader, schema, joint = self._read(X, position), self.model_.schema, self.model_.joint
+        schema, joint = self.model_.schema, self.model_.joint
         levels = np.array(q, dtype=np.float64, ndmin=1)
         if levels.ndim > 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"q must be one or more probabilities from 0 to 1, not {q!r}.")
@@ -448,7 +459,8 @@ class Queries:
             posterior = joint.posterior(reader.numbers(rows), position, tail)
             return joint.quantiles(posterior, position, levels)
 
-        found = self._runner.gather(reader.n_rows, levels.shape, answer, 1)
+        with self._given(X, position) as reader:
+            found = self._runner.gather(reader.n_rows, levels.shape, answer, 1)
         return schema.decode_column(position, found if np.ndim(q) else found[:, 0])
 
     def cdf(self, X: Any, column: Hashable) -> Floats:
@@ -478,12 +490,13 @@ class Queries:
         [0.0, 1.0]
         """
         position = self._position(column, categorical=False)
-        reader, joint = self._read(X), self.model_.joint
+        joint = self.model_.joint
 
         def answer(rows: slice) -> Floats:
             return joint.cdf(reader.numbers(rows), position)
 
-        return self._runner.gather(reader.n_rows, (), answer, 1)
+        with screened(self.model_, self._read(X), [position]) as reader:
+            return self._runner.gather(reader.n_rows, (), answer, 1)
 
     def probabilities(self, X: Any, column: Hashable) -> Floats:
         """A categorical column's levels given each row's other cells.
@@ -511,12 +524,13 @@ class Queries:
         (4, 2)
         """
         position = self._position(column, categorical=True)
-        reader, schema, joint = self._read(X, position), self.model_.schema, self.model_.joint
+        schema, joint = self.model_.schema, self.model_.joint
 
         def answer(rows: slice) -> Floats:
             return joint.posterior(reader.numbers(rows), position).probabilities()
 
-        return self._runner.gather(reader.n_rows, (schema.levels[position],), answer, 1)
+        with self._given(X, position) as reader:
+            return self._runner.gather(reader.n_rows, (schema.levels[position],), answer, 1)
 
     def marginal(self, columns: Iterable[Hashable] | Hashable) -> "TableDistribution":
         """The distribution of some columns.
@@ -589,10 +603,10 @@ class Queries:
         sets = {position: constraint.ranges for position, constraint in constraints.items()}
         if X is None:
             return float(self._runner.gather(1, (), lambda _: joint.probability(sets))[0])
-        reader = self._read(X, *sets)
-        return self._runner.gather(
-            reader.n_rows, (), lambda rows: joint.probability(sets, reader.numbers(rows)), 1
-        )
+        with self._given(X, *sets) as reader:
+            return self._runner.gather(
+                reader.n_rows, (), lambda rows: joint.probability(sets, reader.numbers(rows)), 1
+            )
 
     def condition(self, mapping: Mapping[Any, Any]) -> "TableDistribution":
         """The distribution given an event.

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.tables.cells import is_missing, to_objects
+from tfde_em.tables.cells import Cell, is_missing, to_objects
 from tfde_em.tables.column import UNSEEN, infinite_cell, raise_together
 from tfde_em.tables.dtypes import FLOAT64, NUMBERS, number_range
 from tfde_em.tables.inputs import check_rows
@@ -25,6 +25,7 @@ class Reader(ABC):
     """Never changes the table. Threads may share one."""
 
     n_rows: int
+    unseen: dict[int, Cell]  # by column, a level that was read and that the schema lacks
 
     def with_rows(self) -> Self:
         """Itself, for a query that has no answer without rows."""
@@ -54,7 +55,7 @@ class TableReader(Reader):
     """Reads lazily. `places` has the table's position of each of the schema's columns."""
 
     def __init__(self, schema: Layout, source: Source, places: list[int]) -> None:
-        self.n_rows = source.n_rows
+        self.n_rows, self.unseen = source.n_rows, {}
         self._schema, self._source, self._places = schema, source, places
         self._in_order = places == list(range(source.n_columns))
         self._plain = schema.all_numbers and source.all_numbers and ABSENT not in places
@@ -112,6 +113,7 @@ class TableReader(Reader):
             for code in np.unique(codes[codes >= 0]).tolist():
                 if lookup[code] == UNSEEN:
                     self._schema.columns[j].check_unseen(self._source.label(place), labels[code])
+                    self.unseen.setdefault(j, labels[code])
         return np.array([*lookup, np.nan])[codes]
 
     def numbers(self, rows: RowIndex) -> Floats:
@@ -189,7 +191,7 @@ class RowReader(Reader):
     n_rows = 1
 
     def __init__(self, schema: Layout, source: RowSource, owner: str) -> None:
-        self._schema, self._source = schema, source
+        self._schema, self._source, self.unseen = schema, source, {}
         self._keys, names = schema.labels, source.names
         if not source.is_mapping:
             source.check_names()
@@ -209,6 +211,8 @@ class RowReader(Reader):
                 continue
             try:
                 raw[j] = read_cell(j, cell)
+                if raw[j] == UNSEEN and schema.columns[j].levels:
+                    self.unseen[j] = cell
             except ValueError as error:
                 errors.append(error)
         if unknown:

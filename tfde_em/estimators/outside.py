@@ -1,0 +1,82 @@
+"""Given cells that lie outside what a model saw in training, and the warning that names them."""
+
+import difflib
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from tfde_em.arrays import Floats
+from tfde_em.encodings.encoder import OUTCOMES
+from tfde_em.estimators.model import Model
+from tfde_em.tables import Cell, Reader, Table
+from tfde_em.tables.sources import RowIndex
+
+_MOST_NAMED = 10  # columns
+
+
+class ScreenedReader(Reader):
+    """Reads a table as `Encoder.screen` leaves it, and counts the cells that were outside."""
+
+    def __init__(self, model: Model, reader: Reader, asked: Collection[int], filling: bool) -> None:
+        self.n_rows, self.unseen, self.counts = reader.n_rows, reader.unseen, dict[str, Floats]()
+        self._encoder, self._reader = model.encoder, reader
+        self._asked, self._filling = list(asked), filling
+
+    def numbers(self, rows: RowIndex) -> Floats:
+        return self.readings(rows)[0]
+
+    def readings(self, rows: RowIndex) -> tuple[Floats, Floats]:
+        """The screened rows, and the same with the nearest usual value in place of any other."""
+        raw = self._reader.numbers(rows)
+        if (found := self._encoder.screen(raw)) is None:
+            return raw, raw
+        given, nearest, outcomes = found
+        given[:, self._asked], outcomes[:, :, self._asked] = raw[:, self._asked], False
+        if self._filling:
+            outcomes[:, ~np.isnan(raw).any(axis=1)] = False
+        # By chunk, since a query may read a chunk twice.
+        self.counts[repr(rows)] = outcomes.sum(axis=1)
+        return given, nearest
+
+    def labelled(self, matrix: Floats) -> Table:
+        return self._reader.labelled(matrix)
+
+    def filled(self, values: Floats) -> Table:
+        return self._reader.filled(values)
+
+
+@contextmanager
+def screened(
+    model: Model, reader: Reader, asked: Collection[int] = (), filling: bool = False
+) -> Iterator[ScreenedReader]:
+    """The rows as a conditional query may rely on them. It warns once, when the query is done.
+
+    The columns that are `asked` about are left alone. In `filling`, only rows with gaps matter.
+    """
+    screen = ScreenedReader(model, reader, asked, filling)
+    yield screen
+    if screen.counts:
+        warn_of_outside(model, np.sum(list(screen.counts.values()), axis=0), reader.unseen)
+
+
+def warn_of_outside(model: Model, counts: Floats, unseen: Mapping[int, Cell]) -> None:
+    """`counts` are of cells, by (outcome, column). `unseen` has a new level of some columns."""
+    columns, facts = np.flatnonzero(counts.any(axis=0)).tolist(), []
+    for j in columns[:_MOST_NAMED]:
+        own = zip(counts[:, j].tolist(), OUTCOMES, strict=True)
+        cells = [f"{n:,} cell{'s' * (n > 1)} {outcome}" for n, outcome in own if n]
+        facts.append(f"Column {model.schema.labels[j]!r}: {' and '.join(cells)}.")
+        if j in unseen:
+            level = _nearest_level(unseen[j], model.schema.columns[j].levels)
+            facts.append(f"It has no level {unseen[j]!r}; the nearest is {level!r}.")
+    facts += [f"So it is in {len(columns) - _MOST_NAMED} more."] * (len(columns) > _MOST_NAMED)
+    if facts:
+        message = "Some given values lie outside those seen in training. "
+        warnings.warn(message + " ".join(facts), stacklevel=5)
+
+
+def _nearest_level(level: Cell, levels: Collection[Cell]) -> Cell:
+    spellings = {str(known).strip().casefold(): known for known in levels}
+    return spellings[difflib.get_close_matches(str(level).strip().casefold(), spellings, 1, 0)[0]]
