@@ -15,7 +15,7 @@ _DISTANT = 4.0  # scales between the last cell and a bound that no Gaussian will
 _BARE_LENGTH = 0.25  # in scales, of a tail that shows no cell
 # How far a tail has gone, in its own lengths, after each further standard deviation of a view.
 # So draws pass the rows about as far as the fresh rows of published tables do.
-_DISTANCES = np.array([2.0, 4.0, 6.0, 10.0])
+_DISTANCES = np.array([1.5, 3.0, 4.5, 8.0])
 _TO_BOUND = 20.0  # standard deviations
 
 
