@@ -72,7 +72,8 @@ def distorted_pairs(train, draws):
             if train[name].nunique() == 2
         }
         coded = numbers(table[list(draws)]).assign(**flags).astype(float)
-        return coded.rank().corr(min_periods=10), coded.notna().T.astype(int) @ coded.notna()
+        known = coded.notna().astype(float)
+        return coded.rank().corr(min_periods=10), known.T @ known
 
     (real, counts), (drawn, _) = correlations(train), correlations(draws)
     wrong = (real - drawn).abs() > 2 * CLEAR + DEVIATIONS / np.sqrt(counts.clip(lower=1))
@@ -108,7 +109,8 @@ def stored_values(path, train, names):
     for name, cells in numbers(train).items():
         # A value is some other row's too if it stands in another column.
         lone = cells.dropna().drop_duplicates(keep=False)
-        lone = lone[np.array([float(f"{x:.{LEAST_DIGITS - 1}g}") != x for x in lone], bool)]
+        short = np.array([float(f"{x:.{LEAST_DIGITS - 1}g}") for x in lone])
+        lone = lone[np.abs(short - lone) > 1e-7 * np.abs(short)]
         lone = lone[lone.isin(stored)]
         if lone := [x for x in lone if (numbers(train) == x).any(axis=1).sum() == 1]:
             yield f"{name!r} is {lone[0]!r} in one row"

@@ -18,7 +18,7 @@ from tfde_em.limits import FEW_VALUES
 
 Bounds = tuple[float, float]
 
-_COMMON_ROWS = 10  # on each of a few values, for those between them to be ruled out
+_COMMON_ROWS = 10  # on each of a few scattered values, for all others to be ruled out
 _FINE = 4e-3  # a smaller step, in scales, leaves a density as good as constant across a cell
 
 
@@ -106,10 +106,10 @@ def _is_few_valued(tally: Tally, step: float, bounds: Bounds | None) -> bool:
         return False
     if len(values) <= 2:
         return tally.lone_values_are_guessable()
-    ends = bounds or find_bounds(tally)
-    no_holes = np.diff(values).max() < 1.5 * step
-    common = rows.min() >= (2 if is_even(tally) else _COMMON_ROWS)
-    return ends == (values[0], values[-1]) and bool(no_holes or common)
+    if np.diff(values).max() < 1.5 * step:
+        # A count may always go one further, unless its ends say otherwise.
+        return (bounds or find_bounds(tally)) == (values[0], values[-1])
+    return bool(rows.min() >= (2 if is_even(tally) else _COMMON_ROWS))
 
 
 def _few_valued(tally: Tally) -> Encoding:
