@@ -135,3 +135,61 @@ def test_extreme_tables_get_finite_answers(model):
     assert p_values(model.drift({"x": 0.1}, old)).between(0, 1).all()
     with pytest.raises(ValueError, match="rain"):
         model.drift(old, old.drop(columns="rain"))
+
+
+def with_values(column, values, seed):
+    """600 rows, of which every tenth holds one of these values."""
+    X = rows(600, seed)
+    X[column] = X[column].astype(object if column == "kind" else float)
+    X.loc[::10, column] = np.random.default_rng(seed).choice(values, 60)
+    return X
+
+
+@pytest.mark.parametrize(
+    ("column", "before", "after"),
+    [
+        ("kind", ["d"], ["e"]),
+        ("kind", list("defg"), list("hijk")),
+        ("stars", [6], [7]),
+        ("stars", [2.2], [2.4]),
+        ("rain", [-999], [-998]),
+        ("rain", -np.linspace(1, 2, 10_000), -np.linspace(3, 9, 10_000)),
+    ],
+)
+def test_other_new_values_than_the_references(model, column, before, after):
+    found = model.drift(with_values(column, after, 1), with_values(column, before, 2))[column]
+    assert found["p_value"] < 1e-8 and found["change"] == "other new values"
+    # As for any indicator that rises from 0 to a tenth: 0.1 / sqrt(0.05 * 0.95).
+    assert 0.3 < found["size"] < 0.7
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [("kind", list("def")), ("kind", [f"k{i}" for i in range(500)]), ("stars", [0, 2.5, 6, 9])],
+)
+def test_the_same_new_values_raise_no_more_false_alarms(model, column, values):
+    tables = [with_values(column, values, seed)[:200] for seed in range(160)]
+    pairs = zip(tables[::2], tables[1::2], strict=True)
+    assert np.mean([model.drift(*pair)[column]["p_value"] < 0.05 for pair in pairs]) < 0.08
+
+
+def test_a_new_value_is_the_same_in_any_type_of_table():
+    codes = pd.DataFrame({"code": np.arange(300) % 3, "rate": np.arange(300) % 4 / 10})
+    fitted = CPDensity(1, categorical="code").fit(codes)
+    old = codes.assign(code=7, rate=0.17)
+    found = fitted.drift(old.astype("float32")[["rate", "code"]], old)
+    assert (p_values(found) == 1).all()
+
+
+@pytest.mark.parametrize("column", ["rate", "stars", "rain"])
+def test_a_rounding_error_is_no_change(column):
+    def table(count, seed):
+        rates = np.random.default_rng([seed, 1]).choice([0.015, 0.02, 0.0375, 0.05], count)
+        return rows(count, seed).assign(rate=rates)
+
+    fitted = GMMDensity(2, random_state=0).fit(table(2000, 0))
+    new, old = table(2000, 1), table(2000, 2)
+    for error in (1e-6, -1e-6):
+        found = fitted.drift(new.assign(**{column: new[column] + error}), old)[column]
+        assert found["size"] < 0.1 and found["p_value"] > 0.01
+    assert fitted.drift(new.assign(rate=new["rate"] + 0.002), old)["rate"]["size"] > 1.9

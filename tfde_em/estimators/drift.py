@@ -5,6 +5,7 @@ the other columns hold. The two tables' residuals are compared with each other, 
 a poor model costs power and not false alarms.
 """
 
+import hashlib
 import threading
 from collections.abc import Hashable, Sequence
 
@@ -13,20 +14,29 @@ from numpy.polynomial import legendre
 
 from tfde_em.arrays import Floats
 from tfde_em.distributions.posterior import Posterior
+from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.nearest import nearest, snapped, spacing
 from tfde_em.estimators.model import Model
 from tfde_em.estimators.permutation import deviates
 from tfde_em.estimators.runner import QueryRunner
 from tfde_em.estimators.summary import Row, Summary
-from tfde_em.tables import Reader
+from tfde_em.tables import Cell, Reader, Table
+from tfde_em.tables.cells import factorize, plain
+from tfde_em.tables.unseen import Labels
 
 _HALF = 512
 _VALUES = np.linspace(-1, 1, 2 * _HALF + 1)  # residuals are counted at these, in fixed memory
 _NODES, _WEIGHTS = legendre.leggauss(3)
 _TAIL = 0.01
 _NEARLY = 0.7
+_HASH_BYTES = 2  # two new values have the same bits once in 65,536 times
+_FARTHEST = 20.0  # the arcsinh of a distance in spacings, past which new values look alike
 
 # What a fall and a rise in each residual mean, from the plainest account down.
 _ANY = [("fewer gaps", "more gaps"), ("fewer new values", "new values")]
+# Among new values alone: how far each is from a usual one, and the bits of its hash.
+_WHICH = [("other new values", "other new values")] * (1 + 8 * _HASH_BYTES)
+_N_SHARED = len(_ANY) + len(_WHICH)
 _RELATION = ("weaker relation", "stronger relation")
 _NUMBER = [
     ("lower", "higher"),
@@ -64,6 +74,24 @@ def _category_residuals(found: Posterior, codes: Floats, marginal: Floats) -> Fl
     return np.column_stack([relation, place, surplus])
 
 
+def _hash(cell: Cell) -> bytes:
+    """The same for a value whatever type a table holds it in, and in every process."""
+    if isinstance(cell := plain(cell), float):
+        cell = int(cell) if cell.is_integer() else f"{cell:.5g}"
+    return hashlib.blake2b(ascii(str(cell)).encode(), digest_size=_HASH_BYTES).digest()
+
+
+def _which_residuals(cells: np.ndarray, encoding: Encoding) -> Floats:
+    """What tells new values apart, in memory that does not grow with their number."""
+    codes, distinct = factorize(cells.tolist())
+    hashes = np.frombuffer(b"".join(map(_hash, distinct)), np.uint8).reshape(-1, _HASH_BYTES)
+    distances = np.zeros(len(cells))
+    if not encoding.n_levels:
+        with np.errstate(over="ignore"):
+            distances = np.arcsinh((cells - nearest(encoding, cells)) / spacing(encoding))
+    return np.column_stack([distances / _FARTHEST, np.unpackbits(hashes, axis=1)[codes]])
+
+
 def _histograms(residuals: Floats) -> Floats:
     """(residual, value) counts. A residual that is NaN is left out."""
     width = residuals.shape[1]
@@ -73,11 +101,11 @@ def _histograms(residuals: Floats) -> Floats:
 
 
 def _count(
-    model: Model, runner: QueryRunner, reader: Reader, centres: list[Floats]
+    model: Model, runner: QueryRunner, reader: Reader, labels: Labels, centres: list[Floats]
 ) -> list[Floats]:
     """Each column's histograms of residuals."""
     levels, lock = model.schema.levels, threading.Lock()
-    sizes = len(_ANY) + np.where(levels > 0, len(_CATEGORY) + levels, len(_NUMBER))
+    sizes = _N_SHARED + np.where(levels > 0, len(_CATEGORY) + levels, len(_NUMBER))
     counts = [np.zeros((size, len(_VALUES))) for size in sizes]
 
     def add(column: int, which: slice, residuals: Floats) -> None:
@@ -86,7 +114,7 @@ def _count(
             counts[column][which] += found
 
     def answer(rows: slice) -> Floats:
-        raw = reader.numbers(rows)
+        raw = snapped(model.encoder, reader.numbers(rows))
         evidence = model.encoder.encode(raw)
         gaps = np.isnan(raw)
         lows = evidence.block
@@ -94,12 +122,16 @@ def _count(
         new = np.where(gaps, np.nan, 0 if evidence.penalties is None else evidence.penalties < 0)
         for j in range(len(levels)):
             add(j, slice(len(_ANY)), np.column_stack([gaps[:, j], new[:, j]]))
+        for j in np.flatnonzero((new == 1).any(axis=0)).tolist():
+            if (cells := labels.of(rows, j) if levels[j] else raw[:, j]) is not None:
+                residuals = _which_residuals(cells[new[:, j] == 1], model.encoder.columns[j])
+                add(j, slice(len(_ANY), _N_SHARED), residuals)
         for j, own, found in model.joint.posteriors(evidence, ~np.isnan(lows)):
             if levels[j]:
                 residuals = _category_residuals(found, lows[own, j], centres[j])
             else:
                 residuals = _number_residuals(found, lows[own, j], highs[own, j], centres[j][0])
-            add(j, slice(len(_ANY), None), residuals)
+            add(j, slice(_N_SHARED, None), residuals)
         return np.empty((len(raw), 0))
 
     runner.gather(reader.n_rows, (0,), answer, len(levels) + levels.max() / 4)
@@ -114,7 +146,7 @@ def _least_of(p_value: float, count: int) -> float:
 def _compare(new: Floats, old: Floats, levels: Sequence[Hashable]) -> Row:
     from scipy.special import log_ndtr
 
-    meanings = _ANY + (_CATEGORY if levels else _NUMBER)
+    meanings = _ANY + _WHICH + (_CATEGORY if levels else _NUMBER)
     n_common = len(meanings)
     meanings = meanings + [(f"less {level}", f"more {level}") for level in levels]
     testable = new.any(axis=1) & old.any(axis=1) & (np.count_nonzero(new + old, axis=1) > 1)
@@ -123,34 +155,40 @@ def _compare(new: Floats, old: Floats, levels: Sequence[Hashable]) -> Row:
     if not len(tests := np.flatnonzero(testable)):
         return {"p_value": 1.0, "size": 0.0, "change": ""}
     held = (new + old).any(axis=0)
+    new_share = (new[1, -1] + old[1, -1]) / max(new[1].sum() + old[1].sum(), 1)
     values, new, old = _VALUES[held], new[tests][:, held], old[tests][:, held]
     found = deviates(values, new, old)
 
     # The levels share one place among the tests, so that many of them do not drown the rest.
-    of_level = tests >= n_common
-    shared = np.where(of_level, of_level.sum(), 1)
+    # So do the tests of which new values occur.
+    of_level, of_which = tests >= n_common, (tests >= len(_ANY)) & (tests < _N_SHARED)
+    alone = ~(of_level | of_which)
+    shared = alone + of_level * of_level.sum() + of_which * of_which.sum()
     logs = np.log(2) + log_ndtr(-np.abs(found))
     best = int((logs + np.log(shared)).argmin())
-    n_places = np.count_nonzero(~of_level) + of_level.any()
+    n_places = np.count_nonzero(alone) + of_level.any() + of_which.any()
     shares = new[best] / new[best].sum(), old[best] / old[best].sum()
     even = (shares[0] + shares[1]) / 2
     spread = np.sqrt(even @ (values - even @ values) ** 2)
+    size = abs((shares[0] - shares[1]) @ values) / spread
     # A large shift shows in every residual, so name the plainest that is nearly as clear.
     clear = np.flatnonzero(~of_level & (np.abs(found) >= _NEARLY * abs(found[best])))
     named = best if of_level[best] else clear[0]
     return {
         "p_value": _least_of(np.exp(logs[best]), n_places * shared[best]),
-        "size": float(abs((shares[0] - shares[1]) @ values) / spread),
+        "size": float(size * np.sqrt(new_share) if of_which[best] else size),
         "change": meanings[tests[named]][int(found[named] > 0)],
     }
 
 
-def drift(model: Model, runner: QueryRunner, new: Reader, reference: Reader) -> Summary:
+def drift(model: Model, runner: QueryRunner, X: Table, X_reference: Table, owner: str) -> Summary:
+    new, reference = (model.schema.read(table, owner) for table in (X, X_reference))
     centres = [
         marginal.probabilities()[0] if n_levels else marginal.quantile(0.5)
         for marginal, n_levels in zip(model.joint.marginals(), model.schema.levels, strict=True)
     ]
-    first, second = (_count(model, runner, reader, centres) for reader in (new, reference))
+    first = _count(model, runner, new, Labels(model.schema, X), centres)
+    second = _count(model, runner, reference, Labels(model.schema, X_reference), centres)
     rows = {
         label: _compare(first[j], second[j], model.schema.columns[j].levels)
         for j, label in enumerate(model.schema.labels)

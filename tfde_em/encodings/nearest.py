@@ -1,0 +1,40 @@
+"""The nearest value that a column takes, so that a mere rounding error is not a new value."""
+
+import numpy as np
+
+from tfde_em.arrays import Floats
+from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.grids import Grid
+
+_ROUNDING = 0.01  # of a spacing
+_CONTINUOUS = 0.01  # the spacing of a column with no grid, in scales
+
+
+def spacing(encoding: Encoding) -> float:
+    """The usual distance from one of a numeric column's values to the next."""
+    if encoding.closed and len(encoding.values) > 1:
+        return float(np.median(np.diff(encoding.values)))
+    return encoding.step or _CONTINUOUS * encoding.scale
+
+
+def nearest(encoding: Encoding, cells: Floats) -> Floats:
+    """Each cell's nearest point of the grid, atom or bound. It is infinite if there is none."""
+    with np.errstate(over="ignore"):
+        if encoding.step and not encoding.closed:
+            grid = Grid(encoding.step, encoding.origin, encoding.denominator)
+            return grid.snap(cells).clip(encoding.low, encoding.high)
+        marks = np.union1d(encoding.values, [-np.inf, encoding.low, encoding.high, np.inf])
+        places = marks.searchsorted(cells).clip(1, len(marks) - 1)
+        below, above = marks[places - 1], marks[places]
+        return np.where(cells - below < above - cells, below, above)
+
+
+def snapped(encoder: Encoder, raw: Floats) -> Floats:
+    """A copy in which a number that is all but one of its column's values is that value."""
+    raw = raw.copy()
+    for cells, encoding in zip(raw.T, encoder.columns, strict=True):
+        if not (encoding.n_levels or encoding.is_plain):
+            values, slack = nearest(encoding, cells), _ROUNDING * spacing(encoding)
+            np.copyto(cells, values, where=(values - slack <= cells) & (cells <= values + slack))
+    return raw
