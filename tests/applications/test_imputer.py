@@ -144,6 +144,69 @@ def test_draws_restore_dependence_that_the_density_lacks():
     assert found == pytest.approx(slope(whole)[0], abs=0.03)
 
 
+def small_group(seed, shift, n_others=2):
+    """2,000 rows. The first 40 are a group whose mean is `shift`, and 30 of them lack y."""
+    rng = np.random.default_rng(seed)
+    group, (x, noise) = rng.integers(1, 1 + n_others, 2000), rng.normal(size=(2, 2000))
+    group[:40] = 0
+    y = 0.5 * x + noise + shift * (group == 0)
+    y[:30] = np.nan
+    return pd.DataFrame({"group": [f"g{k}" for k in group], "x": x, "y": y})
+
+
+@pytest.mark.parametrize(("shift", "n_others"), [(1, 12), (5, 2)])
+def test_a_small_groups_copies_follow_its_own_observed_cells(shift, n_others):
+    table = small_group(0, shift, n_others)
+    imputer = Imputer(strategy="sample", random_state=0).fit(table)
+    means = [copy["y"][:30].mean() for copy in imputer.draws(table, 50)]
+    # The posterior of a regression with a known slope, from the ten observed cells.
+    residuals = (table["y"] - 0.5 * table["x"])[30:40]
+    expected = residuals.mean() + 0.5 * table["x"][:30].mean()
+    spread = residuals.std() * np.sqrt((1 / 10 + 1 / 30) * 9 / 7)
+    assert np.mean(means) == pytest.approx(expected, abs=0.2)
+    assert 0.75 < np.std(means) / spread < 1.5
+
+
+def test_a_small_groups_pooled_interval_covers_its_mean():
+    covered = []
+    for seed in range(30):
+        table = small_group(seed, 2)
+        imputer = Imputer(GMMDensity(1), random_state=seed).fit(table)
+        groups = [copy["y"][:40] for copy in imputer.draws(table)]
+        low, high = pool_estimates(
+            [y.mean() for y in groups], [y.var() / 40 for y in groups]
+        ).interval
+        covered.append(low < 2 < high)
+    assert np.mean(covered) >= 0.9
+
+
+def test_a_small_group_keeps_its_own_scale_and_levels():
+    table = small_group(0, 0)
+    inside = table["group"] == "g0"
+    table["y"] = (np.exp(table["y"] / 2) * np.where(inside, 40, 1000)).round(1)
+    yes = np.random.default_rng(1).random(2000) < np.where(inside, 0.8, 0.2)
+    table["answer"] = pd.Series(np.where(yes, "yes", "no")).mask(table["y"].isna())
+    copies = Imputer(GMMDensity(1), random_state=0).fit(table).draws(table, 20)
+    drawn = pd.concat(copy[:30] for copy in copies)
+    assert drawn["y"].mean() == pytest.approx(table["y"][30:40].mean(), rel=0.3)
+    assert np.mean(drawn["y"] > 0) > 0.95 and (drawn["y"] == drawn["y"].round(1)).all()
+    assert np.mean(drawn["answer"] == "yes") == pytest.approx(yes[30:40].mean(), abs=0.15)
+
+
+def test_draws_are_refitted_with_the_densitys_own_prior():
+    whole = np.where(pairs(400, 0) > 0, "high", "low").astype(object)
+    gappy = whole.copy()
+    gappy[200:, 1] = None
+    agreements = []
+    for prior in (1, 300):
+        imputer = Imputer(CPDensity(2, prior=prior), random_state=0).fit(gappy)
+        own = imputer.density_.impute(np.tile(gappy[200:], (20, 1)), "sample")
+        drawn = np.concatenate([copy[200:] for copy in imputer.draws(gappy, 20)])
+        agreements.append(np.mean(drawn[:, 0] == drawn[:, 1]))
+        assert agreements[-1] == pytest.approx(np.mean(own[:, 0] == own[:, 1]), abs=0.04)
+    assert agreements[1] < agreements[0] - 0.15
+
+
 def test_an_absurd_row_does_not_steer_the_others_draws():
     whole, gappy = study(500, 0)
     imputer = Imputer(random_state=0).fit(gappy)

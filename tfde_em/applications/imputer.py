@@ -195,13 +195,15 @@ class Imputer(Application):
         model, raw = density.model_, reader.numbers(slice(None))
         rng = None if random_state is None else arguments.generator(random_state)
         check_result(n * len(raw), raw.shape[1])
-        if observed is None or observed.suffices(raw):
+        if observed is None or not np.isnan(raw).any():
             return [self._output(density.impute(reader, "sample", rng)) for _ in range(n)]
+        prior = getattr(density, "prior", "auto")
+        strength = 1.0 if arguments.is_word(prior, "auto") else float(prior)
         seeds = [model.next_seed(rng) for _ in range(n)]
         with working(density.n_jobs, density.progress, type(self).__name__, "copies", n) as work:
 
             def draw(seed: int) -> Any:
-                drawn = draw_copy(model.joint, observed, raw, np.random.default_rng(seed))
+                drawn = draw_copy(model.joint, observed, strength, raw, np.random.default_rng(seed))
                 work.advance()
                 return drawn
 

@@ -14,6 +14,7 @@ from tfde_em.distributions.base import Distribution, Prior, Trainable
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.quantised import Quantised
 from tfde_em.distributions.warped import unwarped, warped
+from tfde_em.fitting.gappy_groups import draw_group, find_gappy_groups
 from tfde_em.fitting.loop import Settings, fit, tempered
 from tfde_em.fitting.tilting import draw_tilted
 
@@ -36,15 +37,11 @@ class Observed(NamedTuple):
         counts = np.einsum("i,ij->j", weights, ~np.isnan(raw))
         return cls(scale * float(weights.sum()), scale * counts)
 
-    def suffices(self, raw: Floats) -> bool:
-        """Whether the fit's own error is negligible beside the chance in these rows' gaps."""
-        return bool((np.isnan(raw).sum(axis=0) <= _NEGLIGIBLE * self.counts).all())
-
 
 def draw_copy(
-    joint: Quantised, observed: Observed, raw: Floats, rng: np.random.Generator
+    joint: Quantised, observed: Observed, strength: float, raw: Floats, rng: np.random.Generator
 ) -> Floats:
-    """Refit on `raw` under the Bayesian bootstrap's weights, and draw its gaps."""
+    """Refit on `raw` under the Bayesian bootstrap's weights and this prior, and draw its gaps."""
     rows = np.concatenate([raw, _stand_ins(joint, observed, raw, rng)])
     weights = np.ones(len(rows))  # fresh draws vary by themselves
     weights[: len(raw)] = len(raw) * rng.dirichlet(np.ones(len(raw)))
@@ -56,10 +53,16 @@ def draw_copy(
     # Each pass of EM leaves about the missing share of the way still to go.
     missing = np.isnan(rows).mean(axis=0).max().clip(0.1, 0.9)
     n_passes = min(math.ceil(math.log(_NEGLIGIBLE, missing)), _MOST_PASSES)
-    prior = Prior(joint.encoder.floors, 1.0)
+    prior = Prior(joint.encoder.floors, strength)
     settings = Settings(prior, batch_size=None, max_iter=n_passes, tol=None)
     replicate = Quantised(joint.encoder, _refitted(joint.distribution, batch, settings, rng))
-    return draw_tilted(replicate, rows, weights, rng)[: len(raw)]
+    # A tilt must not undo a strong prior, and needs some prior of its own.
+    strength = max(strength, 1.0)
+    drawn = draw_tilted(replicate, rows, weights, strength, rng)
+    for _, column, members in find_gappy_groups(joint.encoder, rows):
+        if len(members := members[weights[members] > 0]):
+            drawn[members] = draw_group(replicate, rows[members], column, strength, rng)
+    return drawn[: len(raw)]
 
 
 def _stand_ins(
