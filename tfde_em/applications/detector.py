@@ -1,5 +1,6 @@
 """An outlier detector whose threshold holds on new rows."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Self, final
 
@@ -9,21 +10,24 @@ from numpy.typing import ArrayLike
 from tfde_em import io
 from tfde_em.applications.base import PARAMETERS, Application, checked_density
 from tfde_em.applications.detector_training import DENSITY_FOLDS, Training
+from tfde_em.applications.rising import without_rising
 from tfde_em.arrays import Floats
+from tfde_em.distributions.novelty import Novelty
 from tfde_em.distributions.outlier_score import OutlierScore
+from tfde_em.encodings.nearest import snapped
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.estimators.progress import working
-from tfde_em.estimators.queries import cell_surprises
-from tfde_em.selection.outlier_calibration import (
-    tempered_surprises,
-)
+from tfde_em.io.outlier_score import check_novelty
+from tfde_em.selection.outlier_calibration import tempered_surprises
 from tfde_em.tables import Reader
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
 _EFFORT = 0.05
+
+io.register(Novelty, check_novelty)
 
 
 @final
@@ -42,6 +46,9 @@ class OutlierDetector(Application):
         that look like outliers.
     contamination : float
         The share of new rows, like the training rows, that `predict` flags: above 0, up to 0.5.
+    rising : "auto" or list of columns
+        The columns to leave out because later rows go beyond them, such as timestamps and row
+        numbers. "auto" finds those that only rise or only fall, and warns. `()` keeps them all.
     {PARAMETERS}
 
     Attributes
@@ -60,6 +67,7 @@ class OutlierDetector(Application):
     density: Density | None = None
     _: KW_ONLY
     contamination: float = 0.05
+    rising: Iterable[Hashable] | Hashable = "auto"
 
     if TYPE_CHECKING:  # set by a fit, and no arguments
         offset_: float = field(init=False)
@@ -103,6 +111,9 @@ class OutlierDetector(Application):
         rng = arguments.generator(template.random_state)
         with working(template.n_jobs, template.progress, name) as work:
             table = prepare_for(template, X, sample_weight, name)
+            # A fitted start fixes the columns.
+            if not isinstance(getattr(template, "init", None), Density):
+                table = without_rising(table, self.rising)
             training = Training(table, template, share, work, rng)
             scored = training.score_by_groups(robust_only=self.density is not None)
             usual = training.usual_rows(scored)
@@ -230,8 +241,25 @@ class OutlierDetector(Application):
         return self.fit(X, y, sample_weight).predict(X)
 
     def _surprises(self, reader: Reader) -> Floats:
-        surprises = cell_surprises(self.density_.model_, self._runner(), reader)
-        return tempered_surprises(surprises, self._tail_shape)
+        joint, novelty, runner = self.density_.model_.joint, self._score.novelty, self._runner()
+
+        def tempered(raw: Floats) -> Floats:
+            return tempered_surprises(joint.cell_surprises(raw), self._tail_shape)
+
+        def answer(rows: slice) -> Floats:
+            if novelty is None:
+                return tempered(reader.numbers(rows))
+            raw = snapped(joint.encoder, reader.numbers(rows))
+            least = novelty.surprises(raw)
+            # The count alone tells how rare an unseen level is.
+            found = np.maximum(tempered(raw) * ~((least > 0) & (joint.encoder.levels > 0)), least)
+            # A value like no training row's must not make the rest of its row look odd.
+            if (odd := least.any(axis=1)).any():
+                others = tempered(np.where(least > 0, np.nan, raw)[odd])
+                found[odd] = np.where(least[odd] > 0, found[odd], others)
+            return found
+
+        return runner.gather(reader.n_rows, (runner.width,), answer, runner.width)
 
     def surprise(self, X: Any) -> Any:
         """-log of each cell's tail probability given the rest of its row.

@@ -7,10 +7,12 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.batch import Batch
+from tfde_em.data.bounds import raw_bounds
 from tfde_em.data.sampling import sample_rows
 from tfde_em.data.table import PreparedTable, RawTable
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.experts import cell_centres
+from tfde_em.distributions.novelty import Novelty, lone_levels
 from tfde_em.distributions.outlier_score import Group, OutlierScore
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import View
@@ -25,6 +27,7 @@ from tfde_em.selection.outlier_calibration import (
     lower_quantile,
 )
 from tfde_em.selection.outlier_groups import FINE, ROBUST, fit_groups
+from tfde_em.tables.column import UNSEEN
 
 _MOST_ROWS, _ENOUGH_HELD = 50_000, 4000
 _GROUP_FOLDS, DENSITY_FOLDS = 5, 4
@@ -69,6 +72,14 @@ class Training:
         # Sorted first, so that weights act as repeats do, wherever those stand.
         rows = rng.permutation(rows[np.lexsort(sample.raw[rows, :8].T)])
         self._raw, self._weights = sample.raw[rows], sample.weights[rows]
+        encoder = table.encoder
+        if template.encoding == "plain":  # which knows no grid and no bounds
+            encoder = table.raw.learn_encoder(
+                False, raw_bounds(table.schema, template.bounds or {})
+            )
+        lone = lone_levels(encoder, self._raw)
+        self._novelty = Novelty.learn(encoder, self._raw, self._weights, lone)
+        self._fresh = np.where(lone, UNSEEN, self._raw)
 
     @property
     def has_spare_rows(self) -> bool:
@@ -77,7 +88,7 @@ class Training:
 
     def _calibrated(self, encoder: Encoder, groups: Sequence[Group], folds: list[Fold]) -> Scored:
         score, held_out = calibrate_score(
-            encoder, groups, folds, self._share, self._work.workers, self._rng
+            encoder, self._novelty, groups, folds, self._share, self._work.workers, self._rng
         )
         learned, weights = score.scores(self._raw), np.concatenate([f.weights for f in folds])
         offset = choose_offset(held_out, weights, learned, self._weights, self._share)
@@ -93,10 +104,10 @@ class Training:
         count, designs = min(_GROUP_FOLDS, len(values)), ROBUST if robust_only else ROBUST + FINE
         batch = Batch(values, self._weights, offsets)
         groups, *others = fit_groups(designs, batch, count, encoder, settings, self._rng)
-        held = batch[: 3 * _ENOUGH_HELD]
+        parts = [slice(fold, 3 * _ENOUGH_HELD, count) for fold in range(count)]
         folds = [
-            Fold(each, held.values[fold::count].copy(), held.weights[fold::count])
-            for fold, each in enumerate(others)
+            Fold(each, values[rows].copy(), self._weights[rows], self._fresh[rows])
+            for each, rows in zip(others, parts, strict=True)
         ]
         return self._calibrated(encoder, groups, folds)
 
@@ -130,6 +141,7 @@ class Training:
                 [Group(View(), (member,))],
                 cell_centres(encoder, self._raw[rows]),
                 self._weights[rows],
+                self._fresh[rows],
             )
             for member, (_, rows) in zip(members, copies, strict=True)
         ]

@@ -5,7 +5,7 @@ combined score's threshold, are linear in some features of the row's pattern of 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,9 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.experts import cell_centres
+from tfde_em.distributions.novelty import Novelty
 from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.nearest import snapped
 from tfde_em.encodings.spline import View
 from tfde_em.frozen import Frozen
 
@@ -72,6 +74,9 @@ class OutlierScore(Frozen):
     medians: Floats  # (group, feature)
     spreads: Floats  # (group, feature): from the median down to the lower tail
     thresholds: Floats  # (feature,)
+    novelty: Novelty | None = None
+    # By column, if there is `novelty`: the highest score of a row that has a new value there.
+    ceilings: Floats = field(default_factory=lambda: np.empty(0))
 
     def members(self) -> list[Distribution]:
         return [member for group in self.groups for member in group.members]
@@ -92,12 +97,24 @@ class OutlierScore(Frozen):
 
     def scores(self, raw: Floats) -> Floats:
         """Higher for more normal rows, and 0 for one with nothing observed."""
+        if self.novelty is None:
+            return self.plain_scores(raw, self.groups)
+        return self.capped(self.plain_scores(snapped(self.encoder, raw), self.groups), raw)
+
+    def plain_scores(self, raw: Floats, groups: Sequence[Group]) -> Floats:
+        """By the densities alone. `groups` are its own, or stand in for them."""
         evidence = self.encoder.encode(raw)
         block = evidence.block if evidence.highs is None else cell_centres(self.encoder, raw)
-        logs, gaps = group_logs(self.groups, block), np.isnan(block)
+        logs, gaps = group_logs(groups, block), np.isnan(block)
         if evidence.penalties is not None:
             logs += evidence.penalties.sum(axis=1)
         if not gaps.any():
             return self.combine(logs, self._whole)
         scores = self.combine(logs, gap_features(self.groups, self.references, gaps))
         return np.where(np.isnan(raw).all(axis=1), 0.0, scores)
+
+    def capped(self, scores: Floats, raw: Floats) -> Floats:
+        """Under the ceilings, by a soft minimum that keeps the order of rows with new values."""
+        assert self.novelty is not None
+        ceilings = np.where(self.novelty.are_new(raw), self.ceilings, np.inf).min(axis=1)
+        return -np.logaddexp(-_SHARPNESS * scores, -_SHARPNESS * ceilings) / _SHARPNESS

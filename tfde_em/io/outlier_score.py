@@ -2,9 +2,19 @@
 
 import numpy as np
 
+from tfde_em.distributions.novelty import Novelty
 from tfde_em.distributions.outlier_score import OutlierScore, count_features
 from tfde_em.io.checks import checked_floats, require
 from tfde_em.io.distributions import checked_view_levels
+
+
+def check_novelty(novelty: Novelty) -> None:
+    width = len(novelty.encoder.columns)
+    for chances in (novelty.chances, novelty.far_chances):
+        checked_floats(chances, "the chances of new values", width)
+        require(((chances > 0) & (chances <= 1)).all(), "a chance must be above 0, up to 1")
+    reaches = checked_floats(novelty.reaches, "the reaches", 2, width)
+    require((reaches > 0).all(), "a reach must be positive")
 
 
 def check_outlier_score(score: OutlierScore) -> None:
@@ -23,3 +33,6 @@ def check_outlier_score(score: OutlierScore) -> None:
     checked_floats(score.medians, "the medians", n_groups, n_features)
     checked_floats(score.spreads, "the spreads", n_groups, n_features)
     checked_floats(score.thresholds, "the thresholds", n_features)
+    if score.novelty is not None:
+        require(np.array_equal(score.novelty.encoder.levels, levels), "the encoders differ")
+        checked_floats(score.ceilings, "the ceilings", len(levels))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em.arrays import Floats
+from tfde_em.distributions.novelty import Novelty
 from tfde_em.distributions.outlier_score import Group, OutlierScore, gap_features, group_logs
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.workers import Workers
@@ -26,10 +27,12 @@ class Fold(NamedTuple):
     groups: Sequence[Group]
     block: Floats  # latent rows that the groups have not met
     weights: Floats
+    raw: Floats  # the same rows as if they were fresh: a level that is theirs alone is unseen
 
 
 def calibrate_score(
     encoder: Encoder,
+    novelty: Novelty,
     groups: Sequence[Group],
     folds: Sequence[Fold],
     contamination: float,
@@ -48,12 +51,18 @@ def calibrate_score(
     )
     medians = regression.fit(logs, 0.5)
     spreads = medians - regression.fit(logs, _TAIL)
+    encoder = encoder.with_penalties(novelty.chances)
     score = OutlierScore(
-        encoder, tuple(groups), references, medians, spreads, np.zeros(len(features))
+        encoder, tuple(groups), references, medians, spreads, np.zeros(len(features)), novelty
     )
     level = min(max(contamination, 10 / n_rows), 0.5)
     score = replace(score, thresholds=regression.fit(score.combine(logs, features)[None], level)[0])
-    return score, score.combine(logs[:, :n_rows], features[:, :n_rows])
+    held_out = np.concatenate([score.plain_scores(fold.raw, fold.groups) for fold in folds])
+    weights = np.concatenate([fold.weights for fold in folds])
+    # A row with a new value ranks at least as low as the share of rows with one that is as rare.
+    shares = [np.minimum(novelty.chances, chance).sum() for chance in novelty.chances]
+    score = replace(score, ceilings=_quantiles(held_out, np.minimum(shares, 1).tolist(), weights))
+    return score, score.capped(held_out, np.vstack([fold.raw for fold in folds]))
 
 
 def _with_gaps(fold: Fold, copies: int, rng: np.random.Generator) -> Fold:
@@ -61,7 +70,7 @@ def _with_gaps(fold: Fold, copies: int, rng: np.random.Generator) -> Fold:
     block = np.tile(fold.block, (copies, 1))
     block[rng.random(block.shape) < 0.9 * rng.random((len(block), 1)) ** 1.5] = np.nan
     kept = ~np.isnan(block).all(axis=1)
-    return Fold(fold.groups, block[kept], np.tile(fold.weights, copies)[kept])
+    return fold._replace(block=block[kept], weights=np.tile(fold.weights, copies)[kept])
 
 
 def _typical_row(groups: Sequence[Group], rng: np.random.Generator) -> Floats:

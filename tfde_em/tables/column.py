@@ -32,6 +32,7 @@ REASONS = {
     "free text": "free text",
     "many categories": f"over {MAX_LEVELS} categories",
     "unparsed dates": "dates that are not in ISO form",
+    "rising": "it only rises or falls",
     "empty": "no observed value",
     "type": "a type that cannot be modelled",
 }
