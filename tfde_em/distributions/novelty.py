@@ -18,7 +18,7 @@ def lone_levels(encoder: Encoder, raw: Floats) -> Booleans:
     lone = np.zeros(raw.shape, bool)
     for j in np.flatnonzero(encoder.levels).tolist():
         _, codes, counts = np.unique(raw[:, j], return_inverse=True, return_counts=True)
-        lone[:, j] = (counts[codes] == 1) & ~np.isnan(raw[:, j])
+        lone[:, j] = (counts[codes] == 1) & (raw[:, j] >= 0) | (raw[:, j] < 0)
     return lone
 
 

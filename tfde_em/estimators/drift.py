@@ -181,14 +181,18 @@ def _compare(new: Floats, old: Floats, levels: Sequence[Hashable]) -> Row:
     }
 
 
-def drift(model: Model, runner: QueryRunner, X: Table, X_reference: Table, owner: str) -> Summary:
-    new, reference = (model.schema.read(table, owner) for table in (X, X_reference))
+def drift(
+    model: Model, runner: QueryRunner, new: Reader, reference: Reader, tables: tuple[Table, Table]
+) -> Summary:
+    """`tables` are those that the readers read, for the labels of their unseen levels."""
     centres = [
         marginal.probabilities()[0] if n_levels else marginal.quantile(0.5)
         for marginal, n_levels in zip(model.joint.marginals(), model.schema.levels, strict=True)
     ]
-    first = _count(model, runner, new, Labels(model.schema, X), centres)
-    second = _count(model, runner, reference, Labels(model.schema, X_reference), centres)
+    first, second = (
+        _count(model, runner, reader, Labels(model.schema, table), centres)
+        for reader, table in zip((new, reference), tables, strict=True)
+    )
     rows = {
         label: _compare(first[j], second[j], model.schema.columns[j].levels)
         for j, label in enumerate(model.schema.labels)
