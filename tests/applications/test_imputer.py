@@ -154,9 +154,13 @@ def small_group(seed, shift, n_others=2):
     return pd.DataFrame({"group": [f"g{k}" for k in group], "x": x, "y": y})
 
 
-@pytest.mark.parametrize(("shift", "n_others"), [(1, 12), (5, 2)])
-def test_a_small_groups_copies_follow_its_own_observed_cells(shift, n_others):
+@pytest.mark.parametrize(
+    ("shift", "n_others", "numeric"), [(1, 12, False), (5, 2, False), (1.5, 2, True)]
+)
+def test_a_small_groups_copies_follow_its_own_observed_cells(shift, n_others, numeric):
     table = small_group(0, shift, n_others)
+    if numeric:
+        table["group"] = 8 * (table["group"] == "g0") + np.random.default_rng(1).normal(size=2000)
     imputer = Imputer(strategy="sample", random_state=0).fit(table)
     means = [copy["y"][:30].mean() for copy in imputer.draws(table, 50)]
     # The posterior of a regression with a known slope, from the ten observed cells.

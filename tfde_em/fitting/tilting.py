@@ -20,6 +20,7 @@ _MOST_FEATURES, _MOST_LEVELS = 24, 8
 _FAR = 5.0  # standard deviations, past which a value counts no more
 _PSEUDO_ROWS, _PSEUDO_ROWS_OF_MEANS = 5.0, 0.1  # that favour no tilt
 _STEPS = 15
+LEAST_OBSERVED = 3  # cells of a column. Fewer would pull every gap to themselves, with no doubt
 
 
 def draw_tilted(
@@ -32,7 +33,7 @@ def draw_tilted(
 ) -> Floats:
     """A copy with its gaps drawn. A long table goes in interleaved blocks, whose errors average.
 
-    `strength` multiplies the pseudo-rows. If the rows are a group, they agree in column `fixed`.
+    `strength` multiplies the pseudo-rows. A group of rows takes its column `fixed` as given.
     """
     drawn = np.empty_like(raw)
     count = math.ceil(min(raw.size / _BLOCK_CELLS, len(raw) / _LEAST_BLOCK_ROWS))
@@ -88,7 +89,7 @@ class _Features:
             (column, code)
             for column, n_levels in enumerate(joint.encoder.levels.tolist())
             for code in (_common_levels(completed[:, column]) if n_levels else [-1])
-            if not gaps[:, column].all()  # nothing but noise would tilt it
+            if np.count_nonzero(~gaps[:, column]) >= LEAST_OBSERVED
         ]
         self._columns, self._codes = np.array(pairs, np.int64).reshape(-1, 2).T
         cells = self._cells(completed)
