@@ -56,7 +56,7 @@ def find_gappy_groups(encoder: Encoder, raw: Floats) -> list[GappyGroup]:
 
 def _gappiest_range(gaps: Booleans, rates: Floats, edges: Integers) -> slice:
     """The rows between two edges in which some column's gaps most exceed the root of its rate."""
-    totals = np.pad((gaps - np.sqrt(rates)).cumsum(axis=0), [(1, 0), (0, 0)])[edges]
+    totals: Floats = np.pad((gaps - np.sqrt(rates)).cumsum(axis=0), [(1, 0), (0, 0)])[edges]
     rises = totals - np.minimum.accumulate(totals)
     end, column = np.unravel_index(rises.argmax(), rises.shape)
     return slice(edges[totals[: end + 1, column].argmin()], edges[end])
