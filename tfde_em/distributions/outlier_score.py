@@ -99,7 +99,8 @@ class OutlierScore(Frozen):
         """Higher for more normal rows, and 0 for one with nothing observed."""
         if self.novelty is None:
             return self.plain_scores(raw, self.groups)
-        return self.capped(self.plain_scores(snapped(self.encoder, raw), self.groups), raw)
+        raw = snapped(self.novelty.encoder, raw)
+        return self.capped(self.plain_scores(raw, self.groups), raw)
 
     def plain_scores(self, raw: Floats, groups: Sequence[Group]) -> Floats:
         """By the densities alone. `groups` are its own, or stand in for them."""
