@@ -249,7 +249,7 @@ class OutlierDetector(Application):
         def answer(rows: slice) -> Floats:
             if novelty is None:
                 return tempered(reader.numbers(rows))
-            raw = snapped(novelty.encoder, reader.numbers(rows))
+            raw = snapped(novelty.encoder.columns, reader.numbers(rows))
             least = novelty.surprises(raw)
             # The count alone tells how rare an unseen level is.
             found = np.maximum(tempered(raw) * ~((least > 0) & (joint.encoder.levels > 0)), least)

@@ -124,14 +124,14 @@ class Imputer(Application):
         >>> imputer.transform([[5.0, np.nan]]).round(-1)[0, 1].item()
         10.0
         """
-        reader, stack = self._read(X), self._stack
+        density, stack = self.density_, self._stack
         if stack is None or self.strategy != "mean":
-            return self._output(self.density_.impute(reader, self.strategy, None))
-        encoder = self.density_.model_.encoder
+            return self._output(density.impute(self._read(X), self.strategy, None))
+        encoder = density.model_.encoder
         runner = self._runner(*(predictor.model for predictor in stack.predictors))
-        return self._output(
-            fill_table(runner, reader, lambda raw, _: stack.fill_gaps(encoder, raw))
-        )
+        with self._given(X, filling=True) as reader:
+            filled = fill_table(runner, reader, lambda raw, _: stack.fill_gaps(encoder, raw))
+        return self._output(filled)
 
     def fit_transform(
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
@@ -190,20 +190,25 @@ class Imputer(Application):
         >>> len({copy[0, 1] for copy in copies})
         3
         """
-        reader, n = self._read(X), arguments.whole_number("n", n)
-        density, observed = self.density_, self._observed
-        model, raw = density.model_, reader.numbers(slice(None))
+        n = arguments.whole_number("n", n)
+        with self._given(X, filling=True) as reader:
+            raw = reader.numbers(slice(None))
+        density, observed, model = self.density_, self._observed, self.density_.model_
         rng = None if random_state is None else arguments.generator(random_state)
         check_result(n * len(raw), raw.shape[1])
-        if observed is None or not np.isnan(raw).any():
-            return [self._output(density.impute(reader, "sample", rng)) for _ in range(n)]
         prior = getattr(density, "prior", "auto")
         strength = 1.0 if arguments.is_word(prior, "auto") else float(prior)
         seeds = [model.next_seed(rng) for _ in range(n)]
         with working(density.n_jobs, density.progress, type(self).__name__, "copies", n) as work:
 
             def draw(seed: int) -> Any:
-                drawn = draw_copy(model.joint, observed, strength, raw, np.random.default_rng(seed))
+                own = np.random.default_rng(seed)
+                if not np.isnan(raw).any():
+                    drawn = raw.copy()
+                elif observed is None:
+                    drawn = model.joint.draw_gaps(raw, own)
+                else:
+                    drawn = draw_copy(model.joint, observed, strength, raw, own)
                 work.advance()
                 return drawn
 
@@ -238,11 +243,11 @@ class Imputer(Application):
         True
         """
         tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
-        reader = self._read(X)
-        low, high = (
-            impute_quantile(self.density_.model_, self._runner(), reader, level)
-            for level in (tail, 1 - tail)
-        )
+        with self._given(X, filling=True) as reader:
+            low, high = (
+                impute_quantile(self.density_.model_, self._runner(), reader, level)
+                for level in (tail, 1 - tail)
+            )
         return self._output(low), self._output(high)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:

@@ -44,7 +44,7 @@ class Novelty:
         return cls(encoder, chances, reaches, far_chances)
 
     def are_new(self, raw: Floats) -> Booleans:
-        penalties = self.encoder.encode(snapped(self.encoder, raw)).penalties
+        penalties = self.encoder.encode(snapped(self.encoder.columns, raw)).penalties
         return np.zeros(raw.shape, bool) if penalties is None else penalties < 0
 
     def surprises(self, raw: Floats) -> Floats:

@@ -99,7 +99,7 @@ class OutlierScore(Frozen):
         """Higher for more normal rows, and 0 for one with nothing observed."""
         if self.novelty is None:
             return self.plain_scores(raw, self.groups)
-        raw = snapped(self.novelty.encoder, raw)
+        raw = snapped(self.novelty.encoder.columns, raw)
         return self.capped(self.plain_scores(raw, self.groups), raw)
 
     def plain_scores(self, raw: Floats, groups: Sequence[Group]) -> Floats:

@@ -110,11 +110,6 @@ class Encoding(Frozen):
         pieces = ((high[:-1] + low[1:]) / 2).searchsorted(cells)
         return np.clip(cells, low[pieces], high[pieces])
 
-    def nearest_value(self, cells: Floats) -> Floats:
-        """Of the listed ones. A gap stays a gap."""
-        middles = self.values[:-1] / 2 + self.values[1:] / 2
-        return np.where(np.isnan(cells), np.nan, self.values[middles.searchsorted(cells)])
-
     @property
     def usual_ranges(self) -> tuple[float, float, float, float]:
         """Where the column ends, by a bound or abruptly; and where its rows are to be expected."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.nearest import ROUNDING, nearest, spacing
 from tfde_em.frozen import Frozen
 from tfde_em.kernels import quantisation
 from tfde_em.kernels.scaling import standardise, tiled
@@ -128,11 +129,11 @@ class Encoder(Frozen):
         return found._replace(penalties=np.where(outside, -np.inf, others))
 
     @cached_property
-    def _usual(self) -> tuple[Floats, list[int]]:
-        """(4, column): see `Encoding.usual_ranges`. Also the few-valued columns."""
+    def _usual(self) -> tuple[Floats, dict[int, tuple[Encoding, float]]]:
+        """`Encoding.usual_ranges` as (4, column), and each few-valued column's rounding error."""
         columns = [column.fitted for column in self.columns]
-        ranges = np.array([column.usual_ranges for column in columns]).T.copy()
-        return ranges, [j for j, column in enumerate(columns) if column.closed]
+        few = {j: (each, ROUNDING * spacing(each)) for j, each in enumerate(columns) if each.closed}
+        return np.array([column.usual_ranges for column in columns]).T.copy(), few
 
     def screen(self, raw: Floats) -> tuple[Floats, Floats, Booleans] | None:
         """What a model may rely on in given rows; None if that is every cell.
@@ -144,14 +145,14 @@ class Encoder(Frozen):
         """
         (first, last, least, greatest), few = self._usual
         outside = (raw < least) | (raw > greatest)
-        nearest = {j: self.columns[j].fitted.nearest_value(raw[:, j]) for j in few}
-        for j, values in nearest.items():
-            outside[:, j] = np.abs(raw[:, j] - values) > self.columns[j].noise(values)
+        known = {j: nearest(column, raw[:, j]) for j, (column, _) in few.items()}
+        for j, (_, slack) in few.items():
+            outside[:, j] = np.abs(raw[:, j] - known[j]) > slack
         if not outside.any():
             return None
         usual = np.where(outside, raw.clip(first, last), raw)
-        for j, values in nearest.items():
-            usual[:, j] = values
+        for j, values in known.items():
+            usual[outside[:, j], j] = values[outside[:, j]]
         with np.errstate(over="ignore"):
             distances = np.abs(usual - raw) * outside
         missing = outside & ((distances > _NEAR * self.scales) | (self.levels > 0))

@@ -1,13 +1,14 @@
 """The nearest value that a column takes, so that a mere rounding error is not a new value."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tfde_em.arrays import Floats
 from tfde_em.encodings.column import Encoding
-from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.grids import Grid
 
-_ROUNDING = 0.01  # of a spacing
+ROUNDING = 0.01  # of a spacing
 _CONTINUOUS = 0.01  # the spacing of a column with no grid, in scales
 
 
@@ -30,11 +31,11 @@ def nearest(encoding: Encoding, cells: Floats) -> Floats:
         return np.where(cells - below < above - cells, below, above)
 
 
-def snapped(encoder: Encoder, raw: Floats) -> Floats:
+def snapped(columns: Sequence[Encoding], raw: Floats) -> Floats:
     """A copy in which a number that is all but one of its column's values is that value."""
     raw = raw.copy()
-    for cells, encoding in zip(raw.T, encoder.columns, strict=True):
+    for cells, encoding in zip(raw.T, columns, strict=True):
         if not (encoding.n_levels or encoding.is_plain):
-            values, slack = nearest(encoding, cells), _ROUNDING * spacing(encoding)
+            values, slack = nearest(encoding, cells), ROUNDING * spacing(encoding)
             np.copyto(cells, values, where=(values - slack <= cells) & (cells <= values + slack))
     return raw

@@ -116,8 +116,9 @@ def _upper_tail(cells: Floats, atom: float, bound: float, step: float, abrupt: b
     if atom > -math.inf and len(outer) <= OUTER_ROWS:
         outer = np.append(atom, outer)
     last = float(outer[-1]) if len(outer) else 0.0
-    length = float(np.mean(outer[1:] - outer[0])) if len(outer) > 1 else _BARE_LENGTH
-    length = max(length, 1e-9 * (1 + abs(last)))
+    # A plain column has no atoms, so its outer cells may all be one value.
+    length = float(np.mean(outer[1:] - outer[0])) if len(outer) > 1 else 0.0
+    length = max(length or _BARE_LENGTH, 1e-9 * (1 + abs(last)))
     # A little past the last cell, so that no knot is a row's own value.
     edge = last if last == atom else last + min(length, bound - last) / 2
     if not _are_apart(edge, bound):

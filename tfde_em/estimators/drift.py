@@ -114,7 +114,7 @@ def _count(
             counts[column][which] += found
 
     def answer(rows: slice) -> Floats:
-        raw = snapped(model.encoder, reader.numbers(rows))
+        raw = snapped(model.encoder.columns, reader.numbers(rows))
         evidence = model.encoder.encode(raw)
         gaps = np.isnan(raw)
         lows = evidence.block

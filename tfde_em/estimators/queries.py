@@ -31,7 +31,7 @@ from tfde_em.tables import Reader, Schema, is_dask, read_weights
 class Queries:
     """Columns are names after a fit on a frame, and positions after a fit on an array.
 
-    NaN, None or null is a missing cell, which every query marginalises exactly. In place of a
+    NaN, None or null is a missing cell, which every query marginalises. In place of a
     table, a query takes a `Reader` from `model_.schema.read`, whose errors name its own owner.
     """
 
@@ -259,7 +259,7 @@ class Queries:
         1
         """
         reader = self._read(X)
-        return reader.labelled(cell_surprises(self.model_, self._runner, reader))
+        return reader.labelled(_by_cell(self.model_.joint.cell_surprises, self._runner, reader))
 
     def describe(self) -> Summary:
         """Each column's marginal distribution, computed from the model and not from draws.
@@ -338,7 +338,7 @@ class Queries:
         True
         """
         readers = self._read(X).with_rows(), self._read(reference).with_rows()
-        return drift(self.model_, self._runner, *readers)
+        return drift(self.model_, self._runner, *readers, (X, reference))
 
     def sample(self, n: int = 1, random_state: arguments.Seed = None) -> Any:
         """Draw independent rows.
@@ -699,11 +699,6 @@ class _Task:
 def row_scores(model: Model, runner: QueryRunner, reader: Reader) -> Floats:
     joint = model.joint
     return runner.gather(reader.n_rows, (), lambda rows: joint.log_density(reader.numbers(rows)))
-
-
-def cell_surprises(model: Model, runner: QueryRunner, reader: Reader) -> Floats:
-    """`surprise` as an array, with the columns in the schema's order."""
-    return _by_cell(model.joint.cell_surprises, runner, reader)
 
 
 def _by_cell(query: Callable[[Floats], Floats], runner: QueryRunner, reader: Reader) -> Floats:
