@@ -1,4 +1,4 @@
-"""Checks of a model's answers against a table's own rows, for sweep.py. Each yields what is wrong."""
+"""Checks of a model's answers against a table's rows, for sweep.py. Each yields what is wrong."""
 
 import json
 import zipfile

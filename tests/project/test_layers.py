@@ -19,7 +19,7 @@ LAYERS = [
     ["distributions"],
     ["encodings"],
     ["kernels"],
-    ["workers", "limits"],
+    ["workers", "limits", "progress_bar"],
     ["arrays", "frozen"],
 ]
 DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -55,7 +55,7 @@ def test_every_package_has_a_layer():
 
 def test_imports_point_down():
     def allowed(source, target):
-        if source in (target, "tfde_em"):
+        if source in (target, "tfde_em") or (source, target) == ("datasets", "progress_bar"):
             return True
         return source in DEPTHS and target in DEPTHS and DEPTHS[source] < DEPTHS[target]
 

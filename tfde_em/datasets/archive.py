@@ -6,10 +6,9 @@ import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tqdm import tqdm
-
 from tfde_em import __version__
 from tfde_em.datasets.extra import import_extra
+from tfde_em.progress_bar import Bar
 
 URL = "https://zenodo.org/records/1161203/files/data.tar.gz"
 ARCHIVE = "data.tar.gz"
@@ -30,9 +29,12 @@ def download(cache: Path, progress: bool) -> Path:
     pooch = import_extra("pooch")
     # Zenodo is reported to refuse the default agent of the requests package.
     headers = {"User-Agent": f"tfde_em/{__version__}"}
-    downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**16, headers=headers)
     try:
-        return Path(pooch.retrieve(URL, SHA256[ARCHIVE], ARCHIVE, cache, downloader=downloader))
+        with Bar(
+            desc="Downloading", total=1, unit="B", unit_scale=True, disable=not progress
+        ) as bar:
+            downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**16, headers=headers)
+            return Path(pooch.retrieve(URL, SHA256[ARCHIVE], ARCHIVE, cache, downloader=downloader))
     except (OSError, ValueError) as error:  # pooch reports a wrong hash as a ValueError.
         raise OSError(
             f"Could not download the benchmark archive. Try again, or fetch {URL} (857 MB) "
@@ -62,7 +64,7 @@ def extract(archive: Path, members: Sequence[str], scratch: Path, progress: bool
     size = archive.stat().st_size
     with (
         archive.open("rb") as file,
-        tqdm.wrapattr(
+        Bar.wrapattr(
             file, "read", size, desc="Extracting", leave=False, disable=not progress
         ) as watched,
         tarfile.open(fileobj=watched, mode="r|gz") as tar,

@@ -39,7 +39,7 @@ PARAMETERS = """encoding : "auto" or "plain"
     random_state : int, generator or None
         Fixes the fit, and the sequence of later draws. With None, every call draws afresh.
     n_jobs : int or None
-        Threads; all cores by default. The result is the same for any number.
+        Threads; by default all cores that the process may use. The result is the same for any.
     progress : bool or "auto"
         Whether to show a bar. "auto" does on long work in a terminal or a notebook."""
 
@@ -129,7 +129,7 @@ class Density(Estimator, Queries, Persistent):
             It may have gaps, categories and dates, and may be memory-mapped or held by Dask.
         y : ignored
         sample_weight : array of shape (rows,), optional
-            Whole weights act as repeated rows. Others are scaled to a mean of 1.
+            Each row's share. Only in a table of frequencies do whole weights act as repeated rows.
         X_val : array or frame, optional
             Rows for early stopping and selection, in place of a share of `X`. They never train.
 

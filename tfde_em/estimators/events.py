@@ -12,7 +12,7 @@ from tfde_em.arrays import Floats
 from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings import support
 from tfde_em.estimators.model import Model
-from tfde_em.estimators.outside import warn_of_outside
+from tfde_em.estimators.outside import screen_event
 from tfde_em.tables import Schema
 from tfde_em.tables.cells import is_missing
 
@@ -121,20 +121,6 @@ def conditioned(model: Model, event: Mapping[Any, Any]) -> tuple[list[int], Quan
             )
     if not (keep := np.flatnonzero(np.isnan(row)).tolist()):
         raise ValueError("condition leaves no column: every one was given a value.")
-    row = screen_event(model, row, sets)
+    row = screen_event(model.schema, model.encoder, row, sets)
     joint = model.joint.restrict(keep, row) if len(keep) < len(row) else model.joint
     return keep, joint.truncate({keep.index(position): sets[position] for position in sets})
-
-
-def screen_event(model: Model, row: Floats, sets: Mapping[int, Floats]) -> Floats:
-    """The values of an event as a model may rely on them. Ranges stay, but share the warning."""
-    points = row.copy()
-    for j, ranges in sets.items():
-        ends = np.clip(model.encoder.centers[j], *ranges.T)
-        points[j] = ends[np.abs(ends - model.encoder.centers[j]).argmin()]
-    if (found := model.encoder.screen(points[None])) is None:
-        return row
-    counts, held = found[2].sum(axis=1), list(sets)
-    counts[:, held] = np.outer([0, 0, 1], counts[:, held].sum(axis=0))
-    warn_of_outside(model, counts, {})
-    return np.where(np.isnan(row), np.nan, found[0][0])

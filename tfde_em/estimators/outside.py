@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.encodings.encoder import OUTCOMES
+from tfde_em.encodings.encoder import OUTCOMES, Encoder
 from tfde_em.estimators.model import Model
-from tfde_em.tables import Cell, Reader, Table
+from tfde_em.tables import Cell, Reader, Schema, Table
 from tfde_em.tables.sources import RowIndex
 
 _MOST_NAMED = 10  # columns
@@ -58,18 +58,34 @@ def screened(
     screen = ScreenedReader(model, reader, asked, filling)
     yield screen
     if screen.counts:
-        warn_of_outside(model, np.sum(list(screen.counts.values()), axis=0), reader.unseen)
+        _warn(model.schema, np.sum(list(screen.counts.values()), axis=0), reader.unseen)
 
 
-def warn_of_outside(model: Model, counts: Floats, unseen: Mapping[int, Cell]) -> None:
+def screen_event(
+    schema: Schema, encoder: Encoder, row: Floats, sets: Mapping[int, Floats]
+) -> Floats:
+    """The values of an event as a model may rely on them. Ranges stay, but share the warning."""
+    points = row.copy()
+    for j, ranges in sets.items():
+        ends = np.clip(encoder.centers[j], *ranges.T)
+        points[j] = ends[np.abs(ends - encoder.centers[j]).argmin()]
+    if (found := encoder.screen(points[None])) is None:
+        return row
+    counts, held = found[2].sum(axis=1), list(sets)
+    counts[:, held] = np.outer([0, 0, 1], counts[:, held].sum(axis=0))
+    _warn(schema, counts, {})
+    return np.where(np.isnan(row), np.nan, found[0][0])
+
+
+def _warn(schema: Schema, counts: Floats, unseen: Mapping[int, Cell]) -> None:
     """`counts` are of cells, by (outcome, column). `unseen` has a new level of some columns."""
     columns, facts = np.flatnonzero(counts.any(axis=0)).tolist(), []
     for j in columns[:_MOST_NAMED]:
         own = zip(counts[:, j].tolist(), OUTCOMES, strict=True)
         cells = [f"{n:,} cell{'s' * (n > 1)} {outcome}" for n, outcome in own if n]
-        facts.append(f"Column {model.schema.labels[j]!r}: {' and '.join(cells)}.")
+        facts.append(f"Column {schema.labels[j]!r}: {' and '.join(cells)}.")
         if j in unseen:
-            level = _nearest_level(unseen[j], model.schema.columns[j].levels)
+            level = _nearest_level(unseen[j], schema.columns[j].levels)
             facts.append(f"It has no level {unseen[j]!r}; the nearest is {level!r}.")
     facts += [f"So it is in {len(columns) - _MOST_NAMED} more."] * (len(columns) > _MOST_NAMED)
     if facts:

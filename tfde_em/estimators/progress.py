@@ -3,8 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numba.core import event
 
@@ -44,18 +43,6 @@ def _is_shown(progress: Progress) -> bool:
     return bool(progress)
 
 
-@cache
-def _bar_class() -> Any:
-    from tqdm.std import TqdmDefaultWriteLock, tqdm
-
-    class Bar(tqdm):
-        monitor_interval = 0  # or tqdm would start a thread
-
-    # tqdm's whole lock also spans processes, and making it fixes multiprocessing's start method.
-    Bar.set_lock(TqdmDefaultWriteLock.th_lock)
-    return Bar
-
-
 @contextmanager
 def _progress_bar(
     progress: Progress, title: str, unit: str, total: int | None
@@ -64,8 +51,10 @@ def _progress_bar(
     if not _is_shown(progress):
         yield lambda: None
         return
+    from tfde_em.progress_bar import Bar
+
     delay = 0.0 if progress in (True, False) else 1.0
-    with _bar_class()(desc=title, unit=f" {unit}", total=total, delay=delay, leave=False) as bar:
+    with Bar(desc=title, unit=f" {unit}", total=total, delay=delay, leave=False) as bar:
         yield bar.update
 
 
@@ -76,9 +65,11 @@ class _CompileNotice(event.Listener):
 
     def on_start(self, event: event.Event) -> None:
         if not self.shown and event.data["dispatcher"].py_func.__module__.startswith("tfde_em."):
+            from tfde_em.progress_bar import Bar
+
             self.shown = True
             message = "tfde_em is compiling its kernels for this machine. Later runs reuse them."
-            _bar_class().write(message, sys.stderr)
+            Bar.write(message, sys.stderr)
 
     def on_end(self, event: event.Event) -> None:
         pass

@@ -12,6 +12,7 @@ from tfde_em.arrays import Booleans, Floats
 from tfde_em.distributions.quantised import Quantised
 from tfde_em.encodings import support
 from tfde_em.estimators.events import read_event
+from tfde_em.estimators.outside import screen_event
 from tfde_em.tables import ByColumn
 
 _PILOT_ROWS = 20_000
@@ -84,7 +85,8 @@ def condition(
         elif len(left := support.possible(encoding, own)):
             sets[places[j]] = left
     free = np.flatnonzero(np.isnan(row)).tolist()
-    joint = joint.restrict(free, row) if len(free) < len(row) else joint
+    evidence = screen_event(plan.schema, joint.encoder, row, sets)
+    joint = joint.restrict(free, evidence) if len(free) < len(row) else joint
     joint = joint.truncate({free.index(place): own for place, own in sets.items()})
     given = Given(plan, joint, free, row, ranges)
     encodings = plan.cells.encodings

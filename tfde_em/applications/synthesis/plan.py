@@ -128,9 +128,11 @@ class Plan:
 
     @cached_property
     def _computed(self) -> list[int]:
-        """The columns that a step or a pin may take out of their range."""
-        found = {step.column for step in self.steps if step.hides and not isinstance(step, Forced)}
-        return sorted(found.union(*(s.terms for s in self.steps if isinstance(s, Sum))))
+        """The columns that a step or a pin may take out of their range, or that the density knows
+        from only some of their cells."""
+        found = {step.column for step in self.steps if step.hides}
+        found = found.union(*(s.terms for s in self.steps if isinstance(s, Sum)))
+        return sorted(j for j in found if not self.cells.columns[j].levels)
 
     def faults(self, block: Floats) -> Booleans:
         """(row, column of `cells`): the cells that break a rule, or hold no possible value."""
