@@ -272,7 +272,7 @@ def test_ties_and_symmetric_columns():
         {"total": (600, None)},
         {"refund": 12.34, "member": True},
         {"end": pd.Timestamp("2021-03-04 05:00")},
-        {"start": ("2020-02-01", "2020-02-03"), "end": (None, "2020-02-05")},
+        {"start": ("2020-02-01", "2020-02-03 00:00"), "end": (None, "2020-02-05 00:00")},
     ],
     ids=str,
 )
@@ -405,3 +405,11 @@ def test_scikit_learns_own_checks():
     results = check_estimator(model, on_skip=None, on_fail=None)
     unmet = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert not unmet and len(results) > 30
+
+
+def test_a_number_that_is_mostly_looked_up_keeps_to_its_values():
+    rng = np.random.default_rng(0)
+    kinds = np.r_[rng.choice(list("abcd"), 200), ["x", "y", "z"]]
+    table = pd.DataFrame({"kind": kinds, "urban": np.isin(kinds, ["a", "b", "x"]) * 1})
+    model = Synthesizer(CPDensity(2), random_state=0).fit(table.assign(size=rng.random(203)))
+    assert set(model.sample(5000)["urban"]) == {0, 1}

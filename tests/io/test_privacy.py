@@ -10,6 +10,7 @@ from leaks import find_leaks, private_table, stored_numbers
 
 from tfde_em import AutoDensity, CPDensity, GMMDensity, Imputer, TRDensity, TTDensity
 from tfde_em.distributions.warped import unwarped
+from tfde_em.encodings.stretches import cut
 
 MODELS = {
     "train": TTDensity(6),
@@ -88,3 +89,18 @@ def test_the_search_finds_what_is_planted():
         leaks = set(find_leaks(leaky, table)) - known
         for place in ("file", "pickle"):
             assert any(leak.startswith(f"{place}: {found}") for leak in leaks), (found, leaks)
+
+
+@pytest.mark.parametrize("kind", ["lognormal", "uniform"])
+def test_the_tails_do_not_give_the_outermost_rows_away(kind):
+    """Knots past the rows could be solved for the last row, if they moved with it."""
+    cells = np.sort(getattr(np.random.default_rng(0), kind)(size=301)) + 0.5
+    found = []
+    for nudge in (0, 1e-4):
+        moved = np.r_[cells[0] - nudge, cells[1:-1], cells[-1] + nudge]
+        encoder = GMMDensity(1).fit(moved[:, None]).model_.encoder
+        latent = encoder.encode_training(moved[:, None], np.arange(301))[0][:, 0]
+        column, tails = encoder.columns[0], cut(encoder.columns[0], latent, np.ones(301)).tails
+        limits = (np.array([*column.covered, *column.abrupt_ends]) - column.center) / column.scale
+        found.append([*limits, *(tail.edge for tail in tails), *(tail.length for tail in tails)])
+    np.testing.assert_allclose(*found, atol=1e-5)

@@ -148,7 +148,8 @@ def test_a_masked_empty_column_stays_masked():
         (pd.to_datetime([None] * 3), "empty"),
         (list("abcd"), None),
         ([*"abcde", *"xxxxx"], None),
-        ([f"N{n // 2}" for n in range(200)], None),
+        ([f"N{n // 2}" for n in range(200)], "identifier"),
+        ([f"N{n // 10}" for n in range(1000)], None),
         (pd.Categorical(list("abcdef"), ordered=True), None),
         (
             np.random.default_rng(0).zipf(1.5, 3000).clip(0, 400).astype(str).astype(object) + "z",
@@ -160,10 +161,14 @@ def test_what_is_left_out(cells, reason):
     assert reasons(cells) == [reason] * bool(reason)
 
 
-def test_the_user_or_weights_can_make_names_categories():
+def test_the_user_can_make_names_categories_but_weights_cannot():
     assert reasons(list("abcdef"), categorical="odd") == []
-    assert reasons(list("abcdef"), weights=np.full(6, 3.0)) == []
-    assert reasons(list("abcdef"), weights=np.full(6, 0.3)) == ["identifier"]
+    assert reasons(list("abcdef"), weights=np.full(6, 3.0)) == ["identifier"]
+
+
+def test_a_few_rows_that_differ_make_a_level_shared():
+    table = pd.DataFrame({"x": range(200), "town": [f"N{n // 2}" for n in range(200)]})
+    assert not infer_schema(table).ignored
 
 
 def test_a_wrong_separator_is_suggested():

@@ -135,5 +135,7 @@ def _chance_shares(
         rarest = np.minimum(shares, rarest)
         if n_levels:
             sole_level |= np.bincount(values)[values] == 1
+    # With a value that no other row holds, every repeat had to agree in all the other columns.
+    chances = product ** np.where(rarest > 0, 1, np.maximum(counts - 1, 1))
     # To hold out all the rows of a level would hide that level.
-    return np.where(sole_level, 1.0, product * (1 + rarest * n_observed / counts))
+    return np.where(sole_level, 1.0, chances * (1 + rarest * n_observed / counts))

@@ -46,21 +46,33 @@ def is_even(tally: Tally) -> bool:
     return enough and min(rows[0], rows[-1]) > 1 and chi_square <= n_free + 3 * math.sqrt(n_free)
 
 
-def upper_coverage(tally: Tally, step: float, center: float, scale: float) -> tuple[float, bool]:
-    """The greatest value to expect of fresh rows, and whether the rows stop short of a tail."""
+def power_of_two(number: float, steps: int = 1) -> float:
+    """The nearest, of so many steps to a doubling."""
+    return 2.0 ** (round(steps * math.log2(number)) / steps)
+
+
+def upper_coverage(
+    tally: Tally, piled: bool, step: float, center: float, scale: float
+) -> tuple[float, float]:
+    """The greatest value to expect of fresh rows, and a usual one at the end if that is abrupt.
+
+    `piled` says that the last value is a heap. Both results are rounded, to give no row away.
+    """
     values, _, rows = tally.take(slice(None, -_TAIL_ROWS - 2, -1))
-    last, step = float(values[0]), step / scale
+    last, step = float(values[0]) / scale - center / scale, step / scale
     with np.errstate(over="ignore", invalid="ignore"):
-        depths = np.fmin(last / scale - values / scale, _FARTHEST)
+        depths = np.fmin(values[0] / scale - values / scale, _FARTHEST)
     outer = slice(rows.cumsum().searchsorted(OUTER_ROWS) + 1)
-    margin = _COVERED_LENGTHS * (float(np.average(depths[outer], weights=rows[outer])) + step)
+    length = float(np.average(depths[outer], weights=rows[outer])) + step
     # Equal steps with equal rows, as of days or doses, need no statistics.
     regular = len(rows) >= OUTER_ROWS and np.ptp(rows) == 0 and np.ptp(np.diff(depths)) < 1e-9
-    if regular or _is_filled(depths, rows, step, float(tally.rows.sum())):
-        return last + margin * scale, True
-    # A power of two, so that it does not give the last row away.
-    distance = min(max(last / scale - center / scale + margin, _LEAST_COVERED), _FARTHEST)
-    return center + scale * 2.0 ** math.ceil(math.log2(distance)), False
+    if piled or regular or _is_filled(depths, rows, step, float(tally.rows.sum())):
+        length = power_of_two(max(length, 1e-9 * (1 + abs(last))))
+        edge = center + scale * length * math.ceil(last / length)
+        usual = float(values[0]) if piled else edge - 1.5 * length * scale
+        return edge + _COVERED_LENGTHS * length * scale, usual
+    distance = min(max(1.5 * (last + _COVERED_LENGTHS * length), _LEAST_COVERED), _FARTHEST)
+    return center + scale * power_of_two(distance), math.inf
 
 
 def _is_filled(depths: Floats, rows: Floats, step: float, n_rows: float) -> bool:

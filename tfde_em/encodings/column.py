@@ -37,7 +37,8 @@ class Encoding(Frozen):
     low: float = -math.inf
     high: float = math.inf
     covered: tuple[float, float] = (-math.inf, math.inf)  # where fresh rows are to be expected
-    abrupt: tuple[bool, bool] = (False, False)  # whether the rows stop there with no tail
+    # Where the rows stop with no tail, a value among the outermost of them.
+    abrupt_ends: tuple[float, float] = (-math.inf, math.inf)
     margins: tuple[float, float] = (0.0, 0.0)  # values this near a bound share one interval
     values: Floats = field(default_factory=lambda: np.empty(0))  # atoms and heaps, ascending
     cells: Floats = field(default_factory=lambda: np.empty((0, 2)))
@@ -62,7 +63,7 @@ class Encoding(Frozen):
         if not np.isfinite(numbers).all() or min(self.scale, self.floor, self.reach) <= 0:
             raise ValueError("an encoding must be finite, and its scales positive")
         ordered = (np.diff(self.values) > 0).all() and (np.diff(self.cells.ravel()) >= 0).all()
-        ordered &= self.covered[0] <= self.covered[1]
+        ordered &= self.covered[0] <= self.covered[1] and not np.isnan(self.abrupt_ends).any()
         signed = min(self.n_levels, self.step, *self.margins, -self.penalty) >= 0
         if not (ordered and signed and self.low <= self.high and (count or not self.closed)):
             raise ValueError("an encoding's values, bounds or penalty are out of order")
@@ -112,20 +113,13 @@ class Encoding(Frozen):
 
     @property
     def usual_ranges(self) -> tuple[float, float, float, float]:
-        """Where the column ends, by a bound or abruptly; and where its rows are to be expected."""
+        """What stands in for a value below or above the usual range, and then that range."""
         if self.n_levels or not self.penalty:
-            low = 0.0 if self.n_levels else -math.inf
-            return -math.inf, math.inf, low, math.inf
-        least, greatest = self.covered
-        first = self.low if self.low > least or not self.abrupt[0] else least
-        last = self.high if self.high < greatest or not self.abrupt[1] else greatest
-        slack = self.noise(np.nan_to_num([first, last]))
-        return (
-            first,
-            last,
-            max(least, first - float(slack[0])),
-            min(greatest, last + float(slack[1])),
-        )
+            return -math.inf, math.inf, 0.0 if self.n_levels else -math.inf, math.inf
+        (least, greatest), (first, last) = self.covered, self.abrupt_ends
+        slack = self.noise(np.nan_to_num([self.low, self.high])).tolist()
+        least, greatest = max(least, self.low - slack[0]), min(greatest, self.high + slack[1])
+        return max(first, self.low), min(last, self.high), least, greatest
 
     def slopes(self, values: Floats) -> Floats:
         """Of the latent number, at values that are not listed."""

@@ -150,7 +150,8 @@ class Encoder(Frozen):
             outside[:, j] = np.abs(raw[:, j] - known[j]) > slack
         if not outside.any():
             return None
-        usual = np.where(outside, raw.clip(first, last), raw)
+        usual = np.where(raw < least, np.maximum(raw, first), raw)
+        usual = np.where(raw > greatest, np.minimum(raw, last), usual)
         for j, values in known.items():
             usual[outside[:, j], j] = values[outside[:, j]]
         with np.errstate(over="ignore"):

@@ -138,8 +138,8 @@ def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None, limits: Bounds) 
     center = scaling.find_center(rest)
     scale = max(scaling.find_scale(rest, center), step / 2) if len(rest.values) > 1 else 0.0
     scale = scale or max(step, abs(center)) or 1.0
-    least, stops_below = upper_coverage(tally.mirrored(), step, -center, scale)
-    greatest, stops_above = upper_coverage(tally, step, center, scale)
+    least, first = upper_coverage(tally.mirrored(), listed[0], step, -center, scale)
+    greatest, last = upper_coverage(tally, listed[-1], step, center, scale)
     low, high = bounds or find_bounds(tally)
     # A type's limit matters only where draws could reach it.
     low = max(low, limits[0]) if -least < limits[0] <= tally.values[0] else low
@@ -159,7 +159,7 @@ def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None, limits: Bounds) 
         low=low,
         high=high,
         covered=(-least, greatest),
-        abrupt=(stops_below or bool(listed[0]), stops_above or bool(listed[-1])),
+        abrupt_ends=(-first, last),
         margins=(0.0, 0.0) if step else _margins(tally, (low, high), scale, values),
         values=values,
         cells=lay_out(tally, listed, atoms, step, center, scale)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.encodings.bounds import OUTER_ROWS
+from tfde_em.encodings.bounds import OUTER_ROWS, power_of_two
 from tfde_em.encodings.column import Encoding
 
 Knots = tuple[Floats, Floats]  # places, and their images
 
 _DISTANT = 4.0  # scales between the last cell and a bound that no Gaussian will reach
+_LONGEST = 0.25  # a tail's length, as a share of the column's range
 _BARE_LENGTH = 0.25  # in scales, of a tail that shows no cell
 # How far a tail has gone, in its own lengths, after each further standard deviation of a view.
 # So draws pass the rows about as far as the fresh rows of published tables do.
@@ -93,8 +94,9 @@ def cut(encoding: Encoding, cells: Floats, weights: Floats) -> Cut:
     cells, weights = cells[order], weights[order]
     (low, high), atoms = encoding.latent_bounds, encoding.cells[encoding.atoms].ravel()
     step = encoding.step / encoding.scale
-    lower = _upper_tail(-cells[::-1], -atoms.min(initial=np.inf), -low, step, encoding.abrupt[0])
-    upper = _upper_tail(cells, atoms.max(initial=-np.inf), high, step, encoding.abrupt[1])
+    below, above = map(math.isfinite, encoding.abrupt_ends)
+    lower = _upper_tail(-cells[::-1], -atoms.min(initial=np.inf), -low, step, below)
+    upper = _upper_tail(cells, atoms.max(initial=-np.inf), high, step, above)
     edges = [-lower.edge, *atoms.tolist(), upper.edge]
     firsts = [0, *cells.searchsorted(edges[1:-1]).tolist(), len(cells)]
     parts = (slice(*firsts[k : k + 2]) for k in range(len(edges) - 1))
@@ -118,13 +120,16 @@ def _upper_tail(cells: Floats, atom: float, bound: float, step: float, abrupt: b
     last = float(outer[-1]) if len(outer) else 0.0
     # A plain column has no atoms, so its outer cells may all be one value.
     length = float(np.mean(outer[1:] - outer[0])) if len(outer) > 1 else 0.0
-    length = max(length or _BARE_LENGTH, 1e-9 * (1 + abs(last)))
-    # A little past the last cell, so that no knot is a row's own value.
-    edge = last if last == atom else last + min(length, bound - last) / 2
-    if not _are_apart(edge, bound):
-        return Tail(edge, length, 0.0, 0.0, abrupt)
+    length = min(length, _LONGEST * (last - cells[0])) if length else 0.0
+    # Rounded, like the edge and the room, or the knots would give the last row's value away.
+    length = power_of_two(max(length or _BARE_LENGTH, 1e-9 * (1 + abs(last))), 2)
+    edge = last if last == atom else length / 2 * math.ceil(2 * last / length + 0.5)
+    if not _are_apart(last, bound):
+        return Tail(last, length, 0.0, 0.0, abrupt)
+    if last != atom and bound < math.inf:
+        edge = min(edge, bound - power_of_two((bound - last) / 2))
     room = bound - edge if bound - last < _DISTANT else math.inf
-    return Tail(edge, length, room, step * (bound - last > 2 * step), abrupt)
+    return Tail(edge, length, room, step * (room > step and bound - last > 2 * step), abrupt)
 
 
 def rising(places: Floats, images: Floats) -> tuple[Floats, Floats]:

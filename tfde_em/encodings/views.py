@@ -95,7 +95,11 @@ class Views:
         least."""
         piled, bounded = [], []
         columns = self._encoder.columns
-        others = [j for j in self._others if not columns[j].is_plain or any(columns[j].abrupt)]
+        others = [
+            j
+            for j in self._others
+            if not columns[j].is_plain or np.isfinite(columns[j].abrupt_ends).any()
+        ]
         for j in others:
             stretches, tails = self._cut(j)
             if any(stretch.is_atom for stretch in stretches):
