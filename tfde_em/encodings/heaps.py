@@ -4,7 +4,6 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.encodings.tally import Tally
-from tfde_em.limits import FEW_VALUES
 
 _LEAST_ROWS = 5
 _ATOM_SHARE = 0.05
@@ -33,7 +32,7 @@ def find_heaps(tally: Tally, step: float) -> tuple[Booleans, Booleans]:
         listed[listed] = (rows[listed] > 3 * expected) & (deviance > 3 + np.log(len(values)))
     if np.count_nonzero(listed) > _MOST_LISTED:
         listed &= rows > np.sort(rows[listed])[-_MOST_LISTED - 1]
-    atoms = listed & ((share >= _ATOM_SHARE) | (len(values) <= FEW_VALUES)) & (excess > 3)
+    atoms = listed & (share >= _ATOM_SHARE) & (excess > 3)
     return listed, listed if np.count_nonzero(~atoms) < 2 else atoms
 
 

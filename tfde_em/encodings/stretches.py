@@ -16,7 +16,7 @@ _LONGEST = 0.25  # a tail's length, as a share of the column's range
 _BARE_LENGTH = 0.25  # in scales, of a tail that shows no cell
 # How far a tail has gone, in its own lengths, after each further standard deviation of a view.
 # So draws pass the rows about as far as the fresh rows of published tables do.
-_DISTANCES = np.array([1.5, 3.0, 4.5, 8.0])
+_DISTANCES = np.array([1.5, 3.5, 7.5, 16.0])
 _TO_BOUND = 20.0  # standard deviations
 
 
