@@ -101,6 +101,7 @@ def test_every_kind_of_table(kind, convert):
 
 
 @each_kind
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_reordered_columns_and_unseen_levels(kind):
     model, rows = fitted(kind, None), table()
     assert_array_equal(answers(model, rows.iloc[:, ::-1]), answers(model, rows))
@@ -163,6 +164,7 @@ def awkward_tables():
 @pytest.mark.parametrize("name", awkward_tables())
 @pytest.mark.filterwarnings("ignore:A few cells lie")
 @pytest.mark.filterwarnings("ignore:The rows hold only")
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_awkward_tables(kind, density, name):
     X = awkward_tables()[name]
     model, rows = fit(kind(density, random_state=0), X), X[:4].copy()

@@ -108,6 +108,7 @@ def test_a_rare_class_is_found(density, count):
 
 
 @each_density
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_a_column_that_one_class_never_shows(density):
     X, y = classes(400)
     X[y == 1, 0] = np.nan
@@ -175,6 +176,7 @@ def test_the_mean_calibration_error_without_a_decisive_column(columns):
 
 
 @pytest.mark.parametrize(("n", "width"), [(40, 5), (150, 60), (600, 10)])
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_labels_that_are_noise_get_about_the_base_rates(n, width):
     rng = np.random.default_rng(0)
     X, y = rng.lognormal(size=(n + 2000, width)), np.arange(n + 2000) % 4 == 0
@@ -185,7 +187,8 @@ def test_labels_that_are_noise_get_about_the_base_rates(n, width):
 def test_copies_of_a_row_do_not_vouch_for_each_other():
     X, y = classes(2150, 0.0)
     model = BayesClassifier(random_state=0).fit(X[:150].repeat(5, axis=0), y[:150].repeat(5))
-    assert log_loss(y[150:], model.predict_proba(X[150:])) < 1.02 * np.log(2)
+    once = BayesClassifier(random_state=0).fit(X[:150], y[:150])
+    assert_allclose(model.predict_proba(X[150:]), once.predict_proba(X[150:]), atol=1e-6)
 
 
 def test_priors_multiply_the_odds():

@@ -211,6 +211,7 @@ def test_draws_are_refitted_with_the_densitys_own_prior():
     assert agreements[1] < agreements[0] - 0.15
 
 
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_an_absurd_row_does_not_steer_the_others_draws():
     whole, gappy = study(500, 0)
     imputer = Imputer(random_state=0).fit(gappy)

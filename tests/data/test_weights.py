@@ -59,10 +59,18 @@ def test_whole_weights_give_the_model_of_nearly_whole_ones(columns, low, high):
     assert_allclose(whole, nearly, atol=0.03)
 
 
-def test_duplicates_do_not_make_a_name_shared():
+@pytest.mark.parametrize("repeats", [(1, 5), (1, 10), (12, 13), (5, 30)], ids=str)
+def test_duplicates_do_not_make_a_name_or_a_salary_shared(repeats):
     table = people()
-    model = CPDensity(2, random_state=0).fit(table.loc[table.index.repeat([1, 2, 3, 4] * 50)])
+    repeated = table.loc[table.index.repeat(generator(1).integers(*repeats, 200))]
+    model = CPDensity(2, random_state=0).fit(repeated)
     assert model.ignored_ == ["name"] and find_leaks(model, table) == []
+
+
+@pytest.mark.parametrize("count, rest", [(4, None), (15, "none")])
+def test_a_few_private_remarks_are_left_out(count, rest):
+    table = people().assign(name=[f"{n}@example.org" if n < count else rest for n in range(200)])
+    assert CPDensity(1).fit(table).ignored_ == ["name"]
 
 
 def answers():

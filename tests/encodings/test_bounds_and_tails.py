@@ -54,6 +54,12 @@ def test_ends_that_many_rows_hold_are_closed():
     assert ends(rng.uniform(1, 2, 5)) == (-np.inf, np.inf)
 
 
+def test_a_date_has_no_sign():
+    days = pd.to_datetime(2**14 - np.arange(100), unit="D")  # the last is counted as 0
+    model = CPDensity(1).fit(pd.DataFrame({"day": days}))
+    assert model.probability({"day": (days[0] + pd.Timedelta("1D"), None)}) > 1e-4
+
+
 def test_fresh_rows_seldom_pass_a_bound():
     rng, passed = generator(), 0
     for _ in range(100):

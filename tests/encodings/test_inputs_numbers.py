@@ -40,6 +40,7 @@ def test_one_far_cell_spares_the_other_rows(make, spread, shift):
 
 @each_mode
 @pytest.mark.parametrize("skewed", [False, True])
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_far_rows_are_ordered_and_never_nan(make, skewed):
     model = make().fit(np.exp(normal()) if skewed else normal())
     far = np.array([1, 1e3, 1e6, 1e30, 1e200])

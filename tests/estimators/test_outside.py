@@ -41,9 +41,13 @@ def test_a_far_day_widens_the_answer(make, n_days):
 
 
 @each_density
-def test_tomorrow_is_like_today(make):
-    low, high = make().fit(trend()).quantile({"day": 501}, "sales", [0.005, 0.995])[0]
-    assert 130 < low < 150.1 < high < 170
+@pytest.mark.filterwarnings("ignore:Some given values")
+def test_the_next_days_are_like_the_last(make):
+    model, days = make().fit(trend()), pd.DataFrame({"day": np.arange(500, 550)})
+    medians = model.quantile(days, "sales", 0.5)
+    assert np.abs(medians - model.quantile({"day": 495}, "sales", 0.5)).max() < 4
+    with pytest.warns(UserWarning, match="'day': 1 cell moved"):
+        model.quantile({"day": 512}, "sales", 0.5)
 
 
 @each_density
@@ -120,7 +124,7 @@ def test_a_classifier_is_not_sure_of_the_wrong_class_far_outside(density):
     model = BayesClassifier(density, random_state=0).fit(X, X[:, 0] > X[:, 1])
     far = [[12, 30], [9, 30], [2, 30], [30, 12], [30, 9], [30, 2]]
     chances = warns_once("0: 4 cells.*1: 4 cells", lambda: model.predict_proba(far))[:, 1]
-    assert chances[:3].max() < 0.7 and chances[3:].min() > 0.3
+    assert chances[:3].max() < 0.6 and chances[3:].min() > 0.4
     assert chances[2] < 0.25 and chances[5] > 0.75
 
 

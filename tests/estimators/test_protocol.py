@@ -151,6 +151,7 @@ def test_an_unchanged_request_is_kept():
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_the_boundaries_of_clusters_are_displayed(count):
     X = np.random.default_rng(0).normal(size=(150, 2)) + 9 * (np.arange(150) % count)[:, None]
     model = Clusterer(count, random_state=0).fit(X)

@@ -12,6 +12,7 @@ from tfde_em.kernels import shrinkage
 
 @pytest.mark.parametrize("density", [TTDensity, TRDensity, CPDensity, GMMDensity, AutoDensity])
 @pytest.mark.parametrize("n_rows", [5, 10])
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_intervals_from_a_few_rows_cover_fresh_values(density, n_rows):
     rng, covered = generator(), []
     for seed in range(30):

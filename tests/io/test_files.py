@@ -88,6 +88,7 @@ def test_a_loaded_model_goes_on_as_the_saved_one(family, solver, path):
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, Ensemble])
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_marginals_and_conditionals(family, path):
     model = fitted(family) if family is Ensemble else family(3, random_state=0).fit(table())
     for part in (

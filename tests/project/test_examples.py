@@ -55,7 +55,9 @@ def test_no_example_is_left_out():
     tested = {EXAMPLES / command[0] for command, _ in RUNS}
     tested.add(EXAMPLES / "benchmarks/events.py")
     tested.add(EXAMPLES / "benchmarks/synthesis.py")
-    assert scripts - tested == {EXAMPLES / "benchmarks/measure.py"}
+    assert scripts - tested == {
+        EXAMPLES / f"benchmarks/{name}.py" for name in ("measure", "answers")
+    }
 
 
 def test_the_events_benchmark_reads_a_folder(tmp_path):

@@ -59,6 +59,7 @@ def test_columns_are_matched_by_name(make):
 
 
 @each_mode
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_an_unseen_category_is_below_every_known_one(make):
     model, rows = make().fit(mixed()), mixed(30)
     known = np.array([model.score_samples(rows.assign(kind=level)) for level in "abc"])

@@ -33,6 +33,7 @@ def model():
 
 
 @pytest.mark.parametrize("kind", [dict, pd.Series])
+@pytest.mark.filterwarnings("ignore:Some given values")
 def test_a_row_is_read_as_a_frame_would_be(kind, model):
     row = TABLE.iloc[3].to_dict() | {"kind": "unseen", "count": None}
     del row["x"]

@@ -35,6 +35,8 @@ from tfde_em.tables import count_rows, read_weights
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
+_MIXTURES = 21  # of two readings of a row, that are tried
+
 
 @final
 @dataclass(eq=False, repr=False)
@@ -187,13 +189,12 @@ class BayesClassifier(Application):
             return logs - normalise_logs(logs, 0)[1]
 
         def answer(rows: slice) -> Floats:
-            given, nearest = reader.readings(rows)
-            logs = posterior(given)
-            # A value far outside still says on which side it lies. So it is read both as missing
-            # and as the nearest usual value, and only a class that both rule out is ruled out.
-            if nearest is not given and (far := (np.isnan(given) > np.isnan(nearest)).any(1)).any():
-                either = np.maximum(logs[:, far], posterior(nearest[far]))
-                logs[:, far] = either - normalise_logs(either, 0)[1]
+            _, nearest, outcomes = reader.screen(rows)
+            logs = posterior(nearest)
+            if outcomes is not None and (far := outcomes.any(axis=(0, 2))).any():
+                # Nothing tells whether such a value is like the nearest ones, or like any.
+                missing = posterior(np.where(outcomes.any(axis=0), np.nan, nearest)[far])
+                logs[:, far] = _least_sure(logs[:, far], missing, self.priors_)
             return logs.T
 
         with self._given(X) as reader:
@@ -324,6 +325,16 @@ class BayesClassifier(Application):
         tags.classifier_tags = ClassifierTags()
         tags.target_tags.required = True
         return tags
+
+
+def _least_sure(one: Floats, other: Floats, priors: Floats) -> Floats:
+    """Of the mixtures of two (class, row) log probabilities, the one nearest to the priors."""
+    from scipy.special import rel_entr
+
+    shares = np.linspace(0, 1, _MIXTURES)[:, None, None]
+    mixtures = shares * np.exp(one) + (1 - shares) * np.exp(other)
+    best = rel_entr(mixtures, priors[:, None]).sum(axis=1).argmin(axis=0)
+    return log_of(mixtures[best, :, np.arange(len(best))].T)
 
 
 def _weights(sample_weight: ArrayLike | None, n_rows: int, n_labels: int) -> Floats:

@@ -12,9 +12,11 @@ from tfde_em.data.bounds import Bounds, check_bounds, find_outside
 from tfde_em.data.copies import Sample, hash_rows, merge_copies
 from tfde_em.data.remote import Fold
 from tfde_em.data.sampling import sample_rows, sample_size
+from tfde_em.encodings.bounds import Domain
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.learning import learn_encoder
 from tfde_em.tables import Schema
+from tfde_em.tables.dtypes import FLOAT64, Dtype
 
 _Find = Callable[[list[Floats]], Floats]  # some of the rows of some blocks
 
@@ -88,12 +90,12 @@ class RawTable:
     def learn_encoder(self, plain: bool = False, bounds: Bounds | None = None) -> Encoder:
         """Learn from a fair sample, and again with any rows that show what the sample missed."""
         bounds = bounds or {}
-        sample, limits = self.sample, _type_limits(self.schema)
+        sample, domains = self.sample, _domains(self.schema)
         rows = sample_rows(len(sample.raw), _ENCODER_ROWS)
         raw, weights = sample.raw[rows], sample.weights[rows]
         check_bounds(self.schema, bounds, raw)
         learn = partial(
-            learn_encoder, levels=self.schema.levels, plain=plain, bounds=bounds, limits=limits
+            learn_encoder, levels=self.schema.levels, plain=plain, bounds=bounds, domains=domains
         )
         encoder = learn(raw, None if (weights == 1).all() else weights)
         find = partial(unsupported_rows, encoder, bounds)
@@ -111,14 +113,14 @@ class RawTable:
         return learn(np.concatenate([raw, missed]), weights)
 
 
-def _type_limits(schema: Schema) -> Bounds:
-    """The raw numbers that each numeric column's type can hold."""
-    everything = np.array([-np.inf, np.inf])
-    return {
-        j: tuple(column.numbers(everything, schema.output_dtype(column)).tolist())
-        for j, column in enumerate(schema.columns)
-        if not column.levels and column.dtype.storage not in ("float64", "int64")
-    }
+def _domains(schema: Schema) -> dict[int, Domain]:
+    """Of the numeric columns whose types say anything."""
+    everything, found = np.array([-np.inf, np.inf]), {}
+    for j, column in enumerate(schema.columns):
+        if not column.levels and column.dtype not in (FLOAT64, Dtype("integer", "int64")):
+            low, high = column.numbers(everything, schema.output_dtype(column)).tolist()
+            found[j] = Domain(low, high, column.dtype.kind not in ("date", "datetime"))
+    return found
 
 
 def row_slices(n_rows: int, width: int) -> Iterator[slice]:

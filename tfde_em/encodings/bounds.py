@@ -1,6 +1,7 @@
 """Where a column's values end: the bounds that its rows prove, and the range that they cover."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,23 +17,32 @@ _EVEN_ROWS, _EVEN_ROWS_OF_MANY = 8, 5
 
 OUTER_ROWS = 10  # that show the length of a tail
 _COVERED_LENGTHS = 3  # of the tail, past the last row
-_LEAST_COVERED = 8.0  # scales from the centre, which a short tail of few rows may hide
+_LEAST_COVERED = 5.0  # scales from the centre, which a short tail of few rows may hide
 _TAIL_ROWS = 60  # that show whether there is a tail at all
 _LOG_ODDS = 6.0  # by which an abrupt end must explain them better than a tail does
 _FARTHEST = 1e100  # scales, so that nothing overflows
 
 
-def find_bounds(tally: Tally) -> tuple[float, float]:
+class Domain(NamedTuple):
+    """What a column's type says of its values."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    has_zero: bool = True  # dates have none, so their signs mean nothing
+
+
+def find_bounds(tally: Tally, has_zero: bool) -> tuple[float, float]:
     """The least and the greatest possible value."""
     if is_even(tally):
         return float(tally.values[0]), float(tally.values[-1])
-    return -_upper_bound(tally.mirrored()) + 0.0, _upper_bound(tally)
+    signed = has_zero and tally.rows.sum() >= _SIGN_ROWS
+    return -_upper_bound(tally.mirrored(), signed) + 0.0, _upper_bound(tally, signed)
 
 
-def _upper_bound(tally: Tally) -> float:
+def _upper_bound(tally: Tally, signed: bool) -> float:
     if tally.rows[-1] >= _END_ROWS:
         return float(tally.values[-1])
-    return 0.0 if tally.values[-1] <= 0 and tally.rows.sum() >= _SIGN_ROWS else math.inf
+    return 0.0 if signed and tally.values[-1] <= 0 else math.inf
 
 
 def is_even(tally: Tally) -> bool:
@@ -68,11 +78,13 @@ def upper_coverage(
     regular = len(rows) >= OUTER_ROWS and np.ptp(rows) == 0 and np.ptp(np.diff(depths)) < 1e-9
     if piled or regular or _is_filled(depths, rows, step, float(tally.rows.sum())):
         length = power_of_two(max(length, 1e-9 * (1 + abs(last))))
-        edge = center + scale * length * math.ceil(last / length)
-        usual = float(values[0]) if piled else edge - 1.5 * length * scale
-        return edge + _COVERED_LENGTHS * length * scale, usual
-    distance = min(max(1.5 * (last + _COVERED_LENGTHS * length), _LEAST_COVERED), _FARTHEST)
-    return center + scale * power_of_two(distance), math.inf
+        # Little further, since a view rises steeply there and would exaggerate any trend.
+        edge = center + scale * length / 2 * math.ceil(2 * last / length + 0.5)
+        return edge, float(values[0]) if piled else edge - 1.5 * length * scale
+    # A long tail is a heavy one too, whose steps grow.
+    distance = last + _COVERED_LENGTHS * length * (1 + length)
+    distance = min(max(distance, _LEAST_COVERED), _FARTHEST)
+    return center + scale * 2.0 ** (math.ceil(2 * math.log2(distance)) / 2), math.inf
 
 
 def _is_filled(depths: Floats, rows: Floats, step: float, n_rows: float) -> bool:

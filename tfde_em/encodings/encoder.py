@@ -17,7 +17,8 @@ from tfde_em.kernels.scaling import standardise, tiled
 _NO_ROWS = np.empty(0, np.int64)
 _FAR = 1e4  # scales from the centre
 _EXAMPLES = 32  # of a column's unsupported values
-_NEAR = 0.1  # scales, within which a usual value may stand in for one that is outside
+# The scales within which a usual value stands in: between a few values, and past an end.
+_NEAR_BETWEEN, _NEAR_BEYOND = 0.1, 0.5
 # What `screen` does with a cell that lies outside the training values.
 OUTCOMES = "counted as missing", "moved to the nearest usual value", "met by extrapolation"
 
@@ -30,6 +31,14 @@ class Evidence(NamedTuple):
     offsets: Floats  # by row: what turns its latent log density into its score
     log_factors: Floats | None  # the same by cell; None if each is -log(scale)
     penalties: Floats | None  # by cell, for values that draws never take; None if there is none
+
+
+class Screened(NamedTuple):
+    """Raw rows that a query is given."""
+
+    given: Floats  # as a model may rely on them
+    nearest: Floats  # the same, but with the nearest usual number in place of a new gap
+    outcomes: Booleans | None  # (outcome, row, column); None if no cell is outside
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,13 +144,10 @@ class Encoder(Frozen):
         few = {j: (each, ROUNDING * spacing(each)) for j, each in enumerate(columns) if each.closed}
         return np.array([column.usual_ranges for column in columns]).T.copy(), few
 
-    def screen(self, raw: Floats) -> tuple[Floats, Floats, Booleans] | None:
-        """What a model may rely on in given rows; None if that is every cell.
+    def screen(self, raw: Floats) -> Screened:
+        """A model knows nothing past a bound or an abrupt end, or between a column's few values.
 
-        It knows nothing of a value past a bound or an abrupt end, or between a column's few
-        values, so that becomes a gap unless a usual value is near. A value far out in a tail
-        stays. Return those rows, the same with the nearest usual values for such gaps, and which
-        cells met each outcome, by (outcome, row, column).
+        Such a cell becomes a gap, unless a usual value is near. One far out in a tail stays.
         """
         (first, last, least, greatest), few = self._usual
         outside = (raw < least) | (raw > greatest)
@@ -149,17 +155,18 @@ class Encoder(Frozen):
         for j, (_, slack) in few.items():
             outside[:, j] = np.abs(raw[:, j] - known[j]) > slack
         if not outside.any():
-            return None
+            return Screened(raw, raw, None)
         usual = np.where(raw < least, np.maximum(raw, first), raw)
         usual = np.where(raw > greatest, np.minimum(raw, last), usual)
         for j, values in known.items():
             usual[outside[:, j], j] = values[outside[:, j]]
         with np.errstate(over="ignore"):
             distances = np.abs(usual - raw) * outside
-        missing = outside & ((distances > _NEAR * self.scales) | (self.levels > 0))
+        near = np.where((raw < least) | (raw > greatest), _NEAR_BEYOND, _NEAR_BETWEEN) * self.scales
+        missing = outside & ((distances > near) | (self.levels > 0))
         moved = (distances > 0) & ~missing
         outcomes = np.stack([missing, moved, outside & ~(missing | moved)])
-        return np.where(missing, np.nan, usual), usual, outcomes
+        return Screened(np.where(missing, np.nan, usual), usual, outcomes)
 
     def encode_training(self, raw: Floats, row_numbers: Integers) -> tuple[Floats, Floats]:
         """A point of each cell's interval, by its row's number, and each row's offset.

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings import scaling
-from tfde_em.encodings.bounds import find_bounds, is_even, upper_coverage
+from tfde_em.encodings.bounds import Domain, find_bounds, is_even, upper_coverage
 from tfde_em.encodings.column import LEAST_SCALE, NO_REACH, Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.grids import Grid, find_grid
@@ -28,12 +28,11 @@ def learn_encoder(
     levels: Integers,
     plain: bool = False,
     bounds: Mapping[int, Bounds] | None = None,
-    limits: Mapping[int, Bounds] | None = None,
+    domains: Mapping[int, Domain] | None = None,
 ) -> Encoder:
     """`weights` are positive shares, never evidence. `levels` is 0 for a numeric column.
 
-    `plain` learns only a centre and a scale. `bounds` replace the learned ones, and `limits` are
-    what the columns' types can hold.
+    `plain` learns only a centre and a scale. `bounds` replace the learned ones.
     """
     if weights is not None:
         # A power of two, so that sums neither overflow nor round differently.
@@ -44,12 +43,12 @@ def learn_encoder(
             columns.append(Encoding(n_levels, penalty=-math.log(2 * len(sample) + 2)))
         else:
             tally = Tally.of(sample[:, j], weights)
-            own = (bounds or {}).get(j), (limits or {}).get(j, (-math.inf, math.inf))
+            own = (bounds or {}).get(j), (domains or {}).get(j, Domain())
             columns.append(_learn_number(tally, plain, *own))
     return Encoder(tuple(columns))
 
 
-def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None, limits: Bounds) -> Encoding:
+def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None, domain: Domain) -> Encoding:
     if not len(tally.values):
         return Encoding(reach=NO_REACH)
     median = scaling.find_center(tally)
@@ -63,9 +62,10 @@ def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None, limits: Boun
         encoding = _plain(tally, grid.step, bounds)
     else:
         tally = grid.merge(tally)
-        same_ends = bounds in (None, (tally.values[0], tally.values[-1]))
-        few = same_ends and _is_few_valued(tally, grid.step, bounds)
-        encoding = _few_valued(tally) if few else _quantised(tally, grid, bounds, limits)
+        ends = bounds or find_bounds(tally, domain.has_zero)
+        proven = ends == (tally.values[0], tally.values[-1])
+        few = (proven or not bounds) and _is_few_valued(tally, grid.step, proven)
+        encoding = _few_valued(tally) if few else _quantised(tally, grid, ends, domain)
     return encoding if reach == encoding.reach else replace(encoding, reach=reach)
 
 
@@ -99,8 +99,8 @@ def _plain(tally: Tally, step: float, bounds: Bounds | None) -> Encoding:
     )
 
 
-def _is_few_valued(tally: Tally, step: float, bounds: Bounds | None) -> bool:
-    """Whether the rows rule out every other value: past both ends, and in between."""
+def _is_few_valued(tally: Tally, step: float, ends_proven: bool) -> bool:
+    """Whether the rows rule out every other value."""
     values, _, rows = tally
     if len(values) > FEW_VALUES or rows.sum() < 3 * len(values):
         return False
@@ -108,7 +108,7 @@ def _is_few_valued(tally: Tally, step: float, bounds: Bounds | None) -> bool:
         return tally.lone_values_are_guessable()
     if np.diff(values).max() < 1.5 * step:
         # A count may always go one further, unless its ends say otherwise.
-        return (bounds or find_bounds(tally)) == (values[0], values[-1])
+        return ends_proven
     return bool(rows.min() >= (2 if is_even(tally) else _COMMON_ROWS))
 
 
@@ -131,7 +131,7 @@ def _few_valued(tally: Tally) -> Encoding:
     )
 
 
-def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None, limits: Bounds) -> Encoding:
+def _quantised(tally: Tally, grid: Grid, bounds: Bounds, domain: Domain) -> Encoding:
     step = grid.step
     listed, atoms = find_heaps(tally, step)
     rest = tally.take(~atoms) if np.count_nonzero(~atoms) > 1 and atoms.any() else tally
@@ -140,10 +140,10 @@ def _quantised(tally: Tally, grid: Grid, bounds: Bounds | None, limits: Bounds) 
     scale = scale or max(step, abs(center)) or 1.0
     least, first = upper_coverage(tally.mirrored(), listed[0], step, -center, scale)
     greatest, last = upper_coverage(tally, listed[-1], step, center, scale)
-    low, high = bounds or find_bounds(tally)
+    low, high = bounds
     # A type's limit matters only where draws could reach it.
-    low = max(low, limits[0]) if -least < limits[0] <= tally.values[0] else low
-    high = min(high, limits[1]) if greatest > limits[1] >= tally.values[-1] else high
+    low = max(low, domain.low) if -least < domain.low <= tally.values[0] else low
+    high = min(high, domain.high) if greatest > domain.high >= tally.values[-1] else high
     low, high = grid.inward(low, high)
     # Clusters far apart must not blur each other's detail.
     spacing = _spacing(rest.values) if len(rest.values) > 1 else scale

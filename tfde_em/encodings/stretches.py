@@ -12,7 +12,7 @@ from tfde_em.encodings.column import Encoding
 Knots = tuple[Floats, Floats]  # places, and their images
 
 _DISTANT = 4.0  # scales between the last cell and a bound that no Gaussian will reach
-_LONGEST = 0.25  # a tail's length, as a share of the column's range
+_LONGEST = 0.15  # a tail's length, as a share of the column's range
 _BARE_LENGTH = 0.25  # in scales, of a tail that shows no cell
 # How far a tail has gone, in its own lengths, after each further standard deviation of a view.
 # So draws pass the rows about as far as the fresh rows of published tables do.

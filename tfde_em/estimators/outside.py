@@ -8,11 +8,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.encodings.encoder import OUTCOMES, Encoder
+from tfde_em.encodings.encoder import OUTCOMES, Encoder, Screened
 from tfde_em.estimators.model import Model
 from tfde_em.tables import Cell, Reader, Schema, Table
 from tfde_em.tables.sources import RowIndex
 
+WARNING = "Some given values lie outside those seen in training."
 _MOST_NAMED = 10  # columns
 
 
@@ -25,20 +26,18 @@ class ScreenedReader(Reader):
         self._asked, self._filling = list(asked), filling
 
     def numbers(self, rows: RowIndex) -> Floats:
-        return self.readings(rows)[0]
+        return self.screen(rows).given
 
-    def readings(self, rows: RowIndex) -> tuple[Floats, Floats]:
-        """The screened rows, and the same with the nearest usual value in place of any other."""
+    def screen(self, rows: RowIndex) -> Screened:
         raw = self._reader.numbers(rows)
-        if (found := self._encoder.screen(raw)) is None:
-            return raw, raw
-        given, nearest, outcomes = found
-        given[:, self._asked], outcomes[:, :, self._asked] = raw[:, self._asked], False
-        if self._filling:
-            outcomes[:, ~np.isnan(raw).any(axis=1)] = False
-        # By chunk, since a query may read a chunk twice.
-        self.counts[repr(rows)] = outcomes.sum(axis=1)
-        return given, nearest
+        found = self._encoder.screen(raw)
+        if found.outcomes is not None:
+            found.given[:, self._asked] = raw[:, self._asked]
+            found.outcomes[:, :, self._asked] = False
+            counted = np.isnan(raw).any(axis=1) if self._filling else slice(None)
+            # By chunk, since a query may read a chunk twice.
+            self.counts[repr(rows)] = found.outcomes[:, counted].sum(axis=1)
+        return found
 
     def labelled(self, matrix: Floats) -> Table:
         return self._reader.labelled(matrix)
@@ -69,12 +68,13 @@ def screen_event(
     for j, ranges in sets.items():
         ends = np.clip(encoder.centers[j], *ranges.T)
         points[j] = ends[np.abs(ends - encoder.centers[j]).argmin()]
-    if (found := encoder.screen(points[None])) is None:
+    given, _, outcomes = encoder.screen(points[None])
+    if outcomes is None:
         return row
-    counts, held = found[2].sum(axis=1), list(sets)
+    counts, held = outcomes.sum(axis=1), list(sets)
     counts[:, held] = np.outer([0, 0, 1], counts[:, held].sum(axis=0))
     _warn(schema, counts, {})
-    return np.where(np.isnan(row), np.nan, found[0][0])
+    return np.where(np.isnan(row), np.nan, given[0])
 
 
 def _warn(schema: Schema, counts: Floats, unseen: Mapping[int, Cell]) -> None:
@@ -89,8 +89,7 @@ def _warn(schema: Schema, counts: Floats, unseen: Mapping[int, Cell]) -> None:
             facts.append(f"It has no level {unseen[j]!r}; the nearest is {level!r}.")
     facts += [f"So it is in {len(columns) - _MOST_NAMED} more."] * (len(columns) > _MOST_NAMED)
     if facts:
-        message = "Some given values lie outside those seen in training. "
-        warnings.warn(message + " ".join(facts), stacklevel=5)
+        warnings.warn(" ".join([WARNING, *facts]), stacklevel=5)
 
 
 def _nearest_level(level: Cell, levels: Collection[Cell]) -> Cell:

@@ -1,6 +1,7 @@
 """Which cells make a row odd."""
 
 import math
+import warnings
 from collections.abc import Hashable, Mapping
 from typing import Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from tfde_em.estimators import arguments
+from tfde_em.estimators.outside import WARNING
 from tfde_em.estimators.queries import Queries
 from tfde_em.estimators.summary import format_value
 from tfde_em.plot import style
@@ -81,7 +83,9 @@ def blame(
         f"{style.shorten(column)} = {_cell(source, j)}"
         for column, j in zip(columns, order.tolist(), strict=True)
     ]
-    notes = [f"expected {_expected(fitted, one, column)}" for column in columns]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", WARNING)  # the plot is there to show such values
+        notes = [f"expected {_expected(fitted, one, column)}" for column in columns]
     bars = style.bars(ax, names, np.minimum(values, _LONGEST), colours, notes)
     cut = [f"{value:.3g} ▸ " if value > _LONGEST else "" for value in values]
     ax.bar_label(bars, cut, label_type="center", color="white")

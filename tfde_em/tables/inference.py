@@ -29,7 +29,7 @@ from tfde_em.tables.sources import RowIndex, RowSource, Source, Table, open_tabl
 from tfde_em.tables.ticks import time_column
 
 _CHUNK_CELLS = 2**18
-_MOST_DUPLICATES = 8  # of a row. Labels that more equal rows hold are groups, such as products
+_MOST_DUPLICATES = 8  # of the average row
 
 
 def infer_schema(X: Table, categorical: object = None, weights: Floats | None = None) -> Schema:
@@ -179,13 +179,16 @@ def _names_rows(scan: Scan, position: int, counts: dict[Cell, float]) -> bool:
         return False
     if len(counts) <= FEW_VALUES:
         is_list_of_counts = scan.is_weighted and source.n_columns == 1
-        return text.names_rows(counts) and not is_list_of_counts
+        # A few remarks in a column that is otherwise empty.
+        remarks = max(counts.values()) == 1 and scan.n_rows > FEW_VALUES
+        return (remarks or text.names_rows(counts)) and not is_list_of_counts
     if text.names_rows(counts):
         return True
-    if len(counts) > MAX_LEVELS or sum(counts.values()) >= _MOST_DUPLICATES * len(counts):
+    # Beside one other column, a label that many equal rows hold is a group, such as a product.
+    few_rows = sum(counts.values()) < _MOST_DUPLICATES * len(counts)
+    if len(counts) > MAX_LEVELS or source.n_columns < (2 if few_rows else 3):
         return False
-    distinct = _count_levels(source, [scan.distinct_rows], position)
-    return source.n_columns > 1 and text.names_rows(distinct)
+    return text.names_rows(_count_levels(source, [scan.distinct_rows], position))
 
 
 def _reason_to_ignore(scan: Scan, position: int, counts: dict[Cell, float]) -> str | None:

@@ -10,6 +10,7 @@ from tfde_em.tables.dtypes import LABELS, NUMBERS, TIMES
 from tfde_em.tables.sources import RowIndex, Source
 
 CHUNK_ROWS = 65_536
+_COMPARED_ROWS, _MOST_DISTINCT = 20_000, 0.8
 FIRST_ROWS = 128  # often enough to settle a question
 
 
@@ -32,9 +33,11 @@ class Scan:
 
     @cached_property
     def distinct_rows(self) -> Integers:
-        """The first of each set of equal rows. It reads the whole table."""
-        source, weights = self.source, self._weights
-        rows = np.arange(source.n_rows) if weights is None else np.flatnonzero(weights)
+        """The first of each set of equal rows, among the first few thousand; or none, if few of
+        those rows are duplicates."""
+        source = self.source
+        rows = np.arange(min(source.n_rows, _COMPARED_ROWS))
+        rows = rows if self._weights is None else np.flatnonzero(self._weights)[:_COMPARED_ROWS]
         groups = np.zeros(len(rows), np.int64)
         for position in range(source.n_columns):
             kind = source.dtype(position).kind
@@ -46,4 +49,6 @@ class Scan:
                 )
                 codes = np.unique(cells, return_inverse=True)[1]
                 groups = np.unique(groups * len(rows) + codes, return_inverse=True)[1]
+                if groups.max() >= _MOST_DISTINCT * len(rows):
+                    return rows[:0]
         return rows[np.unique(groups, return_index=True)[1]]
