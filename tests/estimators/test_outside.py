@@ -133,3 +133,15 @@ def test_a_later_date_leaves_a_classifier_its_other_columns():
     model = BayesClassifier(random_state=0).fit(X, X[:, 1] > 0)
     chances = warns_once("Column 0", lambda: model.predict_proba([[5000, 1.5], [5000, -1.5]]))
     assert_allclose(chances[:, 1], [1, 0], atol=0.05)
+
+
+def test_no_training_row_of_a_long_table_is_outside():
+    X = np.c_[np.exp(2 * normal(200_000, 1)), generator().random(200_000)]
+    X[-1] = 1e5, 1.01
+    assert GMMDensity(1).fit(X).predict(X).shape == (200_000,)
+
+
+def test_a_stream_learns_the_days_that_it_reaches():
+    early, late = trend(1000)[:500], trend(1000)[500:]
+    model = GMMDensity(2, random_state=0).partial_fit(early).partial_fit(late)
+    assert model.quantile({"day": 900}, "sales", 0.5)[0] == pytest.approx(190, abs=3)

@@ -249,6 +249,8 @@ class Encoder(Frozen):
         """A few rows for each column that hold a cell which its encoding did not foresee."""
         found = self._encode(raw, quantisation.POINTS, np.arange(len(raw)))
         strange = (np.abs(found.block) > _FAR) | self.set_aside(raw)
+        least, greatest = self._usual[0][2:]
+        strange |= ((raw < least) | (raw > greatest)) & (self.levels == 0)
         if found.penalties is not None:
             strange |= (found.penalties < 0) & (self.levels == 0)
         rows = [_NO_ROWS]

@@ -87,7 +87,7 @@ def _warn(schema: Schema, counts: Floats, unseen: Mapping[int, Cell]) -> None:
         if j in unseen:
             level = _nearest_level(unseen[j], schema.columns[j].levels)
             facts.append(f"It has no level {unseen[j]!r}; the nearest is {level!r}.")
-    facts += [f"So it is in {len(columns) - _MOST_NAMED} more."] * (len(columns) > _MOST_NAMED)
+    facts += [f"And {len(columns) - _MOST_NAMED} more columns."] * (len(columns) > _MOST_NAMED)
     if facts:
         warnings.warn(" ".join([WARNING, *facts]), stacklevel=5)
 
