@@ -8,6 +8,7 @@ from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.tally import Tally
 
 _FARTHEST = 1e6  # scales from the centre
 _VAST = 50.0  # the ninth decile over the first, past which people think in logarithms
@@ -32,10 +33,12 @@ class Space:
         values, weights = latent.values.clip(-_FARTHEST, _FARTHEST), latent.weights
         steps, on_atom = np.zeros(values.shape[1]), np.zeros(values.shape, bool)
         numeric = np.flatnonzero(encoder.levels == 0).tolist()
+        raw = encoder.decode(latent.values)
         for j in numeric:
-            encoding = encoder.columns[j]
-            if encoding.closed:
-                values[:, j], steps[j] = np.rint(values[:, j]), 1.0
+            encoding, tally = encoder.columns[j], Tally.of(raw[:, j])
+            if encoding.closed or tally.is_few_valued():
+                ranks = np.where(np.isnan(raw[:, j]), np.nan, tally.values.searchsorted(raw[:, j]))
+                values[:, j], steps[j] = ranks, 1.0
             else:
                 cells, on_atom[:, j] = _atoms_as_points(encoding, values[:, j])
                 values[:, j] = _logged_if_vast(encoding, cells, on_atom[:, j])

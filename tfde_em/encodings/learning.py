@@ -14,7 +14,6 @@ from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.grids import Grid, find_grid
 from tfde_em.encodings.heaps import find_heaps, lay_out
 from tfde_em.encodings.tally import Tally
-from tfde_em.limits import FEW_VALUES
 
 Bounds = tuple[float, float]
 
@@ -64,7 +63,7 @@ def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None, domain: Doma
         tally = grid.merge(tally)
         ends = bounds or find_bounds(tally, domain.has_zero)
         proven = ends == (tally.values[0], tally.values[-1])
-        few = (proven or not bounds) and _is_few_valued(tally, grid.step, proven)
+        few = (proven or not bounds) and _is_closed(tally, grid.step, proven)
         encoding = _few_valued(tally) if few else _quantised(tally, grid, ends, domain)
     return encoding if reach == encoding.reach else replace(encoding, reach=reach)
 
@@ -99,10 +98,10 @@ def _plain(tally: Tally, step: float, bounds: Bounds | None) -> Encoding:
     )
 
 
-def _is_few_valued(tally: Tally, step: float, ends_proven: bool) -> bool:
-    """Whether the rows rule out every other value."""
+def _is_closed(tally: Tally, step: float, ends_proven: bool) -> bool:
+    """Whether the rows hold a few values, and rule out every other."""
     values, _, rows = tally
-    if len(values) > FEW_VALUES or rows.sum() < 3 * len(values):
+    if not tally.is_few_valued():
         return False
     if len(values) <= 2:
         return tally.lone_values_are_guessable()

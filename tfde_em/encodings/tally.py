@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.limits import FEW_VALUES
 
 
 class Tally(NamedTuple):
@@ -37,6 +38,10 @@ class Tally(NamedTuple):
 
     def take(self, which: Booleans | Integers | slice) -> "Tally":
         return Tally(self.values[which], self.weights[which], self.rows[which])
+
+    def is_few_valued(self) -> bool:
+        """Whether a short list of values repeats, be there others in later rows or not."""
+        return 0 < len(self.values) <= min(FEW_VALUES, self.rows.sum() / 3)
 
     def lone_values_are_guessable(self) -> bool:
         """Whether each value that one row holds is a count beside another, and so no secret."""
