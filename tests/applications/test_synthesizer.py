@@ -174,6 +174,24 @@ def test_villagers_do_not_move_to_the_city(typed):
     assert b"Village" not in pickle.dumps(model) + pickle.dumps(rows)
 
 
+@pytest.mark.parametrize("typed", [int, "shop {}".format], ids=["number", "name"])
+def test_a_looked_up_column_keeps_its_link_to_the_others(typed, tmp_path):
+    rng = np.random.default_rng(0)
+    shop, chains = rng.permutation(np.arange(600) % 150), rng.choice(["a", "b"], 150)
+    sales = rng.normal(chains[shop] == "b", 1.0)
+    table = pd.DataFrame({"shop": list(map(typed, 7 * shop)), "chain": chains[shop], "y": sales})
+    density = GMMDensity(3)
+    Synthesizer(density, subject=None, random_state=0).fit(table).save(tmp_path / "model")
+    model, real = load(tmp_path / "model"), table.groupby("chain")["y"].mean()
+    rows = model.sample(4000)
+    assert len(rows.merge(table[["shop", "chain"]].drop_duplicates())) == 4000
+    assert (rows["chain"] == "b").mean() == pytest.approx((chains == "b").mean(), abs=0.04)
+    for chain, shops in table.groupby("chain")["shop"]:
+        assert rows["y"][rows["chain"] == chain].mean() == pytest.approx(real[chain], abs=0.2)
+        for given in {"chain": chain}, {"shop": set(shops)}:
+            assert model.sample(1000, given)["y"].mean() == pytest.approx(real[chain], abs=0.3)
+
+
 def test_a_lookup_holds_beside_villages():
     table = orders(600)[["town", "region", "net"]]
     table.loc[:29, "town"] = [f"village {k}" for k in range(30)]

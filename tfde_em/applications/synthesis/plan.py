@@ -12,6 +12,7 @@ from tfde_em.applications.synthesis.forced import Forced
 from tfde_em.applications.synthesis.orders import Order
 from tfde_em.applications.synthesis.steps import Recoding, Step
 from tfde_em.applications.synthesis.sums import Sum
+from tfde_em.applications.synthesis.traits import Traits
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import Column, Schema
 
@@ -54,6 +55,8 @@ class Plan:
         for each in (*self.rules, *self.steps):
             if isinstance(each, Forced):
                 written += [(each.source, each.keys), (each.column, each.values)]
+            elif isinstance(each, Traits):
+                written.append((each.column, each.keys))
             else:
                 read = [j for j in (each.column, *each.parents) if j < len(self.order)]
                 io.require(not any(levels[j] for j in read), "a category is taken for a number")
@@ -82,6 +85,18 @@ class Plan:
         found: dict[int, list[Step]] = {j: [] for j in self.order.tolist()}
         for step in self.steps:
             found[step.column].append(step)
+        return found
+
+    @cached_property
+    def traits(self) -> list[tuple[Traits, int, Integers]]:
+        """Each with the places of its key and its traits among the density's columns."""
+        found = []
+        for step in self.steps:
+            if isinstance(step, Traits):
+                columns = [step.column, *step.added(self.cells)]
+                if np.isin(columns, self.drawn).all():
+                    places = self.drawn.searchsorted(columns)
+                    found.append((step, int(places[0]), places[1:]))
         return found
 
     @property

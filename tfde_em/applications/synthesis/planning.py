@@ -11,6 +11,7 @@ from tfde_em.applications.synthesis.patterns import find_symmetric, find_ties
 from tfde_em.applications.synthesis.plan import Plan, Rule
 from tfde_em.applications.synthesis.steps import Magnitude, Nearest, Recoding, Step, Tie
 from tfde_em.applications.synthesis.sums import Sum, find_sums
+from tfde_em.applications.synthesis.traits import choose_traits
 from tfde_em.arrays import Floats, Integers
 
 _MOST_TIES = 3  # of one column
@@ -80,6 +81,7 @@ def make_plan(block: Floats, rows: Integers, cells: Cells) -> tuple[Plan, Floats
     for j in find_symmetric(evidence, cells):
         if j not in chosen.whole:
             chosen.add(Magnitude(j, chosen.width), True)
+    _add_traits(chosen, evidence, cells)
     return _laid_out(chosen, rules, block, rows, cells)
 
 
@@ -116,6 +118,16 @@ def _add_ties(chosen: _Steps, block: Floats, cells: Cells) -> None:
                 break
     for j, sources in others.items():
         chosen.add(Tie(j, chosen.width, tuple(sources)), False)
+
+
+def _add_traits(chosen: _Steps, block: Floats, cells: Cells) -> None:
+    lookups: dict[int, list[Forced]] = {}
+    for step in chosen.steps:
+        if isinstance(step, Forced) and step.source not in chosen.whole:
+            lookups.setdefault(step.source, []).append(step)
+    for own in lookups.values():
+        if traits := choose_traits(own, block, cells, chosen.width):
+            chosen.add(traits, False)
 
 
 def _laid_out(

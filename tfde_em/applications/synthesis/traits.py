@@ -1,0 +1,84 @@
+"""Coarse copies of looked-up columns, from which the density learns their links to the others.
+
+It cannot learn those through a key with many values, each of which has few rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfde_em import io
+from tfde_em.applications.synthesis.cells import Cells
+from tfde_em.applications.synthesis.forced import Forced
+from tfde_em.applications.synthesis.steps import Recoding, nearest
+from tfde_em.arrays import Booleans, Floats
+from tfde_em.tables import Column
+from tfde_em.tables.dtypes import Dtype
+
+_BANDS = 4  # into which a number with more values is cut
+_MOST_KINDS = 16  # of keys, by their traits; with more, one that agrees takes too many draws
+_KEYS_A_KIND = 4  # with fewer, the traits would tell little more than the key does
+
+
+@dataclass(frozen=True, eq=False)
+class Traits(Recoding):
+    """The column is a key. It is drawn again until it has the traits that were drawn with it."""
+
+    keys: Floats  # ascending
+    codes: Floats  # (key, trait)
+    complete: bool  # whether any other value stands for the nearest key
+
+    hides = False
+
+    def check(self) -> None:
+        io.require(len(io.checked_floats(self.keys, "keys", None)), "traits need a key")
+        io.checked_floats(self.codes, "traits", len(self.keys), None)
+        io.require(np.isin(self.codes, range(_MOST_KINDS)).all(), "a trait is unknown")
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return ()
+
+    def describe(self, cells: Cells) -> dict[str, Column]:
+        return {
+            f"trait {k} of {cells.name(self.column)}": Column(
+                Dtype("integer", "int64"), levels=tuple(range(int(last) + 1))
+            )
+            for k, last in enumerate(self.codes.max(axis=0), 1)
+        }
+
+    def recode(self, own: Floats, block: Floats, cells: Cells) -> list[Floats]:
+        return list(self._of(own).T)
+
+    def compute(self, block: Floats, cells: Cells) -> Floats:
+        return np.full(len(block), np.nan)
+
+    def _of(self, own: Floats) -> Floats:
+        index = nearest(self.keys, own)
+        known = ~np.isnan(own) if self.complete else self.keys[index] == own
+        return np.where(known[:, None], self.codes[index], np.nan)
+
+    def compare(self, own: Floats, traits: Floats) -> tuple[Booleans, Booleans]:
+        """The rows whose key has these traits, and those whose key has others."""
+        gaps = np.abs(self._of(own) - traits).sum(axis=1)
+        return gaps == 0, gaps > 0
+
+
+io.register(Traits, Traits.check)
+
+
+def choose_traits(lookups: list[Forced], block: Floats, cells: Cells, first: int) -> Traits | None:
+    """For the lookups from one key. The columns with the fewest values come first."""
+    widest = max(lookups, key=lambda rule: len(rule.keys))
+    rows = np.zeros((len(widest.keys), block.shape[1]))
+    rows[:, widest.source] = widest.keys
+    most = min(_MOST_KINDS, (len(rows) - 1) // _KEYS_A_KIND)
+    codes = np.empty((len(rows), 0))
+    for rule in sorted(lookups, key=lambda rule: len(np.unique(rule.values))):
+        values = rule.compute(rows, cells)
+        if len(np.unique(values)) > _BANDS and not cells.columns[rule.column].levels:
+            values = np.floor(np.sort(values).searchsorted(values) * _BANDS / len(values))
+        wider = np.column_stack([codes, np.unique(values, return_inverse=True)[1]])
+        if max(len(np.unique(codes, axis=0)), 1) < len(np.unique(wider, axis=0)) <= most:
+            codes = wider
+    return Traits(widest.source, first, widest.keys, codes, widest.complete) if codes.size else None
