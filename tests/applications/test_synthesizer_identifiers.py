@@ -111,6 +111,15 @@ def test_the_first_fresh_value_does_not_follow_the_largest_real_one():
         assert fit(table, identifiers=["phone"]).sample(1)["phone"][0] == 10**10
 
 
+@pytest.mark.parametrize(("dtype", "first"), [("int8", 1), ("Int8", 1), ("int16", 1000)])
+def test_an_identifier_keeps_its_type_while_the_fresh_values_fit(dtype, first):
+    table = customers(120)[["spent"]].assign(n=pd.array(range(120), dtype))
+    model = fit(table, identifiers=["n"])
+    few, many = model.sample(120)["n"], model.sample(40_000)["n"]
+    assert few.dtype == dtype and few.tolist() == list(range(first, first + 120))
+    assert many.dtype == "int64" and many.is_unique
+
+
 def test_identifiers_of_arrays_and_of_numbers_read_as_categories():
     X = np.column_stack([np.arange(40) // 2, np.random.default_rng(0).normal(size=40)])
     model = Synthesizer(GMMDensity(1, categorical=[0]), identifiers=[0]).fit(X)

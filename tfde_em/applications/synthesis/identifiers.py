@@ -11,14 +11,14 @@ from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.sampling import sample_rows, sample_size
 from tfde_em.estimators.arguments import is_word
 from tfde_em.tables import Schema
-from tfde_em.tables.dtypes import NUMBERS
+from tfde_em.tables.dtypes import NUMBERS, number_range
 from tfde_em.tables.layout import find_column
 
 _TEXTS = ("identifier", "free text")  # the reasons for leaving out a column that gets placeholders
 _LEAST_ROWS = 100  # with fewer, a correlation of 0.3 would pass for none
 _EXPECTED_TIES = 10  # that chance would give, for a column without any to be no accident
 _MISSED = 0.01  # the share of true labels that seem related to another column, and are modelled
-_LARGEST_START = 10**18  # the last power of ten in int64
+_HIGHEST = 2**63  # as fresh values are counted in int64
 
 
 class Identifiers(NamedTuple):
@@ -63,7 +63,8 @@ def choose_identifiers(wanted: object, schema: Schema, raw: Floats) -> Identifie
             texts.append(label)
         elif dtypes[label].kind in NUMBERS and label in schema.positions:
             j = schema.positions[label]
-            starts[label] = _first_fresh(np.array(schema.columns[j].levels or raw[:, j], float))
+            values = np.array(schema.columns[j].levels or raw[:, j], float)
+            starts[label] = _first_fresh(values, number_range(dtypes[label])[1])
         else:
             raise ValueError(f"Column {label!r} holds no numbers or text, so it is no identifier.")
     return Identifiers(starts, tuple(texts))
@@ -85,10 +86,13 @@ def _find_identifiers(schema: Schema, raw: Floats) -> list[Hashable]:
     return found + [column.name for column in schema.ignored if column.reason in _TEXTS]
 
 
-def _first_fresh(values: Floats) -> int:
-    """The power of ten above the values, which tells only how many digits they have."""
+def _first_fresh(values: Floats, highest: float) -> int:
+    """The power of ten above the values, which tells only how many digits they have.
+
+    It is 1 if the type, whose values end at `highest`, leaves little room above that.
+    """
     start = 10 ** len(str(int(np.nanmax(values, initial=0))))
-    return start if start <= _LARGEST_START else 1
+    return start if 2 * start <= min(highest, _HIGHEST) else 1
 
 
 def _find_row_numbers(schema: Schema, raw: Floats) -> list[int]:
