@@ -46,6 +46,11 @@ def visits(n_people=100, n_visits=3):
         ("name born salary diagnosis", 100, 60),
         ("name diagnosis", 100, 3),
         ("id sex", 100, 7),
+        ("name sex", 100, 15),
+        ("id born", 100, 15),
+        ("name salary age", 100, np.random.default_rng(0).geometric(0.08, 100)),
+        ("born salary age sex diagnosis", 300, np.where(np.arange(300) % 10, 1, 6)),
+        ("id diagnosis", 100, np.where(np.arange(100) % 10, 1, 8)),
         ("age diagnosis", 100, 5),
         ("born salary", 20_000, 3),
     ],
@@ -67,6 +72,29 @@ def test_slips_gaps_and_many_other_columns_hide_nobody():
         fit(others.join(table.mask(rng.random(table.shape) < 0.1)))
 
 
+@pytest.mark.parametrize("key", ["name", "id"])
+def test_a_panel_with_nothing_fixed_is_refused(key):
+    table = visits(n_visits=5)[[key, "age", "salary", "visit"]]
+    table = table.assign(age=table.age + table.visit, salary=table.salary * 1.02**table.visit)
+    with pytest.raises(ValueError, match=repr(key)):
+        fit(table)
+
+
+@pytest.mark.parametrize("fixed", ["name sex", "id born", "name salary"])
+def test_a_dozen_visits_need_no_numbers(fixed):
+    with pytest.raises(ValueError, match="several rows for each person"):
+        fit(visits(n_visits=12)[[*fixed.split(), "pulse"]])
+
+
+def test_a_tenth_of_the_cells_mistyped_hides_nobody():
+    rng = np.random.default_rng(1)
+    table = visits(n_visits=5)[["name", "born", "salary", "sex", "pulse"]]
+    for name in "born", "salary", "sex":
+        table[name] = table[name].mask(rng.random(500) < 0.1, rng.permutation(table[name]))
+    with pytest.raises(ValueError, match="'born'"):
+        fit(table)
+
+
 def test_fresh_names_do_not_hide_the_other_fixed_columns():
     with pytest.raises(ValueError, match="'salary'"):
         fit(visits(), identifiers=["name", "id"])
@@ -84,7 +112,11 @@ def independent():
     days = pd.Series(pd.to_datetime(18_000 + rng.integers(700, size=2400), unit="D"))
     one, other = rng.integers(30, size=(2, 2400))
     plots = np.array(list(itertools.product(range(6), range(4), range(5), range(3))))
+    route, score = rng.integers(180, size=800), (rng.geometric(0.006, 900) * 7919) % 10_007
+    miles = rng.choice(np.arange(100, 3000), 180, replace=False)
     return {
+        "routes": {"origin": route % 9, "end": route // 9, "miles": miles[route]},
+        "scores": {"score": score / 1000, "grade": rng.integers(4, size=10_007)[score]},
         "towns": {"town": town.astype(str), "region": town % 5, "size": rng.random(12)[town]},
         "prices": {"product": product, "price": rng.lognormal(size=80).round(2)[product]},
         "calendar": {"day": days, "weekday": days.dt.day_name(), "month": days.dt.month},

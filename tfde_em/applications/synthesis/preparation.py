@@ -88,8 +88,9 @@ def _without_copies(raw: Floats) -> Integers:
 
 
 def _refuse_subjects(schema: Schema, raw: Floats) -> None:
-    if found := find_subjects(raw):
-        names = ", ".join(repr(schema.labels[j]) for j in (found.key + found.fixed)[:_MOST_NAMED])
+    named = np.array([bool(column.levels) for column in schema.columns])
+    if found := find_subjects(raw, named):
+        names = ", ".join(repr(schema.labels[j]) for j in found[:_MOST_NAMED])
         raise ValueError(
             "The table seems to have several rows for each person or other subject, in which the "
             f"columns {names} stay fixed. {_SUBJECTS}"

@@ -1,12 +1,14 @@
 """Finding out whether a table has several rows for each person, or for any other subject.
 
 Rows that share a key, of one column or of several, are a subject's if they are few and agree in
-some attribute. A town has too many rows, and a date's month or weekday is no attribute.
+some attribute, or are numbered visits. A town has too many rows, and a date's month or weekday is
+no attribute.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from tfde_em.applications.synthesis.evidence import threshold
 from tfde_em.arrays import Booleans, Floats, Integers
@@ -14,26 +16,22 @@ from tfde_em.data.copies import hash_rows
 
 _LEAST_SUBJECTS = 8
 _LEAST_VALUES = 14  # subjects times attributes; fewer describe the arms of an experiment
-_ROWS_AN_ATTRIBUTE = (
-    10  # the most rows of a subject, for each attribute, unless visits are numbered
-)
+_LEAST_PANEL = 20  # subjects, if their visits are numbered and little is fixed
+_ROWS, _LABEL_ROWS = 10, 25  # the most of a subject for each attribute, and under a name or an id
+_OUTNUMBER = 5  # under any other key, the subjects over the rows of each
 _MOST_ROWS = 200  # of any subject
-_REPEATED = 0.5  # the least share of rows whose subject has another row
-_CHANCE_REPEATED = 0.85  # the same under a key that is no label, as amounts repeat by chance
-_FIXED = 0.9  # the least agreement beyond chance (Cohen's kappa), which allows for slips
+_SOME, _THIRD, _MOST = 0.05, 0.3, 0.85  # shares of the rows, whose subject has another row
+_SEVERAL, _AMPLE = 1.5, 2.5  # attributes
+_DENSE = 0.1  # the least share of its range that an id fills, unless several attributes show it
+_FIXED, _SLIPPING = 0.9, 0.6  # agreement beyond chance (Cohen's kappa), and that under a sure key
 _SMOOTH = 0.5  # the distance between neighbours, over that of any two, in a derived column
 _PERIODS = range(2, 8)  # of a derived column that goes round, as quarters and weekdays do
 _PAIRS = 400  # of rows, that are compared
 _SEEDS, _LONGEST_KEY = 3, 8  # the columns from which a key of several is grown, and its length
-_LONE_SHARE = 0.1  # of subjects with one row, under a key of several columns
-_SPARSE = 1.5  # how many times more values such a key would have, were its columns independent
+_LONE_SHARE = 0.1  # of subjects with one row; values that repeat by chance leave more
+_SPARSE = 1.5  # how many times more values a key of several columns would have by chance
 
 _Pairs = tuple[Floats, Floats]  # two blocks, whose rows are compared one to one
-
-
-class Subjects(NamedTuple):
-    key: list[int]  # the columns that tell subjects apart, or nearly
-    fixed: list[int]  # the others in which a subject's rows agree
 
 
 class _Groups(NamedTuple):
@@ -55,15 +53,15 @@ class _Groups(NamedTuple):
     def sizes(self) -> Integers:
         return np.diff(np.flatnonzero(self.starts), append=len(self.rows))
 
-    def pairs(self, raw: Floats, chosen: Booleans, rng: np.random.Generator) -> _Pairs:
+    def pairs(self, raw: Floats, chosen: Booleans, rng: Generator) -> _Pairs:
         """Some of the chosen rows, and the row before each."""
         places = 1 + np.flatnonzero(chosen[1:])
         places = rng.choice(places, min(len(places), _PAIRS), replace=False)
         return raw[self.rows[places]], raw[self.rows[places - 1]]
 
 
-def find_subjects(raw: Floats) -> Subjects | None:
-    """`raw` has no pasted copies. Its rows may come in any order."""
+def find_subjects(raw: Floats, named: Booleans) -> list[int]:
+    """A key and the columns that it fixes, if any. `raw` has no copies. `named` marks names."""
     rng = np.random.default_rng(0)
     shuffled = rng.permutation(len(raw))
     counts = [np.unique(cells[~np.isnan(cells)], return_counts=True)[1] for cells in raw.T]
@@ -72,18 +70,18 @@ def find_subjects(raw: Floats) -> Subjects | None:
         if place >= _SEEDS and not _repeat(counts[j][counts[j] <= _MOST_ROWS], len(raw)):
             continue
         longest = _LONGEST_KEY if place < _SEEDS else 1
-        if found := _grow(raw, _Groups.of(raw, [j], shuffled), longest, rng):
+        if found := _grow(raw, named[j], _Groups.of(raw, [j], shuffled), longest, rng):
             return found
-    return None
+    return []
 
 
-def _repeat(sizes: Integers, n_rows: int, share: float = _REPEATED) -> bool:
+def _repeat(sizes: Integers, n_rows: int, share: float = _SOME) -> bool:
     """Whether enough groups, with enough of the rows, have more than one."""
     repeated = sizes[sizes > 1]
     return len(repeated) >= _LEAST_SUBJECTS and bool(repeated.sum() >= share * n_rows)
 
 
-def _grow(raw: Floats, groups: _Groups, longest: int, rng: np.random.Generator) -> Subjects | None:
+def _grow(raw: Floats, named: bool, groups: _Groups, longest: int, rng: Generator) -> list[int]:
     """Join columns to the key while a group's rows agree in them more than neighbours do."""
     least = threshold(raw.shape[1] ** 2)
     while _repeat(sizes := groups.sizes, len(raw)):
@@ -92,45 +90,64 @@ def _grow(raw: Floats, groups: _Groups, longest: int, rng: np.random.Generator) 
         across = groups.pairs(raw, groups.starts, rng)
         kappa, surprise = _agreement(inside, (inside[0], rng.permutation(inside[1])))
         surprise[key] = 0
-        fixed = np.flatnonzero((surprise > least) & (kappa >= _FIXED)).tolist()
+        sure = len(key) == 1 and (named or np.mean(sizes == 1) <= _LONE_SHARE)
+        fixed = np.flatnonzero((surprise > least) & (kappa >= (_SLIPPING if sure else _FIXED)))
         # An attribute counts for as much as it tells subjects apart: sex for half a salary.
-        attributes = [j for j in fixed if _is_attribute(across, j, key[0])]
-        one, other = (side[:, attributes] for side in across)
-        detail = np.sum((one < other) | (one > other)) / len(one)
-        if _are_subjects(raw, groups, detail, rng):
-            return Subjects(key, fixed)
-        if len(key) == longest:
-            break
+        attributes = [j for j in fixed.tolist() if _is_attribute(across, j, key[0])]
+        detail = np.sum(np.abs(across[0] - across[1])[:, attributes] > 0) / len(across[0])
+        crossing = not named and _is_crossing(raw[groups.rows[groups.starts, None], fixed], rng)
+        if not crossing and _are_subjects(raw, named, groups, detail, rng):
+            return key + fixed.tolist()
         kappa, surprise = np.minimum((kappa, surprise), _agreement(inside, across))
         likely = [j for j in np.argsort(-kappa).tolist() if surprise[j] > least and j not in fixed]
         joined = next((j for j in likely if _is_attribute(across, j, key[0])), None)
-        if joined is None:
+        if joined is None or len(key) == longest:
             break
         groups = _Groups.of(raw, [*key, joined], groups.rows)
-    return None
+    return []
 
 
-def _are_subjects(raw: Floats, groups: _Groups, detail: float, rng: np.random.Generator) -> bool:
-    sizes = groups.sizes
-    labelled = len(groups.key) == 1 and not (raw[groups.rows, groups.key[0]] % 1).any()
-    few = sizes[sizes <= _ROWS_AN_ATTRIBUTE * max(detail, 1)]
-    if not _repeat(few, len(raw), _REPEATED if labelled else _CHANCE_REPEATED):
-        return detail > 1 and len(sizes) >= _LEAST_VALUES and _is_panel(raw, groups)
-    if len(groups.key) == 1:
-        return detail * len(sizes) >= _LEAST_VALUES
-    # Several columns repeat together by chance too, but then many of their values occur once.
-    if np.mean(sizes == 1) > _LONE_SHARE:
+def _are_subjects(raw: Floats, named: bool, groups: _Groups, detail: float, rng: Generator) -> bool:
+    sizes, keys = groups.sizes, raw[groups.rows[:, None], groups.key]
+    even = np.mean(sizes == 1) <= _LONE_SHARE
+    if len(groups.key) > 1:
+        joint = len(sizes) > _n_distinct(keys[:, -1:])  # or else the last column is the key alone
+        few = joint and even and _repeat(sizes[sizes <= _ROWS], len(raw), _MOST)
+        return bool(few and _n_distinct(rng.permuted(keys, axis=0)) > _SPARSE * len(sizes))
+    is_id = not (keys % 1).any() and (detail > _SEVERAL or len(sizes) > _DENSE * np.ptp(keys))
+    label = named or is_id
+    most = _LABEL_ROWS * max(detail, 1) if label else min(_ROWS * detail, len(sizes) / _OUTNUMBER)
+    few = sizes[sizes <= max(most, _ROWS)]
+    # The less is fixed, the more of the table must repeat. An amount also repeats by chance.
+    share = _SOME if detail > _AMPLE else _THIRD if label else _MOST
+    telling = detail * len(sizes) >= _LEAST_VALUES and (label or even or detail > 1)
+    if telling and 2 * few.sum() > sizes.sum() and _repeat(few, len(raw), share):
+        return True
+    least = _LEAST_VALUES if detail > 1 else _LEAST_PANEL if label else np.inf
+    if len(sizes) < least or not _is_panel(raw, groups):
         return False
-    dealt = rng.permuted(raw[groups.rows[:, None], groups.key], axis=0)
-    return len(np.unique(hash_rows(dealt))) > _SPARSE * len(sizes)
+    # An age or a salary that creeps up over the years describes a person as well as a fixed one.
+    inside, across = (groups.pairs(raw, each, rng) for each in (~groups.starts, groups.starts))
+    steady = (j for j in range(raw.shape[1]) if _is_smooth(np.array(inside)[..., j]))
+    return named or detail > 1 or any(_is_attribute(across, j, groups.key[0]) for j in steady)
+
+
+def _is_crossing(fixed: Floats, rng: Generator) -> bool:
+    """Whether the key only stands for a combination of these columns, as a route for its ends."""
+    real, dealt = (len(fixed) - _n_distinct(b) for b in (fixed, rng.permuted(fixed, axis=0)))
+    return dealt > _LEAST_SUBJECTS * (1 + real)
+
+
+def _n_distinct(block: Floats) -> int:
+    return len(np.unique(hash_rows(block))) if block.size else 1
 
 
 def _is_panel(raw: Floats, groups: _Groups) -> bool:
     """Whether some column numbers the visits: all groups share its values, and none repeats one."""
-    numbers, longest = groups.starts.cumsum(), groups.sizes.max()
+    numbers, most = groups.starts.cumsum(), min(2 * groups.sizes.max(), len(groups.rows) / 4)
     for cells in raw.T:
         values, codes = np.unique(cells[groups.rows], return_inverse=True)
-        if len(values) <= 2 * longest and np.diff(np.sort(numbers * len(values) + codes)).all():
+        if len(values) <= most and np.diff(np.sort(numbers * len(values) + codes)).all():
             return True
     return False
 

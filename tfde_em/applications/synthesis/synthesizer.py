@@ -84,6 +84,7 @@ class Synthesizer(Application):
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
+            Each row is one observation. It takes no weights.
         y : ignored
 
         Returns
