@@ -164,7 +164,7 @@ def city_and_villages():
 )
 def test_villagers_do_not_move_to_the_city(typed):
     table = city_and_villages().assign(town=lambda rows: typed(rows["town"]))
-    model = Synthesizer(AutoDensity(0.3), random_state=0).fit(table)
+    model = Synthesizer(random_state=0).fit(table)
     rows = model.sample(5000)
     city = (rows["town"] == table["town"][0]).to_numpy()
     assert city.mean() == pytest.approx(210 / 228, abs=0.02)
@@ -431,3 +431,13 @@ def test_a_number_that_is_mostly_looked_up_keeps_to_its_values():
     table = pd.DataFrame({"kind": kinds, "urban": np.isin(kinds, ["a", "b", "x"]) * 1})
     model = Synthesizer(CPDensity(2), random_state=0).fit(table.assign(size=rng.random(203)))
     assert set(model.sample(5000)["urban"]) == {0, 1}
+
+
+def test_a_count_with_an_open_end_can_force_a_gap():
+    rng = np.random.default_rng(0)
+    children = rng.poisson(2, 600)
+    gap = np.where(children == 1, np.nan, rng.normal(size=600))
+    model = Synthesizer(CPDensity(2), random_state=0)
+    rows = model.fit(pd.DataFrame({"children": children, "gap": gap})).sample(2000)
+    assert rows["gap"][rows["children"] == 1].isna().all()
+    assert rows["gap"][rows["children"].isin([0, 2, 3])].notna().all()

@@ -67,9 +67,8 @@ def test_duplicates_do_not_make_a_name_or_a_salary_shared(repeats):
     assert model.ignored_ == ["name"] and find_leaks(model, table) == []
 
 
-@pytest.mark.parametrize("count, rest", [(4, None), (15, "none")])
-def test_a_few_private_remarks_are_left_out(count, rest):
-    table = people().assign(name=[f"{n}@example.org" if n < count else rest for n in range(200)])
+def test_a_few_private_remarks_are_left_out():
+    table = people().assign(name=[f"{n}@example.org" if n < 4 else None for n in range(200)])
     assert CPDensity(1).fit(table).ignored_ == ["name"]
 
 

@@ -161,7 +161,7 @@ def names_rows(counts: Mapping[Hashable, float]) -> bool:
     lone = sum(count == 1 for count in counts.values())
     return (
         (lone >= _LEAST_LONE and lone > n_rows / 2)
-        or (lone >= 2 * _LEAST_LONE and _nearly_all(lone, n_levels))
+        or (lone >= _FEW_CODES and lone > 0.9 * n_levels)
         or (n_levels > 50 and n_levels > n_rows / 2)
     )
 

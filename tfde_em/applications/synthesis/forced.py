@@ -11,6 +11,7 @@ from tfde_em.applications.synthesis.evidence import shares, threshold, unbroken
 from tfde_em.applications.synthesis.steps import Step, nearest
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings.column import Encoding
+from tfde_em.limits import FEW_VALUES
 
 # Few rows do not tell "always" from "mostly". A value that forces another on its own needs the
 # least rows, and also ample rows, a fair share of the table, or most of the other value's rows.
@@ -123,7 +124,7 @@ def _groups(own: Floats, order: Integers, counts: Integers, encoding: Encoding) 
     starts = counts.cumsum() - counts
     chosen = np.argsort(-counts, kind="stable")[:_MOST_KEYS]
     chosen = chosen[counts[chosen] >= _LEAST_ROWS]
-    if not encoding.n_levels:
+    if not encoding.n_levels and len(counts) > FEW_VALUES:
         values = own[order[starts[chosen]]]
         chosen = chosen[np.isin(values, encoding.values[encoding.atoms]) | (values == 0)]
     return [order[starts[k] : starts[k] + counts[k]] for k in chosen.tolist()]
