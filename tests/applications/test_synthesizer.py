@@ -307,9 +307,12 @@ def test_given_gives_exactly_n_rows_in_the_event(event):
 
 
 def test_given_a_total_the_parts_follow_their_true_distribution():
-    rows, truth = fitted().sample(1000, {"total": 25.0}, 0), orders(100_000, seed=2)
-    near = truth[(truth["total"] - 25).abs() < 0.5]
-    assert ks_2samp(rows["tip"], near["tip"]).statistic < 0.12
+    table, truth = orders(8000)[["net", "tip", "total"]], orders(100_000, seed=2)
+    model = Synthesizer(AutoDensity(0.3), random_state=0).fit(table)
+    for total in (25.0, 15.0):
+        near = truth["tip"][(truth["total"] - total).abs() < 0.5]
+        assert ks_2samp(model.sample(1000, {"total": total}, 0)["tip"], near).statistic < 0.12
+    assert ks_2samp(table["tip"], near).statistic > 0.15  # so ignoring the total would fail
 
 
 @pytest.mark.parametrize(

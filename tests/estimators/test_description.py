@@ -66,7 +66,7 @@ def test_times_keep_their_types():
             "wait": pd.to_timedelta(rng.gamma(9, 30, 600).astype(int), "ms"),
         }
     )
-    found = CPDensity(1, validation_fraction=None).fit(X).describe()
+    found = CPDensity(1, validation_fraction=None, random_state=0).fit(X).describe()
     for name, values in X.items():
         own = found[name]
         assert own["mean"].dtype.kind == own["50%"].dtype.kind == values.dtype.kind
