@@ -71,7 +71,7 @@ def distorted_pairs(train, draws):
             for name in draws
             if train[name].nunique() == 2
         }
-        coded = numbers(table[list(draws)]).assign(**flags).astype(float)
+        coded = pd.DataFrame({**numbers(table[list(draws)]), **flags}, dtype=float)
         known = coded.notna().astype(float)
         return coded.rank().corr(min_periods=10), known.T @ known
 
@@ -88,8 +88,8 @@ def copied_rows(train, fresh, draws):
     """Draws that equal a training row more often than fresh rows do, beyond chance."""
 
     def keys(table):
-        table = table[list(draws)]
-        return pd.util.hash_pandas_object(table.assign(**numbers(table)).astype(str), index=False)
+        table = pd.DataFrame({**table[list(draws)], **numbers(table[list(draws)])})
+        return pd.util.hash_pandas_object(table.astype(str), index=False)
 
     ours, theirs = (keys(table).isin(keys(train)).mean() for table in (draws, fresh))
     error = np.sqrt(ours * (1 - ours) * (1 / len(fresh) + 1 / len(train)))

@@ -315,6 +315,24 @@ def test_given_a_total_the_parts_follow_their_true_distribution():
     assert ks_2samp(table["tip"], near).statistic > 0.15  # so ignoring the total would fail
 
 
+def test_a_number_that_equals_its_square_at_one_is_no_copy_of_it():
+    rng = np.random.default_rng(0)
+    years = np.where(rng.random(250) < 0.06, 1, rng.integers(2, 50, 250))
+    rows = quick(pd.DataFrame({"squared": years**2, "years": years})).sample(5000, random_state=0)
+    assert rows["years"].max() < 100
+
+
+def test_rules_that_seldom_hold_together_do_not_bend_the_columns():
+    rng = np.random.default_rng(0)
+    season, weeks = rng.integers(1, 11, 100), rng.integers(1, 11, 100)
+    first = np.where(season < 9, 364 * season + rng.integers(30, size=11)[season], np.nan)
+    days = pd.DataFrame({"first": first, "last": first + 7 * weeks})
+    table = days.apply(pd.to_datetime, unit="D").assign(season=season, weeks=weeks)
+    rows = quick(table[["season", "weeks", "first", "last"]]).sample(2000, random_state=0)
+    assert ks_2samp(rows["season"], season).statistic < 0.15
+    assert rows["first"].isna().mean() == pytest.approx(np.isnan(first).mean(), abs=0.1)
+
+
 @pytest.mark.parametrize(
     ("event", "message"),
     [

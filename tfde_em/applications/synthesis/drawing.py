@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfde_em.applications.synthesis.given import Given
+from tfde_em.applications.synthesis.report import distance
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.estimators.runner import QueryRunner, chunk_generator
 from tfde_em.tables import Table
@@ -19,6 +20,7 @@ _REDRAWS = 3
 _NEGLIGIBLE = 0.015  # a share of rows that is cheaper to refuse than to mend, and bends little
 _TRIAL_ROWS = 500
 _MOST_REFUSED = 0.9
+_MOST_BENT = 0.15  # the share of a column's values that refusing may move
 _ROUND_CELLS = 1 << 22
 _TRIED_ROWS = 100_000  # before giving up
 _LEAST_SHARE = 2e-4  # of draws that pass
@@ -42,6 +44,14 @@ def apply_rule(rule: UserRule, index: int, table: Table, n_rows: int) -> Boolean
             f"but it gave {answer.dtype} of shape {answer.shape}."
         )
     return answer
+
+
+def _refuses_badly(block: Floats, refused: Booleans) -> bool:
+    share = float(refused.mean())
+    if not _MOST_BENT < share < _MOST_REFUSED:
+        return share >= _MOST_REFUSED
+    codes = (np.unique(column, return_inverse=True)[1] for column in block.T)
+    return any(share * distance(each, refused, ordered=True) > _MOST_BENT for each in codes)
 
 
 @dataclass(frozen=True)
@@ -75,12 +85,12 @@ class Sampler:
         return np.column_stack([block, reasons])
 
     def feasible(self, rng: np.random.Generator) -> "Sampler":
-        """Without the learned rules that would refuse nearly every draw."""
+        """Without the learned rules that would refuse nearly every draw, or bend a column."""
         sampler, plan = self, self.given.plan
         while True:
             trial = sampler.attempt(_TRIAL_ROWS, rng)
             broken = np.array([rule.broken(trial, plan.cells).sum() for rule in plan.rules])
-            if np.mean(trial[:, -1] == _BROKEN) < _MOST_REFUSED or not broken.any():
+            if not (broken.any() and _refuses_badly(trial[:, :-1], trial[:, -1] == _BROKEN)):
                 return sampler
             kept = itertools.compress(plan.rules, broken < broken.max() / 2)
             plan = replace(plan, rules=tuple(kept))

@@ -31,7 +31,9 @@ def find_ties(block: Floats, cells: Cells) -> list[tuple[int, int]]:
         for k in (j + 1 + np.flatnonzero(counts > max(_LEAST_TIED * len(values), least))).tolist():
             own, other = np.sort(values[:, j]), np.sort(values[:, k])
             own = own[~np.isnan(own)]
-            count = counts[k - j - 1]
+            # A tie at one value, as of a number and its square at 1, says nothing of the others.
+            tied = np.unique(values[values[:, j] == values[:, k], j], return_counts=True)[1]
+            count = tied.sum() - tied.max()
             pairings = (other.searchsorted(own, "right") - other.searchsorted(own)).sum()
             # Columns that are merely close are as often a step apart as equal.
             step = max(cells.encodings[columns[each]].step for each in (j, k))

@@ -71,7 +71,7 @@ def compare(
     deals = np.random.default_rng(0).permuted(np.tile(is_real, (_DEALS, 1)), axis=1)
 
     def distances(codes: Integers, ordered: bool = False) -> dict[str, float]:
-        own, *dealt = (_distance(codes, side, ordered) for side in (is_real, *deals))
+        own, *dealt = (distance(codes, side, ordered) for side in (is_real, *deals))
         return {"distance": own, "by chance": float(np.mean(dealt))}
 
     columns: dict[Hashable, dict[str, float]] = {}
@@ -103,7 +103,7 @@ def _rounded(rows: Mapping[Any, Mapping[str, float]]) -> dict[Any, dict[str, flo
     return {name: {key: round(v, 3) for key, v in row.items()} for name, row in rows.items()}
 
 
-def _distance(codes: Integers, side: np.ndarray, ordered: bool = False) -> float:
+def distance(codes: Integers, side: np.ndarray, ordered: bool = False) -> float:
     """The largest difference in the share of any set of codes; if `ordered`, of the first few."""
     excess = np.bincount(codes, np.where(side, 1 / side.sum(), -1 / np.sum(~side)))
     return float(np.abs(excess.cumsum()).max() if ordered else np.abs(excess).sum() / 2)
