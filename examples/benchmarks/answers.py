@@ -72,12 +72,12 @@ def distorted_pairs(train, draws):
             if train[name].nunique() == 2
         }
         coded = pd.DataFrame({**numbers(table[list(draws)]), **flags}, dtype=float)
-        known = coded.notna().astype(float)
+        known = coded.notna().to_numpy(float)
         return coded.rank().corr(min_periods=10), known.T @ known
 
     (real, counts), (drawn, _) = correlations(train), correlations(draws)
-    wrong = (real - drawn).abs() > 2 * CLEAR + DEVIATIONS / np.sqrt(counts.clip(lower=1))
-    for j, k in np.argwhere(np.triu(wrong.to_numpy()))[:3]:
+    wrong = (real - drawn).abs() > 2 * CLEAR + DEVIATIONS / np.sqrt(counts.clip(1))
+    for j, k in np.argwhere(np.triu(wrong.to_numpy(bool)))[:3]:
         yield (
             f"{real.index[j]!r} and {real.index[k]!r} correlate by {drawn.iat[j, k]:.2f}, "
             f"not {real.iat[j, k]:.2f}"
