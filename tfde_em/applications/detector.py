@@ -14,7 +14,6 @@ from tfde_em.applications.rising import without_rising
 from tfde_em.arrays import Floats
 from tfde_em.distributions.novelty import Novelty
 from tfde_em.distributions.outlier_score import OutlierScore
-from tfde_em.encodings.nearest import snapped
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.estimators.progress import working
@@ -249,7 +248,7 @@ class OutlierDetector(Application):
         def answer(rows: slice) -> Floats:
             if novelty is None:
                 return tempered(reader.numbers(rows))
-            raw = snapped(novelty.encoder.columns, reader.numbers(rows))
+            raw = novelty.snapped(reader.numbers(rows))
             least = novelty.surprises(raw)
             # The count alone tells how rare an unseen level is.
             found = np.maximum(tempered(raw) * ~((least > 0) & (joint.encoder.levels > 0)), least)

@@ -198,12 +198,12 @@ class Imputer(Application):
         check_result(n * len(raw), raw.shape[1])
         prior = getattr(density, "prior", "auto")
         strength = 1.0 if arguments.is_word(prior, "auto") else float(prior)
-        seeds = [model.next_seed(rng) for _ in range(n)]
+        seeds, complete = [model.next_seed(rng) for _ in range(n)], not np.isnan(raw).any()
         with working(density.n_jobs, density.progress, type(self).__name__, "copies", n) as work:
 
             def draw(seed: int) -> Any:
                 own = np.random.default_rng(seed)
-                if not np.isnan(raw).any():
+                if complete:
                     drawn = raw.copy()
                 elif observed is None:
                     drawn = model.joint.draw_gaps(raw, own)

@@ -43,8 +43,12 @@ class Novelty:
         far_chances = np.minimum(2 * _OUTERMOST / (seen.sum(axis=0) + 1), 1)
         return cls(encoder, chances, reaches, far_chances)
 
+    def snapped(self, raw: Floats) -> Floats:
+        """Rows as the other methods take them, so that a rounding error is no new value."""
+        return snapped(self.encoder.columns, raw)
+
     def are_new(self, raw: Floats) -> Booleans:
-        penalties = self.encoder.encode(snapped(self.encoder.columns, raw)).penalties
+        penalties = self.encoder.encode(raw).penalties
         return np.zeros(raw.shape, bool) if penalties is None else penalties < 0
 
     def surprises(self, raw: Floats) -> Floats:

@@ -15,7 +15,6 @@ from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.experts import cell_centres
 from tfde_em.distributions.novelty import Novelty
 from tfde_em.encodings.encoder import Encoder
-from tfde_em.encodings.nearest import snapped
 from tfde_em.encodings.spline import View
 from tfde_em.frozen import Frozen
 
@@ -99,7 +98,7 @@ class OutlierScore(Frozen):
         """Higher for more normal rows, and 0 for one with nothing observed."""
         if self.novelty is None:
             return self.plain_scores(raw, self.groups)
-        raw = snapped(self.novelty.encoder.columns, raw)
+        raw = self.novelty.snapped(raw)
         return self.capped(self.plain_scores(raw, self.groups), raw)
 
     def plain_scores(self, raw: Floats, groups: Sequence[Group]) -> Floats:

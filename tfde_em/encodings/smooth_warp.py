@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em.arrays import Floats
+from tfde_em.encodings.bounds import power_of_two
 from tfde_em.encodings.spline import Spline
 from tfde_em.encodings.stretches import Cut, Knots, Stretch, rising
 
@@ -94,7 +95,7 @@ def _bent(stretch: Stretch, curve: Asinh, room: float, spread: float, margins: F
         distances = np.sort(np.abs(cells - ends[side])) if len(cells) else np.array([length])
         bend = float(np.clip(distances[len(distances) // 10], 1e-6 * spread, _BEND * spread))
         # A power of two, so that no knot is a row's own value.
-        bends[side] = bend = 2.0 ** round(np.log2(min(bend, length / 4)))
+        bends[side] = bend = power_of_two(min(bend, length / 4))
         # Beside an atom the bend is short, so that what spills over falls on the atom.
         steps = bend * 2.0 ** np.arange(-30 if margins[side] else 0, 5)
         knots.append(ends[side] + (1 - 2 * side) * steps[steps < 0.7 * length])

@@ -62,7 +62,7 @@ def calibrate_score(
     # A row with a new value ranks at least as low as the share of rows with one that is as rare.
     shares = [np.minimum(novelty.chances, chance).sum() for chance in novelty.chances]
     score = replace(score, ceilings=_quantiles(held_out, np.minimum(shares, 1).tolist(), weights))
-    return score, score.capped(held_out, np.vstack([fold.raw for fold in folds]))
+    return score, score.capped(held_out, novelty.snapped(np.vstack([fold.raw for fold in folds])))
 
 
 def _with_gaps(fold: Fold, copies: int, rng: np.random.Generator) -> Fold:
