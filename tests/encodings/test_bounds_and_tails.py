@@ -119,3 +119,12 @@ def test_a_rounding_error_of_float32_hides_no_grid():
     draws = TTDensity(2, random_state=0).fit(written).sample(500)
     assert (written != prices).any()
     assert_allclose(draws, draws.round(1), atol=2e-5)
+
+
+@pytest.mark.parametrize("n_rows", [28, 80])
+def test_one_wild_value_does_not_widen_a_small_table(n_rows):
+    for seed in range(8):
+        rng = np.random.default_rng([seed, n_rows])
+        X = np.c_[rng.lognormal(3, 1, n_rows).round(), rng.normal(size=n_rows)]
+        X[0, 0] = 25_000
+        assert AutoDensity(random_state=seed).fit(X).probability({0: (500, None)}) < 0.15

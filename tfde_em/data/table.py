@@ -82,6 +82,10 @@ class PreparedTable:
         n_held = min(n_held, _MOST_HELD_OUT, most // 4, len(sample.raw) - 1)
         order = rng.permutation(len(sample.raw))
         batch = self._encoded(sample, order)
+        if n_held and (wild := _wild_rows(batch, n_held, self.encoder.levels)).any():
+            # Models chosen without such a row would be ruined when it returned for the refit.
+            moved = np.r_[np.flatnonzero(~wild), n_held : len(order), np.flatnonzero(wild)]
+            order, batch = order[moved], batch[moved]
         rows = batch[n_held:]
         held_out = batch[:n_held] if n_held else None
         if table.streams:
@@ -124,6 +128,13 @@ class PreparedTable:
             weights[_among(hash_rows(raw), hidden[1])] = 0
         values, offsets = self.encoder.encode_training(raw, numbers)
         return Batch(values, weights, offsets)
+
+
+def _wild_rows(batch: Batch, count: int, levels: Integers) -> Booleans:
+    """Which of the first `count` rows hold a number that is most of its column's variance."""
+    parts = (batch.values[part] for part in row_slices(*batch.values.shape))
+    totals = np.sum([np.nansum(part**2, axis=0) for part in parts], axis=0)
+    return (2 * batch.values[:count] ** 2 > totals)[:, levels == 0].any(axis=1)
 
 
 def _among(keys: Integers | Hashes, ascending: Integers | Hashes) -> Booleans:
