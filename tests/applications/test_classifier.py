@@ -149,6 +149,11 @@ def credit_model():
     return BayesClassifier(random_state=0).fit(*credit(8000, 0)[:2])
 
 
+# Two of the fresh bills are nearly twice the largest in training.
+far_bills = pytest.mark.filterwarnings("ignore:Some given values.* met by extrapolation")
+
+
+@far_bills
 def test_probabilities_are_near_the_true_ones():
     X, y, truth = credit(10_000, 1)
     best, base = log_loss(y, truth), log_loss(y, np.full(len(y), y.mean()))
@@ -162,6 +167,7 @@ def calibration_errors(X, y):
 
 
 @pytest.mark.parametrize("share", [0.0, 0.3, 0.7])
+@far_bills
 def test_probabilities_are_calibrated_with_random_gaps(share):
     X, y, _ = credit(20_000, 1)
     hidden = np.random.default_rng(2).random(X.shape) < share
@@ -169,6 +175,7 @@ def test_probabilities_are_calibrated_with_random_gaps(share):
 
 
 @pytest.mark.parametrize("columns", [["bill0", "bill1", "bill2"], ["group"], ["fee"]], ids=str)
+@far_bills
 def test_the_mean_calibration_error_without_a_decisive_column(columns):
     X, y, _ = credit(20_000, 1)
     X[columns] = np.nan

@@ -128,6 +128,15 @@ def test_a_classifier_is_not_sure_of_the_wrong_class_far_outside(density):
     assert chances[2] < 0.25 and chances[5] > 0.75
 
 
+@pytest.mark.parametrize("n_rows", [200, 2000])
+def test_a_classifier_is_seldom_sure_of_the_wrong_class_far_out_in_a_tail(n_rows):
+    X, far = normal(n_rows, 2), generator().uniform(-20, 20, (3000, 2))
+    far = far[np.abs(far).max(axis=1) > 8]
+    model = BayesClassifier(random_state=0).fit(X, X[:, 0] > X[:, 1])
+    chances = warns_once("met by extrapolation", lambda: model.predict_proba(far))[:, 1]
+    assert np.mean(np.where(far[:, 0] > far[:, 1], 1 - chances, chances) > 0.9) < 0.005
+
+
 def test_a_later_date_leaves_a_classifier_its_other_columns():
     X = np.c_[np.arange(600), normal(600, 1)]
     model = BayesClassifier(random_state=0).fit(X, X[:, 1] > 0)

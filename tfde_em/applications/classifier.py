@@ -16,12 +16,13 @@ from tfde_em.applications.base import (
     mix_densities,
 )
 from tfde_em.applications.labels import as_labels, encode_labels, read_classes, read_priors
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.classes import LabelledRows, is_rare, padded, sample_classes
 from tfde_em.data.table import PreparedTable, RawTable
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.experts import ExpertPool, cell_centres
 from tfde_em.distributions.probabilities import log_of, normalise_logs
+from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.estimators.model import Model
@@ -35,6 +36,7 @@ from tfde_em.tables import count_rows, read_weights
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
+_BULK = 2.5  # scales from a column's centre, within which the rows show the classes
 _MIXTURES = 21  # of two readings of a row, that are tried
 
 
@@ -193,8 +195,10 @@ class BayesClassifier(Application):
             logs = posterior(nearest)
             if outcomes is not None and (far := outcomes.any(axis=(0, 2))).any():
                 # Nothing tells whether such a value is like the nearest ones, or like any.
-                missing = posterior(np.where(outcomes.any(axis=0), np.nan, nearest)[far])
-                logs[:, far] = _least_sure(logs[:, far], missing, self.priors_)
+                near = _drawn_in(self.density_.model_.encoder, nearest[far], outcomes[-1, far])
+                doubted = outcomes[:, far].any(axis=0) | (near != nearest[far])
+                readings = posterior(near), posterior(np.where(doubted, np.nan, near))
+                logs[:, far] = _least_sure(*readings, self.priors_)
             return logs.T
 
         with self._given(X) as reader:
@@ -325,6 +329,16 @@ class BayesClassifier(Application):
         tags.classifier_tags = ClassifierTags()
         tags.target_tags.required = True
         return tags
+
+
+def _drawn_in(encoder: Encoder, raw: Floats, extrapolated: Booleans) -> Floats:
+    """In a row with a cell far out in a tail, every number moves into its column's bulk.
+
+    Out there the class with the widest tails would win, on whichever side the row lay.
+    """
+    tailed = np.array([not (each.n_levels or each.closed) for each in encoder.columns])
+    reaches = np.where(tailed & extrapolated.any(axis=1)[:, None], _BULK * encoder.scales, np.inf)
+    return raw.clip(encoder.centers - reaches, encoder.centers + reaches)
 
 
 def _least_sure(one: Floats, other: Floats, priors: Floats) -> Floats:

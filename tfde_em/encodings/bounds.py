@@ -81,6 +81,8 @@ def upper_coverage(
         # Little further, since a view rises steeply there and would exaggerate any trend.
         edge = center + scale * length / 2 * math.ceil(2 * last / length + 0.5)
         return edge, float(values[0]) if piled else edge - 1.5 * length * scale
+    # The mean excess over the innermost of those rows. One far row would inflate their depths.
+    length = min(length, float(depths[outer][-1]) - length + 2 * step)
     # A long tail is a heavy one too, whose steps grow.
     distance = last + _COVERED_LENGTHS * length * (1 + length)
     distance = min(max(distance, _LEAST_COVERED), _FARTHEST)
