@@ -202,7 +202,9 @@ class Histogram(NamedTuple):
         return self.log_mass, self.chances @ (edges[1:] + edges[:-1]) / 2
 
     def mean(self, encoding: Encoding) -> Answer:
-        values = (encoding.values[:, None] - encoding.center) / encoding.scale
+        values = (
+            decoded.bin_values(encoding, self.spline)[:, None] - encoding.center
+        ) / encoding.scale
         return self.log_mass, self.chances @ values
 
     def log_density(self, points: Floats) -> Answer:
@@ -213,5 +215,6 @@ class Histogram(NamedTuple):
         shares = ((points[:, None] - edges[:-1]) / widths).clip(0, 1)
         bins = edges[1:-1].searchsorted(points, "right")
         density = self.chances[np.arange(len(bins)), bins] / widths[bins]
+        density *= (edges[0] <= points) & (points <= edges[-1])
         below, above = (np.einsum("cb,cb->c", self.chances, each) for each in (shares, 1 - shares))
         return self.log_mass, np.column_stack([below, above, density])

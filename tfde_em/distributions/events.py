@@ -11,6 +11,7 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.encodings.spline import View
+from tfde_em.kernels.splines import OUTSIDE_BINS
 
 Event = Mapping[int, Floats]
 
@@ -33,18 +34,23 @@ def selected(event: Event, keep: Integers) -> Event:
     return {new: event[old] for new, old in enumerate(keep.tolist()) if old in event}
 
 
-def viewed(event: Event, view: View) -> Event:
-    """The same event in a view of the latent columns."""
-    mapped = dict(event)
+def viewed(event: Event, view: View) -> tuple[Event, float]:
+    """The same event in a view of the latent columns, and the log of a factor of its probability.
+
+    A region that holds none of a view's bins gets the first, and a factor that rules it out.
+    """
+    mapped, log_factor = dict(event), 0.0
     for column in event.keys() & view.splines.keys():
         spline, region = view.splines[column], event[column]
         if spline.binned:
             middles = (spline.places[1:] + spline.places[:-1]) / 2
             codes = np.flatnonzero(region.ravel().searchsorted(middles) % 2)
+            if not len(codes):
+                codes, log_factor = np.arange(1), log_factor + math.log(OUTSIDE_BINS)
             mapped[column] = codes[:, None] + np.zeros(2)
         else:
             mapped[column] = opened(spline.forward(region)[0])
-    return mapped
+    return mapped, log_factor
 
 
 def opened(region: Floats) -> Floats:

@@ -28,8 +28,9 @@ def truncate(distribution: Distribution, event: Event) -> tuple[Distribution, fl
     A region must lie within any that its column is held to already.
     """
     if isinstance(distribution, Warped):
-        inner, log_mass = truncate(distribution.inner, viewed(event, distribution.view))
-        return Warped(inner, distribution.view), log_mass
+        event, log_factor = viewed(event, distribution.view)
+        inner, log_mass = truncate(distribution.inner, event)
+        return Warped(inner, distribution.view), log_mass + log_factor
     if isinstance(distribution, Ring):
         distribution = distribution.opened()
     if isinstance(distribution, Ensemble):

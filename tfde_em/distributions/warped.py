@@ -48,11 +48,12 @@ class Warped(Distribution):
         return self.inner.log_density(block, highs) + np.einsum("ij->i", log_slopes)
 
     def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
-        event = viewed(event, self.view)
+        event, log_factor = viewed(event, self.view)
         if np.isnan(block).all():
-            return self.inner.log_probability(event, block)
+            return self.inner.log_probability(event, block) + log_factor
         block, highs, log_slopes = self.view.forward(block, highs)
-        return self.inner.log_probability(event, block, highs) + np.einsum("ij->i", log_slopes)
+        logs = self.inner.log_probability(event, block, highs)
+        return logs + np.einsum("ij->i", log_slopes) + log_factor
 
     def conditionals(
         self, block: Floats, cells: Cells, highs: Floats | None = None

@@ -1,5 +1,7 @@
 """A view that moves a model's marginals onto those of the rows, and keeps each column's ranks."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from tfde_em.arrays import Floats
@@ -13,14 +15,15 @@ _TRUST = 0.9  # in the rows' shares against the model's, so that nothing becomes
 _DEVIATIONS = 4.0  # of a chi-square statistic, past which a marginal is wrong
 
 
-def matching_view(encoder: Encoder, rows: Floats, draws: Floats) -> View:
+def matching_view(encoder: Encoder, rows: Floats, draws: Floats, binned: Collection[int]) -> View:
     """From the latent line of `rows` to that of `draws`, where they differ beyond chance.
 
-    A column with gaps is left alone: its filled cells need not be a fair sample.
+    A column with gaps is left alone: its filled cells need not be a fair sample. So is one that
+    the model sees as levels, which `binned` lists.
     """
     splines = {}
     for j, encoding in enumerate(encoder.columns):
-        skipped = encoding.n_levels or encoding.closed or np.isnan(rows[:, j]).any()
+        skipped = encoding.n_levels or encoding.closed or j in binned or np.isnan(rows[:, j]).any()
         if len(rows) >= _LEAST_ROWS and not skipped:
             splines[j] = _matched(encoding, np.sort(rows[:, j]), np.sort(draws[:, j]))
     return View({j: spline for j, spline in splines.items() if spline}, "matched")

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import Spline
 from tfde_em.kernels.simd.vectors import DOUBLES
 from tfde_em.kernels.splines import curve_means
@@ -58,6 +59,15 @@ def _curve(encoding: Encoding, spline: Spline | None) -> Floats:
     slopes = np.append(slopes, slopes[-1])
     kinks = np.diff(slopes, prepend=slopes[0])
     return np.pad([places, after, slopes, kinks, after - before], ((0, 0), (0, DOUBLES)))
+
+
+def bin_values(encoding: Encoding, spline: Spline) -> Floats:
+    """The value that each bin of a few-valued column stands for."""
+    if encoding.closed:
+        return encoding.values
+    return Encoder((encoding,)).decode((spline.places[1:, None] + spline.places[:-1, None]) / 2)[
+        :, 0
+    ]
 
 
 def is_straight(encoding: Encoding, spline: Spline | None) -> bool:

@@ -14,11 +14,13 @@ from tfde_em.encodings.quantile_warp import quantile_warp
 from tfde_em.encodings.smooth_warp import Asinh, collapsed, smooth_warp
 from tfde_em.encodings.spline import Spline, View
 from tfde_em.encodings.stretches import Cut, cut
+from tfde_em.limits import FEW_VALUES
 
 Splines = dict[int, Spline | None]
 
 _MOST_ROWS = 20_000
 _QUANTILE_ROWS = 30  # fewer rows do not show a column's shape
+_LEVEL_ROWS = 200  # with fewer, a count predicts held-out rows better as an ordered number
 _NEAR = 0.5  # scales between a bound and the nearest cell
 
 
@@ -83,9 +85,26 @@ class Views:
         """Makes each column normal, so that a model need spend nothing on their shapes."""
         return self._view("quantile", self._quantile(self._others))
 
+    @cached_property
+    def _open_levels(self) -> Splines:
+        found = {j: _count_bins(self._encoder.select([j]), self._block[:, j]) for j in self._others}
+        return {j: spline for j, spline in found.items() if spline}
+
+    def with_counts_as_levels(self, view: View) -> View:
+        """The same, but a short count with an open end has a level for each value in the rows.
+
+        A Gaussian blurs neighbouring values, which matters where they are codes. This view rules
+        out any further value, so it must be mixed with one that does not.
+        """
+        return self._view(view.name, dict(view.splines), self._open_levels)
+
+    def has_open_ends(self, view: View) -> bool:
+        """Whether it allows every value that the encoder does."""
+        return not self._open_levels.keys() & set(view.binned)
+
     def ordered(self, view: View) -> View | None:
         """The same with few-valued columns as ordered numbers; None if there are none."""
-        if not self._as_ordered:
+        if not (self._as_ordered or self._open_levels):
             return None
         return self._view(f"{view.name}, ordered", dict(view.splines), self._as_ordered)
 
@@ -110,3 +129,15 @@ class Views:
         smooth = self._smooth([j for j in others if j not in normal], bounded * correlated)
         ordered = self._as_ordered if correlated else {}
         return self._view("single", smooth, self._quantile(sorted(normal)), ordered)
+
+
+def _count_bins(encoder: Encoder, cells: Floats) -> Spline | None:
+    """A bin for each step from the least cell to the greatest, if they are few steps apart."""
+    (encoding,), cells = encoder.columns, cells[~np.isnan(cells)]
+    if not encoding.coarse or len(cells) < _LEVEL_ROWS:
+        return None
+    low, high = encoder.decode(np.array([[cells.min()], [cells.max()]]))[:, 0]
+    if (count := round((high - low) / encoding.step) + 1) > FEW_VALUES:
+        return None
+    starts, ends = encoder.edges(np.linspace(low, high, count)[:, None])
+    return Spline.bins(np.append(starts, ends[-1]).clip(*encoding.latent_bounds))

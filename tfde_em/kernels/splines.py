@@ -23,6 +23,7 @@ from tfde_em.kernels.simd.vectors import (
 # A spline has a row for each knot: its place, its image, and the slopes at the two ends of the bin
 # that it begins.
 FIELDS = 4
+OUTSIDE_BINS = 1e-300  # the factor of a cell that lies in no bin, in place of 0
 _REACH = 7.0  # scales from a mean, past which a knot cannot move it
 _SHORTER = 0.27  # scales off that, for each bit by which a component is lighter than the heaviest
 _NEGLIGIBLE = 24.0  # bits
@@ -103,6 +104,9 @@ def to_images(block: Any, tops: Any, columns: Any, knots: Any, slopes: Any) -> N
                 if binned:
                     image = top = float(found)
                     slope = 1.0 if high > low else spline[FIELDS * found + 2]
+                    middle = 0.5 * (low + high)
+                    beyond = middle < spline[0] or middle > spline[FIELDS * n_bins]
+                    slope = OUTSIDE_BINS if beyond and abs(middle) < math.inf else slope
                 else:
                     image, slope = _image(spline, found, low)
                     top = image

@@ -46,6 +46,7 @@ _LEAST_WEIGHT = 2e-3
 _LEAST_ROUND_GAIN = 2e-3
 _LEAST_MEMBER_GAIN = 1.5e-3  # nats, for one of average cost
 _MOST_MEMBERS = 20
+_OPEN_WEIGHT = 0.05  # of a member that is there only to give a count's new values a chance
 
 
 class EnsembleFit(NamedTuple):
@@ -107,8 +108,8 @@ def search_ensemble(
 
 
 def _distinct(views: Views, with_asinh: bool) -> list[View]:
-    found = [views.linear, views.asinh if with_asinh else views.linear, views.quantile]
-    found += filter(None, map(views.ordered, found.copy()))
+    plain = [views.linear, views.asinh if with_asinh else views.linear, views.quantile]
+    found = [*map(views.with_counts_as_levels, plain), *filter(None, map(views.ordered, plain))]
     return list({view.key: view for view in reversed(found)}.values())[::-1]
 
 
@@ -140,6 +141,8 @@ class _Search:
         self._usual_share = min(_USUAL_SHARE * math.sqrt(length / effort), _MOST_SHARE)
         self._left = self._budget
         self._views = _distinct(views, self._budget > _ASINH_WORK * np.sum(levels == 0))
+        self._has_open_ends = views.has_open_ends
+        self._best_open: list[Member] = []  # kept even without weight
         self._most = max(2, round(_MOST_MEMBERS * math.sqrt(effort)))
         self._members: list[Member] = []
         self._weights = np.empty(0)
@@ -235,6 +238,9 @@ class _Search:
         paths = self._workers.map(lambda task: self._fit(*task, allowance), tasks)
         self._left -= sum(path[-1].work for path in paths)
         members = self._members + [member for path in paths for member in path]
+        open_ended = [each for each in members if self._has_open_ends(each.design.view)]
+        ranked = sorted(self._best_open + open_ended, key=lambda each: self._mean(each.scores))
+        self._best_open = ranked[-1:]
         stacking = self._stacking(members)
         weights = stacking.weights()
         self._mixed = stacking.scores(weights)
@@ -279,8 +285,12 @@ class _Search:
         sizes = 0.1 + costs / (self._weights @ costs)
         least_gains = _LEAST_MEMBER_GAIN / math.sqrt(self._effort) * sizes
         chosen, weights = self._stacking(self._members).choose(least_gains, self._most)
+        members = [self._members[index] for index in chosen]
+        if not any(self._has_open_ends(member.design.view) for member in members):
+            members += self._best_open
+            weights = np.append((1 - _OPEN_WEIGHT) * weights, _OPEN_WEIGHT)
         ranking = np.argsort(-weights, kind="stable")
-        return [self._members[index] for index in chosen[ranking]], weights[ranking]
+        return [members[index] for index in ranking], weights[ranking]
 
     def refit(self, members: list[Member], rows: Rows) -> tuple[Distribution, ...]:
         """Let the members meet the rows that were held out, or that the search had no time for."""

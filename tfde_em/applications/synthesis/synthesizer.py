@@ -16,7 +16,7 @@ from tfde_em.applications.synthesis.report import Report, compare
 from tfde_em.arrays import Floats
 from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.quantised import Quantised
-from tfde_em.distributions.warped import warped
+from tfde_em.distributions.warped import unwarped, warped
 from tfde_em.encodings.matching import matching_view
 from tfde_em.encodings.spline import View
 from tfde_em.estimators import arguments
@@ -279,9 +279,10 @@ def _matched(density: Queries, table: PreparedTable, rng: np.random.Generator) -
     count = min(_MATCHED_ROWS, _MATCHED_CELLS // model.schema.n_columns)
     raw, numbers = table.raw.take(rng.permutation(table.n_rows)[:count])
     rows = model.encoder.encode_training(raw, numbers)[0]
-    return matching_view(
-        model.encoder, rows, model.joint.latent.sample(min(count, 20 * len(rows)), rng)
-    )
+    draws = model.joint.latent.sample(min(count, 20 * len(rows)), rng)
+    members = getattr(model.distribution, "members", [model.distribution])
+    binned = {j for member in members for j in unwarped(member)[1].binned}
+    return matching_view(model.encoder, rows, draws, binned)
 
 
 def _sampler(
