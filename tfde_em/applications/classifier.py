@@ -337,7 +337,7 @@ def _drawn_in(encoder: Encoder, raw: Floats, extrapolated: Booleans) -> Floats:
     Out there the class with the widest tails would win, on whichever side the row lay.
     """
     tailed = np.array([not (each.n_levels or each.closed) for each in encoder.columns])
-    reaches = np.where(tailed & extrapolated.any(axis=1)[:, None], _BULK * encoder.scales, np.inf)
+    reaches = np.where(tailed & extrapolated.any(1, keepdims=True), _BULK * encoder.scales, np.inf)
     return raw.clip(encoder.centers - reaches, encoder.centers + reaches)
 
 
