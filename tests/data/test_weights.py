@@ -59,6 +59,17 @@ def test_whole_weights_give_the_model_of_nearly_whole_ones(columns, low, high):
     assert_allclose(whole, nearly, atol=0.03)
 
 
+@pytest.mark.parametrize("count", [12, 50])
+def test_a_small_survey_whose_answers_all_differ_is_no_table_of_frequencies(count):
+    answers, weights = (
+        generator().integers(3, size=(count, 9)),
+        generator(1).integers(50, 3000, count),
+    )
+    assert len(np.unique(answers, axis=0)) == count
+    drawn = AutoDensity(random_state=0).fit(answers, sample_weight=weights).sample(2000)
+    assert (drawn[:, None] == answers).all(axis=2).any(axis=1).mean() < 0.1
+
+
 @pytest.mark.parametrize("repeats", [(1, 5), (1, 10), (12, 13), (5, 30)], ids=str)
 def test_duplicates_do_not_make_a_name_or_a_salary_shared(repeats):
     table = people()

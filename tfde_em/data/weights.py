@@ -11,6 +11,8 @@ from tfde_em.encodings.tally import Tally
 from tfde_em.limits import FEW_VALUES
 
 _LARGEST_COUNT = 1e9  # so that sums of counts stay exact
+_FILLED = 0.5  # of all the combinations of the columns' values
+_COINCIDING = 10.0  # pairs. As many people would all differ once in 20,000 tables
 
 
 def weighted(table: RawTable, weights: Floats) -> RawTable:
@@ -35,10 +37,14 @@ def _is_crossed(raw: Floats, levels: Integers) -> bool:
     # People coincide by chance, unevenly. Combinations repeat evenly, if a column was dropped.
     if len(repeats) < 2 or np.median(repeats) < repeats.max():
         return False
+    filled, coinciding = float(len(repeats)), len(repeats) * (len(repeats) - 1) / 2
     for cells, n_levels in zip(raw.T, levels, strict=True):
         tally = Tally.of(cells)
         if len(tally.values) > FEW_VALUES and tally.rows.min() <= repeats.max():
             return False
         if not (n_levels or tally.lone_values_are_guessable()):
             return False
-    return True
+        filled /= max(len(tally.values), 1)
+        coinciding *= np.sum((tally.rows / len(raw)) ** 2) or 1.0
+    # A few people with many columns all differ too, but there chance would not make any two alike.
+    return filled >= _FILLED or coinciding >= _COINCIDING
