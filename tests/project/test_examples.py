@@ -53,8 +53,7 @@ def test_an_example_runs(command, expected, tmp_path):
 def test_no_example_is_left_out():
     scripts = {*EXAMPLES.glob("*.py"), *EXAMPLES.glob("benchmarks/*.py")}
     tested = {EXAMPLES / command[0] for command, _ in RUNS}
-    tested.add(EXAMPLES / "benchmarks/events.py")
-    tested.add(EXAMPLES / "benchmarks/synthesis.py")
+    tested |= {EXAMPLES / f"benchmarks/{name}.py" for name in ("events", "synthesis", "yardstick")}
     assert scripts - tested == {
         EXAMPLES / f"benchmarks/{name}.py" for name in ("measure", "answers")
     }
@@ -79,6 +78,14 @@ def test_the_synthesis_benchmark_reads_a_folder(tmp_path):
     assert result.returncode == 0, result.stderr
     ours, _, copula = (float(line.split("|")[3]) for line in result.stdout.splitlines()[-3:])
     assert ours > copula + 0.3
+
+
+def test_the_yardstick_compares_two_runs(tmp_path):
+    for name in "before", "after":
+        options = ["--count", "1", "--seeds", "0", "--models", "CPDensity", "Clusterer"]
+        assert run(tmp_path, "benchmarks/yardstick.py", "run", name, *options).returncode == 0
+    lines = run(tmp_path, "benchmarks/yardstick.py", "compare", "before", "after").stdout
+    assert lines.count("| +0.0000 |") == lines.count("| 100% |") == 3
 
 
 def scores(result):
