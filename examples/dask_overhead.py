@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster, wait
 from tfde_em import TTDensity
 from tfde_em.data.batch import Batch
 from tfde_em.data.reading import open_raw
-from tfde_em.data.remote import Fold, RemoteRows
+from tfde_em.data.remote import MapReduce, RemoteRows
 from tfde_em.data.table import open_partition
 from tfde_em.tables.partitions import Partitions
 from tfde_em.workers import Workers, count_threads
@@ -49,7 +49,7 @@ def main() -> None:
 
     read = partial(open_partition, partial(open_raw, schema, "the example"), encoder, 1.0)
 
-    def round_seconds(fold: Fold, n_rows: int) -> float:
+    def round_seconds(fold: MapReduce, n_rows: int) -> float:
         rows = RemoteRows(fold, read, n_rows, no_sample)
         return median_seconds(partial(rows.expectation, train, Workers(1)), options.repeats)
 

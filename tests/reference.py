@@ -8,18 +8,18 @@ from scipy.linalg import solve_triangular
 from scipy.special import log_ndtr, logsumexp
 from scipy.stats import norm
 
-from tfde_em.distributions.cores import Cores
-from tfde_em.distributions.cp import CP
+from tfde_em.distributions.chains.cores import Cores
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.chains.ring import Ring
+from tfde_em.distributions.chains.train import Train
 from tfde_em.distributions.ensemble import Ensemble
-from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.ring import Ring
-from tfde_em.distributions.train import Train
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import Spline, View
-from tfde_em.estimators.model import Model
 from tfde_em.estimators.queries import TableDistribution
+from tfde_em.fitted.model import Model
 from tfde_em.tables import Schema
 from tfde_em.tables.column import Column
 from tfde_em.tables.dtypes import FLOAT64

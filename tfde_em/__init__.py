@@ -3,16 +3,16 @@
 import importlib
 from types import ModuleType
 
-from tfde_em.applications.classifier import BayesClassifier
-from tfde_em.applications.clusterer import Clusterer
-from tfde_em.applications.detector import OutlierDetector
-from tfde_em.applications.imputer import Imputer
-from tfde_em.applications.pooling import pool_estimates
+from tfde_em.applications.classification.classifier import BayesClassifier
+from tfde_em.applications.clustering.clusterer import Clusterer
+from tfde_em.applications.imputation.imputer import Imputer
+from tfde_em.applications.imputation.pooling import pool_estimates
+from tfde_em.applications.outliers.detector import OutlierDetector
 from tfde_em.applications.synthesis.synthesizer import Synthesizer
 from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.chains import TRDensity, TTDensity
 from tfde_em.estimators.mixtures import CPDensity, GMMDensity
-from tfde_em.loading import load
+from tfde_em.loading.estimators import load
 
 __version__ = "0.2.0"
 

@@ -19,7 +19,7 @@ from sklearn.model_selection import cross_validate
 from sklearn.naive_bayes import GaussianNB
 
 from tfde_em import BayesClassifier, CPDensity, GMMDensity, load
-from tfde_em.data import classes as class_rows
+from tfde_em.applications.classification import rows as class_rows
 
 each_density = pytest.mark.parametrize("density", [None, GMMDensity(1), CPDensity(2)], ids=repr)
 DAYS = ["2020-01-01", "2021-01-01"]

@@ -131,7 +131,7 @@ def test_it_matches_its_peers_on_labelled_tables():
 @pytest.mark.parametrize("density", [None, TTDensity(2), GMMDensity(1)])
 def test_probabilities_follow_bayes_rule(density, monkeypatch):
     # Which intervals a Gaussian mixture takes for points depends on its thinnest component.
-    monkeypatch.setattr("tfde_em.distributions.gaussian.NARROW", 0.0)
+    monkeypatch.setattr("tfde_em.distributions.gaussian.mixture.NARROW", 0.0)
     table, group = customers()
     table = table.drop(columns="name")
     found = Clusterer(density=density, random_state=0).fit(table)

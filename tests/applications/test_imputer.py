@@ -13,9 +13,8 @@ from scipy import stats
 from sklearn.utils import estimator_checks
 
 from tfde_em import CPDensity, GMMDensity, Imputer, pool_estimates
-from tfde_em.distributions.mean_stack import MeanStack, Predictor
+from tfde_em.applications.imputation.mean_stack import MeanStack, Predictor, check_stack_suits
 from tfde_em.encodings.spline import View
-from tfde_em.io.mean_stack import check_stack_suits
 
 
 def pairs(n, seed):

@@ -13,10 +13,10 @@ from scipy.special import log_ndtr, logsumexp
 from scipy.stats import norm
 
 from tfde_em import AutoDensity, GMMDensity, load
-from tfde_em.distributions import boxes
-from tfde_em.distributions.boxes import Boxes
-from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.truncated import Truncated
+from tfde_em.distributions.gaussian import boxes
+from tfde_em.distributions.gaussian.boxes import Boxes
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
+from tfde_em.distributions.queries.truncated import Truncated
 
 NAN = np.nan
 each_kind = pytest.mark.parametrize("kind", reference.KINDS)

@@ -5,9 +5,9 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 from scipy.stats import norm
 
-from tfde_em.distributions.cores import Cores
-from tfde_em.distributions.cp import CP
-from tfde_em.distributions.experts import JointDensity
+from tfde_em.applications.classification.experts import JointDensity
+from tfde_em.distributions.chains.cores import Cores
+from tfde_em.distributions.chains.cp import CP
 from tfde_em.encodings.spline import View
 
 

@@ -5,8 +5,8 @@ import pytest
 import reference as ref
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tfde_em.distributions import covariances
-from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.gaussian import covariances
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
 
 
 def check(model, block, tolerance):

@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import logsumexp
 
-from tfde_em.distributions import truncation
+from tfde_em.distributions import normal
 from tfde_em.distributions.conditional import Cells
-from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.posterior import Posterior
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
+from tfde_em.distributions.queries.posterior import Posterior
 from tfde_em.encodings.column import Encoding
 
 # Few columns take the covariance form; many points take the precision form.
@@ -54,7 +54,7 @@ def tied(d, correlation):
 @pytest.mark.parametrize("width", [1e-12, 1e-4, 0.01, 0.029, 0.031, 0.5, 4, 50])
 def test_truncated_moments(width):
     low = np.array([-300, -40, -8, -2, -width, -width / 2, -1e-3, 0, 0.7, 3, 12, 1e3])
-    found = truncation.moments(low, low + width, np.full(len(low), width))
+    found = normal.moments(low, low + width, np.full(len(low), width))
     for start, log_mass, mean, variance in zip(low, *found, strict=True):
         reach = 40 / max(start, -start - width, 1)
         first = max(0, min(-start, width) - reach)

@@ -5,9 +5,9 @@ import pytest
 import reference as ref
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tfde_em.distributions.chains.cp import CP
 from tfde_em.distributions.conditional import Cells
-from tfde_em.distributions.cp import CP
-from tfde_em.distributions.posterior import Posterior
+from tfde_em.distributions.queries.posterior import Posterior
 
 WIDTHS = [0, 0, 1e-9, 1e-4, 0.01, 0.03, 0.1, 0.5, 3, np.inf]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import dirichlet_multinomial, multinomial
 
-from tfde_em.encodings.class_bins import class_bins
+from tfde_em.applications.classification.class_bins import class_bins
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import hypergeom, norm
 
 from tfde_em import CPDensity, GMMDensity, TTDensity
-from tfde_em.estimators.permutation import deviates
+from tfde_em.analysis.permutation import deviates
 
 
 def rows(count, seed, shift=0.0):

@@ -16,9 +16,9 @@ from densities import blobs, each_density, normal
 from numpy.testing import assert_array_equal
 
 from tfde_em import AutoDensity, Imputer, TTDensity, load
+from tfde_em import progress as progress_module
 from tfde_em import workers as workers_module
 from tfde_em.data.batch import Batch
-from tfde_em.estimators import progress as progress_module
 from tfde_em.tables.reader import TableReader
 from tfde_em.workers import Workers, count_threads
 

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from tfde_em.estimators.summary import Summary, format_value
+from tfde_em.analysis.summary import Summary, format_value
 
 ROWS = {"a": {"size": 0.123456, "note": "x\ny"}, 7: {"size": 123456.7, "on": np.datetime64("2020")}}
 

@@ -10,7 +10,7 @@ from scipy.stats import chi2_contingency
 
 from tfde_em.data.batch import Batch
 from tfde_em.fitting import ordering
-from tfde_em.fitting.ordering import dependence, greedy_order
+from tfde_em.fitting.ordering import associations, greedy_order
 
 
 def naive_order(strengths, closed):
@@ -28,7 +28,7 @@ def naive_order(strengths, closed):
 def measured(values, levels=None, partial=False, weights=None):
     levels = np.zeros(values.shape[1], np.int64) if levels is None else np.array(levels)
     weights = np.ones(len(values)) if weights is None else weights
-    return dependence(Batch(values, weights, np.zeros(len(values))), levels, partial)
+    return associations(Batch(values, weights, np.zeros(len(values))), levels, partial)
 
 
 def correlated(n_rows=400, n_columns=6):
@@ -128,7 +128,7 @@ def test_a_wide_table_in_strips_has_the_same_dependence(partial, monkeypatch):
     expected = np.linalg.inv(np.corrcoef(values.T)) if partial else np.corrcoef(values.T)
     expected /= np.sqrt(np.outer(np.diag(expected), np.diag(expected)))
     monkeypatch.setattr(ordering, "_STRIP", 4)
-    assert ordering.dependence(batch, levels, partial) == pytest.approx(abs(expected), abs=1e-3)
+    assert ordering.associations(batch, levels, partial) == pytest.approx(abs(expected), abs=1e-3)
     values[np.random.default_rng(1).random(values.shape) < 0.8] = np.nan
     for rows in (batch, batch[:12]):
-        assert np.isfinite(ordering.dependence(rows, levels, partial)).all()
+        assert np.isfinite(ordering.associations(rows, levels, partial)).all()

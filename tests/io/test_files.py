@@ -27,7 +27,7 @@ from tfde_em.estimators.persistence import Persistent
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import TableDistribution
 from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, WEIGHTED
-from tfde_em.loading import load
+from tfde_em.loading.estimators import load
 
 FAMILIES = [TTDensity, TRDensity, CPDensity, GMMDensity]
 SAVED = Path(__file__).parents[1] / "saved"

@@ -13,12 +13,12 @@ from model_files import read_back, round_trip
 
 from tfde_em import io
 from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.cores import Cores
-from tfde_em.distributions.cp import CP
-from tfde_em.distributions.ring import Ring
-from tfde_em.distributions.train import Train
+from tfde_em.distributions.chains.cores import Cores
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.chains.ring import Ring
+from tfde_em.distributions.chains.train import Train
 from tfde_em.encodings.column import Encoding
-from tfde_em.io.values import Writer
+from tfde_em.io.values import ValueWriter
 from tfde_em.tables import infer_schema
 
 
@@ -37,13 +37,13 @@ class Sample:
     side: Literal["left", "right"]
 
 
-io.register(Span, lambda span: io.require(span.low <= span.high, "a span is reversed"))
-io.register(Sample)
+io.register("Span", Span, lambda span: io.require(span.low <= span.high, "a span is reversed"))
+io.register("Sample", Sample)
 SAMPLE = Sample({3: Span(-np.inf, 2.0)}, np.ones(2), None, ("a", True), (1, 2), "left")
 
 
 def changed(**fields):
-    writer = Writer()
+    writer = ValueWriter()
     data = writer.write(SAMPLE)
     data["Sample"] |= {name: writer.write(value) for name, value in fields.items()}
     return read_back(writer, data)
@@ -52,7 +52,7 @@ def changed(**fields):
 def test_a_record_comes_back_as_itself():
     assert repr(round_trip(SAMPLE)) == repr(SAMPLE)
     assert changed(codes=np.arange(2)).codes.tolist() == [0, 1]
-    assert read_back(Writer(), {"Span": {"low": 1}}) == Span(1, np.inf)
+    assert read_back(ValueWriter(), {"Span": {"low": 1}}) == Span(1, np.inf)
 
 
 @pytest.mark.parametrize(

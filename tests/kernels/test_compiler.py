@@ -18,7 +18,7 @@ PACKAGE = Path(tfde_em.__file__).parent
 # A kernel with helpers, one of them from another file.
 MASS = """
 import numpy as np
-from tfde_em.distributions.truncation import log_masses
+from tfde_em.distributions.normal import log_masses
 print(np.exp(log_masses(np.array([1.0]), np.array([2.0])))[0])
 """
 TRUE_MASS = pytest.approx(norm.cdf(2) - norm.cdf(1))

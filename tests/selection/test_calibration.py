@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from tfde_em.selection.calibration import Calibration
+from tfde_em.applications.classification.calibration import Calibration
 
 
 def test_it_undoes_overconfidence_and_drops_noise():

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from tfde_em import CPDensity, Synthesizer
-from tfde_em.estimators.events import read_event
+from tfde_em.fitted.events import read_event
 from tfde_em.tables import infer_schema
 
 X = np.random.default_rng(0).normal(size=400)

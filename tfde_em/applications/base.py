@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from tfde_em import io
+from tfde_em.arguments import Seed, is_word
 from tfde_em.arrays import Floats
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.ensemble import Ensemble
-from tfde_em.estimators.arguments import Seed, is_word
 from tfde_em.estimators.auto import AutoDensity
 from tfde_em.estimators.density import Density
-from tfde_em.estimators.model import Model
-from tfde_em.estimators.outside import ScreenedReader, screened
 from tfde_em.estimators.persistence import Persistent, not_fitted
-from tfde_em.estimators.progress import Progress
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Queries, TableDistribution
-from tfde_em.estimators.runner import QueryRunner
+from tfde_em.fitted.model import Model
+from tfde_em.fitted.outside import ScreenedReader, screened
+from tfde_em.fitted.runner import QueryRunner
+from tfde_em.progress import Progress
 from tfde_em.tables import Reader, is_dask
 
 PARAMETERS = """random_state : int, generator or None

@@ -10,7 +10,7 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.bounds import Bounds, check_bounds, find_outside
 from tfde_em.data.copies import Sample, hash_rows, merge_copies
-from tfde_em.data.remote import Fold
+from tfde_em.data.remote import MapReduce
 from tfde_em.data.sampling import sample_rows, sample_size
 from tfde_em.encodings.bounds import Domain
 from tfde_em.encodings.encoder import Encoder
@@ -25,7 +25,7 @@ _CHUNK_CELLS = 1 << 17
 
 
 class RemoteTable(NamedTuple):
-    fold: Fold
+    fold: MapReduce
     open: Callable[[object], "RawTable"]  # a partition
     n_rows: int
 

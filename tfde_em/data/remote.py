@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 Open = Callable[[Sized], Read]  # a partition
 
 
-class Fold(Protocol):
+class MapReduce(Protocol):
     """Applies a function to each partition where it is, and combines lists of the results."""
 
     def __call__(
@@ -29,7 +29,7 @@ class Fold(Protocol):
 class RemoteRows(Rows):
     """A round has a high fixed cost, so each one covers every row."""
 
-    fold: Fold
+    fold: MapReduce
     open: Open
     n_rows: int
     sample: Batch

@@ -23,7 +23,7 @@ _NEAR_BETWEEN, _NEAR_BEYOND = 0.1, 0.5
 OUTCOMES = "counted as missing", "moved to the nearest usual value", "met by extrapolation"
 
 
-class Evidence(NamedTuple):
+class Encoded(NamedTuple):
     """Latent rows. A cell is the interval from `block` to `highs`, or a point, or a gap."""
 
     block: Floats
@@ -120,7 +120,7 @@ class Encoder(Frozen):
         """The encoder of some columns, in the order given."""
         return Encoder(tuple(self.columns[j] for j in positions))
 
-    def encode(self, raw: Floats) -> Evidence:
+    def encode(self, raw: Floats) -> Encoded:
         """An unseen category becomes a gap, and any other strange value the nearest usual one.
 
         A cell outside a conditional's support becomes a gap too, with a penalty of -inf.
@@ -178,12 +178,20 @@ class Encoder(Frozen):
         found = self._encode(raw, quantisation.POINTS, np.array(row_numbers, np.int64))
         return found.block, found.offsets
 
+    def midpoints(self, raw: Floats) -> Floats:
+        """The middle of each cell's latent interval: a point costs far less to score."""
+        evidence = self.encode(raw)
+        if evidence.highs is None:
+            return evidence.block
+        low, high = self.latent_bounds
+        return (np.maximum(evidence.block, low) + np.minimum(evidence.highs, high)) / 2
+
     def edges(self, raw: Floats) -> tuple[Floats, Floats]:
         """The latent places below which a value is less than each cell, and at most the cell."""
         found = self._encode(raw, quantisation.EDGES, _NO_ROWS)
         return found.block, found.block if found.highs is None else found.highs
 
-    def _encode(self, raw: Floats, mode: int, row_numbers: Integers) -> Evidence:
+    def _encode(self, raw: Floats, mode: int, row_numbers: Integers) -> Encoded:
         block, offsets = np.array(raw, np.float64, order="C"), np.zeros(len(raw))
         highs = log_factors = penalties = None
         if len(block):
@@ -212,7 +220,7 @@ class Encoder(Frozen):
                 self._spread_past_bounds(raw, strange < 0, log_factors, offsets)
         if penalties is not None:
             offsets += penalties.sum(axis=1)
-        return Evidence(block, highs, offsets, log_factors, penalties)
+        return Encoded(block, highs, offsets, log_factors, penalties)
 
     def _spread_past_bounds(
         self, raw: Floats, strange: Booleans, log_factors: Floats, offsets: Floats

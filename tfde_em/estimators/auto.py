@@ -6,27 +6,27 @@ from typing import TypedDict, final
 
 import numpy as np
 
-from tfde_em import io
+from tfde_em import arguments, io
 from tfde_em.arrays import Floats
 from tfde_em.data.rows import Split
 from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.base import Distribution, Prior, Trainable
-from tfde_em.distributions.cp import CP
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.chains.train import Train
 from tfde_em.distributions.ensemble import Ensemble
-from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.train import Train
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
 from tfde_em.distributions.warped import unwarped
 from tfde_em.encodings.views import Views
-from tfde_em.estimators import arguments, parameters
 from tfde_em.estimators.density import PARAMETERS, Density, FitRecord
-from tfde_em.estimators.progress import Work
+from tfde_em.fitted import parameters
 from tfde_em.fitting.loop import Settings
+from tfde_em.progress import Work
 from tfde_em.selection.ensemble_search import search_ensemble
 
 _FAMILIES: dict[type, str] = {Train: "TT", CP: "CP", GaussianMixture: "GMM"}
 
 
-class Member(TypedDict):
+class MemberSummary(TypedDict):
     weight: float
     family: str
     rank: int
@@ -97,12 +97,12 @@ class AutoDensity(Density):
         return np.array(self._ensemble.weights)
 
     @property
-    def members_(self) -> list[Member]:
+    def members_(self) -> list[MemberSummary]:
         """Each member's weight, family, rank, order, warped columns, view and held-out score."""
         labels, ensemble = self.columns_, self._ensemble
         scores = np.asarray(self._record.member_scores)
         return [
-            Member(
+            MemberSummary(
                 weight=float(weight),
                 family=_FAMILIES[type(_unwarped(member))],
                 rank=int(_unwarped(member).rank),

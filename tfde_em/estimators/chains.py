@@ -6,14 +6,16 @@ from typing import final
 
 import numpy as np
 
+from tfde_em import arguments
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
-from tfde_em.distributions.ring import Ring
-from tfde_em.distributions.train import Train
-from tfde_em.estimators import arguments, family, parameters
+from tfde_em.distributions.chains.ring import Ring
+from tfde_em.distributions.chains.train import Train
+from tfde_em.estimators import family
 from tfde_em.estimators.family import FamilyDensity
+from tfde_em.fitted import parameters
 from tfde_em.fitting.families import ChainFamily, Family, Rank, RingFamily, TrainFamily
-from tfde_em.fitting.ordering import dependence, greedy_order
+from tfde_em.fitting.ordering import associations, greedy_order
 from tfde_em.tables import Schema
 
 Order = str | Iterable[Hashable] | None
@@ -109,7 +111,7 @@ def _positions(
             raise ValueError(f"order must name all {schema.n_columns} columns once, not {order!r}.")
         return np.array(positions)
     measure = arguments.one_of("order", order, "auto", "correlation", "partial_correlation")
-    strengths = dependence(sample, levels, partial=measure == "partial_correlation")
+    strengths = associations(sample, levels, partial=measure == "partial_correlation")
     return greedy_order(strengths, closed=closed)
 
 

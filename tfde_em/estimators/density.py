@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfde_em import io
+from tfde_em import arguments, io
 from tfde_em.arrays import Floats
 from tfde_em.data.reading import match_table, prepare_table
 from tfde_em.data.rows import Split
 from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.base import Distribution
-from tfde_em.estimators import arguments
-from tfde_em.estimators.model import Model
 from tfde_em.estimators.persistence import Persistent, not_fitted
-from tfde_em.estimators.progress import Progress, Work, working
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Queries
+from tfde_em.fitted.model import Model
 from tfde_em.fitting.loop import History
+from tfde_em.progress import Progress, Work, working
 from tfde_em.tables import ByColumn, Table, read_weights
 
 if TYPE_CHECKING:

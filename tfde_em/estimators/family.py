@@ -7,26 +7,26 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from tfde_em import io
+from tfde_em import arguments, io
+from tfde_em.arguments import is_word
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
-from tfde_em.data.chunks import later_chunk, with_draws
-from tfde_em.data.reading import encoded, open_raw
+from tfde_em.data.reading import encoded, later_chunk, open_raw, with_draws
 from tfde_em.data.rows import Split
 from tfde_em.data.sampling import sample_size
 from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.base import Distribution, Prior, Trainable
-from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
 from tfde_em.distributions.warped import unwarped, warped
 from tfde_em.encodings.spline import View
 from tfde_em.encodings.views import Views
-from tfde_em.estimators import arguments, density, parameters
-from tfde_em.estimators.arguments import is_word
+from tfde_em.estimators import density
 from tfde_em.estimators.density import Density, FitRecord
-from tfde_em.estimators.progress import Work, working
+from tfde_em.fitted import parameters
 from tfde_em.fitting.families import Family, Rank
 from tfde_em.fitting.loop import Settings
 from tfde_em.fitting.online import Stream
+from tfde_em.progress import Work, working
 from tfde_em.selection.family_fit import FamilyFit, refit
 from tfde_em.tables import Schema, Table, is_dask
 

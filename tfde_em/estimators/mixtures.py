@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
-from tfde_em.distributions.cp import CP
-from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
 from tfde_em.distributions.probabilities import normalise_logs
 from tfde_em.distributions.warped import unwarped
 from tfde_em.encodings.spline import View
-from tfde_em.estimators import parameters
 from tfde_em.estimators.family import PARAMETERS, FamilyDensity
 from tfde_em.estimators.queries import Queries
+from tfde_em.fitted import parameters
 from tfde_em.fitting.families import CPFamily, Family, GaussianFamily
 from tfde_em.tables import Schema, Table
 

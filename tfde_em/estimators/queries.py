@@ -9,22 +9,22 @@ from typing import Any, Self, final, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfde_em import io
+from tfde_em import arguments, io
+from tfde_em.analysis.dependence import Information
+from tfde_em.analysis.description import describe
+from tfde_em.analysis.drift import drift
+from tfde_em.analysis.summary import Summary
 from tfde_em.arrays import Floats
 from tfde_em.distributions.base import Distribution
-from tfde_em.distributions.information import Information
-from tfde_em.distributions.quantised import Quantised
+from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings.encoder import Encoder
-from tfde_em.estimators import arguments, events
-from tfde_em.estimators.description import describe
-from tfde_em.estimators.drift import drift
-from tfde_em.estimators.model import Model
-from tfde_em.estimators.outside import ScreenedReader, screened
 from tfde_em.estimators.persistence import Persistent, not_fitted
-from tfde_em.estimators.progress import Progress, compile_notice
-from tfde_em.estimators.runner import QueryRunner, chunk_generator
-from tfde_em.estimators.summary import Summary
+from tfde_em.fitted import events
+from tfde_em.fitted.model import Model
+from tfde_em.fitted.outside import ScreenedReader, screened
+from tfde_em.fitted.runner import QueryRunner, chunk_generator
 from tfde_em.limits import check_result
+from tfde_em.progress import Progress, compile_notice
 from tfde_em.tables import Reader, Schema, is_dask, read_weights
 
 

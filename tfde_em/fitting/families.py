@@ -10,11 +10,11 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.distributions.base import Prior, Trainable
-from tfde_em.distributions.cores import Cores, Structure
-from tfde_em.distributions.cp import CP
-from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.ring import Ring
-from tfde_em.distributions.train import Train
+from tfde_em.distributions.chains.cores import Cores, Structure
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.chains.ring import Ring
+from tfde_em.distributions.chains.train import Train
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
 from tfde_em.fitting import starts
 from tfde_em.kernels.layout import LEVELS
 from tfde_em.limits import MOST_MODEL_BYTES, check_bytes

@@ -17,7 +17,7 @@ _NOISE = 0.2
 _DRAWN_STARTS = 32
 
 
-def dependence(batch: Batch, levels: Integers, partial: bool = False) -> Floats:
+def associations(batch: Batch, levels: Integers, partial: bool = False) -> Floats:
     """The absolute (partial) correlation of each pair of columns, on the rows that have both.
 
     With a category it is the root sum of squared canonical correlations, less what chance gives.
@@ -147,8 +147,8 @@ class Orders:
         def measured(columns: Integers) -> list[Floats]:
             """Measures that disagree enough to give different orders."""
             part = Batch(batch.values[:, columns], batch.weights, batch.offsets)
-            linear = dependence(part, levels[columns], partial=len(part) > 5 * len(columns))
-            general = dependence(*binned(part, levels[columns]))
+            linear = associations(part, levels[columns], partial=len(part) > 5 * len(columns))
+            general = associations(*binned(part, levels[columns]))
             return [linear, general, np.sqrt(linear * general)]
 
         self._strengths = workers.map(measured, self._blocks)

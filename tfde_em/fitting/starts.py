@@ -7,9 +7,9 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.distributions.base import Prior
-from tfde_em.distributions.cores import Cores, Structure
-from tfde_em.distributions.cp import CP
-from tfde_em.distributions.gaussian import GaussianMixture
+from tfde_em.distributions.chains.cores import Cores, Structure
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
 from tfde_em.distributions.probabilities import groups_of
 from tfde_em.fitting.features import features
 from tfde_em.fitting.kmeans import cluster

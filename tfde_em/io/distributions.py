@@ -4,13 +4,13 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution, Trainable
-from tfde_em.distributions.cores import Cores, Structure
-from tfde_em.distributions.cp import CP
+from tfde_em.distributions.chains.cores import Cores, Structure
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.chains.ring import Ring
+from tfde_em.distributions.chains.train import Train
 from tfde_em.distributions.ensemble import Ensemble
-from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.ring import Ring
-from tfde_em.distributions.train import Train
-from tfde_em.distributions.truncated import Truncated
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
+from tfde_em.distributions.queries.truncated import Truncated
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.spline import View

@@ -1,13 +1,12 @@
 """A model to its file, and back."""
 
 import os
+from collections.abc import Mapping
 from tokenize import TokenError
 from zipfile import BadZipFile
 
 from tfde_em.io import archive
-from tfde_em.io.values import Factory, Reader, Saveable, Writer
-from tfde_em.io.version1 import Version1Reader
-from tfde_em.io.version2 import Version2Reader
+from tfde_em.io.values import Factory, Saveable, ValueReader, ValueWriter
 
 # What reading a damaged archive, or data of the wrong form, can raise.
 _MALFORMED = (
@@ -23,20 +22,21 @@ _MALFORMED = (
     TypeError,
     ValueError,
 )
-_READERS = {1: Version1Reader, 2: Version2Reader, archive.VERSION: Reader}
 
 
 def save(model: Saveable, path: str | os.PathLike[str]) -> None:
-    writer = Writer()
+    writer = ValueWriter()
     archive.write(path, writer.write(model), writer.arrays)
 
 
-def load(path: str | os.PathLike[str], factory: Factory) -> Saveable:
-    """The fitted model in a file. `factory` makes each estimator in it."""
+def load(
+    path: str | os.PathLike[str], factory: Factory, readers: Mapping[int, type[ValueReader]]
+) -> Saveable:
+    """The fitted model in a file. `factory` makes its estimators; `readers` know old versions."""
     with open(os.fspath(path), "rb") as file:
         try:
             version, data, arrays = archive.read(file)
-            model = _READERS[version](arrays, factory).read(data)
+            model = readers.get(version, ValueReader)(arrays, factory).read(data)
             if not isinstance(model, Saveable) or not model.__sklearn_is_fitted__():
                 raise ValueError("it holds no fitted model")
         except _MALFORMED as error:

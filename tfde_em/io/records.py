@@ -1,4 +1,4 @@
-"""The frozen dataclasses and named tuples that a file may hold, each under its class's name."""
+"""The frozen dataclasses and named tuples that a file may hold, and their names in it."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -8,23 +8,19 @@ from typing import Generic, TypeVar, get_type_hints
 
 import numpy as np
 
-from tfde_em.distributions.cores import Cores
-from tfde_em.distributions.cp import CP
+from tfde_em.distributions.chains.cores import Cores
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.chains.ring import Ring
+from tfde_em.distributions.chains.train import Train
 from tfde_em.distributions.ensemble import Ensemble
-from tfde_em.distributions.experts import ClassDensities, ExpertPool, JointDensity
-from tfde_em.distributions.gaussian import GaussianMixture
-from tfde_em.distributions.mean_stack import MeanStack, Predictor
-from tfde_em.distributions.outlier_score import Group, OutlierScore
-from tfde_em.distributions.ring import Ring
-from tfde_em.distributions.train import Train
-from tfde_em.distributions.truncated import Truncated
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
+from tfde_em.distributions.queries.truncated import Truncated
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import Spline, View
-from tfde_em.io import distributions, experts, schemas
+from tfde_em.io import distributions, schemas
 from tfde_em.io.checks import check_type, require
-from tfde_em.io.outlier_score import check_outlier_score
 from tfde_em.tables.column import Column, Ignored
 from tfde_em.tables.dtypes import Dtype
 from tfde_em.tables.schema import Schema
@@ -33,7 +29,8 @@ T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
-class Record(Generic[T]):
+class RecordType(Generic[T]):
+    name: str
     cls: type[T]
     check: Callable[[T], None] | None
     fields: Callable[[T], Mapping[str, object]]
@@ -45,7 +42,8 @@ class Record(Generic[T]):
         return get_type_hints(self.build)
 
 
-_RECORDS: dict[str, Record] = {}
+_BY_NAME: dict[str, RecordType] = {}
+_BY_CLASS: dict[type, RecordType] = {}
 
 
 @cache
@@ -80,6 +78,7 @@ def _own_fields(record: object) -> dict[str, object]:
 
 
 def register(
+    name: str,
     cls: type[T],
     check: Callable[[T], None] | None = None,
     *,
@@ -87,28 +86,26 @@ def register(
     build: Callable[..., T] | None = None,
     shared: bool = False,
 ) -> None:
-    """Let files hold a class. Its name, and its fields' names and defaults, are part of the format.
+    """Let files hold a class. `name`, and the fields' names and defaults, are part of the format.
 
     Loading checks each field against its annotation, and then calls `check`, which raises
     ValueError. A class that is stored in other terms than its own fields gives `fields`, and a
     `build` that takes them as annotated arguments. A `shared` object is stored once, however many
     parts hold it; it must cost no more memory or time to use for being held often.
     """
-    known = _RECORDS.get(cls.__name__)
-    if known and known.cls.__module__ != cls.__module__:
-        raise ValueError(f"Two classes of records are named {cls.__name__}.")
-    _RECORDS[cls.__name__] = Record(cls, check, fields, build or cls, shared)
+    if name in _BY_NAME and _BY_NAME[name].cls.__module__ != cls.__module__:
+        raise ValueError(f"Two classes of records are named {name}.")
+    _BY_NAME[name] = _BY_CLASS[cls] = RecordType(name, cls, check, fields, build or cls, shared)
 
 
-def find(cls: type[T]) -> Record[T] | None:
-    record = _RECORDS.get(cls.__name__)
-    return record if record and record.cls is cls else None
+def find(cls: type[T]) -> RecordType[T] | None:
+    return _BY_CLASS.get(cls)
 
 
 def build(name: str, fields: Mapping[str, object]) -> object:
     """A checked record. A field that is left out takes its default."""
-    require(name in _RECORDS, f"the type {name!r} is unknown")
-    record = _RECORDS[name]
+    require(name in _BY_NAME, f"the type {name!r} is unknown")
+    record = _BY_NAME[name]
     for field, value in fields.items():
         if type(value) is not record.hints.get(field):
             require(field in record.hints, f"a {name} has no field {field!r}")
@@ -119,26 +116,24 @@ def build(name: str, fields: Mapping[str, object]) -> object:
     return built
 
 
-register(Dtype, schemas.check_dtype)
-register(Column, schemas.check_column)
-register(Ignored, schemas.check_ignored)
-register(Schema, schemas.check_schema)
-register(Encoding, distributions.check_encoding)
-register(Encoder)
-register(Spline, Spline.check)
-register(View, shared=True)
-register(Cores, fields=distributions.cores_fields, build=distributions.build_cores)
-register(Train, distributions.check_train)
-register(Ring, distributions.check_ring)
-register(CP, distributions.check_cp)
-register(GaussianMixture, fields=distributions.gaussian_fields, build=distributions.build_gaussian)
-register(Truncated, distributions.check_truncated)
-register(Warped, distributions.check_warped)
-register(Ensemble, distributions.check_ensemble)
-register(ClassDensities)
-register(JointDensity)
-register(ExpertPool, experts.check_pool)
-register(Group)
-register(OutlierScore, check_outlier_score)
-register(Predictor)
-register(MeanStack)
+register("Dtype", Dtype, schemas.check_dtype)
+register("Column", Column, schemas.check_column)
+register("Ignored", Ignored, schemas.check_ignored)
+register("Schema", Schema, schemas.check_schema)
+register("Encoding", Encoding, distributions.check_encoding)
+register("Encoder", Encoder)
+register("Spline", Spline, Spline.check)
+register("View", View, shared=True)
+register("Cores", Cores, fields=distributions.cores_fields, build=distributions.build_cores)
+register("Train", Train, distributions.check_train)
+register("Ring", Ring, distributions.check_ring)
+register("CP", CP, distributions.check_cp)
+register(
+    "GaussianMixture",
+    GaussianMixture,
+    fields=distributions.gaussian_fields,
+    build=distributions.build_gaussian,
+)
+register("Truncated", Truncated, distributions.check_truncated)
+register("Warped", Warped, distributions.check_warped)
+register("Ensemble", Ensemble, distributions.check_ensemble)

@@ -33,7 +33,7 @@ class Saveable(Protocol):
     def __from_file__(cls, arguments: Fields, state: Fields | None) -> Self: ...
 
 
-class Writer:
+class ValueWriter:
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
         self._shared: dict[object, int] = {}
@@ -51,7 +51,7 @@ class Writer:
             fields = self._fields(record.fields(value))
             if record.shared:
                 self._shared[value] = len(self._shared)
-            return {type(value).__name__: fields}
+            return {record.name: fields}
         match value:
             case np.ndarray() | np.generic() if value.dtype.kind in PLAIN_KINDS:
                 self.arrays.append(np.asarray(value))
@@ -113,7 +113,7 @@ class Writer:
 Factory = Callable[[str, Fields, Fields | None], Saveable]
 
 
-class Reader:
+class ValueReader:
     def __init__(self, arrays: dict[int, np.ndarray], factory: Factory) -> None:
         self._arrays = arrays
         self._factory = factory

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 from matplotlib.axes import Axes
 
-from tfde_em.estimators import arguments
+from tfde_em import arguments
 from tfde_em.plot import panels, style
 from tfde_em.plot.scales import Numbers
 from tfde_em.plot.scene import Scene

@@ -8,10 +8,10 @@ from typing import Protocol
 import numpy as np
 from matplotlib.axes import Axes
 
-from tfde_em.estimators import arguments
-from tfde_em.estimators.outside import WARNING
+from tfde_em import arguments
+from tfde_em.analysis.summary import format_value
 from tfde_em.estimators.queries import Queries
-from tfde_em.estimators.summary import format_value
+from tfde_em.fitted.outside import WARNING
 from tfde_em.plot import style
 from tfde_em.plot.scene import density_of
 from tfde_em.tables import count_rows, take_rows

@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.typing import ColorType
 
+from tfde_em import arguments
 from tfde_em.arrays import Floats
 from tfde_em.data.sampling import sample_rows
-from tfde_em.estimators import arguments
 from tfde_em.plot import style
 from tfde_em.plot.scales import Bins, Levels, Scale
 from tfde_em.plot.scene import Scene

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from tfde_em.estimators import arguments
-from tfde_em.estimators.summary import Row
+from tfde_em import arguments
+from tfde_em.analysis.summary import Row
 from tfde_em.plot import style
 from tfde_em.tables import Cell
 

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
 from tfde_em.arrays import Booleans, Floats, Integers
-from tfde_em.distributions.quantised import Quantised
+from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings.grids import Grid
 from tfde_em.plot.style import LITERAL, Look, shorten
 from tfde_em.tables.column import Column

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
+from tfde_em import arguments
 from tfde_em.arrays import Floats
 from tfde_em.data.sampling import sample_rows
-from tfde_em.distributions.quantised import Quantised
-from tfde_em.estimators import arguments
-from tfde_em.estimators.events import read_event
+from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.estimators.queries import Queries
+from tfde_em.fitted.events import read_event
 from tfde_em.plot.scales import Bins, Levels, Numbers, Scale
 from tfde_em.tables import ByColumn, Table
 

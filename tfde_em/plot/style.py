@@ -12,7 +12,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
-from tfde_em.estimators.arguments import is_sequence
+from tfde_em.arguments import is_sequence
 from tfde_em.tables import ByColumn
 
 MODEL = "#2f6690"

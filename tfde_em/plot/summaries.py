@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.patches import Patch
 
+from tfde_em import arguments
+from tfde_em.analysis.summary import Row, format_value
 from tfde_em.arrays import Floats, Integers
-from tfde_em.estimators import arguments
-from tfde_em.estimators.summary import Row, format_value
 from tfde_em.plot import style
 from tfde_em.plot.scene import Columns, Scene, density_of
 from tfde_em.tables import ByColumn, Table

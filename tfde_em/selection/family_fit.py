@@ -9,9 +9,9 @@ from tfde_em.arrays import Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.rows import Rows, Split
 from tfde_em.distributions.base import Trainable
-from tfde_em.distributions.chain import Chain
-from tfde_em.distributions.cp import CP
-from tfde_em.distributions.train import Train
+from tfde_em.distributions.chains.chain import Chain
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.chains.train import Train
 from tfde_em.fitting.families import CPFamily, Family, GaussianFamily, Rank, RingFamily, TrainFamily
 from tfde_em.fitting.loop import Run, Settings, fit, polish
 from tfde_em.selection.order_search import search_order

@@ -10,7 +10,7 @@ import numpy as np
 from tfde_em.applications.synthesis.given import Given
 from tfde_em.applications.synthesis.report import distance
 from tfde_em.arrays import Booleans, Floats
-from tfde_em.estimators.runner import QueryRunner, chunk_generator
+from tfde_em.fitted.runner import QueryRunner, chunk_generator
 from tfde_em.tables import Table
 from tfde_em.tables.cells import is_missing
 

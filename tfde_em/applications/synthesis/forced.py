@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.cells import Cells
 from tfde_em.applications.synthesis.evidence import shares, threshold, unbroken
+from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.steps import Step, nearest
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings.column import Encoding
@@ -39,18 +39,18 @@ class Forced(Step):
     def parents(self) -> tuple[int, ...]:
         return (self.source,)
 
-    def compute(self, block: Floats, cells: Cells) -> Floats:
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
         source = block[:, self.source]
         index = nearest(self.keys, source)
         applies = ~np.isnan(source) if self.complete else self.keys[index] == source
         return np.where(applies, self.values[index], np.nan)
 
-    def broken(self, block: Floats, cells: Cells) -> Booleans:
+    def broken(self, block: Floats, cells: FlaggedTable) -> Booleans:
         source, own = block[:, self.source], block[:, self.column]
         index = nearest(self.keys, source)
         return (self.keys[index] == source) & (np.abs(own - self.values[index]) > 0)
 
-    def words(self, cells: Cells) -> str:
+    def words(self, cells: FlaggedTable) -> str:
         values, name = np.unique(self.values), cells.name(self.column)
         if self.complete and cells.is_flag(self.column) and len(values) == 2:
             words = f"{name} is blank exactly when {self._condition(cells, 1.0)}"
@@ -65,17 +65,17 @@ class Forced(Step):
         ]
         return f"{name} is " + "; ".join(cases) + "; ..." * (len(values) > _MOST_WRITTEN)
 
-    def _condition(self, cells: Cells, value: float) -> str:
+    def _condition(self, cells: FlaggedTable, value: float) -> str:
         keys = self.keys[self.values == value]
         words = [cells.value(self.source, key) for key in keys[:_MOST_WRITTEN]]
         words += [f"{len(keys) - _MOST_WRITTEN} more"] * (len(keys) > _MOST_WRITTEN)
         return f"{cells.name(self.source)} is {' or '.join(words)}"
 
 
-io.register(Forced, Forced.check)
+io.register("Forced", Forced, Forced.check)
 
 
-def find_forced(block: Floats, cells: Cells) -> list[Forced]:
+def find_forced(block: Floats, cells: FlaggedTable) -> list[Forced]:
     """Those that determine a column come first, and then the others by their evidence."""
     counts = [np.unique(column[~np.isnan(column)], return_counts=True)[1] for column in block.T]
     sizes = np.array(list(map(len, counts)))
@@ -141,7 +141,12 @@ def _agreeing(block: Floats, first: Integers, second: Integers, targets: Integer
 
 
 def _determined(
-    block: Floats, cells: Cells, source: int, order: Integers, targets: Integers, least: float
+    block: Floats,
+    cells: FlaggedTable,
+    source: int,
+    order: Integers,
+    targets: Integers,
+    least: float,
 ) -> Iterator[Forced]:
     # The rows of the pooled level had different values, so they need not agree.
     pooled = block[order, source] == cells.other(source)

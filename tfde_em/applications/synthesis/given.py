@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tfde_em.applications.synthesis.forced import Forced
-from tfde_em.applications.synthesis.plan import Plan
+from tfde_em.applications.synthesis.plan import DrawingPlan
 from tfde_em.applications.synthesis.steps import Nearest, nearest
 from tfde_em.applications.synthesis.traits import Traits
 from tfde_em.arrays import Booleans, Floats
-from tfde_em.distributions.quantised import Quantised
+from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings import support
-from tfde_em.estimators.events import read_event
-from tfde_em.estimators.outside import screen_event
+from tfde_em.fitted.events import read_event
+from tfde_em.fitted.outside import screen_event
 from tfde_em.tables import ByColumn
 
 _PILOT_ROWS = 20_000
@@ -26,7 +26,7 @@ _KEY_ROUNDS, _MOST_KEYS = 24, 32  # in which a key is drawn again, and a row's t
 class Given:
     """The density given what it can be told of an event, and what is left to do."""
 
-    plan: Plan
+    plan: DrawingPlan
     joint: Quantised
     free: list[int]  # the density's columns that `joint` has
     row: Floats  # the values of the others
@@ -90,7 +90,7 @@ def _nearest_ends(ranges: Floats, cells: Floats) -> tuple[np.ndarray, Floats]:
 
 
 def condition(
-    plan: Plan, joint: Quantised, event: ByColumn | None, rng: np.random.Generator
+    plan: DrawingPlan, joint: Quantised, event: ByColumn | None, rng: np.random.Generator
 ) -> Given:
     """Raises ValueError for an event that names an identifier, or a value that never occurs."""
     ranges = {} if event is None else _read(plan, event)
@@ -132,7 +132,7 @@ def condition(
     return Given(plan, joint, free, row, ranges, reaches)
 
 
-def _read(plan: Plan, event: ByColumn) -> dict[int, Floats]:
+def _read(plan: DrawingPlan, event: ByColumn) -> dict[int, Floats]:
     cells, found = plan.cells, {}
     for j, (ranges, kind, given) in read_event(cells.schema, event).items():
         label, encoding = cells.label(j), cells.encodings[j]
@@ -149,7 +149,7 @@ def _read(plan: Plan, event: ByColumn) -> dict[int, Floats]:
     return found
 
 
-def _tell(plan: Plan, j: int, ranges: Floats, told: dict[int, Floats]) -> None:
+def _tell(plan: DrawingPlan, j: int, ranges: Floats, told: dict[int, Floats]) -> None:
     """Add what the density's own columns must satisfy for column `j` to lie in some ranges."""
     cells, encoding = plan.cells, plan.cells.encodings[j]
     if j in cells.flags:

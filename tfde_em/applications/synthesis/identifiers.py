@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em import io
+from tfde_em.arguments import is_word
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.sampling import sample_rows, sample_size
-from tfde_em.estimators.arguments import is_word
 from tfde_em.tables import Schema
 from tfde_em.tables.dtypes import NUMBERS, number_range
 from tfde_em.tables.layout import find_column
@@ -44,7 +44,7 @@ class Identifiers(NamedTuple):
         return found
 
 
-io.register(Identifiers, Identifiers.check)
+io.register("Identifiers", Identifiers, Identifiers.check)
 
 
 def choose_identifiers(wanted: object, schema: Schema, raw: Floats) -> Identifiers:

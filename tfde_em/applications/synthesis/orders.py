@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.cells import Cells
 from tfde_em.applications.synthesis.evidence import threshold, unbroken
+from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.steps import Difference, Ratio, Recoding, in_units
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables.column import family
@@ -29,16 +29,16 @@ class Order:
     def parents(self) -> tuple[int, ...]:
         return (self.upper,)
 
-    def broken(self, block: Floats, cells: Cells) -> Booleans:
+    def broken(self, block: Floats, cells: FlaggedTable) -> Booleans:
         return block[:, self.column] > in_units(block, cells, self.upper, self.column)
 
-    def words(self, cells: Cells) -> str:
+    def words(self, cells: FlaggedTable) -> str:
         lower, upper = cells.name(self.column), cells.name(self.upper)
         if family(cells.columns[self.column].dtype).startswith("dates"):
             return f"{upper} is never before {lower}"
         return f"{lower} is never above {upper}"
 
-    def recodings(self, block: Floats, cells: Cells, first: int) -> list[Recoding]:
+    def recodings(self, block: Floats, cells: FlaggedTable, first: int) -> list[Recoding]:
         """Those that keep the order by construction, best first; none if they would do harm."""
         low, high = block[:, self.column], in_units(block, cells, self.upper, self.column)
         both = ~np.isnan(low + high)
@@ -58,10 +58,10 @@ class Order:
         return found
 
 
-io.register(Order)
+io.register("Order", Order)
 
 
-def _is_smooth(cells: Cells, j: int, values: Floats) -> bool:
+def _is_smooth(cells: FlaggedTable, j: int, values: Floats) -> bool:
     encoding = cells.encodings[j]
     if encoding.closed or not len(values) or np.median(values) < 10 * encoding.step:
         return False
@@ -78,7 +78,7 @@ def _dependence(values: Floats, others: Floats) -> float:
     return abs(12 * float(np.cov(ranks, bias=True)[0, 1]))
 
 
-def find_orders(block: Floats, cells: Cells) -> list[Order]:
+def find_orders(block: Floats, cells: FlaggedTable) -> list[Order]:
     """The strongest first, without those that follow from the others."""
     families: dict[str, list[int]] = {}
     for j, column in enumerate(cells.schema.columns):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tfde_em.applications.synthesis.cells import Cells
 from tfde_em.applications.synthesis.evidence import threshold
+from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.arrays import Floats
 
 _ROWS = 4000
@@ -12,7 +12,7 @@ _LEAST_TIED = 0.02  # of the rows, beyond chance
 _LEAST_GAIN = 0.1  # in the share of a column's variance that the others explain
 
 
-def _many_valued(block: Floats, cells: Cells) -> list[int]:
+def _many_valued(block: Floats, cells: FlaggedTable) -> list[int]:
     return [
         j
         for j, (column, encoding) in enumerate(zip(cells.columns, cells.encodings, strict=True))
@@ -20,7 +20,7 @@ def _many_valued(block: Floats, cells: Cells) -> list[int]:
     ][:_MOST_COLUMNS]
 
 
-def find_ties(block: Floats, cells: Cells) -> list[tuple[int, int]]:
+def find_ties(block: Floats, cells: FlaggedTable) -> list[tuple[int, int]]:
     """Pairs of columns that are often equal and not zero, the most often first."""
     columns = _many_valued(block, cells)
     values = block[:_ROWS, columns]
@@ -44,7 +44,7 @@ def find_ties(block: Floats, cells: Cells) -> list[tuple[int, int]]:
     return [(j, k) for _, j, k in sorted(found)]
 
 
-def find_symmetric(block: Floats, cells: Cells) -> list[int]:
+def find_symmetric(block: Floats, cells: FlaggedTable) -> list[int]:
     """Columns of both signs whose size depends on the others, where their value does not."""
     from scipy.special import ndtri
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.cells import Cells
+from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.forced import Forced
 from tfde_em.applications.synthesis.orders import Order
 from tfde_em.applications.synthesis.steps import Recoding, Step
@@ -20,10 +20,10 @@ Rule = Forced | Order | Sum
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class DrawingPlan:
     """A block has the columns of `cells`, and then those that recodings add."""
 
-    cells: Cells
+    cells: FlaggedTable
     rules: tuple[Rule, ...]
     steps: tuple[Step, ...]  # of one column, a later step overrides an earlier one
     order: Integers  # of the columns of `cells`: each follows those that it is computed from
@@ -176,4 +176,4 @@ class Plan:
         return [np.array(sorted(found[j]), np.int64) for j in range(len(found))]
 
 
-io.register(Plan, Plan.check)
+io.register("Plan", DrawingPlan, DrawingPlan.check)

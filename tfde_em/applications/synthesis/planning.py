@@ -4,11 +4,11 @@ import graphlib
 
 import numpy as np
 
-from tfde_em.applications.synthesis.cells import Cells
+from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.forced import Forced, find_forced
 from tfde_em.applications.synthesis.orders import Order, find_orders
 from tfde_em.applications.synthesis.patterns import find_symmetric, find_ties
-from tfde_em.applications.synthesis.plan import Plan, Rule
+from tfde_em.applications.synthesis.plan import DrawingPlan, Rule
 from tfde_em.applications.synthesis.steps import Magnitude, Nearest, Recoding, Step, Tie
 from tfde_em.applications.synthesis.sums import Sum, find_sums
 from tfde_em.applications.synthesis.traits import choose_traits
@@ -21,7 +21,7 @@ _LEAST_SEEN = 50  # cells of a column that the density sometimes has to draw
 class _Steps:
     """Steps that form no cycle, from the one that overrides most to the one that does least."""
 
-    def __init__(self, cells: Cells) -> None:
+    def __init__(self, cells: FlaggedTable) -> None:
         self.steps: list[Step] = []
         self.width = len(cells.columns)
         self.parents: dict[int, set[int]] = {j: set() for j in range(self.width)}
@@ -51,7 +51,7 @@ class _Steps:
         return True
 
 
-def make_plan(block: Floats, rows: Integers, cells: Cells) -> tuple[Plan, Floats]:
+def make_plan(block: Floats, rows: Integers, cells: FlaggedTable) -> tuple[DrawingPlan, Floats]:
     """The plan, and the rows of `block` as its density sees them.
 
     `rows` are those that count as evidence: shuffled, and without pasted copies.
@@ -85,7 +85,7 @@ def make_plan(block: Floats, rows: Integers, cells: Cells) -> tuple[Plan, Floats
     return _laid_out(chosen, rules, block, rows, cells)
 
 
-def _keep_to_keys(chosen: _Steps, block: Floats, cells: Cells, j: int) -> None:
+def _keep_to_keys(chosen: _Steps, block: Floats, cells: FlaggedTable, j: int) -> None:
     known = any(isinstance(step, Nearest) and step.column == j for step in chosen.steps)
     if not (known or cells.columns[j].levels or cells.encodings[j].closed):
         values, counts = np.unique(block[~np.isnan(block[:, j]), j], return_counts=True)
@@ -107,7 +107,7 @@ def _follows(order: Order, rules: list[Rule], block: Floats) -> bool:
     return False
 
 
-def _add_ties(chosen: _Steps, block: Floats, cells: Cells) -> None:
+def _add_ties(chosen: _Steps, block: Floats, cells: FlaggedTable) -> None:
     others: dict[int, list[int]] = {}
     for pair in find_ties(block, cells):
         for source, j in (pair, pair[::-1]):
@@ -120,7 +120,7 @@ def _add_ties(chosen: _Steps, block: Floats, cells: Cells) -> None:
         chosen.add(Tie(j, chosen.width, tuple(sources)), False)
 
 
-def _add_traits(chosen: _Steps, block: Floats, cells: Cells) -> None:
+def _add_traits(chosen: _Steps, block: Floats, cells: FlaggedTable) -> None:
     lookups: dict[int, list[Forced]] = {}
     for step in chosen.steps:
         if isinstance(step, Forced) and step.source not in chosen.whole:
@@ -131,8 +131,8 @@ def _add_traits(chosen: _Steps, block: Floats, cells: Cells) -> None:
 
 
 def _laid_out(
-    chosen: _Steps, rules: list[Rule], block: Floats, rows: Integers, cells: Cells
-) -> tuple[Plan, Floats]:
+    chosen: _Steps, rules: list[Rule], block: Floats, rows: Integers, cells: FlaggedTable
+) -> tuple[DrawingPlan, Floats]:
     full = np.full((len(block), chosen.width), np.nan, order="F")
     full[:, : block.shape[1]] = block
     seen = full.copy(order="F")
@@ -154,5 +154,5 @@ def _laid_out(
     order = np.array(list(graphlib.TopologicalSorter(chosen.parents).static_order()))
     drawn = np.flatnonzero(varied)
     constants = np.where(varied, np.nan, lows)
-    plan = Plan(cells, tuple(rules), tuple(chosen.steps[::-1]), order, drawn, constants)
+    plan = DrawingPlan(cells, tuple(rules), tuple(chosen.steps[::-1]), order, drawn, constants)
     return plan, np.ascontiguousarray(seen[:, drawn])

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfde_em.applications.synthesis.cells import OTHER, PLACEHOLDER, Cells, find_gaps
+from tfde_em.applications.synthesis.flagged import OTHER, PLACEHOLDER, FlaggedTable, find_gaps
 from tfde_em.applications.synthesis.identifiers import choose_identifiers
-from tfde_em.applications.synthesis.plan import Plan
+from tfde_em.applications.synthesis.plan import DrawingPlan
 from tfde_em.applications.synthesis.planning import make_plan
 from tfde_em.applications.synthesis.subjects import find_subjects
+from tfde_em.arguments import is_word
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.copies import merge_copies
 from tfde_em.data.reading import raw_bounds
 from tfde_em.data.table import PreparedTable, RawTable
-from tfde_em.estimators.arguments import is_word
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.tables import Column, Schema, Table
 
@@ -34,7 +34,7 @@ def prepare(
     subject: Hashable,
     owner: str,
     rng: np.random.Generator,
-) -> tuple[Plan, PreparedTable]:
+) -> tuple[DrawingPlan, PreparedTable]:
     """The template's `categorical`, `bounds` and `encoding` speak of the columns of `X`."""
     if subject is not None and not is_word(subject, "auto"):
         raise ValueError(f"subject={subject!r} says that a subject has several rows. {_SUBJECTS}")
@@ -75,7 +75,7 @@ def prepare(
         return PreparedTable(table, table.learn_encoder(template.encoding == "plain", bounds))
 
     gappy = tuple(label for label, blank in gaps.items() if blank.any())
-    cells = Cells(schema, prepared(schema, raw[rows], bounds).encoder, fresh, gappy)
+    cells = FlaggedTable(schema, prepared(schema, raw[rows], bounds).encoder, fresh, gappy)
     plan, seen = make_plan(cells.extended(raw, gaps), rng.permutation(rows), cells)
     kept = {place: bounds[j] for place, j in enumerate(plan.drawn.tolist()) if j in bounds}
     return plan, prepared(plan.schema, seen, kept)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfde_em.applications.synthesis.cells import Cells
+from tfde_em.analysis.summary import Summary
+from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.arrays import Floats, Integers
-from tfde_em.estimators.summary import Summary
 
 _PAIR_BINS = 8
 _DEALS = 5
@@ -61,7 +61,7 @@ class Report(Mapping[str, Any]):
 
 
 def compare(
-    cells: Cells, real: Floats, draws: Floats, rules: Mapping[str, tuple[float, float]]
+    cells: FlaggedTable, real: Floats, draws: Floats, rules: Mapping[str, tuple[float, float]]
 ) -> Report:
     """Of two shuffled blocks. `rules` has the share of each block that keeps each rule."""
     fresh = [label for label in cells.schema.all_labels if label in cells.identifiers.labels]

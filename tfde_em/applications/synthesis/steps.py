@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.cells import FLAG, Cells
+from tfde_em.applications.synthesis.flagged import FLAG, FlaggedTable
 from tfde_em.arrays import Floats, Integers
 from tfde_em.tables import Column
 from tfde_em.tables.dtypes import FLOAT64, Dtype
@@ -27,7 +27,7 @@ class Step:
         """The columns of the block that it reads."""
         raise NotImplementedError
 
-    def compute(self, block: Floats, cells: Cells) -> Floats:
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
         """The column's values, with NaN where the step does not apply."""
         raise NotImplementedError
 
@@ -38,14 +38,14 @@ class Recoding(Step):
 
     first: int
 
-    def describe(self, cells: Cells) -> dict[str, Column]:
+    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
         """The new columns, by name."""
         raise NotImplementedError
 
-    def added(self, cells: Cells) -> range:
+    def added(self, cells: FlaggedTable) -> range:
         return range(self.first, self.first + len(self.describe(cells)))
 
-    def recode(self, own: Floats, block: Floats, cells: Cells) -> list[Floats]:
+    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
         """The new columns in training rows, whose cells in `column` are `own`."""
         raise NotImplementedError
 
@@ -65,7 +65,7 @@ class Nearest(Step):
     def parents(self) -> tuple[int, ...]:
         return ()
 
-    def compute(self, block: Floats, cells: Cells) -> Floats:
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
         return self.values[nearest(self.values, block[:, self.column])]
 
 
@@ -79,10 +79,10 @@ class Difference(Recoding):
     def parents(self) -> tuple[int, ...]:
         return self.base, self.first
 
-    def describe(self, cells: Cells) -> dict[str, Column]:
+    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
         return {f"{cells.name(self.column)} - {cells.name(self.base)}": NUMBER}
 
-    def recode(self, own: Floats, block: Floats, cells: Cells) -> list[Floats]:
+    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
         difference = own - in_units(block, cells, self.base, self.column)
         # Cancellation leaves noise that would hide the grid.
         powers = [cells.encodings[j].denominator for j in (self.column, self.base)]
@@ -90,7 +90,7 @@ class Difference(Recoding):
             difference = np.rint(difference * max(powers)) / max(powers)
         return [difference]
 
-    def compute(self, block: Floats, cells: Cells) -> Floats:
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
         base = in_units(block, cells, self.base, self.column)
         return cells.snap(self.column, base + block[:, self.first])
 
@@ -105,14 +105,14 @@ class Ratio(Recoding):
     def parents(self) -> tuple[int, ...]:
         return self.base, self.first
 
-    def describe(self, cells: Cells) -> dict[str, Column]:
+    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
         return {f"{cells.name(self.column)} / {cells.name(self.base)}": NUMBER}
 
-    def recode(self, own: Floats, block: Floats, cells: Cells) -> list[Floats]:
+    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
         base = block[:, self.base]
         return [own / np.where(base > 0, base, np.nan)]
 
-    def compute(self, block: Floats, cells: Cells) -> Floats:
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
         base = block[:, self.base]
         return cells.snap(self.column, np.where(base == 0, 0.0, base * block[:, self.first]))
 
@@ -125,14 +125,14 @@ class Magnitude(Recoding):
     def parents(self) -> tuple[int, ...]:
         return self.first, self.first + 1
 
-    def describe(self, cells: Cells) -> dict[str, Column]:
+    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
         name = cells.name(self.column)
         return {f"|{name}|": NUMBER, f"{name} < 0": FLAG}
 
-    def recode(self, own: Floats, block: Floats, cells: Cells) -> list[Floats]:
+    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
         return [np.abs(own), np.where(np.abs(own) > 0, own < 0, np.nan)]
 
-    def compute(self, block: Floats, cells: Cells) -> Floats:
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
         size, negative = block[:, self.first], block[:, self.first + 1] == 1
         return cells.snap(self.column, np.where(negative, -size, size))
 
@@ -149,16 +149,16 @@ class Tie(Recoding):
     def parents(self) -> tuple[int, ...]:
         return *self.others, self.first
 
-    def describe(self, cells: Cells) -> dict[str, Column]:
+    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
         levels = tuple(range(len(self.others) + 1))
         name = f"{cells.name(self.column)} = {' | '.join(map(cells.name, self.others))}"
         return {name: Column(Dtype("integer", "int64"), levels=levels)}
 
-    def recode(self, own: Floats, block: Floats, cells: Cells) -> list[Floats]:
+    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
         equal = (block[:, self.others] == own[:, None]) & (own != 0)[:, None]
         return [np.where(np.isnan(own), np.nan, equal.any(axis=1) * (1 + equal.argmax(axis=1)))]
 
-    def compute(self, block: Floats, cells: Cells) -> Floats:
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
         values = np.full(len(block), np.nan)
         for code, other in enumerate(self.others, 1):
             tied = (block[:, self.first] == code) & (block[:, other] != 0)
@@ -166,18 +166,18 @@ class Tie(Recoding):
         return np.where(cells.allows(self.column, values), values, np.nan)
 
 
-io.register(Nearest, Nearest.check)
-io.register(Difference)
-io.register(Ratio)
-io.register(Magnitude)
-io.register(Tie)
+io.register("Nearest", Nearest, Nearest.check)
+io.register("Difference", Difference)
+io.register("Ratio", Ratio)
+io.register("Magnitude", Magnitude)
+io.register("Tie", Tie)
 
 
 def nearest(ascending: Floats, cells: Floats) -> Integers:
     return (ascending[:-1] / 2 + ascending[1:] / 2).searchsorted(cells)
 
 
-def in_units(block: Floats, cells: Cells, j: int, other: int) -> Floats:
+def in_units(block: Floats, cells: FlaggedTable, j: int, other: int) -> Floats:
     """Column `j` as `other` counts. Each column of times has its own origin and tick."""
     column = cells.columns[j]
     if not column.is_time or j == other:

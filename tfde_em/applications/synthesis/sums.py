@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.cells import Cells
 from tfde_em.applications.synthesis.evidence import shares, threshold, unbroken
+from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.steps import Step
 from tfde_em.arrays import Booleans, Floats, Integers
 
@@ -35,10 +35,10 @@ class Sum(Step):
     def total(self, block: Floats) -> Floats:
         return self.constant + (block[:, self.terms] * self.factors).sum(axis=1)
 
-    def compute(self, block: Floats, cells: Cells) -> Floats:
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
         return cells.snap(self.column, self.total(block))
 
-    def broken(self, block: Floats, cells: Cells) -> Booleans:
+    def broken(self, block: Floats, cells: FlaggedTable) -> Booleans:
         size = abs(self.constant) + np.abs(block[:, self.terms] * self.factors).sum(axis=1)
         single = any(
             cells.columns[j].dtype.storage == "float32" for j in (self.column, *self.terms)
@@ -55,7 +55,7 @@ class Sum(Step):
         terms = tuple(self.column if j == term else j for j in self.terms)
         return Sum(term, terms, -factors / own, -self.constant / own)
 
-    def words(self, cells: Cells) -> str:
+    def words(self, cells: FlaggedTable) -> str:
         names = list(map(cells.name, self.terms))
         if any(cells.columns[j].is_time for j in (self.column, *self.terms)):
             return f"{cells.name(self.column)} is determined by {' and '.join(names)}"
@@ -69,10 +69,10 @@ class Sum(Step):
         return f"{cells.name(self.column)} = {text.removeprefix('+ ')}"
 
 
-io.register(Sum, Sum.check)
+io.register("Sum", Sum, Sum.check)
 
 
-def find_sums(block: Floats, cells: Cells) -> list[Sum]:
+def find_sums(block: Floats, cells: FlaggedTable) -> list[Sum]:
     """Each has a different column on the left: the total, where there is one."""
     numeric = [j for j in np.flatnonzero(cells.schema.levels == 0).tolist() if _varies(block[:, j])]
     gappy = np.isnan(block[:, numeric]).any()
@@ -94,7 +94,7 @@ def _varies(cells: Floats) -> bool:
     return len(cells) > _SPARE_ROWS and bool(np.ptp(cells) > 1e-100 and np.abs(cells).max() < 1e100)
 
 
-def _is_proven(rule: Sum, block: Floats, cells: Cells, n_columns: int) -> bool:
+def _is_proven(rule: Sum, block: Floats, cells: FlaggedTable, n_columns: int) -> bool:
     """Whether it holds, and each of its columns varies too much to fit by chance."""
     columns = [rule.column, *rule.terms]
     values = block[:, columns]

@@ -6,24 +6,23 @@ from typing import Self, final
 
 import numpy as np
 
-from tfde_em import io
+from tfde_em import arguments, io
 from tfde_em.applications.base import PARAMETERS, Application, checked_density
 from tfde_em.applications.synthesis.drawing import Sampler, UserRule, apply_rule, rule_name
 from tfde_em.applications.synthesis.given import condition
-from tfde_em.applications.synthesis.plan import Plan
+from tfde_em.applications.synthesis.marginals import matching_view
+from tfde_em.applications.synthesis.plan import DrawingPlan
 from tfde_em.applications.synthesis.preparation import prepare
 from tfde_em.applications.synthesis.report import Report, compare
 from tfde_em.arrays import Floats
 from tfde_em.data.table import PreparedTable
-from tfde_em.distributions.quantised import Quantised
+from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.distributions.warped import unwarped, warped
-from tfde_em.encodings.matching import matching_view
 from tfde_em.encodings.spline import View
-from tfde_em.estimators import arguments
 from tfde_em.estimators.density import Density
 from tfde_em.estimators.persistence import not_fitted
 from tfde_em.estimators.queries import Queries
-from tfde_em.estimators.runner import QueryRunner
+from tfde_em.fitted.runner import QueryRunner
 from tfde_em.limits import check_result
 from tfde_em.tables import ByColumn, Table
 
@@ -130,10 +129,10 @@ class Synthesizer(Application):
         return rules
 
     @property
-    def _learned(self) -> Plan:
+    def _learned(self) -> DrawingPlan:
         if not self.__sklearn_is_fitted__():
             raise not_fitted(self)
-        plan: Plan = vars(self)["_plan"]
+        plan: DrawingPlan = vars(self)["_plan"]
         return plan
 
     def _draw(self, n: int, given: ByColumn | None, seed: int) -> Floats:
@@ -264,7 +263,7 @@ class Synthesizer(Application):
 
     def _restore(self, state: io.Fields) -> None:
         density, plan = checked_density(state["density"]), state["plan"]
-        io.check_type(plan, Plan, "plan")
+        io.check_type(plan, DrawingPlan, "plan")
         same = np.array_equal(plan.schema.levels, density.model_.schema.levels)
         io.require(same, "the density's columns are not the plan's")
         io.check_type(view := state["view"], View, "view")
@@ -286,7 +285,7 @@ def _matched(density: Queries, table: PreparedTable, rng: np.random.Generator) -
 
 
 def _sampler(
-    plan: Plan,
+    plan: DrawingPlan,
     density: Queries,
     view: View,
     rules: Sequence[UserRule],

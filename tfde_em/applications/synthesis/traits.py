@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.cells import Cells
+from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.forced import Forced
 from tfde_em.applications.synthesis.steps import Recoding, nearest
 from tfde_em.arrays import Booleans, Floats
@@ -39,7 +39,7 @@ class Traits(Recoding):
     def parents(self) -> tuple[int, ...]:
         return ()
 
-    def describe(self, cells: Cells) -> dict[str, Column]:
+    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
         return {
             f"trait {k} of {cells.name(self.column)}": Column(
                 Dtype("integer", "int64"), levels=tuple(range(int(last) + 1))
@@ -47,10 +47,10 @@ class Traits(Recoding):
             for k, last in enumerate(self.codes.max(axis=0), 1)
         }
 
-    def recode(self, own: Floats, block: Floats, cells: Cells) -> list[Floats]:
+    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
         return list(self._of(own).T)
 
-    def compute(self, block: Floats, cells: Cells) -> Floats:
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
         return np.full(len(block), np.nan)
 
     def _of(self, own: Floats) -> Floats:
@@ -64,10 +64,12 @@ class Traits(Recoding):
         return gaps == 0, gaps > 0
 
 
-io.register(Traits, Traits.check)
+io.register("Traits", Traits, Traits.check)
 
 
-def choose_traits(lookups: list[Forced], block: Floats, cells: Cells, first: int) -> Traits | None:
+def choose_traits(
+    lookups: list[Forced], block: Floats, cells: FlaggedTable, first: int
+) -> Traits | None:
     """For the lookups from one key. The columns with the fewest values come first."""
     widest = max(lookups, key=lambda rule: len(rule.keys))
     rows = np.zeros((len(widest.keys), block.shape[1]))

@@ -1,0 +1,1 @@
+"""Summaries of a fitted model: describe, dependence and drift."""

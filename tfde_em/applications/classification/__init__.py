@@ -1,0 +1,1 @@
+"""BayesClassifier, its experts and the search that weighs them."""

@@ -1,0 +1,236 @@
+"""The search behind BayesClassifier: cross-fit a few kinds of expert, and weigh their evidence."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from tfde_em.applications.classification.calibration import Calibration
+from tfde_em.applications.classification.class_bins import class_bins
+from tfde_em.applications.classification.discriminative import (
+    fit_conditional,
+    hide_cells,
+    with_label,
+)
+from tfde_em.applications.classification.experts import (
+    ClassDensities,
+    Expert,
+    ExpertPool,
+    JointDensity,
+    damped,
+    gap_mixture,
+)
+from tfde_em.applications.classification.rows import LabelledRows, is_rare, padded
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.batch import Batch
+from tfde_em.data.rows import MemoryRows
+from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.warped import warped
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.spline import View
+from tfde_em.encodings.views import Views
+from tfde_em.fitting.families import mixture_family
+from tfde_em.fitting.loop import Settings, fit
+from tfde_em.selection.stacking import Stacking
+
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 8000  # rows, to weigh a handful of experts
+_NO_FOLD = _FOLDS  # leaves no row out
+_MOST_EVIDENCE = 400_000  # held-out rows times classes
+_PASSES = 8
+_COMPONENTS = 0.6  # for each square root of a class's rows
+_SMOOTH = 0.05  # the least scale of a smooth mixture
+_STRENGTH = 2.0
+_MOST_RANK = 64
+_LEAST_CONDITIONAL_ROWS = 100
+_EXPERT_WEIGHT = 0.15  # that one of a kind's experts carries
+
+
+E = TypeVar("E", bound=Expert, covariant=True)
+
+
+class _Kind(Protocol[E]):
+    def fit(self, rows: LabelledRows, settings: Settings, rng: np.random.Generator) -> E: ...
+
+
+class PoolFit(NamedTuple):
+    pool: ExpertPool
+    densities: list[Distribution]  # of each class
+
+
+@dataclass(frozen=True)
+class _Generative:
+    """A Gaussian mixture for each class, by EM."""
+
+    view: View
+    levels: Integers
+    prior: Prior
+    single: bool = False  # one Gaussian, which is drawn toward the covariance of all classes
+    dequantised: bool = True
+
+    def fit(
+        self, rows: LabelledRows, settings: Settings, rng: np.random.Generator
+    ) -> ClassDensities:
+        family = mixture_family(self.view.levels(self.levels))
+        settings = replace(settings, prior=self.prior, tol=None)
+        classes = rows.by_class(self.dequantised)
+        n_numeric = np.count_nonzero(family.levels == 0)
+        densities = []
+        for own, batch in zip(classes, padded(classes, self.levels, rng, self.single), strict=True):
+            rank = min(
+                _COMPONENTS * len(own) ** 0.5, 1 + len(own) / (3 * n_numeric + 1), _MOST_RANK
+            )
+            rank = 1 if self.single or is_rare(own) else family.afforded(round(rank), len(own))
+            viewed = batch.warped(self.view)
+            start = family.kmeans(viewed, rank, self.prior, rng)
+            passes = _PASSES if rank > 1 or np.isnan(viewed.values).any() else 1
+            run = fit(start, MemoryRows(viewed), None, replace(settings, max_iter=passes), rng)
+            # A copy leaves its packed arrays behind, which all the folds could not keep.
+            densities.append(copy.copy(run.model))
+        return ClassDensities(self.view, tuple(densities), rows.shares)
+
+
+@dataclass(frozen=True)
+class _Conditional:
+    """One CP mixture of the columns and the class, fitted to predict the class."""
+
+    view: View | None  # None cuts the columns by the labels, anew in each fold
+    levels: Integers
+
+    def fit(self, rows: LabelledRows, settings: Settings, rng: np.random.Generator) -> JointDensity:
+        weights, view, n_classes = rows.weights(), self.view, len(rows.shares)
+        if view is None:
+            view = class_bins(rows.centres, self.levels, rows.codes, weights, rows.shares)
+        block = with_label(view.images(rows.centres), rows.codes)
+        levels = np.append(view.levels(self.levels), n_classes)
+        rank = int(min(max(len(rows) ** 0.5 / 2, 2 * n_classes), _MOST_RANK))
+        batch = Batch(block, weights, np.zeros(len(block)))
+        # An empty map is where workers notice Ctrl-C.
+        on_step = partial(settings.workers.map, id, ())
+        density = fit_conditional(batch, levels, rank, on_step, rng)
+        settings.on_pass()
+        width = len(self.levels)
+        mixture = density.restrict(np.arange(width), np.full(width + 1, np.nan))[0]
+        return JointDensity(view, mixture, density.cores.leaves(width).copy())
+
+
+def _kinds(rows: LabelledRows, encoder: Encoder) -> tuple[list[_Generative], list[_Conditional]]:
+    views, levels = Views(encoder, rows.batch.values, rows.batch.weights), encoder.levels
+    # A few-valued column keeps its order. Only two values, which have none, become levels.
+    binary = {j: each for j, each in views.asinh.splines.items() if len(each.slopes) == 2}
+    binary = {j: each for j, each in binary.items() if each.binned}
+    curved = {j: each for j, each in views.asinh.splines.items() if not each.binned}
+    plain, asinh = View(binary), View(dict(sorted((binary | curved).items())), "asinh")
+    floors = encoder.floors
+    mixtures = [
+        # Floors, priors and warps all blur a signal that lies in a narrow direction.
+        _Generative(plain, levels, Prior(floors, 1e-6), single=True),
+        _Generative(
+            plain, levels, Prior(np.maximum(floors, _SMOOTH), _STRENGTH), dequantised=False
+        ),
+        _Generative(asinh, levels, Prior(asinh.floors(floors), _STRENGTH)),
+    ]
+    if len(rows) < _LEAST_CONDITIONAL_ROWS:
+        return mixtures, []
+    quantile = views.ordered(views.quantile) or views.quantile
+    return mixtures, [_Conditional(quantile, levels), _Conditional(None, levels)]
+
+
+def _folds(codes: Integers) -> Integers:
+    """Each row's fold, dealt class by class. The only row of a class is never held out."""
+    folds = np.empty(len(codes), np.int64)
+    folds[codes.argsort(kind="stable")] = np.arange(len(codes)) % _FOLDS
+    return np.where(np.bincount(codes)[codes] > 1, folds, -1)
+
+
+def search_pool(
+    rows: LabelledRows, encoder: Encoder, settings: Settings, rng: np.random.Generator
+) -> PoolFit:
+    """Fit each kind of expert without each fold, and weigh the kinds on the rows that they missed.
+
+    The mixtures are then fitted to all the rows. A conditional fit is noisy, and gains more from
+    averaging the folds' own models.
+    """
+    mixtures, conditionals = _kinds(rows, encoder)
+    folds = _folds(rows.codes)
+    held = np.flatnonzero(folds >= 0)
+    held = held[folds[held].argsort(kind="stable")]
+    held = held[: min(_ENOUGH_HELD_OUT, _MOST_EVIDENCE // len(rows.shares))]
+    scored = np.unique(folds[held]).tolist()
+    serial = replace(settings, workers=settings.workers.serial())
+
+    def fit_each(kinds: Sequence[_Kind[E]], left_out: Sequence[int]) -> list[list[E]]:
+        def fitted(task: tuple[_Kind[E], int, np.random.Generator]) -> E:
+            kind, fold, child = task
+            return kind.fit(rows[np.flatnonzero(folds != fold)], serial, child)
+
+        tasks = [(kind, fold, rng.spawn(1)[0]) for kind in kinds for fold in left_out]
+        found = iter(settings.workers.map(fitted, tasks))
+        return [[next(found) for _ in left_out] for _ in kinds]
+
+    joints = fit_each(conditionals, range(_FOLDS))
+    trials = fit_each(mixtures, scored)
+    finals = fit_each(mixtures, [_NO_FOLD])
+    kinds: list[Sequence[Expert]] = [*finals, *joints]
+    costs = np.array([sum(part.cost for each in kind for part in each.parts()) for kind in kinds])
+    weights = _weigh([*trials, *joints], costs, rows[held], folds[held], rng)
+    mixing = _stack(trials, rows[held], folds[held])
+    densities: list[Distribution] = [
+        Ensemble.weighted((warped(each.densities[code], each.view) for (each,) in finals), mixing)
+        for code in range(len(rows.shares))
+    ]
+    return PoolFit(_pool(kinds, weights), densities)
+
+
+def _pool(kinds: Sequence[Sequence[Expert]], weights: Floats) -> ExpertPool:
+    """The experts of a kind share its weights. The less it weighs, the less its noise matters, and
+    the fewer of them are kept."""
+    experts: list[Expert] = []
+    shares = []
+    for kind, own in zip(kinds, weights, strict=True):
+        kept = kind[: math.ceil(own[0] / _EXPERT_WEIGHT)]
+        experts += kept
+        shares += [own / len(kept) for _ in kept]
+    return ExpertPool(tuple(experts), np.array(shares))
+
+
+def _weigh(
+    kinds: Sequence[Sequence[Expert]],
+    costs: Floats,
+    rows: LabelledRows,
+    folds: Integers,
+    rng: np.random.Generator,
+) -> Floats:
+    """Each held-out row counts as it is, and half as much with some of its cells hidden."""
+    if not len(rows):
+        return np.full((len(kinds), 2), 1 / len(kinds))
+    block = np.concatenate([rows.centres, hide_cells(rows.centres, rng.random(len(rows)), rng)])
+    evidence = np.empty((len(kinds), len(rows.shares), len(block)))
+    for own, experts in zip(evidence, kinds, strict=True):
+        for fold, expert in zip(np.unique(folds), experts, strict=False):
+            chosen = np.tile(folds == fold, 2)
+            viewed = expert.view.images(block[chosen])
+            own[:, chosen] = damped(copy.deepcopy(expert).evidence(viewed))
+    weights = np.concatenate([rows.weights(), rows.weights() / 2])
+    codes = np.tile(rows.codes, 2)
+    return Calibration(evidence, gap_mixture(block), codes, weights, rows.shares).choose(costs)
+
+
+def _stack(kinds: list[list[ClassDensities]], rows: LabelledRows, folds: Integers) -> Floats:
+    """The weights under which a mixture of the kinds is the likeliest density of the classes."""
+    if not len(rows):
+        return np.full(len(kinds), 1 / len(kinds))
+    scores = np.empty((len(kinds), len(rows)))
+    for own, experts in zip(scores, kinds, strict=True):
+        for fold, expert in zip(np.unique(folds), experts, strict=True):
+            for code in np.unique(rows.codes[folds == fold]).tolist():
+                chosen = np.flatnonzero((folds == fold) & (rows.codes == code))
+                batch = rows.batch[chosen].warped(expert.view)
+                density = copy.copy(expert.densities[code])
+                own[chosen] = density.log_density(batch.values) + batch.offsets
+    return Stacking(scores, rows.batch.weights).weights(pseudo=1.0)

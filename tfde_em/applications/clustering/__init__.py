@@ -1,0 +1,1 @@
+"""Clusterer, and its search for groups."""

@@ -1,0 +1,146 @@
+"""Which of a mixture's components belong together: those with no valley between their rows.
+
+For two components, the rows in a tube through both are counted along the direction that best tells
+the two apart. The rows decide and not the Gaussians, whose sum ripples even on a flat cloud.
+"""
+
+from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from tfde_em.applications.clustering.space import Space
+from tfde_em.arrays import Floats, Integers
+from tfde_em.fitting.features import features
+
+_DEPTH = 0.75  # a valley falls below this share of its lower side,
+_CERTAINTY = 2.0  # by this many standard errors
+_APART = 6.0  # standard deviations between two means, past which components do not touch
+_FLANK = 0.5  # of a neighbour's height, under which a component is only its flank
+_LEAST_SHARE, _LEAST_ROWS = 0.02, 5  # of a cluster
+_TUBE = 0.9  # the share of two components' own rows that their tube holds
+_MOST_AXES = 40
+# Along a tube, the two means lie at 0 and 1.
+_BANDWIDTH = 0.1
+_PLACES = np.linspace(-1, 2, 121)
+_MEANS = slice(40, 81)
+
+
+class _Component(NamedTuple):
+    rows: Integers
+    weight: float
+    mean: Floats
+    covariance: Floats
+
+
+class _Pair(NamedTuple):
+    distance: float
+    joined: bool
+    uneven: bool = False  # whether one of them is a flank of the other
+
+
+class _Rows:
+    """Rows with no gap, as real numbers."""
+
+    def __init__(self, space: Space, filled: Floats) -> None:
+        self.weights = space.batch.weights
+        found, self.firsts = features(replace(space.batch, values=filled), space.levels)
+        sizes, axes = np.diff(self.firsts, append=len(found)), _principal_axes(found)
+        self.points = found.T @ axes
+        # How far one discrete cell can move a row. No valley narrower than that is real.
+        steps = np.where(space.flags(), 2.0, space.steps).repeat(sizes)[:, None] * axes
+        self.blur = steps.T @ steps / 4 + 1e-10 * np.eye(axes.shape[1])
+        self.moves = steps / np.sqrt(np.minimum(sizes, 2)).repeat(sizes)[:, None]
+
+    def _longest_move(self, direction: Floats) -> float:
+        moves = self.moves @ direction
+        highs = np.maximum.reduceat(moves, self.firsts).clip(min=0)
+        return float((highs - np.minimum.reduceat(moves, self.firsts).clip(max=0)).max())
+
+    def component(self, rows: Integers) -> _Component:
+        points, weights = self.points[rows], self.weights[rows]
+        mean = weights @ points / weights.sum()
+        covariance = (points - mean).T * weights @ (points - mean) / weights.sum()
+        return _Component(rows, weights.sum(), mean, covariance)
+
+    def compare(self, first: _Component, second: _Component) -> _Pair:
+        width, pooled = len(first.mean), (first.covariance + second.covariance) / 2
+        # Few rows in many columns could be told apart by chance, so their correlations count less.
+        doubt = width / (width + min(first.weight, second.weight))
+        pooled += doubt * (np.diag(pooled.diagonal()) - pooled) + self.blur
+        whitener = np.linalg.inv(np.linalg.cholesky(pooled)).T
+        line = (second.mean - first.mean) @ whitener
+        distance = float(np.linalg.norm(line)) + 1e-9
+        if distance**2 > _APART**2 + width * (1 / first.weight + 1 / second.weight):
+            return _Pair(distance, joined=False)
+
+        points = (self.points - first.mean) @ whitener
+        along = points @ line / distance**2
+        across = np.einsum("ij,ij->i", points, points) - (distance * along) ** 2
+        own = np.sort(across[np.concatenate([first.rows, second.rows])])
+        inside = across <= own[int(_TUBE * (len(own) - 1))] + 1e-6
+        bandwidth = max(_BANDWIDTH, self._longest_move(whitener @ line) / distance**2 / 2)
+        counts = _counts(along[inside], self.weights[inside], bandwidth)
+        low, high = sorted(counts[_MEANS][[0, -1]])
+        return _Pair(distance, not _has_valley(counts), low < _FLANK * high)
+
+
+def _principal_axes(found: Floats) -> Floats:
+    """(feature, axis), for centred (feature, row) values. A narrow table keeps its own."""
+    if len(found) <= _MOST_AXES:
+        return np.eye(len(found))
+    return np.linalg.svd(found[:, :1000], full_matrices=False)[0][:, :_MOST_AXES]
+
+
+def _counts(along: Floats, weights: Floats, bandwidth: float) -> Floats:
+    """The rows about each place, under a Gaussian window of height 1."""
+    bins = np.rint((along - _PLACES[0]) / (_PLACES[1] - _PLACES[0]))
+    seen = (bins >= 0) & (bins < len(_PLACES))
+    totals = np.bincount(bins[seen].astype(np.int64), weights[seen], len(_PLACES))
+    return np.exp(-0.5 * ((_PLACES[:, None] - _PLACES) / bandwidth) ** 2) @ totals
+
+
+def _has_valley(counts: Floats) -> bool:
+    left, right = np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1]
+    sides, floors = np.minimum(left, right)[_MEANS], counts[_MEANS]
+    # A Poisson count under that window has a variance of its mean over the root of 2.
+    errors = np.sqrt((_DEPTH**2 * sides + floors) / np.sqrt(2))
+    return bool((_DEPTH * sides - floors > _CERTAINTY * errors).any())
+
+
+def least_weight(space: Space) -> float:
+    """Less than this is a few stray rows, and no group."""
+    return max(_LEAST_SHARE * space.batch.weight, _LEAST_ROWS)
+
+
+def join_components(space: Space, filled: Floats, labels: Integers) -> Integers:
+    """Each component's cluster. `filled` is the space's rows with draws in their gaps.
+
+    `labels` gives each row's component, and leaves no number out.
+    """
+    rows, owners = _Rows(space, filled), np.arange(labels.max() + 1)
+    components = {c: rows.component(np.flatnonzero(labels == c)) for c in owners.tolist()}
+    pairs = {
+        (a, b): rows.compare(components[a], components[b]) for a, b in combinations(components, 2)
+    }
+    # A flank becomes part of its nearest neighbour first, or it could bridge a real valley.
+    while flanks := [key for key, pair in pairs.items() if pair.joined and pair.uneven]:
+        kept, gone = min(flanks, key=lambda key: pairs[key].distance)
+        both = np.concatenate([components[kept].rows, components.pop(gone).rows])
+        components[kept] = rows.component(both)
+        owners[owners == gone] = kept
+        pairs = {
+            (a, b): rows.compare(components[a], components[b]) if kept in (a, b) else pair
+            for (a, b), pair in pairs.items()
+            if gone not in (a, b)
+        }
+    for (a, b), pair in pairs.items():
+        if pair.joined:
+            owners[owners == owners[b]] = owners[a]
+    least = least_weight(space)
+    weights = np.bincount(labels, rows.weights)
+    for a, b in sorted(pairs, key=lambda key: pairs[key].distance):
+        if min(weights @ (owners == owners[a]), weights @ (owners == owners[b])) < least:
+            owners[owners == owners[b]] = owners[a]
+    return np.unique(owners, return_inverse=True)[1]

@@ -1,0 +1,1 @@
+"""Imputer, its models of means, and multiple imputation."""

@@ -1,0 +1,403 @@
+"""A transformer that fills gaps from the joint density."""
+
+import importlib
+import sys
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Self, final
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfde_em import arguments, io
+from tfde_em.applications.base import PARAMETERS, Application, checked_density
+from tfde_em.applications.imputation.mean_stack import MeanStack, check_stack_suits
+from tfde_em.applications.imputation.replicates import Observed, draw_copy
+from tfde_em.applications.imputation.search import search_means
+from tfde_em.distributions.base import Prior
+from tfde_em.estimators.density import Density, prepare_for
+from tfde_em.estimators.queries import fill_table, impute_quantile
+from tfde_em.fitting.loop import Settings
+from tfde_em.limits import check_result
+from tfde_em.progress import working
+from tfde_em.tables.sources import RowSource, open_table
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
+_EFFORT = 0.3
+_STRATEGIES = "mean", "median", "sample"
+
+
+@final
+@dataclass(eq=False, repr=False)
+class Imputer(Application):
+    __doc__ = f"""Fill each gap given the rest of its row, in columns of any kind.
+
+    Parameters
+    ----------
+    density : an unfitted density, optional
+        By default a quick `AutoDensity`. The fitted copy is `density_`.
+    strategy : "mean", "median" or "sample"
+        What `transform` puts in a gap. A category gets its mode unless sampled.
+    {PARAMETERS}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tfde_em import Imputer
+    >>> X = np.column_stack([np.arange(100.0), 2 * np.arange(100.0)])
+    >>> X[40, 1] = np.nan
+    >>> round(Imputer(random_state=0).fit_transform(X)[40, 1], -1).item()
+    80.0
+    """
+
+    density: Density | None = None
+    _: KW_ONLY
+    strategy: str = "mean"
+
+    def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the density of a table, gaps and all.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        y : ignored
+        sample_weight : array of shape (rows,), optional
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If an argument is bad, or the table is empty or holds infinity.
+        TypeError
+            If `density` is not a density.
+
+        Examples
+        --------
+        >>> from tfde_em import Imputer
+        >>> Imputer().fit([[1.5, 3.1], [2.5, None], [4.0, 8.3]]).n_features_in_
+        2
+        """
+        arguments.one_of("strategy", self.strategy, *_STRATEGIES)
+        template = self._template(self.density, _EFFORT)
+        table = prepare_for(template, X, sample_weight, type(self).__name__)
+        density, stack = template.fit(table), None
+        if self.density is None and self.strategy == "mean":
+            with working(density.n_jobs, density.progress, type(self).__name__) as work:
+                prior = Prior(table.encoder.floors)
+                settings = Settings(prior, workers=work.workers, on_pass=work.advance)
+                stack = search_means(table, settings, arguments.generator(density.random_state))
+        self._adopt(density, _fitted_stack=stack, _fitted_observed=Observed.of(table))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Fill the gaps as `strategy` says.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns), or one row as a dict or a Series
+
+        Returns
+        -------
+        table like `X`, unless `set_output` asks for another kind
+            A copy, with its columns in the order of the fit. Observed cells and ignored columns
+            are unchanged.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from tfde_em import Imputer
+        >>> x = np.linspace(0, 10, 100)
+        >>> imputer = Imputer(random_state=0).fit(np.column_stack([x, 2 * x + np.sin(9 * x)]))
+        >>> imputer.transform([[5.0, np.nan]]).round(-1)[0, 1].item()
+        10.0
+        """
+        density, stack = self.density_, self._stack
+        if stack is None or self.strategy != "mean":
+            return self._output(density.impute(self._read(X), self.strategy, None))
+        encoder = density.model_.encoder
+        runner = self._runner(*(predictor.model for predictor in stack.predictors))
+        with self._given(X, filling=True) as reader:
+            filled = fill_table(runner, reader, lambda raw, _: stack.fill_gaps(encoder, raw))
+        return self._output(filled)
+
+    def fit_transform(
+        self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Any:
+        """`fit`, and then `transform` the same table.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        y : ignored
+        sample_weight : array of shape (rows,), optional
+
+        Returns
+        -------
+        table like `X`
+
+        Examples
+        --------
+        >>> from tfde_em import Imputer
+        >>> Imputer().fit_transform([[1.5, "a"], [2.5, None], [4.0, "a"]])[1].tolist()
+        [2.5, 'a']
+        """
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def draws(self, X: Any, n: int = 5, random_state: arguments.Seed = None) -> list[Any]:
+        """Proper multiple imputation: copies that vary as much as the gaps and the fit leave open.
+
+        Each copy comes from its own bootstrap replicate of the density, refitted on `X`. Run your
+        analysis on every copy, and combine the results with `pool_estimates`.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+            Usually the table of the fit, with every column that the analysis will use.
+        n : int
+            The number of copies.
+        random_state : int, generator or None
+            By default the imputer's own sequence of draws goes on.
+
+        Returns
+        -------
+        list of `n` tables like `X`
+
+        Raises
+        ------
+        ValueError
+            If `n` is not a positive whole number, or the columns are not those of the fit.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from tfde_em import Imputer
+        >>> x = np.linspace(0, 10, 100)
+        >>> imputer = Imputer(random_state=0).fit(np.column_stack([x, 2 * x + np.sin(9 * x)]))
+        >>> copies = imputer.draws([[5.0, np.nan]], n=3)
+        >>> len({copy[0, 1] for copy in copies})
+        3
+        """
+        n = arguments.whole_number("n", n)
+        with self._given(X, filling=True) as reader:
+            raw = reader.numbers(slice(None))
+        density, observed, model = self.density_, self._observed, self.density_.model_
+        rng = None if random_state is None else arguments.generator(random_state)
+        check_result(n * len(raw), raw.shape[1])
+        prior = getattr(density, "prior", "auto")
+        strength = 1.0 if arguments.is_word(prior, "auto") else float(prior)
+        seeds, complete = [model.next_seed(rng) for _ in range(n)], not np.isnan(raw).any()
+        with working(density.n_jobs, density.progress, type(self).__name__, "copies", n) as work:
+
+            def draw(seed: int) -> Any:
+                own = np.random.default_rng(seed)
+                if complete:
+                    drawn = raw.copy()
+                elif observed is None:
+                    drawn = model.joint.draw_gaps(raw, own)
+                else:
+                    drawn = draw_copy(model.joint, observed, strength, raw, own)
+                work.advance()
+                return drawn
+
+            return [self._output(reader.filled(each)) for each in work.workers.map(draw, seeds)]
+
+    def intervals(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
+        """The ends of a central interval for each gap.
+
+        Parameters
+        ----------
+        X : array or frame of shape (rows, columns)
+        coverage : float
+
+        Returns
+        -------
+        low, high : tables like `X`
+            An observed cell is its own interval. A categorical gap gets its mode in both.
+
+        Raises
+        ------
+        ValueError
+            If `coverage` is not between 0 and 1, or the columns are not those of the fit.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from tfde_em import Imputer
+        >>> x = np.linspace(0, 10, 100)
+        >>> imputer = Imputer(random_state=0).fit(np.column_stack([x, 2 * x + np.sin(9 * x)]))
+        >>> low, high = imputer.intervals([[5.0, np.nan]])
+        >>> bool(low[0, 1] < 10 < high[0, 1])
+        True
+        """
+        tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
+        with self._given(X, filling=True) as reader:
+            low, high = (
+                impute_quantile(self.density_.model_, self._runner(), reader, level)
+                for level in (tail, 1 - tail)
+            )
+        return self._output(low), self._output(high)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """The names of the columns that `transform` returns.
+
+        Parameters
+        ----------
+        input_features : array of str, optional
+            Names for the columns of an array. For a frame they must be those of the fit.
+
+        Returns
+        -------
+        array of shape (columns,)
+            "x0", "x1", ... if the fit's names are not strings.
+
+        Raises
+        ------
+        ValueError
+            If `input_features` do not match the fit.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from tfde_em import Imputer
+        >>> x = np.linspace(0, 10, 100)
+        >>> imputer = Imputer(random_state=0).fit(np.column_stack([x, 2 * x + np.sin(9 * x)]))
+        >>> imputer.get_feature_names_out().tolist()
+        ['x0', 'x1']
+        """
+        known, count = getattr(self, "feature_names_in_", None), self.n_features_in_
+        if input_features is None:
+            return (
+                np.array([f"x{j}" for j in range(count)], dtype=object) if known is None else known
+            )
+        names = np.asarray(input_features, dtype=object)
+        if known is not None and not np.array_equal(known, names):
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        if len(names) != count:
+            raise ValueError(
+                f"input_features should have length equal to the {count} columns, not {len(names)}."
+            )
+        return names
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose the kind of table that comes back, as in scikit-learn.
+
+        Parameters
+        ----------
+        transform : "default", "pandas", "polars" or None
+            "default" returns the kind that came in, and None changes nothing. A dict or a Series
+            always comes back as itself.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If the kind is unknown.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from tfde_em import Imputer
+        >>> x = np.linspace(0, 10, 100)
+        >>> imputer = Imputer(random_state=0).fit(np.column_stack([x, 2 * x + np.sin(9 * x)]))
+        >>> list(imputer.set_output(transform="pandas").transform([[5.0, np.nan]]))
+        ['x0', 'x1']
+        """
+        if transform is not None:
+            arguments.one_of("transform", transform, "default", "pandas", "polars")
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    @property
+    def _stack(self) -> MeanStack | None:
+        """None if the means are the density's own."""
+        stack: MeanStack | None = vars(self)["_fitted_stack"]
+        return stack
+
+    @property
+    def _observed(self) -> Observed | None:
+        """None for a file of version 1, whose draws leave out the uncertainty of the fit."""
+        observed: Observed | None = vars(self)["_fitted_observed"]
+        return observed
+
+    def _output(self, table: Any) -> Any:
+        wanted = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if wanted is None:
+            wanted = (
+                sys.modules["sklearn"].get_config()["transform_output"]
+                if "sklearn" in sys.modules
+                else "default"
+            )
+        source, names = open_table(table), self.get_feature_names_out().tolist()
+        if isinstance(source, RowSource):
+            return table
+        schema = self.density_.model_.schema
+        if schema.names is not None and source.names not in (None, schema.all_labels):
+            # Later steps of a pipeline read columns by position. Ignored ones may be lacking.
+            held = set(source.names)
+            order = [label for label in schema.all_labels if label in held]
+            names = [
+                name for name, label in zip(names, schema.all_labels, strict=True) if label in held
+            ]
+            table = table.loc[:, order] if source.backend == "pandas" else table.select(order)
+        elif schema.names is None and source.names is not None:
+            import narwhals as nw
+
+            # Names that the fit never saw give way to those of `get_feature_names_out`.
+            renaming = dict(zip(source.names, names, strict=True))
+            table = nw.from_native(table).rename(renaming).to_native()
+        if wanted == "default":
+            return table
+        library = importlib.import_module(wanted)
+        if source.names is None:
+            return library.DataFrame(
+                {name: _typed(cells) for name, cells in zip(names, table.T, strict=True)}
+            )
+        if source.backend == "pandas":
+            table = table.set_axis(names, axis=1)
+            return table if wanted == "pandas" else library.from_pandas(table)
+        return table.to_pandas() if wanted == "pandas" else library.DataFrame(table)
+
+    def _state(self) -> io.Fields:
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        return super()._state() | {
+            "output": output,
+            "observed": self._observed,
+            "stack": self._stack,
+        }
+
+    def _restore(self, state: io.Fields) -> None:
+        density, observed = checked_density(state["density"]), state["observed"]
+        io.check_type(observed, Observed | None, "observed")
+        if observed is not None:
+            width = density.model_.schema.n_columns
+            counts = io.checked_floats(observed.counts, "the observed counts", width)
+            io.require(0 < observed.n_rows < np.inf and counts.min() >= 0, "a count is not valid")
+        io.check_type(stack := state["stack"], MeanStack | None, "stack")
+        if stack is not None:
+            check_stack_suits(stack, density.model_.encoder)
+        self.set_output(transform=state["output"])
+        self._adopt(density, _fitted_stack=stack, _fitted_observed=observed)
+
+    def __sklearn_tags__(self) -> "Tags":
+        from sklearn.utils import TransformerTags
+
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"])
+        return tags
+
+
+def _typed(cells: np.ndarray) -> Any:
+    """A column of an object array as a list, from which a frame infers the column's own type."""
+    return cells.tolist() if cells.dtype == object else cells

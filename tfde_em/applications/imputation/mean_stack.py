@@ -1,0 +1,138 @@
+"""Point estimates of gaps: by column, a weighted average of several models' conditional means.
+
+A mixture of the same models would give nearly all of a row's weight to whichever explains its other
+cells best, and so lose what averaging gains.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tfde_em.arrays import Floats
+from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.chains.chain import Chain
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.conditional import Cells, Conditional, Part
+from tfde_em.distributions.gaussian.mixture import GaussianMixture
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.spline import View
+from tfde_em.io import register
+from tfde_em.io.checks import check_probabilities, checked_floats, require
+from tfde_em.io.distributions import checked_view_levels
+
+CUTOFF = 7.0  # bits: lighter components hardly move a mean
+_FEW_COMPONENTS = 16
+_REACH = 2.0  # scales from the other answers, at which one keeps half its weight
+
+
+class Predictor(NamedTuple):
+    plain: bool  # whether it sees the values as they are, or the density's latent columns
+    view: View
+    model: Distribution
+
+    def means(
+        self, encoder: Encoder, viewed: Floats, cells: Cells, columns: list[int]
+    ) -> Iterator[Floats]:
+        """Each column's (cell, level) probabilities, or (cell, 1) means in the data's units."""
+        found = self.model.conditionals(viewed, cells)
+        for column in columns:
+            (part,), encoding = found[column], encoder.columns[column]
+            if encoding.n_levels:
+                yield part.probabilities()[1]
+                continue
+            if spline := self.view.splines.get(column):
+                part = _pruned(part).through(spline)
+            yield encoding.center + encoding.scale * part.mean(encoding)[1]
+
+
+def _pruned(part: Part) -> Part:
+    """Without a full Gaussian's light components, each of which would cost an integral."""
+    if isinstance(part, Conditional) and part.components.moving > _FEW_COMPONENTS:
+        logs = part.components.table[part.rows[0] : part.rows[-1] + 1, : len(part.components.slots)]
+        logs[logs < logs.max(axis=1, keepdims=True) - CUTOFF] = -1e300
+    return part
+
+
+@dataclass(frozen=True, eq=False)
+class MeanStack:
+    encoder: Encoder  # the plain one
+    predictors: tuple[Predictor, ...]
+    weights: Floats  # (predictor, column)
+
+    def fill_gaps(self, learned: Encoder, raw: Floats) -> Floats:
+        """A copy with means in numeric gaps and modes in others. `learned` is the density's."""
+        cells = Cells.where(np.isnan(raw), CUTOFF)
+        spans = dict(cells.spans())
+        answers = np.full((len(self.predictors), len(cells.rows)), np.nan)
+        chances: dict[int, Floats] = {}
+        for index, column, found in self._answers(learned, raw, cells, list(spans)):
+            if learned.levels[column]:
+                chances[column] = chances.get(column, 0.0) + self.weights[index, column] * found
+            else:
+                answers[index, spans[column]] = found[:, 0]
+        columns = np.arange(raw.shape[1]).repeat(np.diff(cells.bounds))
+        numeric = learned.levels[columns] == 0
+        own, values = columns[numeric], np.empty(len(columns))
+        means = _robust_mean(answers[:, numeric], self.weights[:, own], self.encoder.scales[own])
+        low, high = np.array([(each.low, each.high) for each in learned.columns])[own].T
+        values[numeric] = means.clip(low, high)
+        for column, found in chances.items():
+            values[spans[column]] = found.argmax(axis=1)
+        filled = raw.copy()
+        filled[cells.rows, columns] = values
+        return filled
+
+    def _answers(
+        self, learned: Encoder, raw: Floats, cells: Cells, wanted: list[int]
+    ) -> Iterator[tuple[int, int, Floats]]:
+        """Each predictor's number, with its means for each column in which it has weight."""
+        centres: dict[bool, Floats] = {}
+        viewed: dict[tuple[bool, bytes], Floats] = {}
+        for index, weights in enumerate(self.weights.tolist()):
+            if not (columns := [column for column in wanted if weights[column]]):
+                continue
+            plain, view, _ = predictor = self.predictors[index]
+            encoder = self.encoder if plain else learned
+            if plain not in centres:
+                centres[plain] = encoder.midpoints(raw)
+            if (key := (plain, view.key)) not in viewed:
+                viewed[key] = view.forward(centres[plain]).block if view else centres[plain]
+            found = predictor.means(encoder, viewed[key], cells, columns)
+            for column, means in zip(columns, found, strict=True):
+                yield index, column, means
+
+
+def _robust_mean(answers: Floats, weights: Floats, scales: Floats) -> Floats:
+    """Of (predictor, cell) answers, which are NaN where they have no weight.
+
+    On an odd row, a model of a column's logarithm can be wrong by dozens of scales. So an answer
+    loses weight with its distance from the median.
+    """
+    used = weights > 0
+    ordered, counts, cells = np.sort(answers, axis=0), used.sum(axis=0), np.arange(len(scales))
+    median = ordered[(counts - 1) // 2, cells] / 2 + ordered[counts // 2, cells] / 2
+    distances = np.where(used, answers - median, 0.0)
+    weights = weights / (1 + np.minimum(np.abs(distances) / (_REACH * scales), 1e100) ** 2)
+    return median + (weights * distances).sum(axis=0) / weights.sum(axis=0)
+
+
+def check_stack_suits(stack: MeanStack, learned: Encoder) -> None:
+    """Each predictor must see the table's columns through its view."""
+    levels = learned.levels
+    require(np.array_equal(stack.encoder.levels, levels), "the encoders differ in their columns")
+    weights = checked_floats(stack.weights, "a stack's weights", len(stack.predictors), len(levels))
+    for shares in weights.T:
+        check_probabilities(shares, "a stack's weights")
+    for plain, view, model in stack.predictors:
+        require(isinstance(model, Chain | CP | GaussianMixture), "a predictor must be one family")
+        viewed = checked_view_levels(view, levels)
+        columns = (stack.encoder if plain else learned).columns
+        require(np.array_equal(model.levels, viewed), "a predictor's columns are not the table's")
+        binned = (viewed[j] == len(columns[j].values) for j in view.binned)
+        require(all(binned), "a view's bins are not its column's values")
+
+
+register("Predictor", Predictor)
+register("MeanStack", MeanStack)

@@ -1,0 +1,96 @@
+"""Proper multiple imputation: each copy is drawn from its own bootstrap replicate of a fit."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tfde_em.applications.imputation.gappy_groups import draw_group, find_gappy_groups
+from tfde_em.applications.imputation.tilting import draw_tilted
+from tfde_em.arrays import Floats
+from tfde_em.data.batch import Batch
+from tfde_em.data.rows import MemoryRows
+from tfde_em.data.table import PreparedTable
+from tfde_em.distributions.base import Distribution, Prior, Trainable
+from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.queries.quantised import Quantised
+from tfde_em.distributions.warped import unwarped, warped
+from tfde_em.fitting.loop import Settings, fit, tempered
+from tfde_em.io import register
+
+_NEGLIGIBLE = 0.02  # a share of a variance, or of the way that EM has to go
+_MOST_PASSES = 10
+_AMPLE_ROWS = 20_000
+
+
+class Observed(NamedTuple):
+    """How much a fit saw."""
+
+    n_rows: float
+    counts: Floats  # of each column's observed cells
+
+    @classmethod
+    def of(cls, table: PreparedTable) -> "Observed":
+        raw, _, weights, *_ = table.raw.sample
+        sampled = table.raw.streams or table.raw.remote is not None
+        scale = table.n_rows / len(raw) if sampled else 1.0
+        counts = np.einsum("i,ij->j", weights, ~np.isnan(raw))
+        return cls(scale * float(weights.sum()), scale * counts)
+
+
+def draw_copy(
+    joint: Quantised, observed: Observed, strength: float, raw: Floats, rng: np.random.Generator
+) -> Floats:
+    """Refit on `raw` under the Bayesian bootstrap's weights and this prior, and draw its gaps."""
+    rows = np.concatenate([raw, _stand_ins(joint, observed, raw, rng)])
+    weights = np.ones(len(rows))  # fresh draws vary by themselves
+    weights[: len(raw)] = len(raw) * rng.dirichlet(np.ones(len(raw)))
+    values, offsets = joint.encoder.encode_training(rows, rng.integers(2**31, size=len(rows)))
+    # A row that the fit holds to be absurd must not steer the others' gaps.
+    scores = joint.latent.log_density(values)
+    weights *= scores >= tempered(scores, raw.shape[1])
+    batch = Batch(values, weights, offsets)[np.flatnonzero(weights)]
+    # Each pass of EM leaves about the missing share of the way still to go.
+    missing = np.isnan(rows).mean(axis=0).max().clip(0.1, 0.9)
+    n_passes = min(math.ceil(math.log(_NEGLIGIBLE, missing)), _MOST_PASSES)
+    prior = Prior(joint.encoder.floors, strength)
+    settings = Settings(prior, batch_size=None, max_iter=n_passes, tol=None)
+    replicate = Quantised(joint.encoder, _refitted(joint.distribution, batch, settings, rng))
+    # A tilt must not undo a strong prior, and needs some prior of its own.
+    strength = max(strength, 1.0)
+    drawn = draw_tilted(replicate, rows, weights, strength, rng)
+    for _, column, members in find_gappy_groups(joint.encoder, rows):
+        if len(members := members[weights[members] > 0]):
+            drawn[members] = draw_group(replicate, rows[members], column, strength, rng)
+    return drawn[: len(raw)]
+
+
+def _stand_ins(
+    joint: Quantised, observed: Observed, raw: Floats, rng: np.random.Generator
+) -> Floats:
+    """Draws in place of the training cells that `raw` lacks. The training table lacks none."""
+    n_rows, counts = observed
+    lacking = np.maximum(counts - (~np.isnan(raw)).sum(axis=0), 0.0)
+    wanted = n_rows * np.max(lacking / np.maximum(counts, 1e-300))
+    if not (size := round(min(wanted, _AMPLE_ROWS + len(raw) / _NEGLIGIBLE))):
+        return raw[:0]
+    drawn = joint.sample(size, rng)
+    return np.where(rng.random(drawn.shape) < counts / n_rows * wanted / size, drawn, np.nan)
+
+
+def _refitted(
+    distribution: Distribution, rows: Batch, settings: Settings, rng: np.random.Generator
+) -> Distribution:
+    """An ensemble keeps its weights, which only held-out rows could improve."""
+    if isinstance(distribution, Ensemble):
+        members = tuple(_refitted(member, rows, settings, rng) for member in distribution.members)
+        return replace(distribution, members=members)
+    model, view = unwarped(distribution)
+    assert isinstance(model, Trainable)
+    prior = settings.prior._replace(floors=view.floors(settings.prior.floors))
+    run = fit(model, MemoryRows(rows.warped(view)), None, replace(settings, prior=prior), rng)
+    return warped(run.model, view)
+
+
+register("Observed", Observed)

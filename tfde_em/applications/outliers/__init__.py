@@ -1,0 +1,1 @@
+"""OutlierDetector, its densities and their calibration."""

@@ -1,0 +1,152 @@
+"""The steps of a detector's fit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfde_em.applications.outliers.calibration import (
+    Fold,
+    calibrate_score,
+    choose_offset,
+    fit_tail_shape,
+    lower_quantile,
+)
+from tfde_em.applications.outliers.groups import FINE, ROBUST, fit_groups
+from tfde_em.applications.outliers.novelty import Novelty, lone_levels
+from tfde_em.applications.outliers.score import Group, OutlierScore
+from tfde_em.arrays import Booleans, Floats
+from tfde_em.data.batch import Batch
+from tfde_em.data.bounds import raw_bounds
+from tfde_em.data.sampling import sample_rows
+from tfde_em.data.table import PreparedTable, RawTable
+from tfde_em.distributions.base import Prior
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.spline import View
+from tfde_em.estimators.density import Density
+from tfde_em.fitting.loop import Settings
+from tfde_em.progress import Work
+from tfde_em.tables.column import UNSEEN
+
+_MOST_ROWS, _ENOUGH_HELD = 50_000, 4000
+_GROUP_FOLDS, DENSITY_FOLDS = 5, 4
+_FAR = -3.0  # a score several spreads past the usual threshold
+
+
+class Scored(NamedTuple):
+    score: OutlierScore
+    offset: float
+    learned: Floats  # the training rows' scores
+
+
+class Copy(NamedTuple):
+    density: Density
+    held_out: slice
+
+
+class Training:
+    """A shuffled sample of the table, and what each step learns from it."""
+
+    def __init__(
+        self,
+        table: PreparedTable,
+        template: Density,
+        share: float,
+        work: Work,
+        rng: np.random.Generator,
+    ) -> None:
+        self._table = table
+        self._template = template
+        self._share = share
+        self._work = work
+        self._rng = rng
+        sample = table.raw.sample
+        rows = np.flatnonzero(~np.isnan(sample.raw).all(axis=1))
+        if len(rows) < DENSITY_FOLDS:
+            raise ValueError(
+                f"OutlierDetector needs at least {DENSITY_FOLDS} different rows with an observed "
+                f"cell, but n_samples={len(rows)}."
+            )
+        rows = rows[sample_rows(len(rows), _MOST_ROWS, rng)]
+        # Sorted first, so that weights act as repeats do, wherever those stand.
+        rows = rng.permutation(rows[np.lexsort(sample.raw[rows, :8].T)])
+        self._raw, self._weights = sample.raw[rows], sample.weights[rows]
+        encoder = table.encoder
+        if template.encoding == "plain":  # which knows no grid and no bounds
+            encoder = table.raw.learn_encoder(
+                False, raw_bounds(table.schema, template.bounds or {})
+            )
+        lone = lone_levels(encoder, self._raw)
+        self._novelty = Novelty.learn(encoder, self._raw, self._weights, lone)
+        self._fresh = np.where(lone, UNSEEN, self._raw)
+
+    @property
+    def has_spare_rows(self) -> bool:
+        """Whether one fold holds out enough, and so leaves a density nearly all that it needs."""
+        return len(self._raw) >= DENSITY_FOLDS * _ENOUGH_HELD
+
+    def _calibrated(self, encoder: Encoder, groups: Sequence[Group], folds: list[Fold]) -> Scored:
+        score, held_out = calibrate_score(
+            encoder, self._novelty, groups, folds, self._share, self._work.workers, self._rng
+        )
+        learned, weights = score.scores(self._raw), np.concatenate([f.weights for f in folds])
+        offset = choose_offset(held_out, weights, learned, self._weights, self._share)
+        return Scored(score, offset, learned)
+
+    def score_by_groups(self, robust_only: bool) -> Scored:
+        """On plain columns: distances between values tell more here than their ties do."""
+        encoder = self._table.raw.learn_encoder(plain=True)
+        values, offsets = encoder.encode_training(self._raw, np.arange(len(self._raw)))
+        settings = Settings(
+            Prior(encoder.floors), workers=self._work.workers, on_pass=self._work.advance
+        )
+        count, designs = min(_GROUP_FOLDS, len(values)), ROBUST if robust_only else ROBUST + FINE
+        batch = Batch(values, self._weights, offsets)
+        groups, *others = fit_groups(designs, batch, count, encoder, settings, self._rng)
+        parts = [slice(fold, 3 * _ENOUGH_HELD, count) for fold in range(count)]
+        folds = [
+            Fold(each, values[rows].copy(), self._weights[rows], self._fresh[rows])
+            for each, rows in zip(others, parts, strict=True)
+        ]
+        return self._calibrated(encoder, groups, folds)
+
+    def usual_rows(self, scored: Scored) -> Booleans:
+        """All but those that lie far past the usual tail, which is left whole."""
+        middle = lower_quantile(scored.learned, self._weights, 0.5)
+        return scored.learned >= min(_FAR, middle)
+
+    def fit_copy(self, rows: Booleans) -> Density:
+        raw = self._raw[rows]
+        table = RawTable(self._table.schema, raw.__getitem__, len(raw), self._weights[rows])
+        seed = None if self._template.random_state is None else int(self._rng.integers(2**63))
+        copy = self._template.__sklearn_clone__().set_params(random_state=seed)
+        return copy.fit(PreparedTable(table, self._table.encoder))
+
+    def fit_copies(self, usual: Booleans, most: int) -> list[Copy]:
+        """One for each of up to `most` folds, which it has not met."""
+        size = min(len(usual) // DENSITY_FOLDS, _ENOUGH_HELD)
+        copies = []
+        for start in range(0, min(most * size, _ENOUGH_HELD), size):
+            rows, held_out = usual.copy(), slice(start, start + size)
+            rows[held_out] = False
+            copies.append(Copy(self.fit_copy(rows), held_out))
+        return copies
+
+    def score_by_copies(self, copies: list[Copy]) -> Scored:
+        encoder = copies[0].density.model_.encoder
+        members = tuple(copy.density.model_.joint.latent for copy in copies)
+        folds = [
+            Fold(
+                [Group(View(), (member,))],
+                encoder.midpoints(self._raw[rows]),
+                self._weights[rows],
+                self._fresh[rows],
+            )
+            for member, (_, rows) in zip(members, copies, strict=True)
+        ]
+        return self._calibrated(encoder, [Group(View(), members)], folds)
+
+    def tail_shape(self, copies: list[Copy]) -> float:
+        surprises = [copy.model_.joint.cell_surprises(self._raw[rows]) for copy, rows in copies]
+        weights = [self._weights[rows] for _, rows in copies]
+        return fit_tail_shape(np.concatenate(surprises), np.concatenate(weights))

@@ -1,0 +1,134 @@
+"""A table as one block: its raw columns, then a 0/1 column for each one that has gaps.
+
+With the gaps written down, NaN only means that a cell is unknown or does not matter.
+"""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tfde_em import io
+from tfde_em.analysis.summary import format_value
+from tfde_em.applications.synthesis.identifiers import Identifiers
+from tfde_em.arrays import Booleans, Floats
+from tfde_em.data.copies import hash_rows
+from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.grids import Grid
+from tfde_em.tables import Column, Schema, Table
+from tfde_em.tables.dtypes import Dtype
+from tfde_em.tables.sources import open_table
+
+FLAG = Column(Dtype("boolean", "bool"), levels=(False, True))
+PLACEHOLDER = Column(Dtype("text"), levels=("",))
+OTHER = "synthetic-other"  # the level of the rows whose own level no other row holds
+
+
+@dataclass(frozen=True, eq=False)
+class FlaggedTable:
+    """`gappy` has the labels of the columns with gaps, which may be identifiers or free text."""
+
+    schema: Schema
+    encoder: Encoder
+    identifiers: Identifiers
+    gappy: tuple[Hashable, ...]
+
+    def check(self) -> None:
+        io.require(np.array_equal(self.schema.levels, self.encoder.levels), "the levels disagree")
+        named = {*self.gappy, *self.identifiers.labels}
+        io.require(len(set(self.gappy)) == len(self.gappy), "a column has two flags")
+        io.require(named <= set(self.schema.all_labels), "a column is unknown")
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.schema.columns + (FLAG,) * len(self.gappy)
+
+    @cached_property
+    def encodings(self) -> tuple[Encoding, ...]:
+        return self.encoder.columns + (Encoding(2),) * len(self.gappy)
+
+    @cached_property
+    def flags(self) -> dict[int, int]:
+        """Where the gaps of each modelled column are written."""
+        positions, first = self.schema.positions, self.schema.n_columns
+        pairs = enumerate(self.gappy, first)
+        return {positions[label]: flag for flag, label in pairs if label in positions}
+
+    def is_flag(self, j: int) -> bool:
+        return j >= self.schema.n_columns
+
+    def other(self, j: int) -> float:
+        """The code of the level that pools the lone ones, or NaN."""
+        levels = self.columns[j].levels
+        return levels.index(OTHER) if OTHER in levels else np.nan
+
+    def label(self, j: int) -> Hashable:
+        return (self.schema.labels + self.gappy)[j]
+
+    def name(self, j: int) -> str:
+        return f"column {self.label(j)}" if self.schema.names is None else str(self.label(j))
+
+    def subject(self, j: int) -> str:
+        return f"whether {self.name(j)} is blank" if self.is_flag(j) else self.name(j)
+
+    def value(self, j: int, raw: float) -> str:
+        if self.is_flag(j):
+            return "blank" if raw else "filled in"
+        value = self.schema.decode_column(j, np.array([raw]))[0]
+        return repr(value) if isinstance(value, str) else format_value(value, 10)
+
+    def snap(self, j: int, values: Floats) -> Floats:
+        encoding = self.encodings[j]
+        return Grid(encoding.step, encoding.origin, encoding.denominator).snap(values) + 0.0
+
+    def allows(self, j: int, values: Floats) -> Booleans:
+        """Which values a density of the table itself could draw."""
+        encoding = self.encodings[j]
+        if encoding.closed:
+            return encoding.within(encoding.values[:, None].repeat(2, axis=1), values)
+        return encoding.allows(values)
+
+    def extended(self, raw: Floats, gaps: dict[Hashable, Booleans]) -> Floats:
+        block = np.column_stack([raw, *(gaps[label] for label in self.gappy)])
+        block = np.asfortranarray(block)
+        for j, label in enumerate(self.schema.labels):
+            if label in self.identifiers.labels:
+                block[:, j] = 0.0
+            elif self.schema.levels[j]:
+                block[block[:, j] < 0, j] = self.other(j)
+            else:
+                block[:, j] = self.snap(j, block[:, j])
+        return block
+
+    def read(self, X: Table, owner: str) -> Floats:
+        raw = self.schema.read(X, owner).with_rows().numbers(slice(None))
+        return self.extended(raw, find_gaps(self.schema, X, raw, self.identifiers.texts))
+
+    def table(self, block: Floats, seed: int) -> Table:
+        """The rows of a block, with fresh identifiers, as the kind of table seen at fit."""
+        width = self.schema.n_columns
+        blank = {label: block[:, j] == 1 for j, label in enumerate(self.gappy, width)}
+        extra = {column.name: np.full(len(block), None) for column in self.schema.ignored}
+        # So that a model of synthetic rows, with the same seed, does not repeat their text.
+        seed ^= int(hash_rows(block[:1]).sum())
+        extra |= self.identifiers.fresh(len(block), blank, seed)
+        return self.schema.decode(np.array(block[:, :width]), extra)
+
+
+io.register("Cells", FlaggedTable, FlaggedTable.check)
+
+
+def find_gaps(
+    schema: Schema, X: Table, raw: Floats, texts: Collection[Hashable]
+) -> dict[Hashable, Booleans]:
+    """Of the modelled columns and of those that get placeholders, which `X` may lack."""
+    source = open_table(X)
+    places = {source.label(j): j for j in range(source.n_columns)}
+    gaps = dict(zip(schema.labels, np.isnan(raw).T, strict=True))
+    for column in schema.ignored:
+        if column.name in texts:
+            place = places.get(column.name)
+            gaps[column.name] = np.zeros(len(raw), bool) if place is None else source.missing(place)
+    return gaps

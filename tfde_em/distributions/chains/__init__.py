@@ -1,0 +1,1 @@
+"""Trains, rings and CP mixtures, whose parameters are cores."""

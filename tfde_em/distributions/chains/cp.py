@@ -1,0 +1,215 @@
+"""The CP model: a mixture whose columns are independent given the component."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.distributions.chains.cores import Cores, Structure, renumber
+from tfde_em.distributions.chains.factored import FAR, Factored
+from tfde_em.distributions.chains.splitting import split_grid, split_states
+from tfde_em.distributions.conditional import Cells, Conditional
+from tfde_em.distributions.events import Event
+from tfde_em.distributions.probabilities import (
+    NO_WEIGHTS,
+    choose,
+    choose_many,
+    log_normalise,
+    normalise_logs,
+)
+from tfde_em.kernels.cp import cp_pass, cp_scratch
+from tfde_em.kernels.edges import Edges, Tallies, new_tallies, pack_edges
+from tfde_em.kernels.intervals import new_intervals
+from tfde_em.kernels.layout import LEVELS
+from tfde_em.kernels.reductions import Components, new_table
+from tfde_em.kernels.simd.elementary import LOG2_E
+from tfde_em.kernels.simd.vectors import WIDE
+
+
+class CP(Factored):
+    """Its cores may cover only some columns: a full Gaussian mixture brings the rest as `joint`."""
+
+    @staticmethod
+    def structure(n_components: int, columns: Integers, levels: Integers) -> Structure:
+        return Structure.of(n_components, columns, n_components, 1, levels[columns], 0)
+
+    @property
+    def rank(self) -> int:
+        return self.cores.structure.n_start
+
+    @property
+    def cost(self) -> float:
+        return (0.4 * self.rank + 4) * (len(self.cores.structure.layout) + 2)
+
+    @property
+    def cell_slots(self) -> int:
+        return 2 * self.rank
+
+    def _pack(self, dtype: DTypeLike) -> Edges:
+        cores = self.cores
+        return pack_edges(
+            cores.structure.plan, self.rank, cores.values, cores.underflows, dtype, logs=True
+        )
+
+    def _pass(
+        self,
+        edges: Edges,
+        block: Floats,
+        highs: Floats | None,
+        weights: Floats,
+        tallies: Tallies,
+        joint: Floats | None = None,
+    ) -> Floats:
+        scores = np.empty(len(block))
+        if joint is None:
+            joint = np.empty((0, 0, 0), edges.start.dtype)
+        scratch = cp_scratch(edges)
+        cp_pass(edges, block, new_intervals(edges, highs), weights, scratch, scores, tallies, joint)
+        return scores
+
+    def grown(self, rank: int, rng: np.random.Generator) -> "CP":
+        layout, whole = self.cores.structure.layout, split_states(np.ones(1), 1)
+        split = split_states(self.cores.start, rank)
+        grids = [
+            split_grid(grid, split, whole, levels, False, rng)
+            for grid, levels in zip(self.cores.grids, layout[:, LEVELS], strict=True)
+        ]
+        return CP(
+            Cores.assemble(
+                split.of(self.cores.start),
+                grids,
+                self.cores.structure.columns,
+                layout[:, LEVELS],
+                0,
+            )
+        )
+
+    def new_joint(self, n_rows: int, dtype: DTypeLike = np.float64) -> Floats:
+        """Zeros of shape (block of rows, component, lane)."""
+        return np.zeros((-(-n_rows // WIDE), self.rank, WIDE), dtype)
+
+    def join(self, block: Floats, joint: Floats, highs: Floats | None = None) -> Floats:
+        """Return the scores, and turn `joint` into log2 p(row, component)."""
+        edges = self.edges(np.float64)
+        return self._pass(edges, block, highs, NO_WEIGHTS, new_tallies(edges, wanted=False), joint)
+
+    def joint_statistics(
+        self, block: Floats, weights: Floats, joint: Floats
+    ) -> tuple[Floats, Floats]:
+        """As `statistics`, and turn `joint` into the weighted posteriors."""
+        edges = self.edges(np.float64)
+        tallies = new_tallies(edges)
+        scores = self._pass(edges, block, None, weights, tallies, joint)
+        return scores, self._statistics(edges, tallies)
+
+    def logits(
+        self, block: Floats, joint: Floats | None = None, highs: Floats | None = None
+    ) -> Floats:
+        """log2 p(row, component), as a table."""
+        joint = self.new_joint(len(block)) if joint is None else joint
+        self.join(block, joint, highs)
+        table = new_table(len(joint) * WIDE, self.rank)
+        table[:, self.rank :] = -1e307
+        table.reshape(len(joint), WIDE, -1)[:, :, : self.rank] = joint.transpose(0, 2, 1)
+        return table[: len(block)]
+
+    def expected(self, block: Floats, values: Floats) -> Floats:
+        """(value, row): the posterior means of some (value, component) constants."""
+        means = self._expected(block, values, self.precision)
+        if (far := np.isnan(means[0])).any():
+            means[:, far] = self._expected(block[far], values, np.float64)
+        return means
+
+    def _expected(self, block: Floats, values: Floats, dtype: DTypeLike) -> Floats:
+        """NaN for a row that float32 cannot resolve."""
+        edges = self.edges(dtype)
+        joint = self.new_joint(len(block), dtype)
+        scores = self._pass(edges, block, None, NO_WEIGHTS, new_tallies(edges, wanted=False), joint)
+        with np.errstate(invalid="ignore"):
+            joint -= joint.max(axis=1, keepdims=True)
+        # The floor keeps clear of denormals, which are slow.
+        np.exp2(np.maximum(joint, -60, out=joint), out=joint)
+        sums = np.vstack([values, np.ones(self.rank)]).astype(dtype) @ joint
+        sums = sums.transpose(1, 0, 2).reshape(len(values) + 1, -1)[:, : len(block)]
+        means = np.divide(sums[:-1], sums[-1], dtype=np.float64)
+        if dtype is np.float32:
+            means[0, ~(scores > FAR)] = np.nan
+        return means
+
+    def components(self, table: Floats, moving: int = 0) -> Components:
+        return Components(table, np.arange(self.rank)[:, None], np.zeros(self.rank), moving)
+
+    def conditionals(
+        self, block: Floats, cells: Cells, highs: Floats | None = None, logits: Floats | None = None
+    ) -> dict[int, list[Conditional]]:
+        logits, found = self.logits(block, None, highs) if logits is None else logits, {}
+        for column, span in cells.spans():
+            if (m := self.cores.structure.core_of.get(column)) is None:
+                continue
+            table, rows = logits, cells.rows[span]
+            if (seen := ~np.isnan(block[rows, column])).any():
+                tops = None if highs is None else highs[rows[seen], column]
+                own = self.cores.log_leaves(m, block[rows[seen], column], tops)
+                table, rows = logits[rows], np.arange(len(rows))
+                table[seen, : self.rank] -= own * LOG2_E
+            found[column] = [
+                Conditional(self.components(table), rows, np.zeros(len(rows)), self.cores.leaves(m))
+            ]
+        return found
+
+    def pick(self, logits: Floats, rng: np.random.Generator) -> Integers:
+        """Draw each row's component."""
+        return choose(normalise_logs(logits[:, : self.rank].T / LOG2_E, 0)[0], rng)
+
+    def sample(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Floats:
+        picks = choose_many(self.cores.start, n_rows, rng)
+        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), picks[None], rng, event)
+
+    def draw(
+        self,
+        block: Floats,
+        rng: np.random.Generator,
+        highs: Floats | None = None,
+        event: Event | None = None,
+    ) -> Floats:
+        picks = self.pick(self.logits(block, None, highs), rng)
+        return self.cores.fill(block.copy(), picks[None], rng, event)
+
+    def log_masses(self, event: Event) -> Floats:
+        """Each component's log probability of the event's regions in these cores."""
+        logs = np.zeros(self.rank)
+        for column, m in self.cores.structure.core_of.items():
+            if column in event:
+                logs += np.logaddexp.reduce(self.cores.log_leaves(m, *event[column].T), axis=0)
+        return logs
+
+    def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
+        if not np.isnan(block).all():
+            return super().log_probability(event, block, highs)
+        return np.full(len(block), normalise_logs(self.cores.log_start + self.log_masses(event))[1])
+
+    def tilted(self, event: Event) -> tuple["CP", float]:
+        count = self.cores.structure.columns.max(initial=-1) + 1
+        return self.restrict(np.arange(count), np.full(count, np.nan), logs=self.log_masses(event))
+
+    def restrict(
+        self,
+        keep: Integers,
+        evidence: Floats,
+        highs: Floats | None = None,
+        logs: Floats | float = 0.0,
+    ) -> tuple["CP", float]:
+        """`logs` is each component's log likelihood of any evidence outside the cores."""
+        layout, likelihoods = self.cores.structure.layout, logs + np.zeros(self.rank)
+        for m in range(len(layout)):
+            if (own := self.cores.log_evidence(m, evidence, highs)) is not None:
+                likelihoods += own[:, 0]
+        top = likelihoods[self.cores.start > 0].max()
+        log_start, log_mass = log_normalise(likelihoods - top + self.cores.log_start)
+        columns = renumber(self.cores.structure.columns, keep)
+        kept = np.flatnonzero(columns >= 0)
+        structure = Structure.of(self.rank, columns[kept], self.rank, 1, layout[kept, LEVELS], 0)
+        log_weights = [log_start, np.zeros(self.rank * len(kept))]
+        cores = Cores.from_logs(
+            structure, log_weights, [self.cores.leaves(m) for m in kept.tolist()]
+        )
+        return CP(cores), float(top + log_mass)

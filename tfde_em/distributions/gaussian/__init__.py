@@ -1,0 +1,1 @@
+"""The full Gaussian mixture."""

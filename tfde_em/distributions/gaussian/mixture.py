@@ -1,0 +1,562 @@
+"""The full Gaussian mixture. Categorical columns are independent given the component."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.distributions import normal
+from tfde_em.distributions.base import Prior, Trainable
+from tfde_em.distributions.chains.cores import Cores, Structure, renumber, subset
+from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.chains.factored import FAR
+from tfde_em.distributions.chains.splitting import split_states
+from tfde_em.distributions.conditional import Cells, Conditional
+from tfde_em.distributions.events import Event, boxes, count_boxes
+from tfde_em.distributions.gaussian import covariances
+from tfde_em.distributions.gaussian.boxes import MOST_BOXES, Boxes
+from tfde_em.distributions.probabilities import (
+    NO_WEIGHTS,
+    choose_many,
+    log_sums,
+    normals,
+)
+from tfde_em.kernels import gaps, gaussian_queries, gaussians
+from tfde_em.kernels.elimination import NARROW
+from tfde_em.kernels.evidence import (
+    GROUP,
+    Evidence,
+    Gaussians,
+    narrow_to_points,
+    pack,
+    query_scratch,
+)
+from tfde_em.kernels.layout import LEVELS
+from tfde_em.kernels.reductions import new_table
+from tfde_em.kernels.simd.elementary import LOG2_E
+from tfde_em.kernels.simd.vectors import LANES
+
+_HEAVY_BITS = 10.0  # below its cell's heaviest, within which a component's weight matters
+_FAR_BITS = 30.0  # a cell's factor below which the error of dividing it out can matter
+_CUTOFF = 24.0  # bits: lighter components cannot move a score
+_MOST_GROUPED_COLUMNS = 40
+_LEAST_SINGLE_COLUMNS = 20  # with fewer, float32 saves too little to be worth compiling
+_SHARPEST = 50.0  # float32 then errs by about 1e-4 in a score, or 1e-4 of it for a row with gaps
+_NOTHING = np.empty((0, 0, 0))
+_LIGHT = 20.0  # nats under the heaviest component
+_LEFT_OUT = 1e-4  # of an event's probability, at most
+_EVENT_CELLS = 1 << 20  # of the covariances that are conditioned at once
+_PRODUCT_CELLS = 1000  # the multiplications that take as long as calling a matrix product
+_NO_PICKS = np.empty(0, np.int64)
+# A split moves its copies by up to this many scales, and takes this share off their width.
+_PARTING, _NARROWING = 0.9, 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianMixture(Trainable):
+    """Statistics are those of `mixture`, then each component's moments of [x, 1]."""
+
+    mixture: CP  # the weights and the categorical columns
+    columns: Integers  # the numeric columns
+    means: Floats  # (component, d)
+    factors: Floats  # (component, d, d): lower Cholesky factors of the covariances
+
+    @cached_property
+    def levels(self) -> Integers:
+        structure = self.mixture.cores.structure
+        levels = np.zeros(len(self.columns) + len(structure.layout), np.int64)
+        levels[np.sort(structure.columns)] = structure.levels
+        return levels
+
+    @property
+    def cost(self) -> float:
+        return self.mixture.cost + 0.15 * (len(self.means) + 1) * (len(self.columns) + 4) ** 2
+
+    def cost_with_gaps(self, share: float) -> float:
+        """`cost` for rows that lack this share of their numeric cells, at random."""
+        d = len(self.columns)
+        gappy = 1 - (1 - share) ** d
+        if not gappy:
+            return self.cost
+        each = 1.35 * min(gaps.form_costs(d, share * d / gappy))
+        return (1 - gappy) * self.cost + gappy * max(
+            self.mixture.cost + self.rank * each, self.cost
+        )
+
+    @property
+    def n_parameters(self) -> int:
+        k, d = self.means.shape
+        return self.mixture.n_parameters + k * (2 * d + d * (d - 1) // 2)
+
+    @property
+    def cell_slots(self) -> int:
+        return 4 * (len(self.means) + GROUP)
+
+    @property
+    def covariances(self) -> Floats:
+        return self.factors @ self.factors.mT
+
+    def least_probabilities(self) -> Floats:
+        return self.mixture.cores.least_probabilities(len(self.levels))
+
+    @cached_property
+    def _whitened(self) -> gaussians.Whitened:
+        whiteners, log_peaks = covariances.whiten(self.means, self.factors)
+        columns = self.columns[:, None].copy()
+        return gaussians.Whitened(columns, self.means, whiteners, log_peaks)
+
+    @cached_property
+    def _quickest(self) -> gaussians.Whitened:
+        """In float32, unless the whiteners would magnify its rounding of a typical row too much."""
+        whitened = self._whitened
+        if len(self.columns) < _LEAST_SINGLE_COLUMNS:
+            return whitened
+        sizes = self.means**2 + np.einsum("cij,cij->ci", self.factors, self.factors)
+        sharpness = (self._inverse_factors**2 @ sizes[:, :, None]).max()
+        if not (sharpness < _SHARPEST**2 and sizes.max() < 1e12):
+            return whitened
+        return whitened._replace(whiteners=whitened.whiteners.astype(np.float32))
+
+    def _far(self, scores: Floats) -> Booleans:
+        """The rows that float32 cannot be trusted with."""
+        return ~(scores > FAR - 4 * len(self.columns))
+
+    @property
+    def _inverse_factors(self) -> Floats:
+        return self._whitened.whiteners[:, : len(self.columns), :-1]
+
+    @property
+    def _side(self) -> int:
+        """Of the moments, as the kernels pad them."""
+        step = 8 if len(self.columns) < _LEAST_SINGLE_COLUMNS else max(8, LANES)
+        return len(self.columns) // step * step + step
+
+    @cached_property
+    def _matrices(self) -> gaps.Matrices:
+        (k, d), inverses = self.means.shape, self._inverse_factors
+        means, matrices = np.zeros((k, self._side)), np.zeros((2, k, d, self._side))
+        means[:, :d] = self.means
+        matrices[0, :, :, :d] = self.covariances
+        matrices[1, :, :, :d] = inverses.mT @ inverses
+        return gaps.Matrices(means, matrices[0], matrices[1], gaps.most_gaps(d))
+
+    @cached_property
+    def _gaussians(self) -> Gaussians:
+        precisions = self._inverse_factors.mT @ self._inverse_factors
+        return pack(
+            self.columns, self._whitened.log_peaks, self.means, self.covariances, precisions
+        )
+
+    @cached_property
+    def _narrow_widths(self) -> Floats:
+        """The widths under which no component can tell an interval from a point."""
+        return NARROW / np.linalg.norm(self._inverse_factors, axis=1).max(axis=0)
+
+    def _evidence(self, block: Floats, highs: Floats | None) -> Evidence:
+        evidence = Evidence.of(block)
+        if highs is not None:
+            evidence = evidence._replace(points=block.copy(), highs=highs)
+            narrow_to_points(self.columns, self._narrow_widths, evidence)
+        return evidence
+
+    def prepare(self) -> None:
+        self.mixture.edges(np.float64)
+        _ = self._quickest
+
+    def _joint(
+        self, evidence: Evidence, whitened: gaussians.Whitened, cutoff: float = np.inf
+    ) -> tuple[Floats, Booleans]:
+        """The numeric cells' log2 densities, and which rows are not all points.
+
+        Components that lie `cutoff` bits below their row's best may get only a bound.
+        """
+        block, (k, d) = evidence.points, self.means.shape
+        joint, n_gaps = self.mixture.new_joint(len(block)), np.empty(len(block))
+        # Rows with gaps can fill the lanes with components, if there are enough and they are small.
+        by_component = k >= GROUP - 2 and d <= _MOST_GROUPED_COLUMNS
+        most_gaps = 0 if by_component else gaps.most_gaps(d)
+        scratch = gaussians.logs_scratch(d, whitened.whiteners.dtype)
+        gaussians.gaussian_logs(whitened, block, most_gaps, scratch, n_gaps, joint)
+        if not (partial := n_gaps > 0).any():
+            return joint, partial
+        grouped = partial if by_component else evidence.boxed
+        if grouped.any():
+            priors, packed = _NOTHING, self._gaussians
+            if cutoff < np.inf and k > 2 * GROUP and evidence.boxed.any():
+                priors = self.mixture.new_joint(len(block))
+                self.mixture.join(block, priors)
+            scratch = query_scratch(packed)
+            gaussian_queries.evidence_logs(
+                packed, evidence, grouped, priors, cutoff, scratch, joint
+            )
+        if (rest := partial ^ grouped).any():
+            self._gap_pass(block, rest, NO_WEIGHTS, joint, _NOTHING)
+        return joint, partial
+
+    def _gap_pass(
+        self, block: Floats, wanted: Booleans, weights: Floats, joint: Floats, sums: Floats
+    ) -> None:
+        rows = gaps.gappy_rows(self.columns, block, wanted, self._side)
+        scratch = gaps.gap_scratch(self._matrices, len(block))
+        gaps.gap_pass(self._matrices, rows, gaussians.NEGLIGIBLE * weights, scratch, joint, sums)
+
+    def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
+        evidence = self._evidence(block, highs)
+        scores = self.mixture.join(block, self._joint(evidence, self._quickest, _CUTOFF)[0])
+        if self._quickest is not self._whitened and (far := self._far(scores)).any():
+            part = evidence.subset(far)
+            joint = self._joint(part, self._whitened, _CUTOFF)[0]
+            scores[far] = self.mixture.join(part.points, joint)
+        return scores + evidence.log_widths
+
+    def statistics(self, block: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        (k, d), side = self.means.shape, self._side
+        for whitened in (self._quickest, self._whitened):
+            joint, gappy = self._joint(Evidence.of(block), whitened)
+            scores, counts = self.mixture.joint_statistics(block, weights, joint)
+            if whitened is self._whitened or not self._far(scores).any():
+                break
+        padded = np.zeros((k, side, side))
+        scratch = gaussians.moments_scratch(side, whitened.whiteners.dtype)
+        most_gaps = gaps.most_gaps(d)
+        gaussians.gaussian_moments(self.columns, block, most_gaps, weights, joint, scratch, padded)
+        moments = padded[:, : d + 1, : d + 1]
+        n_gaps = 0.0
+        if gappy.any():
+            gaps_by_lane = np.zeros((len(joint), joint.shape[2], d))
+            gaps_by_lane.reshape(-1, d)[: len(block)] = np.isnan(block[:, self.columns])
+            n_gaps = (joint @ gaps_by_lane).sum(axis=0)
+            sums = np.zeros((2 * k, side, side))
+            self._gap_pass(block, gappy, weights, joint, sums)
+            direct, solved = sums[:k, : d + 1, : d + 1], sums[k:, : d + 1, : d + 1]
+            moments += direct + direct.mT
+            if solved[:, d, d].any():
+                moments += covariances.unsolved(solved + solved.mT, self.means, self.factors)
+        moments[:, :d, d] = n_gaps
+        return scores, np.concatenate([counts, moments.ravel()])
+
+    def split(self, statistics: Floats) -> tuple[Floats, Floats]:
+        """The mixture's statistics, and the moments, of which the lower triangles count.
+
+        Above the diagonal, the last column counts each numeric column's gaps.
+        """
+        (k, d), size = self.means.shape, self.mixture.cores.structure.n_statistics
+        return statistics[:size], statistics[size:].reshape(k, d + 1, d + 1)
+
+    def maximised(self, statistics: Floats, prior: Prior) -> "GaussianMixture":
+        counts, moments = self.split(statistics)
+        mixture = self.mixture.maximised(counts, prior._replace(strength=min(prior.strength, 1.0)))
+        floors = prior.floors[self.columns]
+        fitted = covariances.maximise(moments, self._whitened.whiteners, floors, prior.strength)
+        return GaussianMixture(mixture, self.columns, *fitted)
+
+    @property
+    def rank(self) -> int:
+        return len(self.means)
+
+    @property
+    def least_batch(self) -> int:
+        return max(super().least_batch, self.n_parameters // 8)
+
+    def grown(self, rank: int, rng: np.random.Generator) -> "GaussianMixture":
+        """Copies part along one column, more often one in which their parent is narrow.
+
+        Such a column has shown fine structure already, and tends to hold more.
+        """
+        split = split_states(self.mixture.cores.start, rank)
+        means, factors = self.means[split.parents], self.factors[split.parents]
+        if len(self.columns):
+            scales = np.linalg.norm(self.factors, axis=2)
+            picks = (rng.gumbel(size=scales.shape) - np.log(scales)).argmax(axis=1)[split.parents]
+            axes = factors[np.arange(rank), picks] / scales[split.parents, picks, None]
+            moves = factors @ axes[:, :, None]
+            means += _PARTING * split.sides[:, None] * moves[:, :, 0]
+            narrowing = _NARROWING * (split.shares < 1)[:, None, None]
+            factors = covariances.triangular(factors - narrowing * moves * axes[:, None])
+        return GaussianMixture(self.mixture.grown(rank, rng), self.columns, means, factors)
+
+    def pseudo_statistics(self) -> Floats:
+        moments = np.tile(np.eye(len(self.columns) + 1).ravel(), self.rank)
+        return np.concatenate([self.mixture.pseudo_statistics(), moments])
+
+    def free(self) -> Floats:
+        factors, diagonal = self.factors.copy(), np.arange(len(self.columns))
+        factors[:, diagonal, diagonal] = np.log(factors[:, diagonal, diagonal])
+        return np.concatenate([self.mixture.free(), self.means.ravel(), factors.ravel()])
+
+    def from_free(self, free: Floats, floors: Floats) -> "GaussianMixture":
+        (k, d), size = self.means.shape, self.mixture.cores.structure.n_values
+        means, flat = (
+            free[size : size + k * d].reshape(k, d),
+            free[size + k * d :].reshape(k, d * d),
+        )
+        log_scales = flat[:, :: d + 1]
+        np.maximum(log_scales, np.log(floors[self.columns]), out=log_scales)
+        factors = flat.copy()
+        factors[:, :: d + 1] = np.exp(log_scales)
+        mixture = self.mixture.from_free(free[:size], floors)
+        return GaussianMixture(mixture, self.columns, means.copy(), factors.reshape(k, d, d))
+
+    def gradient(self, statistics: Floats) -> Floats:
+        (counts, moments), d = self.split(statistics), len(self.columns)
+        whiteners, inverses = self._whitened.whiteners[:, :d], self._inverse_factors
+        whitened = whiteners @ (np.tril(moments) + np.tril(moments, -1).mT)
+        excess = whitened @ whiteners.mT - moments[:, d:, d:] * np.eye(d)
+        factors = np.tril(inverses.mT @ excess) * np.where(np.eye(d), self.factors, 1.0)
+        means = inverses.mT @ whitened[:, :, d:]
+        return np.concatenate([self.mixture.gradient(counts), means.ravel(), factors.ravel()])
+
+    def _logits(self, evidence: Evidence, cutoff: float) -> Floats:
+        logits = self.mixture.logits(
+            evidence.points, self._joint(evidence, self._whitened, cutoff)[0]
+        )
+        if evidence.log_widths.any():
+            logits += LOG2_E * evidence.log_widths[:, None]
+        return logits
+
+    def _conditional_table(
+        self, evidence: Evidence, cells: Cells, logits: Floats, picks: Integers = _NO_PICKS
+    ) -> Floats:
+        """(cell, 3, component): logits, means and scales. `logits` says which components."""
+        packed, table = self._gaussians, np.empty((len(cells.rows), 3, logits.shape[1]))
+        gaussian_queries.gaussian_conditionals(
+            packed,
+            evidence,
+            logits,
+            cells.cutoff,
+            picks,
+            cells.cell_of,
+            query_scratch(packed),
+            table,
+        )
+        return table
+
+    def conditionals(
+        self, block: Floats, cells: Cells, highs: Floats | None = None
+    ) -> dict[int, list[Conditional]]:
+        evidence = self._evidence(block, highs)
+        logits = self._logits(evidence, cells.cutoff)
+        found = self.mixture.conditionals(block, cells, logits=logits)
+        table, moving = self._conditional_table(evidence, cells, logits), logits.shape[1]
+        components = self.mixture.components(table.reshape(-1, 3 * moving), moving)
+        for column, span in cells.spans():
+            if not self.levels[column]:
+                numbers = np.arange(span.start, span.stop)
+                offsets = np.zeros(len(numbers))
+                if evidence.log_widths.any():
+                    own = cells.rows[span], column
+                    narrow = (evidence.highs[own] > block[own]) & ~np.isnan(evidence.points[own])
+                    offsets[narrow] = -np.log(evidence.highs[own][narrow] - block[own][narrow])
+                rows = cells.rows[span]
+                # A gap has no factor of its own to divide out.
+                if evidence.boxed.any() and not np.isnan(block[rows, column]).all():
+                    self._cap_weights(table[span, 0], offsets, evidence, logits, rows, column)
+                found[column] = [Conditional(components, numbers, offsets, np.empty((2, 0)))]
+        return found
+
+    def _cap_weights(
+        self,
+        weights: Floats,
+        offsets: Floats,
+        evidence: Evidence,
+        logits: Floats,
+        rows: Integers,
+        column: int,
+    ) -> None:
+        """Lower one column's (cell, component) weights, where dividing out the cell inflated them.
+
+        Among intervals, a cell's own factor is right only to a share of its logarithm. For a far
+        component that error can outweigh all the near ones, so the row is scored without the cell.
+        """
+        weights, logits = weights[:, : self.rank], logits[rows, : self.rank]
+        heavy = weights > weights.max(axis=1, keepdims=True) - _HEAVY_BITS
+        doubtful = evidence.boxed[rows] & (heavy & (weights > logits + _FAR_BITS)).any(axis=1)
+        if doubtful.any():
+            block, highs = evidence.lows[rows[doubtful]], evidence.highs[rows[doubtful]]
+            block[:, column] = highs[:, column] = np.nan
+            caps = self._logits(self._evidence(block, highs), _CUTOFF)[:, : self.rank]
+            caps -= LOG2_E * offsets[doubtful, None]
+            weights[doubtful] = np.minimum(weights[doubtful], caps)
+
+    def _picked_moments(
+        self, evidence: Evidence, wanted: Booleans, picks: Integers
+    ) -> tuple[Floats, Floats]:
+        """The wanted cells' means and scales given the other cells, in the picked components."""
+        cells = Cells.where(wanted)
+        table = self._conditional_table(evidence, cells, np.zeros((len(picks), 1)), picks)
+        numbers = cells.cell_of[wanted]
+        return table[numbers, 1, 0], table[numbers, 2, 0]
+
+    def _drawn_intervals(
+        self, evidence: Evidence, rows: Integers, picks: Integers, rng: np.random.Generator
+    ) -> Floats:
+        """The points, with a draw from each interval of some rows.
+
+        A round draws a row's widest interval given the others, and with it those that are too
+        narrow to depend much on each other.
+        """
+        points, rows = evidence.points.copy(), rows[evidence.boxed[rows]]
+        while (left := (evidence.highs[rows] > evidence.lows[rows]) & np.isnan(points[rows])).any():
+            rows, left = rows[left.any(axis=1)], left[left.any(axis=1)]
+            part = evidence._replace(points=points).subset(rows)
+            means, scales = self._picked_moments(part, left, picks[rows])
+            low, high = normal.finite_ends(part.lows[left], part.highs[left])
+            widths = np.full(left.shape, -1.0)
+            widths[left] = (high - low) / scales
+            now = (widths < 1.0) | (widths.argmax(axis=1)[:, None] == np.arange(left.shape[1]))
+            z = normal.quantiles(
+                (low - means) / scales, (high - means) / scales, rng.random(len(means))
+            )
+            part.points[left] = np.where(now[left], np.clip(means + scales * z, low, high), np.nan)
+            points[rows] = part.points
+        return points
+
+    def _deviations(self, picks: Integers, rng: np.random.Generator) -> Floats:
+        """Draws about 0 from each row's component."""
+        d = len(self.columns)
+        noise = normals(len(picks) * d, rng).reshape(len(picks), d)
+        # Drawn in order of component, so that each can take one matrix product.
+        places = np.empty_like(picks)
+        places[picks.astype(np.uint16).argsort(kind="stable")] = np.arange(len(picks))
+        if noise.size * d < _PRODUCT_CELLS * self.rank:
+            return np.einsum("rij,rj->ri", self.factors.take(picks, 0), noise.take(places, 0))
+        grouped, first = np.empty_like(noise), 0
+        for factor, last in zip(self.factors, np.bincount(picks).cumsum().tolist(), strict=False):
+            np.dot(noise[first:last], factor.T, out=grouped[first:last])
+            first = last
+        return grouped.take(places, axis=0)
+
+    def sample(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Floats:
+        """Here and in `draw`, an event bears on categorical columns alone."""
+        return self.sample_from(choose_many(self.mixture.cores.start, n_rows, rng), rng, event)
+
+    def sample_from(self, picks: Integers, rng: np.random.Generator, event: Event | None) -> Floats:
+        """A row from each of the picked components."""
+        cells = self._deviations(picks, rng)
+        cells += self.means.take(picks, axis=0)
+        if len(self.columns) == len(self.levels):
+            return cells
+        block = np.full((len(picks), len(self.levels)), np.nan)
+        block[:, self.columns] = cells
+        return self.mixture.cores.fill(block, picks[None], rng, event)
+
+    def draw(
+        self,
+        block: Floats,
+        rng: np.random.Generator,
+        highs: Floats | None = None,
+        event: Event | None = None,
+    ) -> Floats:
+        """Matheron's rule: a free draw, plus the regression of the gaps on its errors elsewhere."""
+        evidence = self._evidence(block, highs)
+        picks = self.mixture.pick(self._logits(evidence, _CUTOFF), rng)
+        deviations, wanted = np.zeros_like(block), np.isnan(block) & (self.levels == 0)
+        points = self._drawn_intervals(evidence, np.flatnonzero(wanted.any(axis=1)), picks, rng)
+        deviations[:, self.columns] = self._deviations(picks, rng)
+        moved, drawn = points - deviations, block.copy()
+        drawn[wanted] = (
+            self._picked_moments(Evidence.of(moved), wanted, picks)[0] + deviations[wanted]
+        )
+        return self.mixture.cores.fill(drawn, picks[None], rng, event)
+
+    def log_joint(self, block: Floats, highs: Floats | None) -> Floats:
+        """log p(row, component). None is left out: a rare event can favour the lightest."""
+        if np.isnan(block).all():
+            return self.mixture.cores.log_start[None].repeat(len(block), axis=0)
+        return self._logits(self._evidence(block, highs), np.inf)[:, : self.rank] / LOG2_E
+
+    def places(self, columns: list[int]) -> Integers:
+        """Of numeric columns, among the Gaussians' own."""
+        return (self.columns == np.array(columns)[:, None]).argmax(axis=1)
+
+    def batches(self, event: Event, n_rows: int) -> list[slice]:
+        """Runs of rows whose boxes fit in memory."""
+        cells = len(self.columns) ** 2 + count_boxes(event) * len(event) ** 2
+        size = max(1, _EVENT_CELLS // (self.rank * cells))
+        return [slice(first, first + size) for first in range(0, n_rows, size)]
+
+    def boxes(
+        self, event: Event, logs: Floats, block: Floats, highs: Floats | None, last: bool = False
+    ) -> Boxes:
+        """Each row's components, with log weights `logs`, on an event of numeric gaps."""
+        if (count := count_boxes(event)) > MOST_BOXES:
+            raise ValueError(
+                f"The event's lists of numbers make {count:,} combinations of separate runs, and "
+                f"a model with full Gaussians takes {MOST_BOXES:,}. Use ranges."
+            )
+        (rows, components), wanted = np.nonzero(logs > -np.inf), self.places(list(event))
+        lows = block[:, self.columns]
+        if np.isnan(lows).all():
+            factors = self.factors[:, wanted]
+            means, spreads = self.means[:, wanted][components], (factors @ factors.mT)[components]
+        elif len(wanted) == 1:
+            asked = np.broadcast_to(np.arange(block.shape[1]) == next(iter(event)), block.shape)
+            cells, logits = Cells.where(asked, 1.0), new_table(len(block), self.rank)
+            logits[:] = -1e300
+            logits[rows, components] = 0.0
+            table = self._conditional_table(self._evidence(block, highs), cells, logits)
+            means, spreads = table[rows, 1, components, None], table[rows, 2, components] ** 2
+            spreads = spreads[:, None, None]
+        else:
+            tops = lows if highs is None else highs[:, self.columns]
+            means, spreads = covariances.given_rows(
+                self.means, self.covariances, components, lows[rows], tops[rows], wanted
+            )
+        return Boxes.of(logs, means, spreads, boxes(event), last)
+
+    def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
+        if not event:
+            return self.log_density(block, highs)
+        numeric = {j: region for j, region in event.items() if not self.levels[j]}
+        logs = self.log_joint(block, highs) + self.mixture.log_masses(event)
+        if not numeric:
+            return np.logaddexp.reduce(logs, axis=1)
+        # The light components count only in rows where the heavy ones make the event rare.
+        light = (logs < logs.max(axis=1, keepdims=True) - _LIGHT) & (len(numeric) > 1)
+        found = self._box_sums(numeric, np.where(light, -np.inf, logs), block, highs)
+        light &= logs > found[:, None] + np.log(_LEFT_OUT / self.rank)
+        if (rare := light.any(axis=1)).any():
+            rest = np.where(light, logs, -np.inf)[rare]
+            more = self._box_sums(numeric, rest, block[rare], subset(highs, rare))
+            found[rare] = np.logaddexp(found[rare], more)
+        return found
+
+    def _box_sums(self, event: Event, logs: Floats, block: Floats, highs: Floats | None) -> Floats:
+        found = np.empty(len(block))
+        for rows in self.batches(event, len(block)):
+            terms = self.boxes(event, logs[rows], block[rows], subset(highs, rows))
+            found[rows] = log_sums(terms.log_terms(), terms.rows)
+        return found
+
+    def restrict(
+        self, keep: Integers, evidence: Floats, highs: Floats | None = None
+    ) -> tuple["GaussianMixture", float]:
+        """Intervals are matched by their moments. The widest may split components into several."""
+        row = self._evidence(evidence[None], None if highs is None else highs[None])
+        positions, points = renumber(self.columns, keep), row.points[0, self.columns]
+        seen, kept = np.flatnonzero(~np.isnan(points)), np.flatnonzero(positions >= 0)
+        kept = kept[positions[kept].argsort()]
+        lows, highs = row.lows[0, self.columns], row.highs[0, self.columns]
+        ranges = np.flatnonzero((highs > lows) & np.isnan(points))
+        widths = (highs[ranges] - lows[ranges]).clip(max=1e38).astype(np.float32)
+        ranges = ranges[widths.argsort(kind="stable")]
+        order = np.concatenate([seen, ranges, kept])
+        parts = covariances.given_points(self.means[:, order], self.factors[:, order], points[seen])
+        for j in ranges:
+            parts = covariances.given_interval(parts, lows[j], highs[j], j == ranges[-1])
+        logs = parts.logs + row.log_widths[0]
+        mixture, log_evidence = self._repeated(parts.parents).restrict(keep, evidence, logs=logs)
+        factors = covariances.triangular(parts.roots) if len(ranges) else parts.roots.copy()
+        return GaussianMixture(mixture, positions[kept], parts.means.copy(), factors), log_evidence
+
+    def _repeated(self, parents: Integers) -> CP:
+        """`mixture` with copies of components, each of its parent's whole weight."""
+        if len(parents) == self.rank:
+            return self.mixture
+        cores, k = self.mixture.cores, len(parents)
+        layout = cores.structure.layout
+        structure = Structure.of(k, cores.structure.columns, k, 1, layout[:, LEVELS], 0)
+        leaves = [cores.leaves(m)[:, parents] for m in range(len(layout))]
+        log_weights = [cores.log_start[parents], np.zeros(k * len(layout))]
+        return CP(Cores.from_logs(structure, log_weights, leaves))

@@ -1,0 +1,1 @@
+"""Every query, written once on the primitives of any distribution."""

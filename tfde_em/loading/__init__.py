@@ -1,0 +1,1 @@
+"""Opening a saved model of this release or an earlier one."""
