@@ -14,7 +14,8 @@ PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """# API reference
 
 `python docs/write_api.py` writes this page from the docstrings. A method or attribute that several
-classes share is listed once, after the classes."""
+classes share is listed once, after the classes. A method that takes a table raises `ValueError`
+if its columns are not those of the fit, or a cell is infinite."""
 LISTS = ("Parameters", "Attributes", "Returns", "Yields", "Raises", "Warns", "See Also")
 
 

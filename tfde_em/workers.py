@@ -98,6 +98,11 @@ class Workers:
         """Workers for use inside a task: they add no thread."""
         return Workers(1)
 
+    def check_stop(self) -> None:
+        """Raise if the call was interrupted. A long task that maps nothing must ask."""
+        if any(stop.is_set() for stop in (*_outer_stops.get(), self._stop)):
+            raise CancelledError
+
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         results: dict[int, Result] = {}
         pending = iter(range(len(items)))
@@ -107,13 +112,13 @@ class Workers:
         def work() -> None:
             token = _outer_stops.set(stops)
             try:
-                while not any(stop.is_set() for stop in stops):
+                while True:
+                    self.check_stop()
                     with lock:
                         index = next(pending, None)
                     if index is None:
                         return
                     results[index] = function(items[index])
-                raise CancelledError
             finally:
                 _outer_stops.reset(token)
 

@@ -1,12 +1,14 @@
 """Imports, threads, child processes and interruptions."""
 
 import copy
+import gc
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numba
@@ -171,7 +173,7 @@ print(*(pool["num_threads"] for pool in pools if pool["user_api"] == "blas"))
 def test_the_start_method_can_be_set_after_a_bar_and_a_notice():
     code = """
 import multiprocessing, numba
-from tfde_em.estimators import progress
+from tfde_em import progress
 def kernel():
     return 0
 kernel.__module__ = "tfde_em.kernels.new"
@@ -274,3 +276,12 @@ def test_a_person_is_told_once_that_kernels_compile(progress, terminal, monkeypa
     monkeypatch.setattr(TableReader, "numbers", numbers)
     model.score(normal()), model.score(normal())
     assert capsys.readouterr().err.count("compiling") == (terminal and bool(progress))
+
+
+def test_a_deleted_model_leaves_no_encoding_alive():
+    model = AutoDensity(0.1, random_state=0).fit(np.random.default_rng(0).poisson(40, (300, 2)))
+    model.impute([[40, np.nan]])
+    column = weakref.ref(model.model_.encoder.columns[1])
+    del model
+    gc.collect()
+    assert column() is None

@@ -49,6 +49,15 @@ def changed(**fields):
     return read_back(writer, data)
 
 
+def test_a_file_names_a_record_as_it_was_registered():
+    class Renamed(NamedTuple):
+        size: int
+
+    io.register("Original", Renamed)
+    assert ValueWriter().write(Renamed(3)) == {"Original": {"size": 3}}
+    assert round_trip(Renamed(3)) == Renamed(3)
+
+
 def test_a_record_comes_back_as_itself():
     assert repr(round_trip(SAMPLE)) == repr(SAMPLE)
     assert changed(codes=np.arange(2)).codes.tolist() == [0, 1]

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -11,10 +12,14 @@ LAYERS = [
     ["loading"],
     ["applications", "plot"],
     ["estimators"],
+    ["analysis"],
+    ["fitted"],
     ["selection"],
     ["fitting"],
     ["io"],
     ["data"],
+    ["progress"],
+    ["arguments"],
     ["tables"],
     ["distributions"],
     ["encodings"],
@@ -26,15 +31,22 @@ DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 
 
 @cache
-def imports():
-    """The library's modules that each one imports, in functions and for type checks too."""
+def modules():
+    """Each of the library's modules, parsed."""
     files = {
         ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
         for file in (ROOT / "tfde_em").rglob("*.py")
     }
+    return {module: ast.parse(file.read_text("utf-8")) for module, file in files.items()}
+
+
+@cache
+def imports():
+    """The library's modules that each one imports, in functions and for type checks too."""
+    files = modules()
     graph = {module: set() for module in files}
-    for module, file in files.items():
-        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+    for module, tree in files.items():
+        for node in ast.walk(tree):
             if isinstance(node, ast.Import):
                 graph[module] |= {alias.name for alias in node.names} & files.keys()
             elif isinstance(node, ast.ImportFrom):
@@ -70,3 +82,43 @@ def test_imports_point_down():
 
 def test_no_modules_import_each_other():
     graphlib.TopologicalSorter(imports()).prepare()
+
+
+def application(module):
+    """The application's folder that a module lies in, or None."""
+    parts = module.split(".")
+    return parts[2] if package(module) == "applications" and len(parts) > 3 else None
+
+
+def test_no_application_imports_another():
+    for module, targets in imports().items():
+        if package(module) == "applications":
+            assert set(map(application, targets)) <= {None, application(module)}, module
+
+
+def test_nothing_below_serves_only_one_application():
+    """A class or a function counts as used by every module that names it."""
+    users = {}
+    for module, tree in modules().items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name | ast.Attribute):
+                name = node.id if isinstance(node, ast.Name) else node.attr
+                users.setdefault(name, set()).add(application(module))
+    private = [
+        f"{module}.{node.name} serves only {own}"
+        for module, tree in modules().items()
+        for node in tree.body
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and not application(module)
+        if len(own := users.get(node.name, set())) == 1 and None not in own
+    ]
+    assert not private, "\n".join(private)
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        node.name
+        for tree in modules().values()
+        for node in tree.body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert [name for name, count in names.items() if count > 1] == []

@@ -57,11 +57,6 @@ def load_benchmark(
         If the name is unknown, or a file in `folder` has the wrong hash.
     ImportError
         If the ``datasets`` extra is needed and not installed.
-
-    Examples
-    --------
-    >>> from tfde_em.datasets import load_benchmark
-    >>> train, val, test = load_benchmark("miniboone")  # doctest: +SKIP
     """
     if name not in BENCHMARKS:
         raise ValueError(f"Unknown benchmark {name!r}; choose from {BENCHMARKS}.")

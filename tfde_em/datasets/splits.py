@@ -56,14 +56,6 @@ def load_splits(path: PathName) -> Splits:
     ------
     ValueError
         If the file lacks one of the arrays, or their columns differ.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from tfde_em.datasets import load_splits
-    >>> np.savez("table.npz", train=np.ones((8, 3)), val=np.ones((2, 3)), test=np.ones((2, 3)))
-    >>> load_splits("table.npz").train.shape
-    (8, 3)
     """
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:

@@ -95,12 +95,6 @@ def load_toy(name: str, n_rows: int = 1750, random_state: Seed = None) -> Splits
     ------
     ValueError
         If the name is unknown, or `n_rows` is below 2.
-
-    Examples
-    --------
-    >>> from tfde_em.datasets import load_toy
-    >>> load_toy("8gaussians", random_state=0).train.shape
-    (1750, 2)
     """
     _check_n_rows(n_rows, minimum=2)
     splits = Splits(*np.split(make_toy(name, 3 * n_rows, random_state), 3))

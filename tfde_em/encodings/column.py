@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -29,7 +31,7 @@ class Encoding(Frozen):
     scale: float = 1.0
     floor: float = LEAST_SCALE  # the least scale of a Gaussian on the latent line
     reach: float = math.inf  # a training cell further from the centre is set aside
-    penalty: float = 0.0  # the log factor of a value that draws never take; 0 admits any number
+    penalty: float = 0.0  # the log factor of a value that draws never take
     step: float = 0.0
     origin: float = 0.0  # a point of the grid
     denominator: float = 0.0  # a power of ten that makes the grid whole, if there is one
@@ -89,7 +91,9 @@ class Encoding(Frozen):
     def noise(self, values: Floats | float) -> Floats:
         """How far arithmetic or float32 may move values that are still the same."""
         if self.step:
-            slack = 1e-6 if self.denominator or not self.penalty else quantisation.LATTICE_SLACK
+            slack = (
+                1e-6 if self.denominator or self.admits_any_number else quantisation.LATTICE_SLACK
+            )
             return slack * self.step + np.minimum(FLOAT32_NOISE * np.abs(values), 0.1 * self.step)
         return np.minimum(6e-8 * np.abs(values), 1e-4 * self.scale)
 
@@ -114,7 +118,7 @@ class Encoding(Frozen):
     @property
     def usual_ranges(self) -> tuple[float, float, float, float]:
         """What stands in for a value below or above the usual range, and then that range."""
-        if self.n_levels or not self.penalty:
+        if self.n_levels or self.admits_any_number:
             return -math.inf, math.inf, 0.0 if self.n_levels else -math.inf, math.inf
         (least, greatest), (first, last) = self.covered, self.abrupt_ends
         slack = self.noise(np.nan_to_num([self.low, self.high])).tolist()
@@ -124,6 +128,16 @@ class Encoding(Frozen):
     def slopes(self, values: Floats) -> Floats:
         """Of the latent number, at values that are not listed."""
         return self.segments[self.values.searchsorted(values), quantisation.SLOPE]
+
+    @property
+    def admits_any_number(self) -> bool:
+        """Whether a value off the grid or past a bound scores as any other, as in the paper."""
+        return not self.penalty
+
+    @cached_property
+    def curves(self) -> WeakKeyDictionary[Frozen, Any]:
+        """What `means` has worked out for each spline. It lives no longer than the model does."""
+        return WeakKeyDictionary()
 
     @property
     def is_bounded(self) -> bool:
@@ -164,7 +178,7 @@ class Encoding(Frozen):
 
         A jump is two knots at one place. A grid's steps are smoothed over, away from landmarks.
         """
-        if not self.penalty:
+        if self.admits_any_number:
             return places, self.center + self.scale * places
         values, half = np.union1d(self.values, self._landmarks()), self.step / 2
         if not len(values):

@@ -1,6 +1,8 @@
 """The mean and the spread of a column's values, when its view of the latent number is Gaussian."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +13,25 @@ from tfde_em.encodings.spline import Spline
 from tfde_em.kernels.simd.vectors import DOUBLES
 from tfde_em.kernels.splines import curve_means
 
+T = TypeVar("T")
+
 _TOLERANCE = 5e-4  # of a chord, as a share of the scale or of the distance from the centre
 _NODES = np.linspace(-6, 6, 241)
+
+
+def _remembered(
+    function: Callable[[Encoding, Spline | None], T],
+) -> Callable[[Encoding, Spline | None], T]:
+    """Cache on the encoding. A global cache would keep deleted models alive."""
+
+    @wraps(function)
+    def cached(encoding: Encoding, spline: Spline | None) -> T:
+        known = encoding.curves.setdefault(spline or encoding, {})
+        if function not in known:
+            known[function] = function(encoding, spline)
+        return known[function]
+
+    return cached
 
 
 def _places(spline: Spline | None) -> Floats:
@@ -29,7 +48,7 @@ def _places(spline: Spline | None) -> Floats:
     return spline.backward(np.concatenate([fine[:1] - 1, fine, fine[-1:] + 1]))
 
 
-@lru_cache(maxsize=1024)
+@_remembered
 def knots(encoding: Encoding, spline: Spline | None) -> tuple[Floats, Floats]:
     """The standardised value against the view's number. A jump is two knots at one place."""
     places, values = encoding.curve(_places(spline))
@@ -41,7 +60,7 @@ def knots(encoding: Encoding, spline: Spline | None) -> tuple[Floats, Floats]:
     return images, (values - encoding.center) / encoding.scale
 
 
-@lru_cache(maxsize=1024)
+@_remembered
 def _curve(encoding: Encoding, spline: Spline | None) -> Floats:
     """The same as `curve_means` reads it."""
     images, values = knots(encoding, spline)
@@ -72,9 +91,8 @@ def bin_values(encoding: Encoding, spline: Spline) -> Floats:
 
 def is_straight(encoding: Encoding, spline: Spline | None) -> bool:
     """Whether a Gaussian's own mean is that of the standardised values."""
-    return (
-        spline is None and not len(encoding.values) and not encoding.penalty * encoding.is_bounded
-    )
+    unbounded = encoding.admits_any_number or not encoding.is_bounded
+    return spline is None and not len(encoding.values) and unbounded
 
 
 def mixture_means(
@@ -86,9 +104,18 @@ def mixture_means(
     stride: int,
 ) -> tuple[Floats, Floats]:
     """The log mass and the standardised mean of each of some mixtures: see `curve_means`."""
+    return _mixture_means(_curve(encoding, spline), _ends(spline), table, rows, count, stride)
+
+
+def _ends(spline: Spline | None) -> Floats:
+    return np.array(spline.mean_range if spline else (-np.inf, np.inf))
+
+
+def _mixture_means(
+    curve: Floats, ends: Floats, table: Floats, rows: Integers, count: int, stride: int
+) -> tuple[Floats, Floats]:
     log_mass, means = np.empty(len(rows)), np.empty(len(rows))
-    ends = np.array(spline.mean_range if spline else (-np.inf, np.inf))
-    curve_means(_curve(encoding, spline), ends, table, rows, count, stride, log_mass, means)
+    curve_means(curve, ends, table, rows, count, stride, log_mass, means)
     return log_mass, means
 
 
@@ -99,14 +126,20 @@ def gaussian_means(
     if is_straight(encoding, spline):
         return means
     leaves = np.stack([means, scales], axis=-1, dtype=np.float64).tobytes()
-    return _leaf_means(encoding, spline, leaves).reshape(means.shape).copy()
+    return _leaf_means(encoding, spline)(leaves).reshape(means.shape).copy()
 
 
-@lru_cache(maxsize=256)
-def _leaf_means(encoding: Encoding, spline: Spline | None, leaves: bytes) -> Floats:
-    """Every chunk of a query asks for the same leaves."""
-    table = np.insert(np.frombuffer(leaves).reshape(-1, 2), 0, 0.0, axis=1)
-    return mixture_means(encoding, spline, table, np.arange(len(table)), 1, 1)[1]
+@_remembered
+def _leaf_means(encoding: Encoding, spline: Spline | None) -> Callable[[bytes], Floats]:
+    """Every chunk of a query asks for the same leaves, once for each member in this view."""
+    curve, ends = _curve(encoding, spline), _ends(spline)
+
+    @lru_cache
+    def of_leaves(leaves: bytes) -> Floats:
+        table = np.insert(np.frombuffer(leaves).reshape(-1, 2), 0, 0.0, axis=1)
+        return _mixture_means(curve, ends, table, np.arange(len(table)), 1, 1)[1]
+
+    return of_leaves
 
 
 def leaf_moments(

@@ -132,13 +132,6 @@ class AutoDensity(Density):
         Returns
         -------
         str
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> tfde_em.AutoDensity(effort=0.1).fit(X).summary()[:39]
-        'AutoDensity of 2 columns, from 200 rows'
         """
         members = self.members_
         lines = [

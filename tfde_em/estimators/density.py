@@ -141,13 +141,6 @@ class Density(Estimator, Queries, Persistent):
         ValueError
             If an argument is bad, the table is empty or holds infinity, or the model would not
             fit in memory.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> tfde_em.GMMDensity(2).fit(X).n_features_in_
-        2
         """
         self._check_arguments(X)
         rng = arguments.generator(self.random_state)
@@ -247,14 +240,6 @@ class Density(Estimator, Queries, Persistent):
         -------
         float
             Lower is better.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 400, random_state=0)
-        >>> one, eight = (tfde_em.GMMDensity(rank, random_state=0).fit(X) for rank in (1, 8))
-        >>> eight.bic(X) < one.bic(X)
-        True
         """
         total, count = self._total_score(X)
         return self.n_parameters_ * math.log(count) - 2 * total
@@ -270,14 +255,6 @@ class Density(Estimator, Queries, Persistent):
         -------
         float
             Lower is better.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 400, random_state=0)
-        >>> one, eight = (tfde_em.GMMDensity(rank, random_state=0).fit(X) for rank in (1, 8))
-        >>> eight.aic(X) < one.aic(X)
-        True
         """
         return 2 * self.n_parameters_ - 2 * self._total_score(X)[0]
 

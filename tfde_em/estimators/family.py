@@ -169,14 +169,6 @@ class FamilyDensity(Density):
         ------
         ValueError
             If a later chunk has a new category or other columns. The model is then unchanged.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> model = tfde_em.GMMDensity(2)
-        >>> for seed in range(3):
-        ...     chunk = tfde_em.datasets.make_toy("8gaussians", 200, random_state=seed)
-        ...     model = model.partial_fit(chunk)
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X)

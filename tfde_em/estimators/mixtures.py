@@ -65,18 +65,6 @@ class ComponentQueries(Queries):
         -------
         array of shape (rows, components)
             In the order of `weights_`, which is what a row with nothing observed gets.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> tfde_em.GMMDensity(8, random_state=0).fit(X).predict_proba(X).shape
-        (200, 8)
         """
         return self._answer(
             X, (parameters.trainable(self.model_).rank,), lambda logs: normalise_logs(logs)[0]
@@ -92,18 +80,6 @@ class ComponentQueries(Queries):
         Returns
         -------
         array of shape (rows,)
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> tfde_em.GMMDensity(8, random_state=0).fit(X).predict(X).shape
-        (200,)
         """
         return self._answer(X, (), lambda logs: logs.argmax(axis=1)).astype(np.int64)
 
@@ -126,13 +102,6 @@ class ComponentQueries(Queries):
         ------
         ValueError
             As for `fit`.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> tfde_em.GMMDensity(8, random_state=0).fit_predict(X).shape
-        (200,)
         """
         return self.fit(X, sample_weight=sample_weight).predict(X)
 

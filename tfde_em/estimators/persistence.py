@@ -61,11 +61,6 @@ class Persistent:
             If the file cannot be written.
         TypeError
             If an argument or a label is not plain data.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> tfde_em.GMMDensity(1).fit([[0.5], [1.5], [4.0]]).save("model.tfde")
         """
         if not self.__sklearn_is_fitted__():
             raise not_fitted(self)

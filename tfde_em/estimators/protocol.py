@@ -43,12 +43,6 @@ class Estimator:
         -------
         dict
             The values by name.
-
-        Examples
-        --------
-        >>> from tfde_em import TTDensity
-        >>> TTDensity(4).get_params()["rank"]
-        4
         """
         params = {name: getattr(self, name) for name in self._defaults()}
         for name, value in list(params.items()) if deep else ():
@@ -75,12 +69,6 @@ class Estimator:
         ------
         ValueError
             If there is no such argument.
-
-        Examples
-        --------
-        >>> from tfde_em import TTDensity
-        >>> TTDensity().set_params(rank=8)
-        TTDensity(rank=8)
         """
         known = self._defaults()
         for key, value in sorted(params.items(), key=lambda item: "__" in item[0]):
@@ -128,11 +116,6 @@ class Estimator:
         ------
         TypeError
             If `fit` has no such parameter.
-
-        Examples
-        --------
-        >>> from tfde_em import TTDensity
-        >>> model = TTDensity().set_fit_request(sample_weight=True)
         """
         return self._request("fit", requests)
 
@@ -147,11 +130,6 @@ class Estimator:
         Returns
         -------
         self
-
-        Examples
-        --------
-        >>> from tfde_em import TTDensity
-        >>> model = TTDensity().set_score_request(sample_weight=True)
         """
         return self._request("score", requests)
 
@@ -161,12 +139,6 @@ class Estimator:
         Returns
         -------
         sklearn.utils.metadata_routing.MetadataRequest
-
-        Examples
-        --------
-        >>> from tfde_em import TTDensity
-        >>> TTDensity().get_metadata_routing().score.requests
-        {'sample_weight': None}
         """
         from sklearn.utils.metadata_routing import MetadataRequest
 

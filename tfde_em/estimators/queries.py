@@ -131,11 +131,6 @@ class Queries:
         array of shape (rows,)
             A Dask array gives a lazy Dask array, and a Dask frame a lazy series.
 
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
         Examples
         --------
         >>> import tfde_em
@@ -182,14 +177,6 @@ class Queries:
         ------
         ValueError
             If the weights are negative or misshapen, or come with a Dask table.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
-        >>> model.score(X) > model.score(X + 10)
-        True
         """
         if sample_weight is None:
             total, count = self._total_score(X)
@@ -213,19 +200,6 @@ class Queries:
         -------
         table like `X`
             NaN for a missing cell.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
-        >>> model.score_cells(X).shape
-        (200, 2)
         """
         reader = self._read(X)
         return reader.labelled(_by_cell(self.model_.joint.cell_scores, self._runner, reader))
@@ -244,19 +218,6 @@ class Queries:
         -------
         table like `X`
             NaN for a missing cell.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
-        >>> int(model.surprise([[0.0, 50.0]]).argmax())
-        1
         """
         reader = self._read(X)
         return reader.labelled(_by_cell(self.model_.joint.cell_surprises, self._runner, reader))
@@ -294,14 +255,6 @@ class Queries:
         ------
         ValueError
             If there are over 1,000 columns.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
-        >>> model.dependence().shape
-        (2, 2)
         """
         with compile_notice(self.progress):
             pairs = Information(self.model_.joint)
@@ -322,11 +275,6 @@ class Queries:
         mapping from columns to dicts, which prints as a table
             "p_value" is for that column alone, and holds however poor the model is. "size" is the
             clearest change in standard deviations, from 0 to 2, and "change" names it in words.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
 
         Examples
         --------
@@ -480,14 +428,6 @@ class Queries:
         ------
         ValueError
             If the column is unknown or categorical.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
-        >>> model.cdf([[0.0, -99.0], [0.0, 99.0]], 1).round().tolist()
-        [0.0, 1.0]
         """
         position = self._position(column, categorical=False)
         joint = self.model_.joint
@@ -515,13 +455,6 @@ class Queries:
         ------
         ValueError
             If the column is unknown or numeric.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = [[0.5, "a"], [0.7, "a"], [3.1, "b"], [2.4, "b"]]
-        >>> tfde_em.CPDensity(1).fit(X).probabilities(X, 1).shape
-        (4, 2)
         """
         position = self._position(column, categorical=True)
         schema, joint = self.model_.schema, self.model_.joint

@@ -47,13 +47,6 @@ def quantile_band(
     ------
     ValueError
         If `y` is categorical, or a coverage is not between 0 and 1.
-
-    Examples
-    --------
-    >>> import tfde_em
-    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
-    >>> ax = tfde_em.plot.quantile_band(model, 0, 1, X, coverage=0.8)
     """
     scene = Scene(model, X, given, limits)
     (first, second) = scene.positions([x, y])

@@ -51,13 +51,6 @@ def density(
     ------
     ValueError
         If a column is unknown, repeated or given one value, or there are more than two.
-
-    Examples
-    --------
-    >>> import tfde_em
-    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
-    >>> ax = tfde_em.plot.density(model, [0, 1], X)
     """
     scene = Scene(model, X, given, limits)
     positions = scene.positions(columns)

@@ -25,13 +25,6 @@ def learning_curve(model: object, *, ax: Axes | None = None) -> Axes:
     ------
     TypeError
         If the model is a marginal or a conditional.
-
-    Examples
-    --------
-    >>> import tfde_em
-    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
-    >>> ax = tfde_em.plot.learning_curve(model)
     """
     fitted = density_of(model)
     if not isinstance(fitted, Density):

@@ -38,13 +38,6 @@ def dependence(
     ------
     ValueError
         If a column is unknown, repeated or given one value.
-
-    Examples
-    --------
-    >>> import tfde_em
-    >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
-    >>> ax = tfde_em.plot.dependence(model)
     """
     scene = Scene(model, None, given, None)
     positions = scene.free if columns is None else scene.positions(columns)

@@ -4,7 +4,6 @@ The budget is counted in work and not in seconds, and a round's size is fixed, s
 one result on any number of threads.
 """
 
-import copy
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -271,8 +270,7 @@ class _Search:
             scores = tempered(held_out.scores(stage.model, settings.workers), len(levels))
             train = np.append(train, stage.log_likelihood)
             validation = np.append(validation, self._mean(scores))
-            # A copy leaves its packed edges behind, which dozens of members could not all keep.
-            model = copy.copy(stage.model)
+            model = stage.model.without_caches()
             reached = design._replace(rank=model.rank)
             history = History(train, validation)
             members.append(Member(reached, model, scores, history, stage.n_rows, stage.work, False))
@@ -281,7 +279,7 @@ class _Search:
 
     def choose(self) -> tuple[list[Member], Floats]:
         """The members worth their cost in every later query, heaviest first, and their weights."""
-        costs = np.array([copy.copy(member.model).cost for member in self._members])
+        costs = np.array([member.model.without_caches().cost for member in self._members])
         sizes = 0.1 + costs / (self._weights @ costs)
         least_gains = _LEAST_MEMBER_GAIN / math.sqrt(self._effort) * sizes
         chosen, weights = self._stacking(self._members).choose(least_gains, self._most)

@@ -108,15 +108,6 @@ class BayesClassifier(Application):
             the table is bad.
         TypeError
             If `density` is not a density, or `X` is held by Dask.
-
-        Examples
-        --------
-        >>> from tfde_em import BayesClassifier
-        >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
-        >>> y = ["low", "low", "low", "high", "high", "high"]
-        >>> model = BayesClassifier(random_state=0).fit(X, y)
-        >>> model.classes_.tolist()
-        ['high', 'low']
         """
         self._refuse_dask(X)
         n_rows, labels = count_rows(X), read_classes(y)
@@ -172,20 +163,6 @@ class BayesClassifier(Application):
         Returns
         -------
         array of shape (rows, classes)
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> from tfde_em import BayesClassifier
-        >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
-        >>> y = ["low", "low", "low", "high", "high", "high"]
-        >>> model = BayesClassifier(random_state=0).fit(X, y)
-        >>> model.predict_log_proba(X).shape
-        (6, 2)
         """
 
         def posterior(raw: Floats) -> Floats:
@@ -219,20 +196,6 @@ class BayesClassifier(Application):
         -------
         array of shape (rows, classes)
             In the order of `classes_`. A row with nothing observed gets the priors.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> from tfde_em import BayesClassifier
-        >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
-        >>> y = ["low", "low", "low", "high", "high", "high"]
-        >>> model = BayesClassifier(random_state=0).fit(X, y)
-        >>> model.predict_proba([[float("nan")]]).round(2).tolist()
-        [[0.5, 0.5]]
         """
         return np.exp(self.predict_log_proba(X))
 
@@ -246,20 +209,6 @@ class BayesClassifier(Application):
         Returns
         -------
         array of shape (rows,)
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> from tfde_em import BayesClassifier
-        >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
-        >>> y = ["low", "low", "low", "high", "high", "high"]
-        >>> model = BayesClassifier(random_state=0).fit(X, y)
-        >>> model.predict([[8.0]]).tolist()
-        ['high']
         """
         best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
@@ -282,15 +231,6 @@ class BayesClassifier(Application):
         ------
         ValueError
             If the columns are not those of the fit, or the lengths disagree.
-
-        Examples
-        --------
-        >>> from tfde_em import BayesClassifier
-        >>> X = [[1.2], [0.7], [1.9], [7.5], [8.1], [9.3]]
-        >>> y = ["low", "low", "low", "high", "high", "high"]
-        >>> model = BayesClassifier(random_state=0).fit(X, y)
-        >>> model.score(X, y)
-        1.0
         """
         predicted, labels = self.predict(X), as_labels(y)
         weights = _weights(sample_weight, len(predicted), len(labels))

@@ -4,7 +4,7 @@ An expert's *evidence* is log p(cells | class) - log p(cells), of shape (class, 
 marginalises a row's gaps exactly, so a row with nothing observed has none.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,9 @@ class ClassDensities:
     def parts(self) -> list[Distribution]:
         return list(self.densities)
 
+    def without_caches(self) -> "ClassDensities":
+        return replace(self, densities=tuple(each.without_caches() for each in self.densities))
+
     def evidence(self, viewed: Floats) -> Floats:
         logs = np.stack([density.log_density(viewed) for density in self.densities])
         logs -= logs.max(axis=0)
@@ -46,6 +49,9 @@ class JointDensity:
 
     def parts(self) -> list[Distribution]:
         return [self.mixture]
+
+    def without_caches(self) -> "JointDensity":
+        return replace(self, mixture=self.mixture.without_caches())
 
     def evidence(self, viewed: Floats) -> Floats:
         lifts = self.chances / (self.chances @ self.mixture.cores.start)[:, None]

@@ -1,10 +1,8 @@
 """The search behind BayesClassifier: cross-fit a few kinds of expert, and weigh their evidence."""
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -90,8 +88,7 @@ class _Generative:
             start = family.kmeans(viewed, rank, self.prior, rng)
             passes = _PASSES if rank > 1 or np.isnan(viewed.values).any() else 1
             run = fit(start, MemoryRows(viewed), None, replace(settings, max_iter=passes), rng)
-            # A copy leaves its packed arrays behind, which all the folds could not keep.
-            densities.append(copy.copy(run.model))
+            densities.append(run.model.without_caches())
         return ClassDensities(self.view, tuple(densities), rows.shares)
 
 
@@ -110,9 +107,7 @@ class _Conditional:
         levels = np.append(view.levels(self.levels), n_classes)
         rank = int(min(max(len(rows) ** 0.5 / 2, 2 * n_classes), _MOST_RANK))
         batch = Batch(block, weights, np.zeros(len(block)))
-        # An empty map is where workers notice Ctrl-C.
-        on_step = partial(settings.workers.map, id, ())
-        density = fit_conditional(batch, levels, rank, on_step, rng)
+        density = fit_conditional(batch, levels, rank, settings.workers.check_stop, rng)
         settings.on_pass()
         width = len(self.levels)
         mixture = density.restrict(np.arange(width), np.full(width + 1, np.nan))[0]
@@ -215,7 +210,7 @@ def _weigh(
         for fold, expert in zip(np.unique(folds), experts, strict=False):
             chosen = np.tile(folds == fold, 2)
             viewed = expert.view.images(block[chosen])
-            own[:, chosen] = damped(copy.deepcopy(expert).evidence(viewed))
+            own[:, chosen] = damped(expert.without_caches().evidence(viewed))
     weights = np.concatenate([rows.weights(), rows.weights() / 2])
     codes = np.tile(rows.codes, 2)
     return Calibration(evidence, gap_mixture(block), codes, weights, rows.shares).choose(costs)
@@ -231,6 +226,6 @@ def _stack(kinds: list[list[ClassDensities]], rows: LabelledRows, folds: Integer
             for code in np.unique(rows.codes[folds == fold]).tolist():
                 chosen = np.flatnonzero((folds == fold) & (rows.codes == code))
                 batch = rows.batch[chosen].warped(expert.view)
-                density = copy.copy(expert.densities[code])
+                density = expert.densities[code].without_caches()
                 own[chosen] = density.log_density(batch.values) + batch.offsets
     return Stacking(scores, rows.batch.weights).weights(pseudo=1.0)

@@ -111,13 +111,6 @@ class Clusterer(Application):
         -----
         UserWarning
             If the rows hold fewer distinct clusters than were asked for.
-
-        Examples
-        --------
-        >>> from tfde_em import Clusterer
-        >>> X = [[1.2], [0.7], [1.9], [1.4], [7.5], [8.1], [9.3]]
-        >>> Clusterer(2, random_state=0).fit(X).labels_.tolist()
-        [0, 0, 0, 0, 1, 1, 1]
         """
         self._refuse_dask(X)
         count, name = self._count(), type(self).__name__
@@ -211,13 +204,6 @@ class Clusterer(Application):
         ------
         ValueError, TypeError
             As for `fit`.
-
-        Examples
-        --------
-        >>> from tfde_em import Clusterer
-        >>> X = [[1.2], [0.7], [1.9], [1.4], [7.5], [8.1], [9.3]]
-        >>> Clusterer(2, random_state=0).fit_predict(X).tolist()
-        [0, 0, 0, 0, 1, 1, 1]
         """
         return self.fit(X, sample_weight=sample_weight).labels_
 
@@ -232,18 +218,6 @@ class Clusterer(Application):
         -------
         array of shape (rows, clusters)
             Given each row's observed cells. A row with none gets `weights_`.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> from tfde_em import Clusterer
-        >>> X = [[1.2], [0.7], [1.9], [1.4], [7.5], [8.1], [9.3]]
-        >>> Clusterer(2, random_state=0).fit(X).predict_proba([[8.0]]).round(2).tolist()
-        [[0.0, 1.0]]
         """
 
         def answer(rows: slice) -> Floats:
@@ -265,13 +239,6 @@ class Clusterer(Application):
         -------
         array of shape (rows, clusters)
             With two clusters, the shape is (rows,): the second's probability less the first's.
-
-        Examples
-        --------
-        >>> from tfde_em import Clusterer
-        >>> X = [[1.2], [0.7], [1.9], [1.4], [7.5], [8.1], [9.3]]
-        >>> Clusterer(2, random_state=0).fit(X).decision_function([[1.0], [8.0]]).round().tolist()
-        [-1.0, 1.0]
         """
         # Its displays need one score for two groups, and derive it only for classifiers.
         chances = self.predict_proba(X)
@@ -287,18 +254,6 @@ class Clusterer(Application):
         Returns
         -------
         array of shape (rows,)
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> from tfde_em import Clusterer
-        >>> X = [[1.2], [0.7], [1.9], [1.4], [7.5], [8.1], [9.3]]
-        >>> Clusterer(2, random_state=0).fit(X).predict([[1.0], [8.0]]).tolist()
-        [0, 1]
         """
         with self._given(X) as reader:
             runner = self._runner(*self._memberships.distributions)

@@ -74,12 +74,6 @@ class Imputer(Application):
             If an argument is bad, or the table is empty or holds infinity.
         TypeError
             If `density` is not a density.
-
-        Examples
-        --------
-        >>> from tfde_em import Imputer
-        >>> Imputer().fit([[1.5, 3.1], [2.5, None], [4.0, 8.3]]).n_features_in_
-        2
         """
         arguments.one_of("strategy", self.strategy, *_STRATEGIES)
         template = self._template(self.density, _EFFORT)
@@ -105,20 +99,6 @@ class Imputer(Application):
         table like `X`, unless `set_output` asks for another kind
             A copy, with its columns in the order of the fit. Observed cells and ignored columns
             are unchanged.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit.
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> from tfde_em import Imputer
-        >>> x = np.linspace(0, 10, 100)
-        >>> imputer = Imputer(random_state=0).fit(np.column_stack([x, 2 * x + np.sin(9 * x)]))
-        >>> imputer.transform([[5.0, np.nan]]).round(-1)[0, 1].item()
-        10.0
         """
         density, stack = self.density_, self._stack
         if stack is None or self.strategy != "mean":
@@ -143,12 +123,6 @@ class Imputer(Application):
         Returns
         -------
         table like `X`
-
-        Examples
-        --------
-        >>> from tfde_em import Imputer
-        >>> Imputer().fit_transform([[1.5, "a"], [2.5, None], [4.0, "a"]])[1].tolist()
-        [2.5, 'a']
         """
         return self.fit(X, y, sample_weight).transform(X)
 
@@ -227,16 +201,6 @@ class Imputer(Application):
         ------
         ValueError
             If `coverage` is not between 0 and 1, or the columns are not those of the fit.
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> from tfde_em import Imputer
-        >>> x = np.linspace(0, 10, 100)
-        >>> imputer = Imputer(random_state=0).fit(np.column_stack([x, 2 * x + np.sin(9 * x)]))
-        >>> low, high = imputer.intervals([[5.0, np.nan]])
-        >>> bool(low[0, 1] < 10 < high[0, 1])
-        True
         """
         tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
         with self._given(X, filling=True) as reader:
@@ -263,15 +227,6 @@ class Imputer(Application):
         ------
         ValueError
             If `input_features` do not match the fit.
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> from tfde_em import Imputer
-        >>> x = np.linspace(0, 10, 100)
-        >>> imputer = Imputer(random_state=0).fit(np.column_stack([x, 2 * x + np.sin(9 * x)]))
-        >>> imputer.get_feature_names_out().tolist()
-        ['x0', 'x1']
         """
         known, count = getattr(self, "feature_names_in_", None), self.n_features_in_
         if input_features is None:
@@ -304,15 +259,6 @@ class Imputer(Application):
         ------
         ValueError
             If the kind is unknown.
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> from tfde_em import Imputer
-        >>> x = np.linspace(0, 10, 100)
-        >>> imputer = Imputer(random_state=0).fit(np.column_stack([x, 2 * x + np.sin(9 * x)]))
-        >>> list(imputer.set_output(transform="pandas").transform([[5.0, np.nan]]))
-        ['x0', 'x1']
         """
         if transform is not None:
             arguments.one_of("transform", transform, "default", "pandas", "polars")

@@ -4,7 +4,6 @@ Likelihood rewards fine structure, which a mean has no use for. So these models 
 density's, and each column weighs them by how well they predict its held-out cells.
 """
 
-import copy
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -88,9 +87,10 @@ def search_means(
         last = family.afforded(_MOST_RANK, len(rows) / (1 if design.train else 4))
         growth = Growth(family, rows, n_held, settings_of(design, family.dead))
         stages = growth.stages(min(last, 6 if design.train else 1), last, allowance, rng)
-        # A copy leaves its packed edges behind.
         return [
-            _Candidate(design, copy.copy(model), held_out.errors(Predictor(*design[:2], model)))
+            _Candidate(
+                design, model.without_caches(), held_out.errors(Predictor(*design[:2], model))
+            )
             for model, *_ in stages
         ]
 
@@ -171,7 +171,10 @@ def _stack(candidates: list[_Candidate], counts: Integers, n_rows: int) -> tuple
     most = int(np.clip(math.sqrt(n_rows) / 5, _LEAST_KEPT, _MOST_KEPT))
     # With gaps, a mixture's conditionals cost about three times a train's of equal scoring cost.
     costs = np.array(
-        [copy.copy(model).cost * (1 if design.train else 3) for design, model, _ in candidates]
+        [
+            model.without_caches().cost * (1 if design.train else 3)
+            for design, model, _ in candidates
+        ]
     )
     costs /= _QUERY_WORK * max(n_rows, 750) * (len(counts) + 14)
     kept = np.arange(len(candidates))

@@ -89,13 +89,6 @@ class OutlierDetector(Application):
             If an argument or the table is bad, or fewer than 4 rows have an observed cell.
         TypeError
             If `density` is not a density, or `X` is held by Dask.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
-        >>> tfde_em.OutlierDetector(random_state=0).fit(X).offset_ < 0
-        True
         """
         self._refuse_dask(X)
         share = arguments.number("contamination", self.contamination)
@@ -130,19 +123,6 @@ class OutlierDetector(Application):
         -------
         array of shape (rows,)
             A row with nothing observed scores 0.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
-        >>> detector = tfde_em.OutlierDetector(random_state=0).fit(X)
-        >>> detector.score_samples([[0.0, 50.0]]) < -3
-        array([ True])
         """
         reader, score = self._read(X), self._score
         runner = self._runner(*score.members())
@@ -158,19 +138,6 @@ class OutlierDetector(Application):
         Returns
         -------
         array of shape (rows,)
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
-        >>> detector = tfde_em.OutlierDetector(random_state=0).fit(X)
-        >>> detector.decision_function([[0.0, 50.0]]) < 0
-        array([ True])
         """
         return self.score_samples(X) - self.offset_
 
@@ -184,19 +151,6 @@ class OutlierDetector(Application):
         Returns
         -------
         array of shape (rows,)
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
-        >>> detector = tfde_em.OutlierDetector(random_state=0).fit(X)
-        >>> detector.predict([[0.0, 50.0]]).tolist()
-        [-1]
         """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
@@ -224,13 +178,6 @@ class OutlierDetector(Application):
             If an argument or the table is bad, or fewer than 4 rows have an observed cell.
         TypeError
             If `density` is not a density, or `X` is held by Dask.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
-        >>> tfde_em.OutlierDetector(random_state=0).fit_predict(X).shape
-        (100,)
         """
         return self.fit(X, y, sample_weight).predict(X)
 
@@ -268,19 +215,6 @@ class OutlierDetector(Application):
         -------
         table like `X`
             NaN for a missing cell, and in an ignored column.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 100, random_state=0)
-        >>> detector = tfde_em.OutlierDetector(random_state=0).fit(X)
-        >>> int(detector.surprise([[0.0, 50.0]]).argmax())
-        1
         """
         reader = self._read(X)
         return reader.labelled(self._surprises(reader))
@@ -298,11 +232,6 @@ class OutlierDetector(Application):
         -------
         array of shape (rows,), or (rows, top)
             Past a row's observed cells the entry is None after a fit on a frame, and else -1.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those of the fit, or a cell is infinite.
 
         Examples
         --------

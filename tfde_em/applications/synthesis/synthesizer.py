@@ -97,13 +97,6 @@ class Synthesizer(Application):
             or if one of `rules` is almost never met.
         TypeError
             If `rules` is not a sequence of functions, or `X` is a Dask table.
-
-        Examples
-        --------
-        >>> import tfde_em
-        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
-        >>> tfde_em.Synthesizer(tfde_em.GMMDensity(2)).fit(X).n_features_in_
-        2
         """
         rules, template = self._user_rules(), self._template(self.density, _EFFORT)
         if isinstance(getattr(template, "init", None), Density):
@@ -197,11 +190,6 @@ class Synthesizer(Application):
             the one that arises "by chance". `["rules"][sentence]` has the share of "real" and of
             "drawn" rows that keep it. `["closeness"]` is well over 1 if the draws copy `real`.
             `["identifiers"]` lists the columns that get fresh values.
-
-        Raises
-        ------
-        ValueError
-            If the columns are not those seen at fit.
 
         Examples
         --------
