@@ -13,7 +13,8 @@ import pytest
 import scipy.sparse
 from model_files import round_trip
 
-from tfde_em.tables import count_rows, infer_schema, read_labels, read_weights, take_rows
+from tfde_em.applications.classification.labels import read_labels
+from tfde_em.tables import count_rows, infer_schema, read_weights, take_rows
 
 ALL = slice(None)
 X = np.random.default_rng(0).normal(size=(200, 2))

@@ -1,4 +1,4 @@
-"""Rows, weights and class labels."""
+"""Rows and weights."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,17 +46,3 @@ def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:
     if weights.max() == 0:
         raise ValueError("All weights are zero: sample_weight needs at least one positive number.")
     return weights
-
-
-def read_labels(y: ArrayLike | None) -> np.ndarray:
-    """Class labels as a 1-D array. A single column is accepted too."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    labels = np.asarray(y)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim != 1:
-        raise ValueError(f"y should be a 1d array, got an array of shape {labels.shape} instead.")
-    if labels.dtype.kind == "c":
-        raise ValueError("Complex data not supported in y.")
-    return labels

@@ -6,10 +6,10 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfde_em.arguments import is_word
 from tfde_em.arrays import Floats, Integers
-from tfde_em.tables import read_labels
 from tfde_em.tables.cells import is_missing, plain
 
 _MOST_CLASSES = 1000
@@ -40,6 +40,20 @@ def read_priors(priors: Any, classes: np.ndarray, shares: Floats) -> Floats:
 
 def _same(key: object, label: object) -> bool:
     return bool(key == label) or (isinstance(label, np.generic) and key == label.item())
+
+
+def read_labels(y: ArrayLike | None) -> np.ndarray:
+    """Class labels as a 1-D array. A single column is accepted too."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    labels = np.asarray(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(f"y should be a 1d array, got an array of shape {labels.shape} instead.")
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    return labels
 
 
 def as_labels(y: Any) -> np.ndarray:
