@@ -3,13 +3,14 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
 from tfde_em.limits import FEW_VALUES
-from tfde_em.tables import text
+from tfde_em.tables import dates, text
 from tfde_em.tables.cells import Cell, is_missing, plain
 from tfde_em.tables.column import (
     MAX_COLUMNS,
@@ -20,16 +21,71 @@ from tfde_em.tables.column import (
     infinite_cell,
     raise_together,
 )
-from tfde_em.tables.digits import check_digits
-from tfde_em.tables.dtypes import LABELS, NUMBERS, TIMES
+from tfde_em.tables.dtypes import (
+    DAY,
+    EXACT,
+    LABELS,
+    MONTH,
+    NANOSECONDS,
+    NUMBERS,
+    TIMES,
+    Dtype,
+    number_range,
+    unit_of,
+)
 from tfde_em.tables.layout import find_column
-from tfde_em.tables.scan import FIRST_ROWS, Scan
 from tfde_em.tables.schema import Schema
 from tfde_em.tables.sources import RowIndex, RowSource, Source, Table, open_table
-from tfde_em.tables.ticks import time_column
 
-_CHUNK_CELLS = 2**18
+_CHUNK_ROWS = 65_536
+_FIRST_ROWS = 128  # often enough to settle a question
+_DIGIT_ROWS = 2_000  # in which long numbers are looked for
+_LEAST_KEPT = 0.9  # of distinct long numbers after rounding: a few may merge by chance
+_COMPARED_ROWS = 20_000  # in which duplicates are looked for
+_MOST_DISTINCT = 0.8  # with a greater share of distinct rows, duplicates hide no identifier
 _MOST_DUPLICATES = 8  # of the average row
+
+
+class Scan:
+    """The training rows of positive weight, in chunks."""
+
+    def __init__(self, source: Source, weights: Floats | None) -> None:
+        self.source = source
+        self._weights = weights
+        self.is_weighted = weights is not None
+        self.n_rows = source.n_rows if weights is None else int(np.count_nonzero(weights))
+
+    def chunks(self, size: int = _CHUNK_ROWS, first: int | None = None) -> Iterator[RowIndex]:
+        """Chunks of at most `size` rows, the first of which may be shorter."""
+        start, stop = 0, first or size
+        while start < self.source.n_rows:
+            if self._weights is None or self._weights[start:stop].all():
+                yield slice(start, min(stop, self.source.n_rows))
+            elif self._weights[start:stop].any():
+                yield start + np.flatnonzero(self._weights[start:stop])
+            start, stop = stop, stop + size
+
+    @cached_property
+    def distinct_rows(self) -> Integers:
+        """The first of each set of equal rows, among the first few thousand; or none, if few of
+        those rows are duplicates."""
+        source = self.source
+        rows = np.arange(min(source.n_rows, _COMPARED_ROWS))
+        rows = rows if self._weights is None else np.flatnonzero(self._weights)[:_COMPARED_ROWS]
+        groups = np.zeros(len(rows), np.int64)
+        for position in range(source.n_columns):
+            kind = source.dtype(position).kind
+            if kind in (*LABELS, *NUMBERS, *TIMES):
+                cells = (
+                    source.times(rows, position)
+                    if kind in TIMES
+                    else source.labels(rows, position)[0]
+                )
+                codes = np.unique(cells, return_inverse=True)[1]
+                groups = np.unique(groups * len(rows) + codes, return_inverse=True)[1]
+                if groups.max() >= _MOST_DISTINCT * len(rows):
+                    return rows[:0]
+        return rows[np.unique(groups, return_index=True)[1]]
 
 
 def infer_schema(X: Table, categorical: object = None, weights: Floats | None = None) -> Schema:
@@ -46,18 +102,18 @@ def infer_schema(X: Table, categorical: object = None, weights: Floats | None = 
 
     # For each position: a column, or the reason to leave it out.
     found: dict[int, Column | str] = {}
-    numeric: list[int] = []
     errors: list[Exception] = []
     for position in range(source.n_columns):
         try:
-            if source.dtype(position).kind in NUMBERS and position not in named:
-                check_digits(scan, position)
-                numeric.append(position)
-            else:
-                found[position] = _other_column(scan, position, position in named)
+            found[position] = _infer_column(scan, position, position in named)
         except (ValueError, TypeError) as error:
             errors.append(error)
-    found |= _numeric_columns(scan, numeric, errors)
+    # Reading the rows would find infinity anyway, but not in time to join the other errors.
+    if errors:
+        numeric = (j for j in found if source.dtype(j).kind in NUMBERS and j not in named)
+        for j in numeric:
+            if any(np.isinf(source.numbers(rows, [j])).any() for rows in scan.chunks()):
+                errors.append(infinite_cell(source.label(j)))
     raise_together(errors)
 
     columns, names, ignored = [], [], []
@@ -113,8 +169,12 @@ def named_positions(source: Source, categorical: object) -> set[int]:
     return {find_column(positions, column) for column in categorical}
 
 
-def _other_column(scan: Scan, position: int, named: bool) -> Column | str:
+def _infer_column(scan: Scan, position: int, named: bool) -> Column | str:
     dtype = scan.source.dtype(position)
+    if dtype.kind in NUMBERS and not named:
+        _check_digits(scan, position)
+        blocks = (scan.source.numbers(rows, [position]) for rows in scan.chunks(first=_FIRST_ROWS))
+        return "empty" if all(np.isnan(block).all() for block in blocks) else Column(dtype)
     if dtype.kind in LABELS or dtype.kind in NUMBERS:
         return _labelled_column(scan, position, named)
     if dtype.kind not in TIMES:
@@ -124,7 +184,30 @@ def _other_column(scan: Scan, position: int, named: bool) -> Column | str:
             f"Column {scan.source.label(position)!r} holds dates or durations, so it cannot be "
             "named in `categorical`. Convert it to text first."
         )
-    return time_column(scan, position, dtype)
+    return _time_column(scan, position, dtype)
+
+
+def _check_digits(scan: Scan, position: int) -> None:
+    """Refuse numbers too long for float64 whose last digits tell them apart, or make codes."""
+    source, dtype = scan.source, scan.source.dtype(position)
+    if dtype.kind == "float" or number_range(dtype)[1] < EXACT:
+        return
+    rows = next(scan.chunks(_DIGIT_ROWS))
+    sizes = np.abs(source.numbers(rows, [position]))
+    if (count := np.count_nonzero(sizes >= EXACT)) <= np.count_nonzero(sizes < EXACT):
+        return
+    if np.isinf(sizes).any():  # which has an error of its own
+        return
+    values = [value for value in source.labels(rows, position)[1] if not is_missing(value)]
+    rounded = Column(dtype).decode(np.array(values, np.float64), dtype).tolist()
+    merged = len(set(rounded)) < _LEAST_KEPT * len(values)
+    codes = len(values) <= min(text.FEW_CODES, count / 2) and rounded != values
+    if merged or codes:
+        raise ValueError(
+            f"Column {source.label(position)!r} holds numbers such as {values[0]}, whose last "
+            "digits would be lost: a model keeps about 16. Name it in `categorical` if they are "
+            "codes, convert it to dates if they are times, or subtract a constant."
+        )
 
 
 def _count_levels(source: Source, chunks: Iterable[RowIndex], position: int) -> dict[Cell, float]:
@@ -151,7 +234,7 @@ def _labelled_column(scan: Scan, position: int, named: bool) -> Column | str:
         raise infinite_cell(label)
     if not named:
         if dtype.kind == "text" and text.are_iso_dates(counts):
-            return time_column(scan, position, source.iso_dtype(scan.chunks(), position))
+            return _time_column(scan, position, source.iso_dtype(scan.chunks(), position))
         if reason := _reason_to_ignore(scan, position, counts):
             return reason
     elif len(counts) > MAX_LEVELS:
@@ -209,26 +292,51 @@ def _reason_to_ignore(scan: Scan, position: int, counts: dict[Cell, float]) -> s
     return "many categories" if len(counts) > MAX_LEVELS else None
 
 
-def _numeric_columns(
-    scan: Scan, positions: list[int], errors: list[Exception]
-) -> dict[int, Column | str]:
-    """Most columns are settled by the first few rows."""
-    source = scan.source
-    found: dict[int, Column | str] = dict.fromkeys(positions, "empty")
-    pending = positions
-    for rows in scan.chunks(max(_CHUNK_CELLS // (len(positions) + 1), FIRST_ROWS), FIRST_ROWS):
-        if not pending:
-            break
-        block = source.numbers(rows, None if len(pending) == source.n_columns else pending)
-        empty = np.isnan(block).all(axis=0)
-        for position in np.compress(~empty, pending).tolist():
-            found[position] = Column(source.dtype(position))
-        pending = np.compress(empty, pending).tolist()
-    # Reading the rows would find infinity anyway, but not in time to join the other errors.
-    if errors:
-        errors += (
-            infinite_cell(source.label(j))
-            for j in positions
-            if any(np.isinf(source.numbers(rows, [j])).any() for rows in scan.chunks())
-        )
-    return found
+def _time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
+    """Find the longest tick that every cell is on."""
+
+    def read(zone: str | None) -> Iterator[np.ndarray]:
+        for rows in scan.chunks(first=_FIRST_ROWS if zone else None):
+            times = scan.source.read_times(rows, position, dtype.zone is not None)
+            if len(times := times[~np.isnat(times)].astype(dtype.storage, copy=False)):
+                yield dates.to_local(times, zone) if zone else times
+
+    # Summer time moves local midnight, so such days are not 24 hours apart in UTC.
+    local = dtype.zone not in (None, "UTC") and all(dates.begin(t, "D") for t in read(dtype.zone))
+    unit = unit_of(dtype.storage)
+    ticks = [tick // unit for tick in NANOSECONDS.values() if tick >= unit]
+    # Monthly dates fall this many days before a month begins.
+    shifts = [] if dtype.kind == "duration" else [0, 1]
+    ends: list[int] = []
+    for times in read(dtype.zone if local else None):
+        stamps = times.view(np.int64)
+        ends += int(stamps.min()), int(stamps.max())
+        while ticks[0] > 1 and (stamps % ticks[0] != ends[0] % ticks[0]).any():
+            ticks.pop(0)
+        shifts = [days for days in shifts if dates.begin(times + np.timedelta64(days, "D"), "M")]
+    if not ends:
+        return "empty"
+
+    least = min(ends) * unit
+    greatest = max(ends) * unit
+    tick = ticks[0] * unit
+    if dtype.kind == "duration":
+        return Column(dtype, least % tick, tick)  # so that counts keep their signs
+    if shifts and (greatest - least > 1.5 * MONTH or dtype.pattern == dates.MONTH_PATTERN):
+        month = _roundest(round(least / MONTH), round(greatest / MONTH))
+        day = int(np.datetime64(month, "M").astype("datetime64[D]").astype(np.int64))
+        return Column(dtype, (day - shifts[0]) * DAY, MONTH, local=local)
+    origin = _roundest(least // tick, greatest // tick) * tick + least % tick
+    return Column(dtype, origin, tick, local=local)
+
+
+def _roundest(low: int, high: int) -> int:
+    """The number above `low` and up to `high` that ends in the most zero bits.
+
+    As an origin it gives away no row's date, and counts take both signs, as a date has no zero.
+    """
+    if low < 0 <= high:
+        return 0
+    high = min(high, low + 2**52)  # a remote date must not cost the others their precision
+    bits = max((low ^ high).bit_length() - 1, 0)
+    return high >> bits << bits

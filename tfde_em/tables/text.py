@@ -27,7 +27,7 @@ _OTHER_DATE = re.compile(
 )
 _GAP_MARKS = {"", "?", "??", "-", "--", ".", "*", "na", "n/a", "n.a.", "#n/a", "nan", "null"}
 _GAP_MARKS |= {"none", "missing", "<na>", "\\n", "nat"}
-_FEW_CODES = 20
+FEW_CODES = 20  # up to this many distinct numbers may well be codes
 _LEAST_LONE = 5  # with fewer, a handful of rows from any category column would look the same
 
 PARSE_ADVICE = "parse them (pandas: to_datetime; polars: str.to_date)"
@@ -82,11 +82,11 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
     numbered = [w for w in words if re.search(r"\d", w) and not _LIMIT.fullmatch(w.strip())]
     if quantities > 4 * (len(numbered) - len(measures)) and not _is_scale(numbers, words):
         refuse_limits(label, words)
-    if measures and quantities > _FEW_CODES and _nearly_all(quantities, len(numbers) + len(words)):
+    if measures and quantities > FEW_CODES and _nearly_all(quantities, len(numbers) + len(words)):
         raise _read_as_text(label, measures[0], "Strip their signs and units and convert them")
     if not fractions and _are_codes(numbers, alone=not (marks or words)):
         return
-    if len(numbers) > _FEW_CODES:
+    if len(numbers) > FEW_CODES:
         suspect = len(numbers) > 4 * len(words)
     elif words:
         suspect = len(fractions) > 4 * len(words)
@@ -119,7 +119,7 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
 def _is_scale(numbers: list[str], words: list[str]) -> bool:
     """Whether a few whole numbers and their open ends leave no value out, as 1, 2, 3, >3 do."""
     ends = [float(end) for end in re.findall(r"\d+\.?\d*", " ".join(words))]
-    if not (ends and 1 < len(numbers) <= _FEW_CODES and all(map(str.isdigit, numbers))):
+    if not (ends and 1 < len(numbers) <= FEW_CODES and all(map(str.isdigit, numbers))):
         return False
     low, high = min(map(int, numbers)), max(map(int, numbers))
     from_bottom = low <= 1 or low - min(ends) in (0, 1)
@@ -161,7 +161,7 @@ def names_rows(counts: Mapping[Hashable, float]) -> bool:
     lone = sum(count == 1 for count in counts.values())
     return (
         (lone >= _LEAST_LONE and lone > n_rows / 2)
-        or (lone >= _FEW_CODES and lone > 0.9 * n_levels)
+        or (lone >= FEW_CODES and lone > 0.9 * n_levels)
         or (n_levels > 50 and n_levels > n_rows / 2)
     )
 
