@@ -20,9 +20,8 @@ from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.nearest import nearest, snapped, spacing
 from tfde_em.fitted.model import Model
 from tfde_em.fitted.runner import QueryRunner
-from tfde_em.tables import Cell, Reader, Table
+from tfde_em.tables import Cell, Reader
 from tfde_em.tables.cells import factorize, plain
-from tfde_em.tables.unseen import Labels
 
 _HALF = 512
 _VALUES = np.linspace(-1, 1, 2 * _HALF + 1)  # residuals are counted at these, in fixed memory
@@ -101,7 +100,7 @@ def _histograms(residuals: Floats) -> Floats:
 
 
 def _count(
-    model: Model, runner: QueryRunner, reader: Reader, labels: Labels, centres: list[Floats]
+    model: Model, runner: QueryRunner, reader: Reader, centres: list[Floats]
 ) -> list[Floats]:
     """Each column's histograms of residuals."""
     levels, lock = model.schema.levels, threading.Lock()
@@ -123,7 +122,7 @@ def _count(
         for j in range(len(levels)):
             add(j, slice(len(_ANY)), np.column_stack([gaps[:, j], new[:, j]]))
         for j in np.flatnonzero((new == 1).any(axis=0)).tolist():
-            if (cells := labels.of(rows, j) if levels[j] else raw[:, j]) is not None:
+            if (cells := reader.labels(rows, j) if levels[j] else raw[:, j]) is not None:
                 residuals = _which_residuals(cells[new[:, j] == 1], model.encoder.columns[j])
                 add(j, slice(len(_ANY), _N_SHARED), residuals)
         for j, own, found in model.joint.posteriors(evidence, ~np.isnan(lows)):
@@ -181,18 +180,12 @@ def _compare(new: Floats, old: Floats, levels: Sequence[Hashable]) -> Row:
     }
 
 
-def drift(
-    model: Model, runner: QueryRunner, new: Reader, reference: Reader, tables: tuple[Table, Table]
-) -> Summary:
-    """`tables` are those that the readers read, for the labels of their unseen levels."""
+def drift(model: Model, runner: QueryRunner, new: Reader, reference: Reader) -> Summary:
     centres = [
         marginal.probabilities()[0] if n_levels else marginal.quantile(0.5)
         for marginal, n_levels in zip(model.joint.marginals(), model.schema.levels, strict=True)
     ]
-    first, second = (
-        _count(model, runner, reader, Labels(model.schema, table), centres)
-        for reader, table in zip((new, reference), tables, strict=True)
-    )
+    first, second = (_count(model, runner, reader, centres) for reader in (new, reference))
     rows = {
         label: _compare(first[j], second[j], model.schema.columns[j].levels)
         for j, label in enumerate(model.schema.labels)

@@ -286,7 +286,7 @@ class Queries:
         True
         """
         readers = self._read(X).with_rows(), self._read(reference).with_rows()
-        return drift(self.model_, self._runner, *readers, (X, reference))
+        return drift(self.model_, self._runner, *readers)
 
     def sample(self, n: int = 1, random_state: arguments.Seed = None) -> Any:
         """Draw independent rows.

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Self
 
 import numpy as np
@@ -13,11 +13,11 @@ from tfde_em.tables.column import UNSEEN, infinite_cell, raise_together
 from tfde_em.tables.dtypes import FLOAT64, NUMBERS, number_range
 from tfde_em.tables.inputs import check_rows
 from tfde_em.tables.layout import Layout
-from tfde_em.tables.matching import ABSENT
 from tfde_em.tables.sources import ALL, RowIndex, RowSource, Source, Table
 from tfde_em.tables.sources.base import Patch
 from tfde_em.tables.text import refuse_limits
 
+_ABSENT = -1  # the place of a column that the table lacks
 _CHUNK_CELLS = 2**16
 
 
@@ -39,6 +39,10 @@ class Reader(ABC):
         A time is its count of ticks, a category its code or -1 if it is unseen, and a gap NaN.
         """
 
+    def labels(self, rows: RowIndex, position: int) -> np.ndarray | None:
+        """A categorical column as objects, which tell unseen levels apart; or None if unknown."""
+        return None
+
     @abstractmethod
     def labelled(self, matrix: Floats) -> Table:
         """A matrix in the schema's order, with the table's kind, index, names and order.
@@ -52,22 +56,22 @@ class Reader(ABC):
 
 
 class TableReader(Reader):
-    """Reads lazily. `places` has the table's position of each of the schema's columns."""
+    """Reads column by column, and only the rows that it is asked for."""
 
-    def __init__(self, schema: Layout, source: Source, places: list[int]) -> None:
+    def __init__(self, schema: Layout, source: Source, owner: str, absent: Collection[int]) -> None:
         self.n_rows, self.unseen = source.n_rows, {}
-        self._schema, self._source, self._places = schema, source, places
+        self._schema, self._source = schema, source
+        self._places = places = _match(schema, source, owner, absent)
         self._in_order = places == list(range(source.n_columns))
-        self._plain = schema.all_numbers and source.all_numbers and ABSENT not in places
-        # Pairs of the schema's position and the table's, by how they are read.
+        self._plain = schema.all_numbers and source.all_numbers and _ABSENT not in places
+        # Pairs of the schema's position and the table's. Numbers are read as one block.
         self._numeric: list[tuple[int, int]] = []
-        self._times: list[tuple[int, int]] = []
-        self._categorical: list[tuple[int, int]] = []
+        self._others: list[tuple[int, int]] = []
         if not self._plain:
             self._sort_columns()
 
     def _present(self) -> list[tuple[int, int]]:
-        return [(j, place) for j, place in enumerate(self._places) if place != ABSENT]
+        return [(j, place) for j, place in enumerate(self._places) if place != _ABSENT]
 
     def _sort_columns(self) -> None:
         source = self._source
@@ -86,10 +90,10 @@ class TableReader(Reader):
             if not column.suits(dtype):
                 if not source.missing(place).all():
                     errors.append(column.mismatch(source.label(place), dtype))
-            elif column.levels:
-                self._categorical.append((j, place))
+            elif column.levels or column.is_time:
+                self._others.append((j, place))
             else:
-                (self._times if column.is_time else self._numeric).append((j, place))
+                self._numeric.append((j, place))
         raise_together(errors)
 
     def _numbers(self, rows: RowIndex) -> Floats:
@@ -124,7 +128,7 @@ class TableReader(Reader):
         if np.isinf(raw).any():
             places = np.compress(np.isinf(raw).any(axis=0), self._places).tolist()
             errors += (infinite_cell(source.label(place)) for place in places)
-        for j, place in self._times + self._categorical:
+        for j, place in self._others:
             column = self._schema.columns[j]
             try:
                 if column.levels:
@@ -136,6 +140,10 @@ class TableReader(Reader):
                 errors.append(error)
         raise_together(errors)
         return raw
+
+    def labels(self, rows: RowIndex, position: int) -> np.ndarray:
+        codes, labels = self._source.labels(rows, self._places[position])
+        return np.fromiter([*labels, None], object)[codes]
 
     def labelled(self, matrix: Floats) -> Table:
         source = self._source
@@ -238,3 +246,50 @@ class RowReader(Reader):
             value = column.decode(values[:, j], column.dtype)
             cells[self._keys[j]] = to_objects(value, column.dtype.written)[0]
         return self._source.rebuild(cells)
+
+
+def _match(schema: Layout, source: Source, owner: str, absent: Collection[int]) -> list[int]:
+    """The table's position of each modelled column. Those in `absent` may be _ABSENT."""
+    if schema.names is None or source.names is None:
+        return _match_by_position(schema, source.n_columns, owner, absent)
+    if source.names == schema.all_labels:
+        return schema.places
+    source.check_names()
+    places = {name: place for place, name in enumerate(source.names)}
+    lacking = [
+        name for j, name in enumerate(schema.names) if name not in places and j not in absent
+    ]
+    known = set(schema.all_labels)
+    unknown = [name for name in source.names if name not in known]
+    if lacking or unknown:
+        kinds = {"lacks": lacking, "has the unknown": unknown}
+        faults = [f"{fault} {names[:20]}" for fault, names in kinds.items() if names]
+        message = f"The columns are not those that {owner} expects: X {' and '.join(faults)}."
+        if not unknown:
+            message += (
+                " To ask without them, add them as missing values (pandas: "
+                "X.reindex(columns=model.feature_names_in_)), or use a density's `marginal` of the "
+                "other columns. Only one row, as a dict, may leave columns out."
+            )
+        raise ValueError(message)
+    return [places.get(name, _ABSENT) for name in schema.names]
+
+
+def _match_by_position(
+    schema: Layout, width: int, owner: str, absent: Collection[int]
+) -> list[int]:
+    """The width tells whether the ignored columns, the absent ones or both were left out."""
+    whole = len(schema.all_labels)
+    if width == whole:
+        return schema.places
+    ignored = frozenset(column.position for column in schema.ignored)
+    asked = frozenset(schema.places[j] for j in absent)
+    choices = [gone for gone in {ignored, asked, ignored | asked} if len(gone) == whole - width]
+    if len(choices) != 1:
+        message = f"X has {width} features, but {owner} is expecting {whole} features as input."
+        if choices:
+            message += f" It may lack either {sorted(ignored)} or {sorted(asked)}: pass them all."
+        raise ValueError(message)
+    kept = (position for position in range(whole) if position not in choices[0])
+    places = {position: place for place, position in enumerate(kept)}
+    return [places.get(position, _ABSENT) for position in schema.places]

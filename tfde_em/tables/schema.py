@@ -11,7 +11,6 @@ from tfde_em.tables.cells import ByColumn
 from tfde_em.tables.column import Column, family
 from tfde_em.tables.dtypes import FLOAT64, TIMES, Dtype
 from tfde_em.tables.layout import Layout
-from tfde_em.tables.matching import match
 from tfde_em.tables.reader import Reader, RowReader, TableReader
 from tfde_em.tables.sources import ALL, NewColumn, RowSource, Table, open_table, source_class
 
@@ -38,7 +37,7 @@ class Schema(Layout, Frozen):
         source = open_table(X)
         if isinstance(source, RowSource):
             return RowReader(self, source, owner)
-        return TableReader(self, source, match(self, source, owner, absent))
+        return TableReader(self, source, owner, absent)
 
     def decode(self, values: Floats, extra: ByColumn | None = None) -> Table:
         """Use up a raw block, which may hold gaps, for a table of the kind and types seen at fit.
