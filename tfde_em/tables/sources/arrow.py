@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 
-import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
@@ -11,15 +10,15 @@ from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import cells
 from tfde_em.tables.cells import Cell
 from tfde_em.tables.dtypes import OTHER, Dtype
-from tfde_em.tables.sources import columnar
 from tfde_em.tables.sources.base import NewColumn, Patch, RowIndex, Source
 
-# The types that narwhals does not know, or does not tell apart.
 _TYPES = {
     pa.null(): Dtype("null"),
-    pa.float16(): Dtype("float", "float16"),
+    pa.bool_(): Dtype("boolean", "bool"),
+    pa.string(): Dtype("text"),
     pa.large_string(): Dtype("text", flavour="large"),
     pa.string_view(): Dtype("text", flavour="view"),
+    pa.date32(): Dtype("date", "datetime64[D]"),
     pa.date64(): Dtype("date", "datetime64[D]", "date64"),
 }
 _NATIVES = {dtype: native for native, dtype in _TYPES.items()}
@@ -94,13 +93,21 @@ def describe(native: pa.DataType) -> Dtype:
 
 @lru_cache(maxsize=256)
 def _describe(native: pa.DataType) -> Dtype:
+    if pa.types.is_floating(native):
+        return Dtype("float", f"float{native.bit_width}")
+    if pa.types.is_integer(native):
+        return Dtype("integer", str(native))
+    if pa.types.is_timestamp(native):
+        return Dtype("datetime", f"datetime64[{native.unit}]", zone=native.tz)
+    if pa.types.is_duration(native):
+        return Dtype("duration", f"timedelta64[{native.unit}]")
     if pa.types.is_decimal(native):
         name = f"decimal{native.bit_width}"
         return Dtype("decimal", name=name, precision=native.precision, scale=native.scale)
     if pa.types.is_dictionary(native):
         known = describe(native.value_type).kind != "other"
         return Dtype("category", ordered=native.ordered) if known else OTHER
-    return _TYPES.get(native) or columnar.describe(nw.Schema.from_arrow({"": native})[""])
+    return _TYPES.get(native, OTHER)
 
 
 def _to_numbers(column: pa.ChunkedArray) -> np.ndarray:

@@ -4,22 +4,24 @@ from collections.abc import Hashable, Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property, lru_cache
 
-import narwhals as nw
 import numpy as np
 import polars as pl
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.tables import cells
 from tfde_em.tables.cells import Cell
-from tfde_em.tables.dtypes import Dtype
-from tfde_em.tables.sources import columnar
+from tfde_em.tables.dtypes import OTHER, Dtype
 from tfde_em.tables.sources.base import NewColumn, Patch, RowIndex, Source
 
 _PLAIN = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt8}
-# By name, since only recent releases of polars and narwhals have them all.
+# By name, since only recent releases of polars have them all.
 _TYPES = {
     "Null": Dtype("null"),
-    "Float16": Dtype("float", "float16"),
+    "Boolean": Dtype("boolean", "bool"),
+    "String": Dtype("text"),
+    "Categorical": Dtype("category"),
+    "Enum": Dtype("category", flavour="enum", ordered=True),
+    "Date": Dtype("date", "datetime64[D]"),
     "Int128": Dtype("integer", name="int128"),
     "UInt128": Dtype("integer", name="uint128"),
 }
@@ -122,7 +124,14 @@ def _describe(native: pl.DataType) -> Dtype:
     if isinstance(native, pl.Decimal):
         precision = native.precision or _MOST_DIGITS
         return Dtype("decimal", name="decimal128", precision=precision, scale=native.scale)
-    return _TYPES.get(str(native)) or columnar.describe(nw.Schema.from_polars({"": native})[""])
+    if isinstance(native, pl.Datetime):
+        return Dtype("datetime", f"datetime64[{native.time_unit}]", zone=native.time_zone)
+    if isinstance(native, pl.Duration):
+        return Dtype("duration", f"timedelta64[{native.time_unit}]")
+    name = native.base_type().__name__
+    if native.is_numeric() and name not in _TYPES:
+        return Dtype("float" if native.is_float() else "integer", name.lower())
+    return _TYPES.get(name, OTHER)
 
 
 def _series(values: np.ndarray, dtype: Dtype) -> pl.Series:
