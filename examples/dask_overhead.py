@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster, wait
 from tfde_em import TTDensity
 from tfde_em.data.batch import Batch
 from tfde_em.data.reading import open_raw
-from tfde_em.data.remote import MapReduce, RemoteRows
+from tfde_em.data.rows import MapReduce, RemoteRows
 from tfde_em.data.table import open_partition
 from tfde_em.tables.partitions import Partitions
 from tfde_em.workers import Workers, count_threads

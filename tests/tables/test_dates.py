@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 from tfde_em import GMMDensity
 from tfde_em.tables import infer_schema
-from tfde_em.tables.representatives import find_representatives
+from tfde_em.tables.partitions import find_representatives
 
 ALL = slice(None)
 STEPS = np.random.default_rng(0).integers(0, 900, 60)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfde_em.arrays import Booleans, Floats, Integers
-from tfde_em.data.sampling import sample_rows
+from tfde_em.data.sampling import row_slices, sample_rows
 
 Hashes = NDArray[np.uint64]
 
@@ -39,12 +39,11 @@ def _multipliers(width: int) -> Hashes:
 
 def hash_rows(raw: Floats) -> Hashes:
     hashes = np.empty(len(raw), np.uint64)
-    size = 1 + (1 << 15) // raw.shape[1]
-    for start in range(0, len(raw), size):
-        bits = (raw[start : start + size] + 0.0).view(np.uint64)
+    for rows in row_slices(*raw.shape):
+        bits = (raw[rows] + 0.0).view(np.uint64)
         # Small whole numbers differ only in their top bits, which a product would push out.
         bits ^= bits >> np.uint64(32)
-        hashes[start : start + size] = bits @ _multipliers(raw.shape[1])
+        hashes[rows] = bits @ _multipliers(raw.shape[1])
     return hashes
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.bounds import Bounds, check_bounds, find_outside
 from tfde_em.data.copies import Sample, hash_rows, merge_copies
-from tfde_em.data.remote import MapReduce
-from tfde_em.data.sampling import sample_rows, sample_size
+from tfde_em.data.rows import MapReduce
+from tfde_em.data.sampling import row_slices, sample_rows, sample_size
 from tfde_em.encodings.bounds import Domain
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.learning import learn_encoder
@@ -21,7 +21,6 @@ from tfde_em.tables.dtypes import FLOAT64, Dtype
 _Find = Callable[[list[Floats]], Floats]  # some of the rows of some blocks
 
 _ENCODER_ROWS = 20_000
-_CHUNK_CELLS = 1 << 17
 
 
 class RemoteTable(NamedTuple):
@@ -121,11 +120,6 @@ def _domains(schema: Schema) -> dict[int, Domain]:
             low, high = column.numbers(everything, schema.output_dtype(column)).tolist()
             found[j] = Domain(low, high, column.dtype.kind not in ("date", "datetime"))
     return found
-
-
-def row_slices(n_rows: int, width: int) -> Iterator[slice]:
-    size = 1 + _CHUNK_CELLS // width
-    return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 def unsupported_rows(encoder: Encoder, bounds: Bounds, blocks: list[Floats]) -> Floats:

@@ -1,9 +1,10 @@
 """Training rows as the fit loop sees them: batches to visit, and a fair sample in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from functools import partial, reduce
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from tfde_em.distributions.base import Trainable
 from tfde_em.encodings.spline import View
 from tfde_em.workers import Workers
 
+Result = TypeVar("Result")
 Read = Callable[[slice | Integers], Batch]
+Open = Callable[[Sized], Read]  # a partition
 
 _RUN = 16  # consecutive rows that a mini-batch takes from one place on disk
 
@@ -108,6 +111,59 @@ class StreamedRows(Rows):
             self.n_rows,
             self.sample.warped(view),
         )
+
+
+class MapReduce(Protocol):
+    """Applies a function to each partition where it is, and combines lists of the results."""
+
+    def __call__(
+        self, function: Callable[[Sized], Result], combine: Callable[[list[Result]], Result], /
+    ) -> Result: ...
+
+
+@dataclass(frozen=True)
+class RemoteRows(Rows):
+    """Rows that stay on other workers, which send back only their statistics.
+
+    A round has a high fixed cost, so each one covers every row.
+    """
+
+    fold: MapReduce
+    open: Open
+    n_rows: int
+    sample: Batch
+    views: tuple[View, ...] = ()
+
+    polish_passes = 3
+
+    def count_batches(self, size: int | None) -> int:
+        return 1
+
+    def batches(self, count: int, reshuffle: bool, rng: np.random.Generator) -> Iterator[Visit]:
+        yield self
+
+    def expectation(self, model: Trainable, workers: Workers) -> Expectation:
+        return self.fold(partial(_expect, self.open, self.views, model), _add)
+
+    def rejoined(self, held_out: Batch) -> Rows:
+        return self  # rows are held out of the sample alone
+
+    def warped(self, view: View) -> Rows:
+        return replace(self, views=(*self.views, view), sample=self.sample.warped(view))
+
+
+def _expect(open: Open, views: tuple[View, ...], model: Trainable, part: Sized) -> Expectation:
+    read = open(part)
+    # One thread, since the scheduler already runs a task on each core.
+    return expectation(
+        lambda rows: reduce(Batch.warped, views, read(rows)), len(part), model, Workers(1)
+    )
+
+
+def _add(found: list[Expectation]) -> Expectation:
+    # A task must leave its inputs as they are: it may be run again.
+    first = found[0]._replace(statistics=found[0].statistics.copy())
+    return reduce(Expectation.plus, found[1:], first)
 
 
 class Split(NamedTuple):

@@ -1,10 +1,18 @@
-"""The one way to take a fair sample of a table's rows."""
+"""A table's rows in limited memory: a fair sample of them, or all of them in chunks."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from tfde_em.arrays import Integers
 
 _SAMPLE_BYTES = 40 << 20
+_CHUNK_CELLS = 1 << 17
+
+
+def row_slices(n_rows: int, width: int) -> Iterator[slice]:
+    size = 1 + _CHUNK_CELLS // width
+    return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 def sample_size(width: int) -> int:

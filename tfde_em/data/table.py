@@ -9,10 +9,9 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.copies import Hashes, Sample, hash_rows
-from tfde_em.data.raw import RawTable, row_slices, unsupported_rows
-from tfde_em.data.remote import RemoteRows
-from tfde_em.data.rows import MemoryRows, Split, StreamedRows
-from tfde_em.data.sampling import sample_size
+from tfde_em.data.raw import RawTable, unsupported_rows
+from tfde_em.data.rows import MemoryRows, RemoteRows, Split, StreamedRows
+from tfde_em.data.sampling import row_slices, sample_size
 from tfde_em.data.weights import as_shares
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.scaling import MOST_FAR_ROWS

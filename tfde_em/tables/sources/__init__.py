@@ -3,9 +3,8 @@
 import sys
 from collections.abc import Mapping
 
-from tfde_em.tables.sources.array import ArraySource
+from tfde_em.tables.sources.array import ArraySource, RowSource
 from tfde_em.tables.sources.base import ALL, NewColumn, RowIndex, Source, Table
-from tfde_em.tables.sources.row import RowSource
 
 __all__ = [
     "ALL",
