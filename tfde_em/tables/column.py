@@ -15,6 +15,7 @@ from tfde_em.tables.dtypes import (
     DATES,
     DAY,
     MONTH,
+    NANOSECONDS,
     NUMBERS,
     TIMES,
     Dtype,
@@ -44,7 +45,9 @@ _FAMILIES = dict.fromkeys((*NUMBERS, "boolean"), "numbers") | {
     "category": "categories",
     "other": "values that cannot be modelled",
 }
-_PYTHON_DATES = -719_162 * DAY, 2_932_897 * DAY - 1  # the years 1 to 9999
+_PYTHON_DATES = [
+    dates.microseconds(end) * NANOSECONDS["us"] for end in (dt.datetime.min, dt.datetime.max)
+]
 _TRUTHS = {"True": True, "true": True, "TRUE": True, "False": False, "false": False, "FALSE": False}
 
 

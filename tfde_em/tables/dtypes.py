@@ -15,17 +15,14 @@ FLAVOURS = ("", "object", "masked", "arrow", "large", "view", "enum", "date64")
 EXACT = 2.0**53  # float64 holds every whole number up to here
 MAX_SCALE = 324  # no float64 has a digit further from the point
 
-NANOSECONDS = {
-    "D": 86_400 * 10**9,
-    "h": 3_600 * 10**9,
-    "m": 60 * 10**9,
-    "s": 10**9,
-    "ms": 10**6,
-    "us": 10**3,
-    "ns": 1,
-}
+
+def _nanoseconds(unit: str) -> int:
+    return int(np.ones((), f"timedelta64[{unit}]").astype("timedelta64[ns]").astype(np.int64))
+
+
+NANOSECONDS = {unit: _nanoseconds(unit) for unit in ("D", "h", "m", "s", "ms", "us", "ns")}
 DAY = NANOSECONDS["D"]
-MONTH = 2_629_746 * 10**9  # on average
+MONTH = _nanoseconds("M")  # on average
 
 
 class Dtype(NamedTuple):
