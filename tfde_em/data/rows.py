@@ -65,18 +65,6 @@ class MemoryRows(Rows):
 
 
 @dataclass(frozen=True)
-class _Unread:
-    """A batch that each thread reads its own chunks of."""
-
-    read: Read
-    numbers: Integers
-
-    def expectation(self, model: Trainable, workers: Workers) -> Expectation:
-        numbers = self.numbers
-        return expectation(lambda part: self.read(numbers[part]), len(numbers), model, workers)
-
-
-@dataclass(frozen=True)
 class StreamedRows(Rows):
     """A table too large to copy, which is read again in every pass."""
 
@@ -95,8 +83,12 @@ class StreamedRows(Rows):
         turns = rng.integers(count, size=len(stretches))
         for index in rng.permutation(count):
             firsts = stretches + (turns + index) % count * run
-            numbers = (firsts[:, None] + np.arange(run)).ravel()
-            yield _Unread(self.read, numbers[numbers < self.n_rows])
+            positions = (firsts[:, None] + np.arange(run)).ravel()
+            yield self._subset(positions[positions < self.n_rows])
+
+    def _subset(self, positions: Integers) -> Visit:
+        """Left unread, so that each thread reads its own chunks."""
+        return replace(self, read=lambda part: self.read(positions[part]), n_rows=len(positions))
 
     def expectation(self, model: Trainable, workers: Workers) -> Expectation:
         return expectation(self.read, self.n_rows, model, workers)
