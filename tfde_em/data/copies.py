@@ -1,7 +1,7 @@
-"""Rows that are copies of each other, as opposed to equal by chance.
+"""Rows that were duplicated, called copies here, as opposed to rows that are equal by chance.
 
-A copy is no new evidence. It would vouch for its original across the validation split, and
-outweigh the priors. Rows that are equal by chance are evidence like any others.
+A copy is no new evidence. Held out, it would reward a model for learning its original by heart,
+and in training it would outweigh the priors. Rows that are equal by chance count like any others.
 """
 
 from functools import cache
@@ -17,9 +17,10 @@ Hashes = NDArray[np.uint64]
 
 _ENOUGH_DISTINCT = 30  # rows, for a factor that all their counts share to be no accident
 _REFERENCE_ROWS = 2000  # from which the frequencies of values are estimated
-# The share of its count that chance would give a typical row, and any one copy, at the most.
+# How much of a row's count chance may explain: in the median row of a table that has copies, and
+# in any row whose repeats are taken for copies.
 _TYPICAL_CHANCE, _COPY_CHANCE = 0.01, 0.05
-_MOST_REPEATS = 200_000
+_MOST_REPEATS = 200_000  # rows into which a table of frequencies is expanded
 
 
 class Sample(NamedTuple):
@@ -29,7 +30,7 @@ class Sample(NamedTuple):
     numbers: Integers  # their positions in the table
     weights: Floats
     table_scale: float = 1.0  # turns the whole table's weights into counts of observations
-    copied: Booleans | None = None  # the rows whose equals are copies, if the table has any
+    copied: Booleans | None = None  # the rows whose duplicates are copies, if there are any
 
 
 @cache
@@ -97,7 +98,7 @@ def merge_copies(
 
 
 def _find_copies(raw: Floats, firsts: Integers, counts: Integers, levels: Integers) -> Booleans:
-    """The distinct rows that chance would not repeat; none, unless most rows are such."""
+    """Which distinct rows chance would not repeat. None, if it could repeat the median row."""
     # A row far commoner than the rest is a mode, such as the row of all zeros.
     copied = counts <= max(10, min(10 * np.median(counts), counts.sum() / 50))
     typical = sample_rows(len(counts), _REFERENCE_ROWS)

@@ -20,7 +20,7 @@ from tfde_em.tables.dtypes import FLOAT64, Dtype
 
 _Find = Callable[[list[Floats]], Floats]  # some of the rows of some blocks
 
-_ENCODER_ROWS = 20_000
+_ENCODER_ROWS = 20_000  # to learn from; the other rows are only searched for what these miss
 
 
 class RemoteTable(NamedTuple):
@@ -46,7 +46,7 @@ class RawTable:
 
     @property
     def n_rows(self) -> int:
-        """Those of positive weight."""
+        """The number of rows of positive weight."""
         return self.length if self._kept is None else len(self._kept)
 
     @property
@@ -113,7 +113,7 @@ class RawTable:
 
 
 def _domains(schema: Schema) -> dict[int, Domain]:
-    """Of the numeric columns whose types say anything."""
+    """The range of each numeric column whose type is not plain float64 or int64."""
     everything, found = np.array([-np.inf, np.inf]), {}
     for j, column in enumerate(schema.columns):
         if not column.levels and column.dtype not in (FLOAT64, Dtype("integer", "int64")):

@@ -27,7 +27,7 @@ class Visit(Protocol):
 
 class Rows(ABC):
     n_rows: int
-    sample: Batch  # shuffled, so that any head of it is fair too
+    sample: Batch  # shuffled, so that its first rows are a fair sample too
     polish_passes = 1
 
     def count_batches(self, size: int | None) -> int:

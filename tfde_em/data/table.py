@@ -17,7 +17,7 @@ from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.scaling import MOST_FAR_ROWS
 from tfde_em.tables import Schema
 
-_MOST_HELD_OUT = 50_000
+_MOST_HELD_OUT = 50_000  # enough to compare models, and every validation scores them all
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class PreparedTable:
 
     @property
     def n_rows(self) -> int:
-        """Those of positive weight, on all of Dask's partitions."""
+        """The number of rows of positive weight, on all of Dask's partitions."""
         return self.raw.remote.n_rows if self.raw.remote else self.raw.n_rows
 
     def foreseen(self) -> bool:
@@ -72,7 +72,7 @@ class PreparedTable:
     def split(self, count_held_out: Callable[[int], int] | None, rng: np.random.Generator) -> Split:
         """Shuffle and encode the rows, and hold out some, given how many there are.
 
-        A row's copies all fall on its side.
+        A row and its copies are either all held out or all kept.
         """
         table, sample = self.raw, self.raw.sample
         n_rows = table.n_rows if table.streams else len(sample.raw)
@@ -81,9 +81,9 @@ class PreparedTable:
         n_held = min(n_held, _MOST_HELD_OUT, most // 4, len(sample.raw) - 1)
         order = rng.permutation(len(sample.raw))
         batch = self._encoded(sample, order)
-        if n_held and (wild := _wild_rows(batch, n_held, self.encoder.levels)).any():
+        if n_held and (dominant := _dominant_rows(batch, n_held, self.encoder.levels)).any():
             # Models chosen without such a row would be ruined when it returned for the refit.
-            moved = np.r_[np.flatnonzero(~wild), n_held : len(order), np.flatnonzero(wild)]
+            moved = np.r_[np.flatnonzero(~dominant), n_held : len(order), np.flatnonzero(dominant)]
             order, batch = order[moved], batch[moved]
         rows = batch[n_held:]
         held_out = batch[:n_held] if n_held else None
@@ -129,7 +129,7 @@ class PreparedTable:
         return Batch(values, weights, offsets)
 
 
-def _wild_rows(batch: Batch, count: int, levels: Integers) -> Booleans:
+def _dominant_rows(batch: Batch, count: int, levels: Integers) -> Booleans:
     """Which of the first `count` rows hold a number that is most of its column's variance."""
     parts = (batch.values[part] for part in row_slices(*batch.values.shape))
     totals = np.sum([np.nansum(part**2, axis=0) for part in parts], axis=0)

@@ -11,15 +11,20 @@ from tfde_em.encodings.tally import Tally
 from tfde_em.limits import FEW_VALUES
 
 _LARGEST_COUNT = 1e9  # so that sums of counts stay exact
-_FILLED = 0.5  # of all the combinations of the columns' values
-_COINCIDING = 10.0  # pairs. As many people would all differ once in 20,000 tables
+_FILLED = 0.5  # a table with this share of all combinations of its values is a cross-tabulation
+# So is one whose rows differ although, if they were people, this many pairs would be equal.
+_COINCIDING = 10.0
 
 
 def weighted(table: RawTable, weights: Floats) -> RawTable:
     """Weights are shares, unless they are whole and the rows are those of a cross-tabulation."""
     table = replace(table, weights=weights)
     whole = 1 < weights.max() <= _LARGEST_COUNT and not (weights % 1).any()
-    if whole and not table.streams and _is_crossed(table.take(slice(None))[0], table.schema.levels):
+    if (
+        whole
+        and not table.streams
+        and _is_cross_tabulation(table.take(slice(None))[0], table.schema.levels)
+    ):
         return replace(table, counted=True)
     return replace(table, weights=as_shares(weights))
 
@@ -31,10 +36,11 @@ def as_shares(weights: Floats) -> Floats:
     return relative
 
 
-def _is_crossed(raw: Floats, levels: Integers) -> bool:
+def _is_cross_tabulation(raw: Floats, levels: Integers) -> bool:
     """Whether rows are combinations of a few values, and not people with values of their own."""
     repeats = np.unique(hash_rows(raw), return_counts=True)[1]
-    # People coincide by chance, unevenly. Combinations repeat evenly, if a column was dropped.
+    # Equal people come in groups of any size. If a cross-tabulation loses a column, most of its
+    # rows repeat equally often.
     if len(repeats) < 2 or np.median(repeats) < repeats.max():
         return False
     filled, coinciding = float(len(repeats)), len(repeats) * (len(repeats) - 1) / 2

@@ -108,7 +108,7 @@ def to_exact(numbers: Floats, dtype: Dtype) -> np.ndarray:
 
 def to_times(cells: np.ndarray, dtype: Dtype) -> np.ndarray:
     """Dates or durations as NumPy's, in the finest unit among them. Zoned dates become UTC."""
-    # Gaps stay out of the conversion: NumPy before 2.3 turns NaT into 0 as it changes a unit.
+    # Missing cells are not converted: NumPy before 2.3 turns NaT into 0 as it changes a unit.
     observed = ~find_missing(cells)
     found = np.array([to_time(cell) for cell in cells[observed]])
     if not len(found):
@@ -150,5 +150,5 @@ def with_levels(declared: tuple[Hashable, ...], values: np.ndarray) -> list[Cell
 
 
 def merge_order(gaps: Booleans) -> Integers:
-    """The rows to take from a column followed by the values for its gaps."""
+    """The rows to take from a column that has the values for its missing cells appended."""
     return np.where(gaps, len(gaps) + np.cumsum(gaps) - 1, np.arange(len(gaps)))

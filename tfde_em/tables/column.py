@@ -82,7 +82,7 @@ class Column(NamedTuple):
     def codes(self) -> dict[Cell, int]:
         """The code of each level, under every spelling that a CSV reader may give it."""
         codes = {level: code for code, level in enumerate(self.levels)}
-        # Dask reads a true/false column with gaps as text, and pandas as booleans.
+        # Dask reads a true/false column with missing cells as text, and pandas as booleans.
         if all(isinstance(level, bool) for level in codes):
             return codes | {word: codes[truth] for word, truth in _TRUTHS.items() if truth in codes}
         if codes.keys() <= _TRUTHS.keys():

@@ -139,7 +139,7 @@ def _offsets(times: np.ndarray, zone: dt.tzinfo, from_utc: bool) -> np.ndarray:
     return np.array(offsets, "timedelta64[s]")[inverse].reshape(times.shape)
 
 
-def begin(times: np.ndarray, unit: str) -> bool:
+def are_starts(times: np.ndarray, unit: str) -> bool:
     """Whether each time is the start of a day ("D") or a month ("M")."""
     # The first alone settles most columns.
     return all((part.astype(f"datetime64[{unit}]") == part).all() for part in (times[:1], times))

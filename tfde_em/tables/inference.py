@@ -67,8 +67,7 @@ class Scan:
 
     @cached_property
     def distinct_rows(self) -> Integers:
-        """The first of each set of equal rows, among the first few thousand; or none, if few of
-        those rows are duplicates."""
+        """The table's first rows without their duplicates; or none, if duplicates are few."""
         source = self.source
         rows = np.arange(min(source.n_rows, _COMPARED_ROWS))
         rows = rows if self._weights is None else np.flatnonzero(self._weights)[:_COMPARED_ROWS]
@@ -253,8 +252,8 @@ def _labelled_column(scan: Scan, position: int, named: bool) -> Column | str:
     return Column(dtype, levels=tuple(levels))
 
 
-def _names_rows(scan: Scan, position: int, counts: dict[Cell, float]) -> bool:
-    """Whether a column tells rows apart. Neither a weight nor a duplicate makes a name shared."""
+def _is_identifier(scan: Scan, position: int, counts: dict[Cell, float]) -> bool:
+    """Whether a column tells rows apart, if weights and duplicate rows are not counted."""
     source, dtype = scan.source, scan.source.dtype(position)
     # A category type may hold names too, unless it ranks its levels or they are not text.
     textual = not dtype.ordered or dtype.flavour == "enum"
@@ -264,21 +263,21 @@ def _names_rows(scan: Scan, position: int, counts: dict[Cell, float]) -> bool:
         is_list_of_counts = scan.is_weighted and source.n_columns == 1
         # A few remarks in a column that is otherwise empty.
         remarks = max(counts.values()) == 1 and scan.n_rows > FEW_VALUES
-        return (remarks or text.names_rows(counts)) and not is_list_of_counts
-    if text.names_rows(counts):
+        return (remarks or text.are_identifiers(counts)) and not is_list_of_counts
+    if text.are_identifiers(counts):
         return True
     # Beside one other column, a label that many equal rows hold is a group, such as a product.
     few_rows = sum(counts.values()) < _MOST_DUPLICATES * len(counts)
     if len(counts) > MAX_LEVELS or source.n_columns < (2 if few_rows else 3):
         return False
-    return text.names_rows(_count_levels(source, [scan.distinct_rows], position))
+    return text.are_identifiers(_count_levels(source, [scan.distinct_rows], position))
 
 
 def _reason_to_ignore(scan: Scan, position: int, counts: dict[Cell, float]) -> str | None:
     label, dtype = scan.source.label(position), scan.source.dtype(position)
-    names_rows = _names_rows(scan, position, counts)
+    is_identifier = _is_identifier(scan, position, counts)
     if dtype.kind == "text" and text.are_other_dates(counts):
-        if names_rows or len(counts) > MAX_LEVELS:
+        if is_identifier or len(counts) > MAX_LEVELS:
             return "unparsed dates"
         warnings.warn(
             f"Column {label!r} seems to hold dates, such as {next(iter(counts))!r}, but not in ISO "
@@ -287,13 +286,13 @@ def _reason_to_ignore(scan: Scan, position: int, counts: dict[Cell, float]) -> s
         )
     elif dtype.kind == "text":
         text.check_not_numbers(label, counts)
-    if names_rows:
+    if is_identifier:
         return "free text" if text.is_prose(counts) else "identifier"
     return "many categories" if len(counts) > MAX_LEVELS else None
 
 
 def _time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
-    """Find the longest tick that every cell is on."""
+    """Count times in the longest tick that divides all their differences."""
 
     def read(zone: str | None) -> Iterator[np.ndarray]:
         for rows in scan.chunks(first=_FIRST_ROWS if zone else None):
@@ -302,7 +301,9 @@ def _time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
                 yield dates.to_local(times, zone) if zone else times
 
     # Summer time moves local midnight, so such days are not 24 hours apart in UTC.
-    local = dtype.zone not in (None, "UTC") and all(dates.begin(t, "D") for t in read(dtype.zone))
+    local = dtype.zone not in (None, "UTC") and all(
+        dates.are_starts(t, "D") for t in read(dtype.zone)
+    )
     unit = unit_of(dtype.storage)
     ticks = [tick // unit for tick in NANOSECONDS.values() if tick >= unit]
     # Monthly dates fall this many days before a month begins.
@@ -313,7 +314,9 @@ def _time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
         ends += int(stamps.min()), int(stamps.max())
         while ticks[0] > 1 and (stamps % ticks[0] != ends[0] % ticks[0]).any():
             ticks.pop(0)
-        shifts = [days for days in shifts if dates.begin(times + np.timedelta64(days, "D"), "M")]
+        shifts = [
+            days for days in shifts if dates.are_starts(times + np.timedelta64(days, "D"), "M")
+        ]
     if not ends:
         return "empty"
 
@@ -333,7 +336,8 @@ def _time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
 def _roundest(low: int, high: int) -> int:
     """The number above `low` and up to `high` that ends in the most zero bits.
 
-    As an origin it gives away no row's date, and counts take both signs, as a date has no zero.
+    As an origin it gives away no row's date. It also gives counts of both signs, so that dates
+    are not taken for positive quantities.
     """
     if low < 0 <= high:
         return 0

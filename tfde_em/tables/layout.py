@@ -81,7 +81,7 @@ class Layout:
         return find_column(self.positions, column)
 
     def read_cell(self, position: int, cell: Cell) -> float:
-        """One cell as a raw block holds it: NaN for a gap and -1 for an unseen category."""
+        """One cell as a raw block holds it: NaN if it is missing, and -1 for an unseen category."""
         column = self.columns[position]
         if type(cell) in (float, int) and column.dtype.kind in NUMBERS and not column.levels:
             if abs(cell) < 1e300:

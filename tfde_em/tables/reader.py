@@ -18,7 +18,7 @@ from tfde_em.tables.sources.base import Patch
 from tfde_em.tables.text import refuse_limits
 
 _ABSENT = -1  # the place of a column that the table lacks
-_CHUNK_CELLS = 2**16
+_CHUNK_CELLS = 2**16  # filled at a time, so that no second copy of the table is made
 
 
 class Reader(ABC):
@@ -36,7 +36,8 @@ class Reader(ABC):
     def numbers(self, rows: RowIndex) -> Floats:
         """Some rows as a new raw block, in C order.
 
-        A time is its count of ticks, a category its code or -1 if it is unseen, and a gap NaN.
+        A time is its count of ticks, and a category its code or -1 if it is unseen. A missing
+        cell is NaN.
         """
 
     def labels(self, rows: RowIndex, position: int) -> np.ndarray | None:
@@ -52,7 +53,7 @@ class Reader(ABC):
 
     @abstractmethod
     def filled(self, values: Floats) -> Table:
-        """A copy of the table with its gaps taken from a raw block, which is used up."""
+        """A copy of the table, with its missing cells from a raw block that may be overwritten."""
 
 
 class TableReader(Reader):

@@ -32,7 +32,7 @@ class Schema(Layout, Frozen):
         """Match a table, or one row as a dict or a Series, to these columns.
 
         `owner` is who expects them, for error messages. The table may lack the columns at the
-        positions in `absent`, which then read as gaps.
+        positions in `absent`, which then read as missing.
         """
         source = open_table(X)
         if isinstance(source, RowSource):
@@ -40,11 +40,12 @@ class Schema(Layout, Frozen):
         return TableReader(self, source, owner, absent)
 
     def decode(self, values: Floats, extra: ByColumn | None = None) -> Table:
-        """Use up a raw block, which may hold gaps, for a table of the kind and types seen at fit.
+        """A table of the kind and types seen at fit, from a raw block that it may keep or change.
 
-        `extra` has further columns by label, with None or NaN for a gap. One that the fitted table
-        had takes its place and, if it can, its type; the others come last. A frame lacks the
-        ignored columns that are not given, and an array has gaps there, to keep its positions.
+        The block may hold NaN. `extra` has further columns by label, with None or NaN for a missing
+        cell. One that the fitted table had takes its place and, if it can, its type; the others
+        come last. A frame lacks the ignored columns that are not given. An array has missing
+        values there, to keep its positions.
         """
         builder = source_class(self.backend)
         spaced = self.names is None and self.ignored

@@ -25,21 +25,22 @@ _OTHER_DATE = re.compile(
     rf"|{_YEAR}[- ]{_MONTH_NAME}|{_MONTH_NAME}[- ]{_YEAR}"
     rf"|({_DAY}[- ]?{_MONTH_NAME}|{_MONTH_NAME} {_DAY}),?[- ]?({_YEAR}|\d\d))([ t,].*)?"
 )
-_GAP_MARKS = {"", "?", "??", "-", "--", ".", "*", "na", "n/a", "n.a.", "#n/a", "nan", "null"}
-_GAP_MARKS |= {"none", "missing", "<na>", "\\n", "nat"}
+_MISSING_MARKS = {"", "?", "??", "-", "--", ".", "*", "na", "n/a", "n.a.", "#n/a", "nan", "null"}
+_MISSING_MARKS |= {"none", "missing", "<na>", "\\n", "nat"}
 FEW_CODES = 20  # up to this many distinct numbers may well be codes
-_LEAST_LONE = 5  # with fewer, a handful of rows from any category column would look the same
+# Values that occur once. With fewer, a handful of rows of any category would look like names.
+_LEAST_UNIQUE = 5
 
 PARSE_ADVICE = "parse them (pandas: to_datetime; polars: str.to_date)"
 
 
-def gap_advice(mark: Hashable) -> str:
+def missing_advice(mark: Hashable) -> str:
     return f"Read that as missing (pandas: na_values=[{mark!r}]; polars: null_values)"
 
 
 def _unmarked(levels: Collection[Hashable]) -> list[str]:
     texts = (str(level).strip() for level in levels)
-    return [text for text in texts if text.lower() not in _GAP_MARKS]
+    return [text for text in texts if text.lower() not in _MISSING_MARKS]
 
 
 def _nearly_all(matches: int, count: int) -> bool:
@@ -74,7 +75,7 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
         if _NUMBER.fullmatch(text):
             numbers.append(level)
         else:
-            (marks if text in _GAP_MARKS else words).append(level)
+            (marks if text in _MISSING_MARKS else words).append(level)
     fractions = [number for number in numbers if not number.strip().lstrip("+-").isdigit()]
     measures = [word for word in words if _MEASURE.fullmatch(word.strip().lower())]
     quantities = len(measures) + len(numbers)
@@ -104,7 +105,7 @@ def check_not_numbers(label: Hashable, levels: Collection[Hashable]) -> None:
     commas = [number for number in fractions if "," in number]
     if marks or words:
         example = (marks or words)[0]
-        advice = gap_advice(example)
+        advice = missing_advice(example)
         advice += "" if marks else " if it is unknown, write the limit if it lies beyond one"
     elif commas:
         example = commas[0]
@@ -155,13 +156,13 @@ def _are_codes(digits: list[str], alone: bool) -> bool:
     return alone and len(lengths) == 1 and min(lengths) > 4 and all(map(str.isdigit, digits))
 
 
-def names_rows(counts: Mapping[Hashable, float]) -> bool:
+def are_identifiers(counts: Mapping[Hashable, float]) -> bool:
     """Whether levels, with these numbers of rows, tell rows apart instead of grouping them."""
     n_rows, n_levels = sum(counts.values()), len(counts)
-    lone = sum(count == 1 for count in counts.values())
+    unique = sum(count == 1 for count in counts.values())
     return (
-        (lone >= _LEAST_LONE and lone > n_rows / 2)
-        or (lone >= FEW_CODES and lone > 0.9 * n_levels)
+        (unique >= _LEAST_UNIQUE and unique > n_rows / 2)
+        or (unique >= FEW_CODES and unique > 0.9 * n_levels)
         or (n_levels > 50 and n_levels > n_rows / 2)
     )
 

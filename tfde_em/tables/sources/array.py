@@ -116,7 +116,7 @@ class RowSource(ArraySource):
         self.is_mapping = isinstance(row, Mapping)
         self.names: tuple[Hashable, ...] = tuple(row if self.is_mapping else row.index.tolist())
         self.cells: list[Cell] = list(row.values()) if self.is_mapping else row.tolist()
-        # A row with no key is all gaps, not a table without columns.
+        # A row with no key has only missing cells: it is not a table without columns.
         super().__init__(np.fromiter(self.cells or [None], object)[None])
 
     def take(self, rows: RowIndex) -> Table:

@@ -11,7 +11,7 @@ from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import dates
 from tfde_em.tables.cells import Cell, find_missing, is_missing
 from tfde_em.tables.dtypes import FLOAT64, NUMBERS, TIMES, Dtype
-from tfde_em.tables.text import PARSE_ADVICE, gap_advice
+from tfde_em.tables.text import PARSE_ADVICE, missing_advice
 
 Table = Any  # as a user holds it
 RowIndex = slice | np.ndarray
@@ -19,7 +19,7 @@ ALL = slice(None)
 
 
 class NewColumn(NamedTuple):
-    values: np.ndarray  # a gap holds any valid value
+    values: np.ndarray  # any valid value where a cell is missing
     dtype: Dtype
     gaps: Booleans | None = None
 
@@ -27,7 +27,7 @@ class NewColumn(NamedTuple):
 class Patch(NamedTuple):
     position: int
     gaps: Booleans
-    values: np.ndarray  # one for each gap
+    values: np.ndarray  # one for each missing cell
     dtype: Dtype
 
 
@@ -87,7 +87,7 @@ class Source(ABC):
             if moment and (moment.tzinfo is not None) == zoned:
                 stamps[code] = dates.microseconds(moment)
             elif not is_missing(text):
-                fault = f"is not an ISO date. {gap_advice(text)}, or {PARSE_ADVICE}"
+                fault = f"is not an ISO date. {missing_advice(text)}, or {PARSE_ADVICE}"
                 if moment:
                     fault = f"{'lacks' if zoned else 'has'} a time zone, unlike the column"
                 raise ValueError(
@@ -122,7 +122,7 @@ class Source(ABC):
 
     @abstractmethod
     def labels(self, rows: RowIndex, position: int) -> tuple[Integers, list[Cell]]:
-        """A column as codes into a list of labels. A gap is -1, or the code of a missing label."""
+        """A column as codes into a list of labels. A missing cell is -1, or has a missing label."""
 
     @abstractmethod
     def take(self, rows: RowIndex) -> Table:
@@ -130,7 +130,7 @@ class Source(ABC):
 
     @abstractmethod
     def patched(self, patches: Iterable[Patch]) -> Table:
-        """A copy of the table with gaps filled."""
+        """A copy of the table with its missing cells filled."""
 
     def wrap(self, matrix: Floats) -> Table:
         """A matrix of the table's shape, with the table's kind, index and names."""

@@ -146,7 +146,7 @@ def _series(values: np.ndarray, dtype: Dtype, gaps: Booleans | None = None) -> p
     if gaps is None:
         return _complete_series(values, dtype)
     if dtype.kind in ("integer", "boolean") and not dtype.flavour:
-        dtype = dtype._replace(flavour="masked")  # NumPy's own have no gap
+        dtype = dtype._replace(flavour="masked")  # NumPy's own cannot hold a missing value
     return _complete_series(values, dtype).mask(gaps)
 
 

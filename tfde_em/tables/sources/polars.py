@@ -29,7 +29,7 @@ _NAMES = {dtype: name for name, dtype in _TYPES.items()}
 _MOST_DIGITS = 38  # of a Decimal
 # Below this many rows, a Python loop beats starting polars' engine.
 _FEW_ROWS = 2_000
-_FEW_CELLS = 2**21
+_FEW_CELLS = 2**21  # a frame of no more is converted to an array at once
 
 
 class PolarsSource(Source):
@@ -63,7 +63,8 @@ class PolarsSource(Source):
 
     def _all_columns(self, rows: slice) -> Floats:
         # Each conversion has a cost for every column, so a small frame is converted only once.
-        # Columns that lie a power of two apart evict each other from the cache as rows are read.
+        # Columns that lie a power of two apart evict each other from the cache as rows are read,
+        # so such a frame is converted in chunks, and a chunk takes one row more than it needs.
         start, stop, step = rows.indices(self.n_rows)
         small = self.n_rows * self.n_columns <= _FEW_CELLS and self.n_rows % 64
         if small:
