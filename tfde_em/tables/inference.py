@@ -37,7 +37,8 @@ from tfde_em.tables.layout import find_column
 from tfde_em.tables.schema import Schema
 from tfde_em.tables.sources import RowIndex, RowSource, Source, Table, open_table
 
-_CHUNK_ROWS = 65_536
+_CHUNK_ROWS = 65_536  # of one column
+_CHUNK_CELLS = 2**18  # of a block of numeric columns
 _FIRST_ROWS = 128  # often enough to settle a question
 _DIGIT_ROWS = 2_000  # in which long numbers are looked for
 _LEAST_KEPT = 0.9  # of distinct long numbers after rounding: a few may merge by chance
@@ -101,18 +102,18 @@ def infer_schema(X: Table, categorical: object = None, weights: Floats | None = 
 
     # For each position: a column, or the reason to leave it out.
     found: dict[int, Column | str] = {}
+    numeric: list[int] = []
     errors: list[Exception] = []
     for position in range(source.n_columns):
         try:
-            found[position] = _infer_column(scan, position, position in named)
+            if source.dtype(position).kind in NUMBERS and position not in named:
+                _check_digits(scan, position)
+                numeric.append(position)
+            else:
+                found[position] = _other_column(scan, position, position in named)
         except (ValueError, TypeError) as error:
             errors.append(error)
-    # Reading the rows would find infinity anyway, but not in time to join the other errors.
-    if errors:
-        numeric = (j for j in found if source.dtype(j).kind in NUMBERS and j not in named)
-        for j in numeric:
-            if any(np.isinf(source.numbers(rows, [j])).any() for rows in scan.chunks()):
-                errors.append(infinite_cell(source.label(j)))
+    found |= _numeric_columns(scan, numeric, errors)
     raise_together(errors)
 
     columns, names, ignored = [], [], []
@@ -168,12 +169,8 @@ def named_positions(source: Source, categorical: object) -> set[int]:
     return {find_column(positions, column) for column in categorical}
 
 
-def _infer_column(scan: Scan, position: int, named: bool) -> Column | str:
+def _other_column(scan: Scan, position: int, named: bool) -> Column | str:
     dtype = scan.source.dtype(position)
-    if dtype.kind in NUMBERS and not named:
-        _check_digits(scan, position)
-        blocks = (scan.source.numbers(rows, [position]) for rows in scan.chunks(first=_FIRST_ROWS))
-        return "empty" if all(np.isnan(block).all() for block in blocks) else Column(dtype)
     if dtype.kind in LABELS or dtype.kind in NUMBERS:
         return _labelled_column(scan, position, named)
     if dtype.kind not in TIMES:
@@ -184,6 +181,31 @@ def _infer_column(scan: Scan, position: int, named: bool) -> Column | str:
             "named in `categorical`. Convert it to text first."
         )
     return _time_column(scan, position, dtype)
+
+
+def _numeric_columns(
+    scan: Scan, positions: list[int], errors: list[Exception]
+) -> dict[int, Column | str]:
+    """Read as one block, which is far quicker in a wide frame. A few rows settle most columns."""
+    source = scan.source
+    found: dict[int, Column | str] = dict.fromkeys(positions, "empty")
+    pending = positions
+    for rows in scan.chunks(max(_CHUNK_CELLS // (len(positions) + 1), _FIRST_ROWS), _FIRST_ROWS):
+        if not pending:
+            break
+        block = source.numbers(rows, None if len(pending) == source.n_columns else pending)
+        empty = np.isnan(block).all(axis=0)
+        for position in np.compress(~empty, pending).tolist():
+            found[position] = Column(source.dtype(position))
+        pending = np.compress(empty, pending).tolist()
+    # Reading the rows would find infinity anyway, but not in time to join the other errors.
+    if errors:
+        errors += (
+            infinite_cell(source.label(j))
+            for j in positions
+            if any(np.isinf(source.numbers(rows, [j])).any() for rows in scan.chunks())
+        )
+    return found
 
 
 def _check_digits(scan: Scan, position: int) -> None:
