@@ -13,6 +13,7 @@ import tfde_em
 from tfde_em import AutoDensity, GMMDensity, plot
 from tfde_em.data import sampling
 from tfde_em.data.batch import Batch
+from tfde_em.encodings.spline import View
 from tfde_em.fitting.ordering import Orders
 from tfde_em.workers import Workers
 
@@ -155,7 +156,7 @@ def test_a_wide_table_is_ordered_in_blocks():
     X = normal(300, 450)
     X[:, 5::2] = X[:, :-5:2] + 0.1 * X[:, 5::2]
     batch = Batch(X, np.ones(300), np.zeros(300))
-    order = Orders(batch, np.zeros(450, np.int64), Workers()).draw(generator())
+    order = Orders(batch, View(), np.zeros(450, np.int64), Workers()).draw(generator())
     assert sorted(order) == list(range(450))
     pairs = np.abs(np.diff(order)) == 5
     assert pairs.sum() > 200

@@ -10,6 +10,7 @@ import numpy as np
 from tfde_em import io
 from tfde_em.arguments import Seed, is_word
 from tfde_em.arrays import Floats
+from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.estimators.auto import AutoDensity
@@ -106,6 +107,21 @@ class Application(Estimator, Persistent):
 
     def _restore(self, state: io.Fields) -> None:
         self._adopt(checked_density(state["density"]))
+
+
+def fit_copy(template: Density, table: PreparedTable, rng: np.random.Generator) -> Density:
+    """One of several copies of a density, each with a seed of its own."""
+    seed = None if template.random_state is None else int(rng.integers(2**63))
+    return template.__sklearn_clone__().set_params(random_state=seed).fit(table)
+
+
+def held_density(
+    distribution: Distribution, table: PreparedTable, template: Density, rng: np.random.Generator
+) -> Queries:
+    """A distribution that an application fitted itself, with all of a density's queries."""
+    generator = None if template.random_state is None else rng
+    model = Model.penalised(table.schema, table.encoder, distribution, generator)
+    return TableDistribution(model, template.n_jobs, template.progress)
 
 
 def checked_density(density: object) -> Queries:

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution, Trainable
+from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import View
 from tfde_em.workers import Workers, chunks
 
@@ -34,6 +35,12 @@ class Batch:
     values: Floats
     weights: Floats
     offsets: Floats  # turn a latent log density into the data's units
+
+    @classmethod
+    def encoded(cls, encoder: Encoder, raw: Floats, weights: Floats) -> Self:
+        """Raw rows as training sees them."""
+        values, offsets = encoder.encode_training(raw, np.arange(len(raw)))
+        return cls(values, weights, offsets)
 
     def __len__(self) -> int:
         return len(self.values)

@@ -82,8 +82,6 @@ def _curve(encoding: Encoding, spline: Spline | None) -> Floats:
 
 def bin_values(encoding: Encoding, spline: Spline) -> Floats:
     """The value that each bin of a few-valued column stands for."""
-    if encoding.closed:
-        return encoding.values
     return Encoder((encoding,)).decode((spline.places[1:, None] + spline.places[:-1, None]) / 2)[
         :, 0
     ]

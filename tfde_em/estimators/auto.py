@@ -10,16 +10,15 @@ from tfde_em import arguments, io
 from tfde_em.arrays import Floats
 from tfde_em.data.rows import Split
 from tfde_em.data.table import PreparedTable
-from tfde_em.distributions.base import Distribution, Prior, Trainable
+from tfde_em.distributions.base import Distribution, Trainable
 from tfde_em.distributions.chains.cp import CP
 from tfde_em.distributions.chains.train import Train
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.gaussian.mixture import GaussianMixture
 from tfde_em.distributions.warped import unwarped
 from tfde_em.encodings.views import Views
-from tfde_em.estimators.density import PARAMETERS, Density, FitRecord
+from tfde_em.estimators.density import PARAMETERS, Density, FitRecord, settings_for
 from tfde_em.fitted import parameters
-from tfde_em.fitting.loop import Settings
 from tfde_em.progress import Work
 from tfde_em.selection.ensemble_search import search_ensemble
 
@@ -67,9 +66,8 @@ class AutoDensity(Density):
     def _train(
         self, table: PreparedTable, split: Split, work: Work, rng: np.random.Generator
     ) -> tuple[Distribution, FitRecord]:
-        prior, levels = Prior(table.encoder.floors, 1.0), table.schema.levels
+        settings, levels = settings_for(table.encoder, work), table.schema.levels
         views = Views(table.encoder, split.rows.sample.values, split.rows.sample.weights)
-        settings = Settings(prior, workers=work.workers, on_pass=work.advance)
         found = search_ensemble(
             split.rows, split.held_out, split.all_rows(), levels, views, settings, self.effort, rng
         )

@@ -13,12 +13,13 @@ from tfde_em.arrays import Floats
 from tfde_em.data.reading import match_table, prepare_table
 from tfde_em.data.rows import Split
 from tfde_em.data.table import PreparedTable
-from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators.persistence import Persistent, not_fitted
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Queries
 from tfde_em.fitted.model import Model
-from tfde_em.fitting.loop import History
+from tfde_em.fitting.loop import History, Settings
 from tfde_em.progress import Progress, Work, working
 from tfde_em.tables import ByColumn, Table, read_weights
 
@@ -275,3 +276,8 @@ def prepare_for(
     return prepare_table(
         X, sample_weight, categorical=density.categorical, plain=plain, bounds=bounds, owner=owner
     )
+
+
+def settings_for(encoder: Encoder, work: Work) -> Settings:
+    """Those of a search, which fits many models by EM under the usual prior."""
+    return Settings(Prior(encoder.floors, 1.0), workers=work.workers, on_pass=work.advance)

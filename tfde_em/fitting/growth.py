@@ -27,6 +27,7 @@ class Stage(NamedTuple):
     log_likelihood: float  # the mean over its last pass
     n_rows: int  # that it has met at this rank
     work: float
+    stunted: bool = False  # whether the allowance ended the fit well short of its rank
 
 
 class _Cost(NamedTuple):
@@ -76,7 +77,8 @@ class Growth:
         updates = min(family.updates * min(max(stretch, _LEAST_STRETCH), _MOST_STRETCH), most)
         if model.rank == 1:
             updates = 4 if self._gaps else 1  # it has no states to sort out
-        yield self._trained(model, updates, _SETTLING * updates, work, rng)
+        stage = self._trained(model, updates, _SETTLING * updates, work, rng)
+        yield stage._replace(stunted=_LEAST_STEP * stage.model.rank <= last)
 
     def _cost(self, model: Trainable) -> _Cost:
         family = self._family

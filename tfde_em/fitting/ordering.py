@@ -4,10 +4,12 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
+from tfde_em.encodings.spline import View
 from tfde_em.fitting.features import features
 from tfde_em.workers import Workers
 
 _MOST_ROWS = 10_000
+_ORDERED_ROWS = 3000  # a search draws its orders with noise, so it needs fewer
 _MOST_STARTS = 300
 _RIDGE = 1e-6
 _BINS = 6
@@ -139,9 +141,8 @@ class Orders:
     A wide table is ordered within blocks of neighbouring columns, so the work grows as its width.
     """
 
-    MOST_ROWS = 3000
-
-    def __init__(self, batch: Batch, levels: Integers, workers: Workers) -> None:
+    def __init__(self, batch: Batch, view: View, levels: Integers, workers: Workers) -> None:
+        batch, levels = batch[:_ORDERED_ROWS].warped(view), view.levels(levels)
         self._blocks = np.array_split(np.arange(len(levels)), -(-len(levels) // _BLOCK))
 
         def measured(columns: Integers) -> list[Floats]:

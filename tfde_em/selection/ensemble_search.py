@@ -6,6 +6,7 @@ one result on any number of threads.
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.rows import Rows
-from tfde_em.distributions.base import Distribution, Prior, Trainable
+from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import warped
 from tfde_em.encodings.spline import View
@@ -24,10 +25,12 @@ from tfde_em.fitting.families import (
     TaperedTrainFamily,
     mixture_family,
 )
-from tfde_em.fitting.growth import Growth
-from tfde_em.fitting.loop import History, Settings, fit, polish, tempered
+from tfde_em.fitting.growth import Stage
+from tfde_em.fitting.loop import History, Settings, fit, tempered
 from tfde_em.fitting.ordering import Orders
+from tfde_em.selection.candidates import Design, Trainer
 from tfde_em.selection.stacking import Stacking
+from tfde_em.workers import Workers
 
 _SEARCHED_ROWS, _SCORED_ROWS = 250_000, 5000
 _WORK, _WORK_GROWTH = 1.45e9, 0.75  # the budget for 10,000 cells, and its power of the table's size
@@ -55,28 +58,11 @@ class EnsembleFit(NamedTuple):
     member_scores: Floats  # each member's mean held-out score; NaN if no rows were held out
 
 
-class Design(NamedTuple):
-    """What a member is made from, beside chance."""
-
-    view: View
-    family: type[Family]
-    rank: float  # the highest, if the allowance reaches so far
-    start_rank: float = 1  # from k-means
-    strength: float = 1.0
-
-    def settings(self, common: Settings) -> Settings:
-        floors = self.view.floors(common.prior.floors)
-        return replace(common, prior=Prior(floors, self.strength, self.family.dead))
-
-
 class Member(NamedTuple):
     design: Design  # with the rank that it reached
-    model: Trainable
+    stage: Stage
     scores: Floats  # of the held-out rows
     history: History
-    n_rows: int  # that it has met
-    work: float
-    stunted: bool  # whether its allowance held its rank down
 
 
 def search_ensemble(
@@ -91,11 +77,10 @@ def search_ensemble(
 ) -> EnsembleFit:
     """Fit members on `rows`, choose and weigh them on `held_out`, and refit them on `all_rows`."""
     if held_out is None:
-        view = views.linear
-        rows = rows.warped(view)
-        family = mixture_family(view.levels(levels))
-        settings = Design(view, type(family), 1).settings(settings)
-        run = fit(family.kmeans(rows.sample, 1, settings.prior, rng), rows, None, settings, rng)
+        rows = rows.warped(view := views.linear)
+        settings = replace(settings, prior=Prior(view.floors(settings.prior.floors), 1.0))
+        start = mixture_family(view.levels(levels)).kmeans(rows.sample, 1, settings.prior, rng)
+        run = fit(start, rows, None, settings, rng)
         ensemble = Ensemble.weighted((warped(run.model, view),), np.ones(1))
         return EnsembleFit(ensemble, run.history, run.converged, np.full(1, np.nan))
     search = _Search(rows.sample, held_out, levels, views, settings, effort, rng)
@@ -113,8 +98,6 @@ def _distinct(views: Views, with_asinh: bool) -> list[View]:
 
 
 class _Search:
-    _orders: Orders  # once the views are ranked
-
     def __init__(
         self,
         sample: Batch,
@@ -128,8 +111,7 @@ class _Search:
         self._rows = sample[: int(_SEARCHED_ROWS * max(effort, 1))]
         self._held_out = held_out[: int(_SCORED_ROWS * max(effort, 1))]
         self._levels = levels
-        self._workers = settings.workers
-        self._settings = replace(settings, workers=settings.workers.serial())
+        self._trainer = Trainer(levels, settings)
         self._effort = effort
         self._rng = rng
         width = max(8, min(len(levels), math.sqrt(_WIDE_COLUMNS * len(levels))))
@@ -150,8 +132,8 @@ class _Search:
     def run(self) -> bool:
         """Spend the budget. Return whether the last round gained no more than chance would."""
         views = self._ranked_views()
-        head = self._rows[: Orders.MOST_ROWS].warped(views[0])
-        self._orders = Orders(head, views[0].levels(self._levels), self._workers)
+        orders = Orders(self._rows, views[0], self._levels, self._trainer.settings.workers)
+        self._trainer = replace(self._trainer, orders=orders)
         designs = self._first_designs(views)
         allowance = max(_FIRST_SHARE * self._budget / len(designs), _LEAST_ALLOWANCE)
         usual = max(self._usual_share * self._budget, _LEAST_ALLOWANCE)
@@ -194,7 +176,10 @@ class _Search:
 
     def _next_round(self, allowance: float) -> tuple[int, float]:
         """An even number of members, and their allowance, which the last round fits to the rest."""
-        works = [math.inf if member.stunted else 1.4 * member.work for member in self._members]
+        works = [
+            math.inf if member.stage.stunted else 1.4 * member.stage.work
+            for member in self._members
+        ]
         work = float(self._weights @ np.minimum(works, allowance))
         count = 2 * round(self._left / work / 2 - 0.2)
         if count > _ROUND + 2:
@@ -206,7 +191,7 @@ class _Search:
 
         A light family gets more than its weight, since more of a heavy one's equals add little.
         """
-        claims = self._weights / np.array([member.work for member in self._members]) ** 0.3
+        claims = self._weights / np.array([member.stage.work for member in self._members]) ** 0.3
         for family in {member.design.family for member in self._members}:
             own = np.array([member.design.family is family for member in self._members])
             claims[own] *= self._weights[own].sum() ** 0.6 / claims[own].sum()
@@ -220,22 +205,21 @@ class _Search:
         designs = []
         for index in claims.cumsum()[:-1].searchsorted(marks).tolist():
             parent = self._members[index]
-            view, family, rank, start_rank, strength = parent.design
-            factor = math.inf if parent.stunted else rng.choice(_RANK_FACTORS)
+            view, family, rank, start_rank, strength, _ = parent.design
+            factor = math.inf if parent.stage.stunted else rng.choice(_RANK_FACTORS)
             if rng.random() < _NEW_VIEW:
                 views = [each for each in self._views if family in self._families(each)]
                 view = views[rng.integers(len(views))]
             start_rank = max(2, min(start_rank * rng.choice(_START_FACTORS), rank / 2))
             strength *= rng.choice(_PRIOR_FACTORS)
             design = Design(view, family, rank * factor, start_rank, strength)
-            designs.append((parent.work * factor**family.cost_power, design))
+            designs.append((parent.stage.work * factor**family.cost_power, design))
         return [design for _, design in sorted(designs, key=lambda pair: -pair[0])]
 
     def _round(self, designs: list[Design], allowance: float) -> list[Member]:
         """Fit the designs, stack them with the earlier members, and drop those without weight."""
-        tasks = list(zip(designs, self._rng.spawn(len(designs)), strict=True))
-        paths = self._workers.map(lambda task: self._fit(*task, allowance), tasks)
-        self._left -= sum(path[-1].work for path in paths)
+        paths = self._trainer.each(partial(self._fit, allowance), designs, self._rng)
+        self._left -= sum(path[-1].stage.work for path in paths)
         members = self._members + [member for path in paths for member in path]
         open_ended = [each for each in members if self._has_open_ends(each.design.view)]
         ranked = sorted(self._best_open + open_ended, key=lambda each: self._mean(each.scores))
@@ -251,35 +235,23 @@ class _Search:
     def _stacking(self, members: list[Member]) -> Stacking:
         return Stacking(np.array([member.scores for member in members]), self._held_out.weights)
 
-    def _fit(self, design: Design, rng: np.random.Generator, allowance: float) -> list[Member]:
+    def _fit(self, allowance: float, design: Design, rng: np.random.Generator) -> list[Member]:
         """A member for each rank on the way to the design's."""
-        view, levels = design.view, design.view.levels(self._levels)
-        is_train = design.family is TaperedTrainFamily
-        order = self._orders.draw(rng) if is_train else np.arange(len(levels))
-        family = design.family(levels, order)
-        last = max(1, round(min(design.rank, family.most_searched)))
-        last = family.afforded(last, len(self._rows))
-        first = min(last, round(design.start_rank))
-        rows = self._rows.warped(view)
-        held_out = self._held_out.warped(view)
-        settings = design.settings(self._settings)
+        rows, held_out = self._rows.warped(design.view), self._held_out.warped(design.view)
         members: list[Member] = []
         train, validation = np.empty(0), np.empty(0)
-        growth = Growth(family, rows, len(held_out), settings)
-        for stage in growth.stages(first, last, allowance, rng):
-            scores = tempered(held_out.scores(stage.model, settings.workers), len(levels))
+        for stage in self._trainer.grow(design, rows, len(held_out), allowance, rng):
+            scores = tempered(held_out.scores(stage.model, Workers()), len(self._levels))
             train = np.append(train, stage.log_likelihood)
             validation = np.append(validation, self._mean(scores))
-            model = stage.model.without_caches()
-            reached = design._replace(rank=model.rank)
-            history = History(train, validation)
-            members.append(Member(reached, model, scores, history, stage.n_rows, stage.work, False))
-        members[-1] = members[-1]._replace(stunted=1.25 * model.rank <= last)
+            stage = stage._replace(model=stage.model.without_caches())
+            reached = design._replace(rank=stage.model.rank)
+            members.append(Member(reached, stage, scores, History(train, validation)))
         return members
 
     def choose(self) -> tuple[list[Member], Floats]:
         """The members worth their cost in every later query, heaviest first, and their weights."""
-        costs = np.array([member.model.without_caches().cost for member in self._members])
+        costs = np.array([member.stage.model.without_caches().cost for member in self._members])
         sizes = 0.1 + costs / (self._weights @ costs)
         least_gains = _LEAST_MEMBER_GAIN / math.sqrt(self._effort) * sizes
         chosen, weights = self._stacking(self._members).choose(least_gains, self._most)
@@ -293,13 +265,10 @@ class _Search:
     def refit(self, members: list[Member], rows: Rows) -> tuple[Distribution, ...]:
         """Let the members meet the rows that were held out, or that the search had no time for."""
 
-        def refitted(task: tuple[Member, np.random.Generator]) -> Distribution:
-            member, rng = task
-            model, view = member.model, member.design.view
-            if member.n_rows < rows.n_rows:
-                settings = member.design.settings(self._settings)
-                model = polish(model, rows.warped(view), settings, rng)
-            return warped(model, view)
+        def refitted(member: Member, rng: np.random.Generator) -> Distribution:
+            design, model = member.design, member.stage.model
+            if member.stage.n_rows < rows.n_rows:
+                model = self._trainer.refit(design, model, rows.warped(design.view), rng)
+            return warped(model, design.view)
 
-        tasks = list(zip(members, self._rng.spawn(len(members)), strict=True))
-        return tuple(self._workers.map(refitted, tasks))
+        return tuple(self._trainer.each(refitted, members, self._rng))

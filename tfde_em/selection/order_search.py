@@ -7,6 +7,7 @@ import numpy as np
 from tfde_em.arrays import Integers
 from tfde_em.data.batch import Batch
 from tfde_em.distributions.base import Prior
+from tfde_em.encodings.spline import View
 from tfde_em.fitting.families import Family, TaperedTrainFamily
 from tfde_em.fitting.growth import Growth
 from tfde_em.fitting.loop import Settings, tempered
@@ -25,7 +26,7 @@ def search_order(
     if len(rows) < _LEAST_ROWS or len(levels) < _LEAST_COLUMNS:
         return family.order
     orders = [family.order]
-    for order in Orders(rows[: Orders.MOST_ROWS], levels, workers).best():
+    for order in Orders(rows, View(), levels, workers).best():
         if not any((order == other).all() or (order[::-1] == other).all() for other in orders):
             orders.append(order)
     if len(orders) == 1:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
+from tfde_em.selection.candidates import prune
 
 _STEPS = 40
 _PSEUDO_ROWS = 1.0  # for each member: a few held-out rows should not favour one of two equals
@@ -31,18 +32,12 @@ class Stacking:
 
     def choose(self, least_gains: Floats, most: int) -> tuple[Integers, Floats]:
         """At most `most` members that each add their least gain in nats, and their weights."""
-        members = np.arange(len(least_gains))
-        weights = self.weights()
-        while len(members) > 1:
-            chances = self._chances[members]
-            mixed = weights @ chances
-            without = np.maximum(mixed - weights[:, None] * chances, 1e-14) / (
-                1 + 1e-12 - weights[:, None]
-            )
-            worth = -np.log(without / mixed) @ self._shares / least_gains[members]
-            weakest = int(worth.argmin())
-            if worth[weakest] > 1 and len(members) <= most:
-                break
-            members = np.delete(members, weakest)
-            weights = self.weights(members)
+
+        def worth(members: Integers) -> Floats:
+            weights, chances = self.weights(members)[:, None], self._chances[members]
+            mixed = weights[:, 0] @ chances
+            without = np.maximum(mixed - weights * chances, 1e-14) / (1 + 1e-12 - weights)
+            return -np.log(without / mixed) @ self._shares / least_gains[members]
+
+        members = prune(worth, len(least_gains), most)
         return members, self.weights(members, _PSEUDO_ROWS)

@@ -6,10 +6,12 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.probabilities import normalise_logs
+from tfde_em.selection.candidates import prune
 
 _EVENNESS = 2.0  # nats for a squared difference between weights
 _MOST_WEIGHT = 2.0  # labels that the experts separate would raise the weights without end
 _CHANCE_GAIN = 6.0  # nats: about the most that fitted weights gain on labels that are pure noise
+_LEAST_WEIGHT = 0.01
 _PRICE = 0.01  # the share of the loss that the cost of all the experts is worth
 
 
@@ -59,14 +61,22 @@ class Calibration:
         Weights of 0 give the base rates, so a gain that chance could explain is shrunk away.
         """
         weights = self.fit(np.full((len(costs), 2), 1 / len(costs)))
-        loss = self.loss(weights)[0]
-        # Under a nat, a difference says nothing.
-        prices = _PRICE * loss * costs / costs.sum() - 1
-        for expert in np.argsort(weights.sum(axis=1) / costs)[:-1]:
-            others = self.fit(weights * (np.arange(len(costs)) != expert)[:, None])
-            without = self.loss(others)[0]
-            if without < loss + prices[expert] or weights[expert].max() < 0.01:
-                weights, loss = others, without
+
+        def refit(experts: Integers) -> float:
+            if len(experts) < np.count_nonzero(weights.any(axis=1)):
+                weights[:] = self.fit(weights * np.isin(range(len(costs)), experts)[:, None])
+            return self.loss(weights)[0]
+
+        def worth(experts: Integers) -> Floats:
+            loss, gains = refit(experts), []
+            for expert in experts:
+                others = weights * (np.arange(len(costs)) != expert)[:, None]
+                without = self.loss(others * weights.sum(axis=0) / others.sum(axis=0))[0]
+                gains.append(without - loss + 1)  # under a nat, a difference says nothing
+            prices = _PRICE * loss * costs[experts] / costs.sum() + 1e-300
+            return np.where(weights[experts].max(axis=1) < _LEAST_WEIGHT, 0.0, gains / prices)
+
+        loss = refit(prune(worth, len(costs), len(costs)))
         base = self.loss(np.zeros(weights.shape))[0]
         gain, chance = max(base - loss, 0.1), _CHANCE_GAIN * loss / max(base, loss, 1e-9)
         return weights * gain**2 / (gain**2 + chance**2)

@@ -13,6 +13,8 @@ from tfde_em.applications.base import (
     Application,
     check_same_columns,
     checked_density,
+    fit_copy,
+    held_density,
     mix_densities,
 )
 from tfde_em.applications.classification.experts import ExpertPool, check_pool_suits
@@ -26,13 +28,10 @@ from tfde_em.applications.classification.rows import LabelledRows, is_rare, padd
 from tfde_em.applications.classification.search import search_pool
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.table import PreparedTable, RawTable
-from tfde_em.distributions.base import Prior
 from tfde_em.distributions.probabilities import log_of, normalise_logs
 from tfde_em.encodings.encoder import Encoder
-from tfde_em.estimators.density import Density, prepare_for
-from tfde_em.estimators.queries import Queries, TableDistribution
-from tfde_em.fitted.model import Model
-from tfde_em.fitting.loop import Settings
+from tfde_em.estimators.density import Density, prepare_for, settings_for
+from tfde_em.estimators.queries import Queries
 from tfde_em.progress import working
 from tfde_em.tables import count_rows, read_weights
 
@@ -125,16 +124,10 @@ class BayesClassifier(Application):
             if self.density is not None:
                 densities = _fit_copies(template, table, codes, rows, rng)
             else:
-                prior = Prior(table.encoder.floors)
-                settings = Settings(prior, workers=work.workers, on_pass=work.advance)
-                pool, found = search_pool(rows, table.encoder, settings, rng)
-                generator = None if template.random_state is None else rng
-                models = (
-                    Model.penalised(table.schema, table.encoder, each, generator) for each in found
+                pool, found = search_pool(
+                    rows, table.encoder, settings_for(table.encoder, work), rng
                 )
-                densities = [
-                    TableDistribution(model, template.n_jobs, template.progress) for model in models
-                ]
+                densities = [held_density(each, table, template, rng) for each in found]
         self._adopt_classes(classes, priors, densities, pool)
         return self
 
@@ -320,6 +313,5 @@ def _fit_copies(
             raw = table.encoder.decode(values)
             rare = RawTable(table.schema, raw.__getitem__, len(raw), batch.weights)
             own = PreparedTable(rare, table.encoder)
-        seed = None if template.random_state is None else int(rng.integers(2**63))
-        densities.append(template.__sklearn_clone__().set_params(random_state=seed).fit(own))
+        densities.append(fit_copy(template, own, rng))
     return densities

@@ -1,9 +1,10 @@
 """The search behind BayesClassifier: cross-fit a few kinds of expert, and weigh their evidence."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,15 +26,15 @@ from tfde_em.applications.classification.experts import (
 from tfde_em.applications.classification.rows import LabelledRows, is_rare, padded
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
-from tfde_em.data.rows import MemoryRows
-from tfde_em.distributions.base import Distribution, Prior
+from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import warped
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import View
 from tfde_em.encodings.views import Views
 from tfde_em.fitting.families import mixture_family
-from tfde_em.fitting.loop import Settings, fit
+from tfde_em.fitting.loop import Settings
+from tfde_em.selection.candidates import Design, Trainer
 from tfde_em.selection.stacking import Stacking
 
 _FOLDS = 5
@@ -49,11 +50,7 @@ _LEAST_CONDITIONAL_ROWS = 100
 _EXPERT_WEIGHT = 0.15  # that one of a kind's experts carries
 
 
-E = TypeVar("E", bound=Expert, covariant=True)
-
-
-class _Kind(Protocol[E]):
-    def fit(self, rows: LabelledRows, settings: Settings, rng: np.random.Generator) -> E: ...
+E = TypeVar("E", bound=Expert)
 
 
 class PoolFit(NamedTuple):
@@ -61,79 +58,59 @@ class PoolFit(NamedTuple):
     densities: list[Distribution]  # of each class
 
 
-@dataclass(frozen=True)
-class _Generative:
-    """A Gaussian mixture for each class, by EM."""
+def _fit_by_class(
+    trainer: Trainer, design: Design, rows: LabelledRows, rng: np.random.Generator
+) -> ClassDensities:
+    """A mixture for each class, by EM. A single Gaussian is drawn toward all classes' covariance.
 
-    view: View
-    levels: Integers
-    prior: Prior
-    single: bool = False  # one Gaussian, which is drawn toward the covariance of all classes
-    dequantised: bool = True
-
-    def fit(
-        self, rows: LabelledRows, settings: Settings, rng: np.random.Generator
-    ) -> ClassDensities:
-        family = mixture_family(self.view.levels(self.levels))
-        settings = replace(settings, prior=self.prior, tol=None)
-        classes = rows.by_class(self.dequantised)
-        n_numeric = np.count_nonzero(family.levels == 0)
-        densities = []
-        for own, batch in zip(classes, padded(classes, self.levels, rng, self.single), strict=True):
-            rank = min(
-                _COMPONENTS * len(own) ** 0.5, 1 + len(own) / (3 * n_numeric + 1), _MOST_RANK
-            )
-            rank = 1 if self.single or is_rare(own) else family.afforded(round(rank), len(own))
-            viewed = batch.warped(self.view)
-            start = family.kmeans(viewed, rank, self.prior, rng)
-            passes = _PASSES if rank > 1 or np.isnan(viewed.values).any() else 1
-            run = fit(start, MemoryRows(viewed), None, replace(settings, max_iter=passes), rng)
-            densities.append(run.model.without_caches())
-        return ClassDensities(self.view, tuple(densities), rows.shares)
+    A smooth design cannot collapse on tied values, so it needs no noise within their intervals.
+    """
+    single, levels = design.rank == 1, trainer.levels
+    classes = rows.by_class(dequantised=not design.floor)
+    n_numeric = np.count_nonzero(design.view.levels(levels) == 0)
+    densities = []
+    for own, batch in zip(classes, padded(classes, levels, rng, single), strict=True):
+        rank = min(_COMPONENTS * len(own) ** 0.5, 1 + len(own) / (3 * n_numeric + 1), design.rank)
+        viewed = batch.warped(design.view)
+        model = trainer.start(design._replace(rank=1 if is_rare(own) else rank), viewed, rng)
+        n_passes = _PASSES if model.rank > 1 or np.isnan(viewed.values).any() else 1
+        densities.append(trainer.improve(design, model, viewed, n_passes, rng).without_caches())
+    return ClassDensities(design.view, tuple(densities), rows.shares)
 
 
-@dataclass(frozen=True)
-class _Conditional:
-    """One CP mixture of the columns and the class, fitted to predict the class."""
+def _fit_joint(
+    trainer: Trainer, view: View | None, rows: LabelledRows, rng: np.random.Generator
+) -> JointDensity:
+    """One CP mixture of the columns and the class, fitted to predict the class.
 
-    view: View | None  # None cuts the columns by the labels, anew in each fold
-    levels: Integers
-
-    def fit(self, rows: LabelledRows, settings: Settings, rng: np.random.Generator) -> JointDensity:
-        weights, view, n_classes = rows.weights(), self.view, len(rows.shares)
-        if view is None:
-            view = class_bins(rows.centres, self.levels, rows.codes, weights, rows.shares)
-        block = with_label(view.images(rows.centres), rows.codes)
-        levels = np.append(view.levels(self.levels), n_classes)
-        rank = int(min(max(len(rows) ** 0.5 / 2, 2 * n_classes), _MOST_RANK))
-        batch = Batch(block, weights, np.zeros(len(block)))
-        density = fit_conditional(batch, levels, rank, settings.workers.check_stop, rng)
-        settings.on_pass()
-        width = len(self.levels)
-        mixture = density.restrict(np.arange(width), np.full(width + 1, np.nan))[0]
-        return JointDensity(view, mixture, density.cores.leaves(width).copy())
+    Without a view, the columns are cut by the labels, anew in each fold.
+    """
+    weights, n_classes, width = rows.weights(), len(rows.shares), len(trainer.levels)
+    if view is None:
+        view = class_bins(rows.centres, trainer.levels, rows.codes, weights, rows.shares)
+    block = with_label(view.images(rows.centres), rows.codes)
+    levels = np.append(view.levels(trainer.levels), n_classes)
+    rank = int(min(max(len(rows) ** 0.5 / 2, 2 * n_classes), _MOST_RANK))
+    batch, settings = Batch(block, weights, np.zeros(len(block))), trainer.settings
+    density = fit_conditional(batch, levels, rank, settings.workers.check_stop, rng)
+    settings.on_pass()
+    mixture = density.restrict(np.arange(width), np.full(width + 1, np.nan))[0]
+    return JointDensity(view, mixture, density.cores.leaves(width).copy())
 
 
-def _kinds(rows: LabelledRows, encoder: Encoder) -> tuple[list[_Generative], list[_Conditional]]:
-    views, levels = Views(encoder, rows.batch.values, rows.batch.weights), encoder.levels
+def _designs(views: Views, levels: Integers) -> list[Design]:
     # A few-valued column keeps its order. Only two values, which have none, become levels.
-    binary = {j: each for j, each in views.asinh.splines.items() if len(each.slopes) == 2}
-    binary = {j: each for j, each in binary.items() if each.binned}
-    curved = {j: each for j, each in views.asinh.splines.items() if not each.binned}
-    plain, asinh = View(binary), View(dict(sorted((binary | curved).items())), "asinh")
-    floors = encoder.floors
-    mixtures = [
+    splines = views.asinh.splines
+    binary = {j: each for j, each in splines.items() if each.binned and len(each.slopes) == 2}
+    curved = {j: each for j, each in splines.items() if j in binary or not each.binned}
+    plain = View(binary)
+    family = type(mixture_family(plain.levels(levels)))
+    return [
         # Floors, priors and warps all blur a signal that lies in a narrow direction.
-        _Generative(plain, levels, Prior(floors, 1e-6), single=True),
-        _Generative(
-            plain, levels, Prior(np.maximum(floors, _SMOOTH), _STRENGTH), dequantised=False
-        ),
-        _Generative(asinh, levels, Prior(asinh.floors(floors), _STRENGTH)),
+        Design(plain, family, 1, strength=1e-6),
+        Design(plain, family, _MOST_RANK, strength=_STRENGTH, floor=_SMOOTH),
+        Design(View(curved, "asinh"), family, _MOST_RANK, strength=_STRENGTH),
     ]
-    if len(rows) < _LEAST_CONDITIONAL_ROWS:
-        return mixtures, []
-    quantile = views.ordered(views.quantile) or views.quantile
-    return mixtures, [_Conditional(quantile, levels), _Conditional(None, levels)]
 
 
 def _folds(codes: Integers) -> Integers:
@@ -151,21 +128,27 @@ def search_pool(
     The mixtures are then fitted to all the rows. A conditional fit is noisy, and gains more from
     averaging the folds' own models.
     """
-    mixtures, conditionals = _kinds(rows, encoder)
+    views, trainer = (
+        Views(encoder, rows.batch.values, rows.batch.weights),
+        Trainer(encoder.levels, settings),
+    )
+    mixtures = [partial(_fit_by_class, trainer, each) for each in _designs(views, encoder.levels)]
+    conditionals = []
+    if len(rows) >= _LEAST_CONDITIONAL_ROWS:
+        quantile = views.ordered(views.quantile) or views.quantile
+        conditionals = [partial(_fit_joint, trainer, view) for view in (quantile, None)]
     folds = _folds(rows.codes)
     held = np.flatnonzero(folds >= 0)
     held = held[folds[held].argsort(kind="stable")]
     held = held[: min(_ENOUGH_HELD_OUT, _MOST_EVIDENCE // len(rows.shares))]
     scored = np.unique(folds[held]).tolist()
-    serial = replace(settings, workers=settings.workers.serial())
 
-    def fit_each(kinds: Sequence[_Kind[E]], left_out: Sequence[int]) -> list[list[E]]:
-        def fitted(task: tuple[_Kind[E], int, np.random.Generator]) -> E:
-            kind, fold, child = task
-            return kind.fit(rows[np.flatnonzero(folds != fold)], serial, child)
+    def fit_each(kinds: Sequence[Callable[..., E]], left_out: Sequence[int]) -> list[list[E]]:
+        def fitted(task: tuple[Callable[..., E], int], rng: np.random.Generator) -> E:
+            kind, fold = task
+            return kind(rows[np.flatnonzero(folds != fold)], rng)
 
-        tasks = [(kind, fold, rng.spawn(1)[0]) for kind in kinds for fold in left_out]
-        found = iter(settings.workers.map(fitted, tasks))
+        found = iter(trainer.each(fitted, list(product(kinds, left_out)), rng))
         return [[next(found) for _ in left_out] for _ in kinds]
 
     joints = fit_each(conditionals, range(_FOLDS))

@@ -13,10 +13,8 @@ from tfde_em.applications.base import PARAMETERS, Application, checked_density
 from tfde_em.applications.imputation.mean_stack import MeanStack, check_stack_suits
 from tfde_em.applications.imputation.replicates import Observed, draw_copy
 from tfde_em.applications.imputation.search import search_means
-from tfde_em.distributions.base import Prior
-from tfde_em.estimators.density import Density, prepare_for
+from tfde_em.estimators.density import Density, prepare_for, settings_for
 from tfde_em.estimators.queries import fill_table, impute_quantile
-from tfde_em.fitting.loop import Settings
 from tfde_em.limits import check_result
 from tfde_em.progress import working
 from tfde_em.tables.sources import RowSource, open_table
@@ -81,8 +79,7 @@ class Imputer(Application):
         density, stack = template.fit(table), None
         if self.density is None and self.strategy == "mean":
             with working(density.n_jobs, density.progress, type(self).__name__) as work:
-                prior = Prior(table.encoder.floors)
-                settings = Settings(prior, workers=work.workers, on_pass=work.advance)
+                settings = settings_for(table.encoder, work)
                 stack = search_means(table, settings, arguments.generator(density.random_state))
         self._adopt(density, _fitted_stack=stack, _fitted_observed=Observed.of(table))
         return self
@@ -289,6 +286,7 @@ class Imputer(Application):
         if isinstance(source, RowSource):
             return table
         schema = self.density_.model_.schema
+        table = table if source.names is None else source.table
         if schema.names is not None and source.names not in (None, schema.all_labels):
             # Later steps of a pipeline read columns by position. Ignored ones may be lacking.
             held = set(source.names)
@@ -298,13 +296,10 @@ class Imputer(Application):
             ]
             table = table.loc[:, order] if source.backend == "pandas" else table.select(order)
         elif schema.names is None and source.names is not None:
-            import narwhals as nw
-
             # Names that the fit never saw give way to those of `get_feature_names_out`.
-            renaming = dict(zip(source.names, names, strict=True))
-            table = nw.from_native(table).rename(renaming).to_native()
+            table = _renamed(table, source.backend, names)
         if wanted == "default":
-            return table
+            return table if source.names is None else source.restore(table)
         library = importlib.import_module(wanted)
         if source.names is None:
             return library.DataFrame(
@@ -342,6 +337,12 @@ class Imputer(Application):
         tags = super().__sklearn_tags__()
         tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"])
         return tags
+
+
+def _renamed(frame: Any, backend: str, names: list[str]) -> Any:
+    if backend == "polars":
+        return frame.rename(dict(zip(frame.columns, names, strict=True)))
+    return frame.set_axis(names, axis=1) if backend == "pandas" else frame.rename_columns(names)
 
 
 def _typed(cells: np.ndarray) -> Any:

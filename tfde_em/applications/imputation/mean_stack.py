@@ -6,6 +6,7 @@ cells best, and so lose what averaging gains.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,9 +29,9 @@ _REACH = 2.0  # scales from the other answers, at which one keeps half its weigh
 
 
 class Predictor(NamedTuple):
-    plain: bool  # whether it sees the values as they are, or the density's latent columns
     view: View
     model: Distribution
+    encoder: Encoder | None = None  # its own, if it does not see the density's latent columns
 
     def means(
         self, encoder: Encoder, viewed: Floats, cells: Cells, columns: list[int]
@@ -57,9 +58,9 @@ def _pruned(part: Part) -> Part:
 
 @dataclass(frozen=True, eq=False)
 class MeanStack:
-    encoder: Encoder  # the plain one
     predictors: tuple[Predictor, ...]
     weights: Floats  # (predictor, column)
+    scales: Floats  # of each column, in which two answers are near or far
 
     def fill_gaps(self, learned: Encoder, raw: Floats) -> Floats:
         """A copy with means in numeric gaps and modes in others. `learned` is the density's."""
@@ -75,7 +76,7 @@ class MeanStack:
         columns = np.arange(raw.shape[1]).repeat(np.diff(cells.bounds))
         numeric = learned.levels[columns] == 0
         own, values = columns[numeric], np.empty(len(columns))
-        means = _robust_mean(answers[:, numeric], self.weights[:, own], self.encoder.scales[own])
+        means = _robust_mean(answers[:, numeric], self.weights[:, own], self.scales[own])
         low, high = np.array([(each.low, each.high) for each in learned.columns])[own].T
         values[numeric] = means.clip(low, high)
         for column, found in chances.items():
@@ -88,18 +89,14 @@ class MeanStack:
         self, learned: Encoder, raw: Floats, cells: Cells, wanted: list[int]
     ) -> Iterator[tuple[int, int, Floats]]:
         """Each predictor's number, with its means for each column in which it has weight."""
-        centres: dict[bool, Floats] = {}
-        viewed: dict[tuple[bool, bytes], Floats] = {}
+        midpoints = cache(lambda encoder: encoder.midpoints(raw))
+        images = cache(lambda encoder, view: view.images(midpoints(encoder)))
         for index, weights in enumerate(self.weights.tolist()):
             if not (columns := [column for column in wanted if weights[column]]):
                 continue
-            plain, view, _ = predictor = self.predictors[index]
-            encoder = self.encoder if plain else learned
-            if plain not in centres:
-                centres[plain] = encoder.midpoints(raw)
-            if (key := (plain, view.key)) not in viewed:
-                viewed[key] = view.forward(centres[plain]).block if view else centres[plain]
-            found = predictor.means(encoder, viewed[key], cells, columns)
+            predictor = self.predictors[index]
+            encoder = predictor.encoder or learned
+            found = predictor.means(encoder, images(encoder, predictor.view), cells, columns)
             for column, means in zip(columns, found, strict=True):
                 yield index, column, means
 
@@ -121,17 +118,15 @@ def _robust_mean(answers: Floats, weights: Floats, scales: Floats) -> Floats:
 def check_stack_suits(stack: MeanStack, learned: Encoder) -> None:
     """Each predictor must see the table's columns through its view."""
     levels = learned.levels
-    require(np.array_equal(stack.encoder.levels, levels), "the encoders differ in their columns")
+    require((checked_floats(stack.scales, "the scales", len(levels)) > 0).all(), "a scale is 0")
     weights = checked_floats(stack.weights, "a stack's weights", len(stack.predictors), len(levels))
     for shares in weights.T:
         check_probabilities(shares, "a stack's weights")
-    for plain, view, model in stack.predictors:
+    for view, model, encoder in stack.predictors:
         require(isinstance(model, Chain | CP | GaussianMixture), "a predictor must be one family")
-        viewed = checked_view_levels(view, levels)
-        columns = (stack.encoder if plain else learned).columns
+        viewed, own = checked_view_levels(view, levels), encoder or learned
+        require(np.array_equal(own.levels, levels), "the encoders differ in their columns")
         require(np.array_equal(model.levels, viewed), "a predictor's columns are not the table's")
-        binned = (viewed[j] == len(columns[j].values) for j in view.binned)
-        require(all(binned), "a view's bins are not its column's values")
 
 
 register("Predictor", Predictor)

@@ -4,24 +4,20 @@ The likeliest density makes a poor detector alone, since it gives the odd rows t
 components of their own. So trimmed, coarse densities stand beside the fine ones.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from tfde_em.applications.outliers.score import Group
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
-from tfde_em.data.rows import MemoryRows
-from tfde_em.distributions.base import Prior
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import View
 from tfde_em.encodings.views import Views
-from tfde_em.fitting.families import CPFamily, Family, GaussianFamily, TrainFamily
-from tfde_em.fitting.loop import Settings, fit
+from tfde_em.fitting.families import CPFamily, GaussianFamily, TrainFamily
+from tfde_em.fitting.loop import Settings
 from tfde_em.fitting.ordering import Orders
+from tfde_em.selection.candidates import Design, Trainer
 
 _TRIMMED = 0.25  # of the weight
 _ROUNDS, _PASSES = 4, 2  # trimming chooses its rows anew in each round
@@ -33,33 +29,11 @@ _COVARIANCE_CELLS = 2500  # of a mixture. With gaps, each row pays for all of th
 _MOST_CORRELATED = 128  # columns of a single Gaussian
 
 
-class Design(NamedTuple):
-    family: type[Family]
-    rank: int
-    floor: float
-    trimmed: bool = False
-    curved: bool = True  # whether it sees skewed columns through an asinh
-
-
-ROBUST = (
-    Design(GaussianFamily, 1, _SHARP, trimmed=True),
-    Design(CPFamily, 1, _SHARP, trimmed=True),
-    Design(CPFamily, 6, _BLURRED, trimmed=True),
-)
-FINE = (
-    Design(CPFamily, 64, _BLURRED),
-    Design(CPFamily, 32, _SHARP, curved=False),
-    Design(TrainFamily, 4, _SHARP),
-    Design(GaussianFamily, 12, _SHARP),
-    Design(GaussianFamily, 4, 0.0, curved=False),
-)
-
-
 def fit_groups(
-    designs: Sequence[Design],
     batch: Batch,
     n_folds: int,
     encoder: Encoder,
+    robust_only: bool,
     settings: Settings,
     rng: np.random.Generator,
 ) -> list[tuple[Group, ...]]:
@@ -67,60 +41,65 @@ def fit_groups(
 
     Row i is in fold i % n_folds.
     """
-    fitter = _Fitter(batch, n_folds, encoder, settings)
-    designs = [design for design in map(fitter.afforded, designs) if design.rank]
-    tasks = list(zip(designs, rng.spawn(len(designs)), strict=True))
-    return list(zip(*settings.workers.map(lambda task: fitter.fit(*task), tasks), strict=True))
+    curved, levels = Views(encoder, batch.values, batch.weights).asinh, encoder.levels
+    robust = _afforded(_robust_designs(curved), len(batch), levels)
+    fine = [] if robust_only else _afforded(_fine_designs(curved), len(batch), levels)
+    orders = Orders(batch, curved, levels, settings.workers) if fine else None
+    trainer = Trainer(levels, replace(settings, batch_size=None), orders)
+    viewed = batch.warped(curved)
 
-
-class _Fitter:
-    def __init__(self, batch: Batch, n_folds: int, encoder: Encoder, settings: Settings) -> None:
-        self._plain = batch
-        self._n_folds = n_folds
-        self._encoder = encoder
-        self._view = Views(encoder, batch.values, batch.weights).asinh
-        self._curved = batch.warped(self._view)
-        self._settings = replace(
-            settings, max_iter=_PASSES, tol=None, batch_size=None, workers=settings.workers.serial()
-        )
-
-    @cached_property
-    def _orders(self) -> Orders:
-        head = self._curved[: Orders.MOST_ROWS]
-        return Orders(head, self._encoder.levels, self._settings.workers)
-
-    def afforded(self, design: Design) -> Design:
-        """At the rank that the rows support and that scores quickly, which may be 0."""
-        rank = min(design.rank, max(1, len(self._plain) // _ROWS_A_STATE))
-        if design.family is GaussianFamily:
-            width = int(np.count_nonzero(self._encoder.levels == 0))
-            if not 0 < width <= _MOST_CORRELATED:
-                rank = 0
-            elif design.rank > 1:
-                rank = min(rank, _COVARIANCE_CELLS // width**2)
-        return design._replace(rank=rank)
-
-    def fit(self, design: Design, rng: np.random.Generator) -> list[Group]:
-        view, rows = (self._view, self._curved) if design.curved else (View(), self._plain)
-        levels = self._encoder.levels
-        order = self._orders.draw(rng) if design.family is TrainFamily else np.arange(len(levels))
-        prior = Prior(np.maximum(view.floors(self._encoder.floors), design.floor), _STRENGTH)
-        settings = replace(self._settings, prior=prior)
+    def groups(design: Design, rng: np.random.Generator) -> list[Group]:
+        rows, trimmed = viewed if design.view is curved else batch, any(design is d for d in robust)
         kept = np.arange(len(rows))
-        if design.trimmed:
+        if trimmed:
             # It begins from the rows nearest the medians, which no group of odd rows can move.
-            kept = _likeliest(rows, -np.nansum(np.abs(self._plain.values[:, levels == 0]), axis=1))
-        model = design.family(levels, order).kmeans(rows[kept], design.rank, prior, rng)
+            kept = _likeliest(rows, -np.nansum(np.abs(batch.values[:, levels == 0]), axis=1))
+        model = trainer.start(design, rows[kept], rng)
         for _ in range(_ROUNDS):
-            model = fit(model, MemoryRows(rows[kept]), None, settings, rng).model
-            if design.trimmed:
+            model = trainer.improve(design, model, rows[kept], _PASSES, rng)
+            if trimmed:
                 kept = _likeliest(rows, model.log_density(rows.values))
         # A fit from scratch would find another optimum, whose scores say less about this one.
-        settings = replace(settings, max_iter=_FOLD_PASSES if design.rank > 1 else 1)
-        parts = [kept, *(kept[kept % self._n_folds != fold] for fold in range(self._n_folds))]
-        runs = (fit(model, MemoryRows(rows[part]), None, settings, rng) for part in parts)
+        parts = [kept, *(kept[kept % n_folds != fold] for fold in range(n_folds))]
+        n_passes = _FOLD_PASSES if design.rank > 1 else 1
+        models = (trainer.improve(design, model, rows[part], n_passes, rng) for part in parts)
         # The coarse groups show what a pattern of gaps does as well as any, and cost least.
-        return [Group(view, (run.model,), n_referred=int(design.trimmed)) for run in runs]
+        return [Group(design.view, (each,), n_referred=int(trimmed)) for each in models]
+
+    return list(zip(*trainer.each(groups, robust + fine, rng), strict=True))
+
+
+def _robust_designs(curved: View) -> list[Design]:
+    """These are fitted to their likeliest rows alone."""
+    return [
+        Design(curved, GaussianFamily, 1, floor=_SHARP),
+        Design(curved, CPFamily, 1, floor=_SHARP),
+        Design(curved, CPFamily, 6, floor=_BLURRED),
+    ]
+
+
+def _fine_designs(curved: View) -> list[Design]:
+    return [
+        Design(curved, CPFamily, 64, floor=_BLURRED),
+        Design(View(), CPFamily, 32, floor=_SHARP),
+        Design(curved, TrainFamily, 4, floor=_SHARP),
+        Design(curved, GaussianFamily, 12, floor=_SHARP),
+        Design(View(), GaussianFamily, 4),
+    ]
+
+
+def _afforded(designs: list[Design], n_rows: int, levels: Integers) -> list[Design]:
+    """At the ranks that the rows support and that score quickly, without any that have none."""
+    width, found = int(np.count_nonzero(levels == 0)), []
+    for design in designs:
+        rank = min(design.rank, max(1, n_rows // _ROWS_A_STATE))
+        if design.family is GaussianFamily and not 0 < width <= _MOST_CORRELATED:
+            continue
+        if design.family is GaussianFamily and design.rank > 1:
+            rank = min(rank, _COVARIANCE_CELLS // width**2)
+        if rank:
+            found.append(design._replace(rank=rank, strength=_STRENGTH))
+    return found
 
 
 def _likeliest(rows: Batch, scores: Floats) -> Integers:

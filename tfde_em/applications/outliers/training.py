@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfde_em.applications.base import fit_copy
 from tfde_em.applications.outliers.calibration import (
     Fold,
     calibrate_score,
@@ -12,7 +13,7 @@ from tfde_em.applications.outliers.calibration import (
     fit_tail_shape,
     lower_quantile,
 )
-from tfde_em.applications.outliers.groups import FINE, ROBUST, fit_groups
+from tfde_em.applications.outliers.groups import fit_groups
 from tfde_em.applications.outliers.novelty import Novelty, lone_levels
 from tfde_em.applications.outliers.score import Group, OutlierScore
 from tfde_em.arrays import Booleans, Floats
@@ -20,11 +21,9 @@ from tfde_em.data.batch import Batch
 from tfde_em.data.bounds import raw_bounds
 from tfde_em.data.sampling import sample_rows
 from tfde_em.data.table import PreparedTable, RawTable
-from tfde_em.distributions.base import Prior
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import View
-from tfde_em.estimators.density import Density
-from tfde_em.fitting.loop import Settings
+from tfde_em.estimators.density import Density, settings_for
 from tfde_em.progress import Work
 from tfde_em.tables.column import UNSEEN
 
@@ -96,16 +95,15 @@ class Training:
     def score_by_groups(self, robust_only: bool) -> Scored:
         """On plain columns: distances between values tell more here than their ties do."""
         encoder = self._table.raw.learn_encoder(plain=True)
-        values, offsets = encoder.encode_training(self._raw, np.arange(len(self._raw)))
-        settings = Settings(
-            Prior(encoder.floors), workers=self._work.workers, on_pass=self._work.advance
+        settings = settings_for(encoder, self._work)
+        batch, count = (
+            Batch.encoded(encoder, self._raw, self._weights),
+            min(_GROUP_FOLDS, len(self._raw)),
         )
-        count, designs = min(_GROUP_FOLDS, len(values)), ROBUST if robust_only else ROBUST + FINE
-        batch = Batch(values, self._weights, offsets)
-        groups, *others = fit_groups(designs, batch, count, encoder, settings, self._rng)
+        groups, *others = fit_groups(batch, count, encoder, robust_only, settings, self._rng)
         parts = [slice(fold, 3 * _ENOUGH_HELD, count) for fold in range(count)]
         folds = [
-            Fold(each, values[rows].copy(), self._weights[rows], self._fresh[rows])
+            Fold(each, batch.values[rows].copy(), self._weights[rows], self._fresh[rows])
             for each, rows in zip(others, parts, strict=True)
         ]
         return self._calibrated(encoder, groups, folds)
@@ -118,9 +116,7 @@ class Training:
     def fit_copy(self, rows: Booleans) -> Density:
         raw = self._raw[rows]
         table = RawTable(self._table.schema, raw.__getitem__, len(raw), self._weights[rows])
-        seed = None if self._template.random_state is None else int(self._rng.integers(2**63))
-        copy = self._template.__sklearn_clone__().set_params(random_state=seed)
-        return copy.fit(PreparedTable(table, self._table.encoder))
+        return fit_copy(self._template, PreparedTable(table, self._table.encoder), self._rng)
 
     def fit_copies(self, usual: Booleans, most: int) -> list[Copy]:
         """One for each of up to `most` folds, which it has not met."""
