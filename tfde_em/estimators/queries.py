@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfde_em import arguments, io
-from tfde_em.analysis.dependence import Information
+from tfde_em.analysis.dependence import dependence
 from tfde_em.analysis.description import describe
 from tfde_em.analysis.drift import drift
 from tfde_em.analysis.summary import Summary
@@ -256,10 +256,7 @@ class Queries:
         ValueError
             If there are over 1,000 columns.
         """
-        with compile_notice(self.progress):
-            pairs = Information(self.model_.joint)
-        width = self.model_.schema.n_columns
-        return pairs.matrix(self._runner.gather(pairs.n_rows, (width,), pairs.divergences, width))
+        return dependence(self.model_.joint, self._runner)
 
     def drift(self, X: Any, reference: Any) -> Summary:
         """Test whether each column, given the rest of its row, behaves in `X` as in `reference`.
