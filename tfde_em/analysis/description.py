@@ -25,7 +25,7 @@ def describe(model: Model) -> Summary:
             shown[label] = {"likeliest levels": _likeliest(rows[label])}
         else:
             rows[label] = _number(model, j, marginal)
-            shown[label] = _told_apart(rows[label])
+            shown[label] = _with_enough_digits(rows[label])
     # The numbers' headings come first, whichever kind of column does.
     blank = {} if model.schema.levels.all() else dict.fromkeys(["mean", "std", *_QUANTILES], "")
     return Summary(rows, shown={label: {**blank, **row} for label, row in shown.items()})
@@ -56,7 +56,7 @@ def _duration(nanoseconds: float, column: Column) -> np.timedelta64:
     return np.array([round(nanoseconds / NANOSECONDS[unit])], f"timedelta64[{unit}]")[0]
 
 
-def _told_apart(row: Row) -> Row:
+def _with_enough_digits(row: Row) -> Row:
     """With more digits, if the column lies so far from 0 that its values would print alike."""
     if not isinstance(row["std"], float) or not 0 < 100 * row["std"] < abs(row["mean"]):
         return row

@@ -24,19 +24,19 @@ from tfde_em.tables import Cell, Reader, Table
 from tfde_em.tables.cells import factorize, plain
 from tfde_em.tables.unseen import Labels
 
-_HALF = 512
-_VALUES = np.linspace(-1, 1, 2 * _HALF + 1)  # residuals are counted at these, in fixed memory
-_NODES, _WEIGHTS = legendre.leggauss(3)
-_TAIL = 0.01
-_NEARLY = 0.7
+_VALUES = np.linspace(-1, 1, 1025)  # residuals are counted at these, in fixed memory
+_NODES, _WEIGHTS = legendre.leggauss(3)  # exact for the polynomials below
+_TAIL = 0.01  # a cell in a tail of this mass is an extreme
+_NEARLY_AS_CLEAR = 0.7  # of the largest normal deviate
 _HASH_BYTES = 2  # two new values have the same bits once in 65,536 times
 _FARTHEST = 20.0  # the arcsinh of a distance in spacings, past which new values look alike
 
-# What a fall and a rise in each residual mean, from the plainest account down.
-_ANY = [("fewer gaps", "more gaps"), ("fewer new values", "new values")]
-# Among new values alone: how far each is from a usual one, and the bits of its hash.
-_WHICH = [("other new values", "other new values")] * (1 + 8 * _HASH_BYTES)
-_N_SHARED = len(_ANY) + len(_WHICH)
+# What a fall and a rise in each residual mean, from the plainest account down. A column has those
+# of _PRESENCE and _NEW_VALUES, and then those of a number, or of a category and its levels.
+_PRESENCE = [("fewer gaps", "more gaps"), ("fewer new values", "new values")]
+# Among new values alone: how far each is from a known one, and the bits of its hash.
+_NEW_VALUES = [("other new values", "other new values")] * (1 + 8 * _HASH_BYTES)
+_N_SHARED = len(_PRESENCE) + len(_NEW_VALUES)
 _RELATION = ("weaker relation", "stronger relation")
 _NUMBER = [
     ("lower", "higher"),
@@ -50,7 +50,7 @@ _CATEGORY = [_RELATION, ("more unlikely levels", "fewer unlikely levels")]
 
 
 def _number_residuals(found: Posterior, low: Floats, high: Floats, median: float) -> Floats:
-    """Functions of the cell's place in its conditional, averaged over the places that it spans."""
+    """Functions of the conditional CDF at a cell, averaged over its step if it is rounded."""
     upper = found.tails(high)[:, 0]
     lower = found.tails(low)[:, 0] if (high > low).any() else upper
     places = (lower + upper - 1)[:, None] + (upper - lower)[:, None] * _NODES
@@ -58,7 +58,7 @@ def _number_residuals(found: Posterior, low: Floats, high: Floats, median: float
     inside = (upper.clip(_TAIL, 1 - _TAIL) - lower.clip(_TAIL, 1 - _TAIL)).clip(0)
     extreme = 1.0 * ((upper < _TAIL) | (lower > 1 - _TAIL))
     np.divide(upper - lower - inside, upper - lower, out=extreme, where=upper - lower > 1e-9)
-    # Without its relation, a cell falls short where the row predicts a high value.
+    # A cell that no longer follows its row is too low where the row predicts a high value.
     predicted = 1 - 2 * found.tails(np.full(len(low), median))[:, 0]
     location, spread, *shape = moments.T
     return np.column_stack([location, location * predicted, spread, extreme, *shape])
@@ -81,7 +81,7 @@ def _hash(cell: Cell) -> bytes:
     return hashlib.blake2b(ascii(str(cell)).encode(), digest_size=_HASH_BYTES).digest()
 
 
-def _which_residuals(cells: np.ndarray, encoding: Encoding) -> Floats:
+def _new_value_residuals(cells: np.ndarray, encoding: Encoding) -> Floats:
     """What tells new values apart, in memory that does not grow with their number."""
     codes, distinct = factorize(cells.tolist())
     hashes = np.frombuffer(b"".join(map(_hash, distinct)), np.uint8).reshape(-1, _HASH_BYTES)
@@ -95,7 +95,8 @@ def _which_residuals(cells: np.ndarray, encoding: Encoding) -> Floats:
 def _histograms(residuals: Floats) -> Floats:
     """(residual, value) counts. A residual that is NaN is left out."""
     width = residuals.shape[1]
-    slots = np.rint(_HALF * (residuals.clip(-1, 1) + 1)) + len(_VALUES) * np.arange(width)
+    places = np.rint((residuals.clip(-1, 1) + 1) / (_VALUES[1] - _VALUES[0]))
+    slots = places + len(_VALUES) * np.arange(width)
     counts = np.bincount(slots[~np.isnan(slots)].astype(np.int64), minlength=width * len(_VALUES))
     return counts.reshape(width, -1).astype(np.float64)
 
@@ -116,29 +117,30 @@ def _count(
     def answer(rows: slice) -> Floats:
         raw = snapped(model.encoder.columns, reader.numbers(rows))
         evidence = model.encoder.encode(raw)
-        gaps = np.isnan(raw)
+        missing = np.isnan(raw)
         lows = evidence.block
         highs = evidence.block if evidence.highs is None else evidence.highs
-        new = np.where(gaps, np.nan, 0 if evidence.penalties is None else evidence.penalties < 0)
+        penalised = 0 if evidence.penalties is None else evidence.penalties < 0
+        new = np.where(missing, np.nan, penalised)
         for j in range(len(levels)):
-            add(j, slice(len(_ANY)), np.column_stack([gaps[:, j], new[:, j]]))
+            add(j, slice(len(_PRESENCE)), np.column_stack([missing[:, j], new[:, j]]))
         for j in np.flatnonzero((new == 1).any(axis=0)).tolist():
             if (cells := labels.of(rows, j) if levels[j] else raw[:, j]) is not None:
-                residuals = _which_residuals(cells[new[:, j] == 1], model.encoder.columns[j])
-                add(j, slice(len(_ANY), _N_SHARED), residuals)
+                residuals = _new_value_residuals(cells[new[:, j] == 1], model.encoder.columns[j])
+                add(j, slice(len(_PRESENCE), _N_SHARED), residuals)
         for j, own, found in model.joint.posteriors(evidence, ~np.isnan(lows)):
             if levels[j]:
                 residuals = _category_residuals(found, lows[own, j], centres[j])
             else:
                 residuals = _number_residuals(found, lows[own, j], highs[own, j], centres[j][0])
             add(j, slice(_N_SHARED, None), residuals)
-        return np.empty((len(raw), 0))
+        return np.empty((len(raw), 0))  # the runner only chunks the rows: `counts` has the answers
 
     runner.gather(reader.n_rows, (0,), answer, len(levels) + levels.max() / 4)
     return counts
 
 
-def _least_of(p_value: float, count: int) -> float:
+def _sidak(p_value: float, count: int) -> float:
     """Šidák's bound on the chance that the least of several p-values is this small."""
     return float(-np.expm1(count * np.log1p(-p_value))) if p_value < 1 else 1.0
 
@@ -146,9 +148,9 @@ def _least_of(p_value: float, count: int) -> float:
 def _compare(new: Floats, old: Floats, levels: Sequence[Hashable]) -> Row:
     from scipy.special import log_ndtr
 
-    meanings = _ANY + _WHICH + (_CATEGORY if levels else _NUMBER)
-    n_common = len(meanings)
-    meanings = meanings + [(f"less {level}", f"more {level}") for level in levels]
+    meanings = _PRESENCE + _NEW_VALUES + (_CATEGORY if levels else _NUMBER)
+    first_level = len(meanings)
+    meanings += [(f"less {level}", f"more {level}") for level in levels]
     testable = new.any(axis=1) & old.any(axis=1) & (np.count_nonzero(new + old, axis=1) > 1)
     if len(levels) == 2:
         testable[-2] = False  # it mirrors the other level
@@ -159,24 +161,23 @@ def _compare(new: Floats, old: Floats, levels: Sequence[Hashable]) -> Row:
     values, new, old = _VALUES[held], new[tests][:, held], old[tests][:, held]
     found = deviates(values, new, old)
 
-    # The levels share one place among the tests, so that many of them do not drown the rest.
-    # So do the tests of which new values occur.
-    of_level, of_which = tests >= n_common, (tests >= len(_ANY)) & (tests < _N_SHARED)
-    alone = ~(of_level | of_which)
-    shared = alone + of_level * of_level.sum() + of_which * of_which.sum()
+    # The levels count as one family of tests, so that many of them do not drown the rest. So do
+    # the tests of which new values occur. Every other test is a family of its own.
+    of_level, of_new = tests >= first_level, (tests >= len(_PRESENCE)) & (tests < _N_SHARED)
+    families = np.select([of_level, of_new], [first_level, len(_PRESENCE)], tests)
+    family_sizes = np.bincount(families)[families]
     logs = np.log(2) + log_ndtr(-np.abs(found))
-    best = int((logs + np.log(shared)).argmin())
-    n_places = np.count_nonzero(alone) + of_level.any() + of_which.any()
+    best = int((logs + np.log(family_sizes)).argmin())
     shares = new[best] / new[best].sum(), old[best] / old[best].sum()
     even = (shares[0] + shares[1]) / 2
     spread = np.sqrt(even @ (values - even @ values) ** 2)
     size = abs((shares[0] - shares[1]) @ values) / spread
     # A large shift shows in every residual, so name the plainest that is nearly as clear.
-    clear = np.flatnonzero(~of_level & (np.abs(found) >= _NEARLY * abs(found[best])))
+    clear = np.flatnonzero(~of_level & (np.abs(found) >= _NEARLY_AS_CLEAR * abs(found[best])))
     named = best if of_level[best] else clear[0]
     return {
-        "p_value": _least_of(np.exp(logs[best]), n_places * shared[best]),
-        "size": float(size * np.sqrt(new_share) if of_which[best] else size),
+        "p_value": _sidak(np.exp(logs[best]), len(set(families)) * family_sizes[best]),
+        "size": float(size * np.sqrt(new_share) if of_new[best] else size),
         "change": meanings[tests[named]][int(found[named] > 0)],
     }
 

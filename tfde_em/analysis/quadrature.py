@@ -9,13 +9,13 @@ from tfde_em.arrays import Booleans, Floats
 from tfde_em.distributions.queries.posterior import Posterior
 from tfde_em.encodings.encoder import Encoder
 
-_SPLITS = np.array([0.25, 0.5, 0.75])
+_SPLITS = np.array([0.25, 0.5, 0.75])  # quarters take fewer rounds than halves
 _MOST_ROUNDS = 60
 _TOLERANCE = 1e-7  # the share of the variance that may lie within one cell
 
 
 class Partition(NamedTuple):
-    """No edge passes through an atom or a point of a grid."""
+    """No edge passes through a point mass or a point of a grid."""
 
     edges: Floats
     below: Floats  # the mass below each edge
@@ -24,7 +24,7 @@ class Partition(NamedTuple):
 
     @property
     def masses(self) -> Floats:
-        # Each from its nearer tail, which has the digits.
+        # Each from its nearer tail, since differences of values near 1 lose their digits.
         return np.where(self.below[1:] < 0.5, np.diff(self.below), -np.diff(self.above)).clip(0)
 
     @property
