@@ -9,6 +9,15 @@ from scipy.stats import norm
 from tfde_em import AutoDensity, CPDensity, GMMDensity, TRDensity, TTDensity
 
 LEVELS = {"5%": 0.05, "25%": 0.25, "50%": 0.5, "75%": 0.75, "95%": 0.95}
+N_DRAWS = 200_000
+
+
+def margin(share):
+    """How far a share of the draws may stray: at most 0.005, and 0.0022 for a share of 5%.
+
+    By chance, one of 500 comparisons exceeds 4.5 standard errors about once in 300 runs.
+    """
+    return 4.5 * np.sqrt(share * (1 - share) / N_DRAWS) + 1e-9
 
 
 @pytest.fixture(scope="module")
@@ -45,16 +54,19 @@ def test_a_gaussian_has_its_closed_form(shift, factor):
 )
 def test_it_agrees_with_draws(table, family, given):
     model = family(0.02 if family is AutoDensity else 3, random_state=0).fit(table).condition(given)
-    found, draws = model.describe(), model.sample(40_000, random_state=0)
+    found, draws = model.describe(), model.sample(N_DRAWS, random_state=0)
     assert list(found) == model.columns_
     shares = draws.pop("kind").value_counts(normalize=True)
-    assert {k: v for k, v in found["kind"].items() if v} == pytest.approx(dict(shares), abs=0.01)
+    assert set(shares.index) == {level for level, share in found["kind"].items() if share}
+    for level, share in shares.items():
+        assert found["kind"][level] == pytest.approx(share, abs=margin(share))
     for name, values in draws.items():
         own, squares = found[name], (values - values.mean()) ** 2
         assert own["mean"] == pytest.approx(values.mean(), abs=4 * values.sem())
         assert own["std"] ** 2 == pytest.approx(squares.mean(), abs=4 * squares.sem())
         for key, level in LEVELS.items():
-            assert np.mean(values < own[key]) - 0.01 < level < np.mean(values <= own[key]) + 0.01
+            assert np.mean(values < own[key]) < level + margin(level)
+            assert np.mean(values <= own[key]) > level - margin(level)
 
 
 def test_times_keep_their_types():
