@@ -1,14 +1,20 @@
-"""Finding, downloading and verifying the benchmark's raw files."""
+"""Finding, downloading, verifying and unpickling the benchmark's raw files."""
 
 import hashlib
+import importlib
+import pickle
 import shutil
 import tarfile
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from tfde_em import __version__
-from tfde_em.datasets.extra import import_extra
 from tfde_em.progress_bar import Bar
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 URL = "https://zenodo.org/records/1161203/files/data.tar.gz"
 ARCHIVE = "data.tar.gz"
@@ -22,6 +28,17 @@ SHA256 = {
 }
 # The archive's top folder, below which the members are named.
 _ROOT = "data"
+
+
+def import_extra(name: str) -> ModuleType:
+    """Import a package of the `datasets` extra, or say how to install it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError(
+            f"Loading this benchmark needs {name}, from the datasets extra. "
+            'Run pip install ".[datasets]" in a clone of tfde_em.'
+        ) from error
 
 
 def download(cache: Path, progress: bool) -> Path:
@@ -87,3 +104,22 @@ def _verified(path: Path, name: str) -> Path:
             f"not {SHA256[name]}. Fetch it again from {URL}."
         )
     return path
+
+
+class _Unpickler(pickle.Unpickler):
+    """Finds the classes that pandas pickled under Python 2 where they live today."""
+
+    def find_class(self, module: str, name: str) -> object:
+        pandas = import_extra("pandas")
+        if name == "Int64Index":
+            return pandas.Index
+        if module == "pandas.core.index":
+            module = "pandas.core.indexes.base"
+        module = module.replace("pandas.indexes.", "pandas.core.indexes.")
+        return super().find_class(module.replace("numpy.core.", "numpy._core."), name)
+
+
+def read_frame(path: Path) -> "pd.DataFrame":
+    """Unpickle a data frame. This runs code from the file, so check its hash first."""
+    with path.open("rb") as file:
+        return _Unpickler(file, encoding="latin1").load()

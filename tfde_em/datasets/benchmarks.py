@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from tfde_em.datasets import archive, preprocessing
-from tfde_em.datasets.extra import import_extra
 from tfde_em.datasets.splits import PathName, Splits, load_splits
 
 _PREPARATIONS: dict[str, tuple[Callable[..., Splits], list[str]]] = {
@@ -60,7 +59,9 @@ def load_benchmark(
     """
     if name not in BENCHMARKS:
         raise ValueError(f"Unknown benchmark {name!r}; choose from {BENCHMARKS}.")
-    cache = Path(import_extra("pooch").os_cache("tfde_em") if cache is None else cache).expanduser()
+    if cache is None:
+        cache = archive.import_extra("pooch").os_cache("tfde_em")
+    cache = Path(cache).expanduser()
     prepared = cache / f"{name}.npz"
     if prepared.exists():
         return load_splits(prepared)

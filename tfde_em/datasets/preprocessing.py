@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfde_em.datasets.old_pandas import read_frame
+from tfde_em.datasets.archive import read_frame
 from tfde_em.datasets.splits import Floats, Splits, standardise
 
 
