@@ -19,11 +19,11 @@ from tfde_em.plot.scales import Bins, Levels, Scale
 from tfde_em.plot.scene import Scene
 from tfde_em.plot.style import Entries, Entry, Look
 
-_SHARES = (0.99, 0.95, 0.8, 0.5)
-_STRENGTHS = (0.12, 0.26, 0.44, 0.66)
+_SHARES = (0.5, 0.8, 0.95, 0.99)  # of the mass, in nested regions
+_STRENGTHS = (0.66, 0.44, 0.26, 0.12)  # of their colours
 _CURVE_BINS = 240
 _GRID_BINS = 120
-_HEAPED_BINS = 30
+_HEAPED_BINS = 30  # few, so that each takes in a heap and the trough beside it
 _MOST_VIOLINS = 12  # along a number
 
 
@@ -40,6 +40,7 @@ def grouping(scene: Scene, by: Hashable) -> int | None:
 
 
 def group_entries(scene: Scene, by: int | None) -> Entries:
+    """One for each level of `by` that the model allows."""
     if by is None:
         return []
     # A bare True or 3 would not say what it is a value of.
@@ -47,12 +48,7 @@ def group_entries(scene: Scene, by: int | None) -> Entries:
         style.shorten(level) if isinstance(level, str) else f"{scene.schema.labels[by]} = {level}"
         for level in scene.schema.columns[by].levels
     ]
-    return [(_dot(style.GROUPS[code]), names[code]) for code in _codes(scene, by)]
-
-
-def _codes(scene: Scene, by: int) -> list[int]:
-    """The levels that the model allows."""
-    return scene.scale(by).points(scene.scale(by).bins(0)).astype(int).tolist()
+    return [(_dot(style.GROUPS[code]), names[code]) for code in map(int, scene.scale(by).singles)]
 
 
 def _dot(colour: str, marker: str = "o") -> Line2D:
@@ -69,29 +65,24 @@ def one_column(ax: Axes, scene: Scene, x: int, by: int | None, alone: bool = Tru
     parts = [(scale.masses(fine), style.MODEL if by is None else style.POINTS)]
     if by is not None and by != x:
         groups = scene.joint(by, x, scene.scale(by).bins(0), fine)
-        parts += zip(groups, [style.GROUPS[code] for code in _codes(scene, by)], strict=True)
+        parts += zip(groups, [style.GROUPS[int(k)] for k in scene.scale(by).singles], strict=True)
     shares = coarse.histogram(observed) / max(len(observed), 1)
 
     def peak(masses: Floats, bins: Bins) -> float:
         return float(np.nanmax((masses / bins.lengths)[~bins.atoms], initial=0))
 
-    # A needle in the curve must not flatten everything else.
+    # A narrow peak in the curve must not flatten everything else.
     top = min(peak(parts[0][0], fine), 2 * peak(scale.masses(coarse), coarse))
     top = max(top, peak(shares, coarse)) or 1.0
     atoms = fine.atoms
-    rest = ~fine.atoms & (fine.lengths > 0)
     tallest = max(parts[0][0][atoms].max(initial=0), shares[coarse.atoms].max(initial=0))
     rise = top / (tallest or 1)  # the height of a stem of probability 1
 
     for k, (masses, colour) in enumerate(parts):
-        places = fine.centres[rest]
-        heights = (masses / fine.lengths)[rest]
+        places, heights = fine.curve(masses, scale.heaped and not scale.discrete)
         look: Look = {"linewidth": 1.2 if k else 1.5}
         if scale.discrete:
             look = {"marker": "o", "markersize": 5, "linestyle": ""}
-        elif scale.heaped:
-            places = fine.sides[rest].ravel()
-            heights = heights.repeat(2)
         line = ax.plot(places, heights, color=colour, **look)[0]
         if not k:
             entries: Entries = [(line, "model")]
@@ -175,11 +166,9 @@ def _violins(
     ax: Axes, upright: bool, groups: Bins, bins: Bins, masses: Floats, stepped: bool, colour: str
 ) -> Entries:
     fill, lines = (ax.fill_betweenx, ax.hlines) if upright else (ax.fill_between, ax.vlines)
-    rest = ~bins.atoms & (bins.lengths > 0)
-    places = bins.sides[rest].ravel() if stepped else bins.centres[rest]
     look: Look = {"facecolor": style.tint(colour, 0.3), "edgecolor": colour, "linewidth": 0.6}
     for middle, room, row in zip(groups.centres, np.diff(groups.sides), masses, strict=True):
-        heights = (row / bins.lengths)[rest].repeat(2 if stepped else 1)
+        places, heights = bins.curve(row, stepped)
         heights /= heights.max() or 1
         half = 0.45 * room * heights
         fill(places, middle - half, middle + half, where=heights > 0.005, **look)
@@ -205,23 +194,23 @@ def _regions(
     ax: Axes, across: Bins, up: Bins, masses: Floats, stepped: bool, colour: str
 ) -> Entries:
     """An atom is a strip, whose regions hold shares of its own mass."""
-    bounds = [-1, *_SHARES[::-1]]
+    bounds = [-1, *_SHARES]
     areas = np.outer(across.lengths, up.lengths)
-    shares = ", ".join(f"{100 * share:g}" for share in _SHARES[::-1])
-    entries: Entries = [(Patch(color=style.tint(colour, _STRENGTHS[2])), f"model: {shares}%")]
+    shares = ", ".join(f"{100 * share:g}" for share in _SHARES)
+    entries: Entries = [(Patch(color=style.tint(colour, _STRENGTHS[1])), f"model: {shares}%")]
     x_parts, y_parts = (
         [np.flatnonzero(~bins.atoms), *np.flatnonzero(bins.atoms)[:, None]] for bins in (across, up)
     )
     for (i, xs), (j, ys) in itertools.product(enumerate(x_parts), enumerate(y_parts)):
         own = masses[np.ix_(xs, ys)]
         denser = _denser(own, areas[np.ix_(xs, ys)])
-        tints = [style.tint(style.ACCENT if i or j else colour, s) for s in _STRENGTHS[::-1]]
+        tints = [style.tint(style.ACCENT if i or j else colour, s) for s in _STRENGTHS]
         if i and j:
             place = across.centres[xs[0]], up.centres[ys[0]]
             ax.plot(*place, "o", color=style.ACCENT, markersize=20 * own.item() ** 0.5, zorder=4)
         elif i or j or stepped:
             look = {"cmap": ListedColormap(tints), "norm": BoundaryNorm(bounds, len(tints))}
-            inside = np.where(denser < _SHARES[0], denser, np.nan)
+            inside = np.where(denser < _SHARES[-1], denser, np.nan)
             _shade(ax, across.sides[xs], up.sides[ys], inside, look)
         else:
             # Repeating the outer bins carries the regions to their edges.
@@ -237,7 +226,7 @@ def _regions(
 
 
 def points(ax: Axes, scene: Scene, x: int, y: int, by: int | None, most: int) -> Entries:
-    """The rows as dots, jittered along an axis of few values."""
+    """The rows as dots in the colours of their groups, jittered along an axis of few values."""
     most = arguments.whole_number("max_points", most)
     if not scene.has_data:
         return []
@@ -257,4 +246,4 @@ def points(ax: Axes, scene: Scene, x: int, y: int, by: int | None, most: int) ->
     size = float(np.clip(60 * inches / (len(rows) + 1) ** 0.5, 2, 14))
     alpha = 0.85 if by is not None else 0.65 if len(rows) < 500 else 0.4
     ax.scatter(places[0], places[1], size, color=colours, alpha=alpha, linewidths=0, zorder=3)
-    return [(_dot(style.POINTS, "."), name)]
+    return [(_dot(style.POINTS, "."), name), *group_entries(scene, by)]

@@ -1,4 +1,8 @@
-"""One column along one axis: its range, bins, coordinates and ticks. Values are raw."""
+"""One column along one axis: its range, bins, coordinates and ticks.
+
+Values are as in a raw block, and places are coordinates on the axis. An atom is a point mass, which
+is drawn apart. A heap is a round number that rounding has made likelier than its neighbours.
+"""
 
 import datetime as dt
 import math
@@ -19,25 +23,33 @@ from tfde_em.tables.column import Column
 from tfde_em.tables.dtypes import DAY, NANOSECONDS
 
 _MOST_LEVELS = 30
-_MOST_STEPS = 40  # of a grid whose values are drawn one by one
-_LEAST_HEAP = 2e-3  # a lighter one does not disturb a curve
+_MOST_STEPS = 40  # a grid with fewer is drawn value by value
+_LEAST_HEAP = 2e-3  # a heap of less mass does not disturb a curve
 _UNIT_NAMES = "day", "hour", "minute", "second", "millisecond", "microsecond", "nanosecond"
 _UNITS = dict(zip(NANOSECONDS.values(), _UNIT_NAMES, strict=True))
-_NO_ROW = np.full((1, 1), np.nan)
+_NOTHING_GIVEN = np.full((1, 1), np.nan)
 
 
 class Bins(NamedTuple):
-    """Stretches of an axis in order, and after them the atoms, which those leave out."""
+    """Intervals of an axis in order, and then a bin for each atom, whose mass they leave out."""
 
     sides: Floats  # (bin, 2) on the axis
     lengths: Floats  # what turns each bin's mass into its height
     atoms: Booleans
-    cuts: Floats  # raw values that part the bins into pieces
+    cuts: Floats  # values at the ends of pieces: an atom cuts its interval in two
     owners: Integers  # each piece's bin, or -1
 
     @property
     def centres(self) -> Floats:
         return self.sides.mean(axis=1)
+
+    def curve(self, masses: Floats, stepped: bool) -> tuple[Floats, Floats]:
+        """The places and heights of a line over the bins, without the atoms."""
+        drawn = ~self.atoms & (self.lengths > 0)
+        heights = (masses / self.lengths)[drawn]
+        if stepped:
+            return self.sides[drawn].ravel(), heights.repeat(2)
+        return self.centres[drawn], heights
 
     def gather(self, pieces: Floats) -> Floats:
         """Amounts by (..., piece) as amounts by (..., bin)."""
@@ -47,49 +59,46 @@ class Bins(NamedTuple):
         return self.gather(np.histogram(values, self.cuts)[0].astype(np.float64))
 
 
-def _one_by_one(values: Floats, half: Floats | float, places: Floats, width: float) -> Bins:
-    """A bin for each value, which takes in raw values within `half` of it."""
-    count = len(values)
-    owners = np.column_stack([np.arange(count), np.full(count, -1)]).ravel()[:-1]
-    cuts = np.column_stack([values - half, values + half]).ravel()
-    sides = places[:, None] + [-width / 2, width / 2]
-    return Bins(sides, np.ones(count), np.zeros(count, bool), cuts, owners)
-
-
 class Scale(ABC):
     label: str
     marginal: Quantised  # of this column alone
     discrete: bool  # whether each value has a bin to itself
-    heaped = False
+    heaped = False  # whether bins must be wide enough to even out heaps
+    singles: Floats  # the values that have a bin to themselves: all if discrete, or the atoms
     limits: tuple[float, float]  # on the axis
     spacing = 1.0  # the room on the axis of each discrete value
     measure = "probability"
+    _tolerance = 0.25  # a value this near a single one counts as it
 
     @abstractmethod
     def place(self, values: Floats) -> Floats:
         """Values as coordinates on the axis."""
 
     @abstractmethod
-    def bins(self, count: int) -> Bins:
-        """About `count` bins, or one for each discrete value."""
-
-    @abstractmethod
-    def points(self, bins: Bins) -> Floats:
-        """A value in the middle of each bin's mass."""
-
-    @abstractmethod
-    def _below(self, joint: Quantised, rows: Floats, cuts: Floats) -> Floats:
-        """(row, cut): the mass of the last column below each cut, given the rest of each row."""
+    def masses_given(self, bins: Bins, joint: Quantised, rows: Floats) -> Floats:
+        """(row, bin), given the rest of each row. This column is the last of `joint`."""
 
     @abstractmethod
     def _set_ticks(self, axis: Axis) -> None: ...
 
-    def masses(self, bins: Bins) -> Floats:
-        return self.masses_given(bins, self.marginal, _NO_ROW)[0]
+    def bins(self, count: int) -> Bins:
+        """About `count` bins, or one for each discrete value."""
+        return self._single_bins(self.singles, self.spacing)
 
-    def masses_given(self, bins: Bins, joint: Quantised, rows: Floats) -> Floats:
-        """(row, bin), where this column is the last of `joint`."""
-        return bins.gather(np.diff(self._below(joint, rows, bins.cuts)).clip(0))
+    def points(self, bins: Bins) -> Floats:
+        """A value in the middle of each bin's mass."""
+        return self.singles
+
+    def masses(self, bins: Bins) -> Floats:
+        return self.masses_given(bins, self.marginal, _NOTHING_GIVEN)[0]
+
+    def _single_bins(self, values: Floats, width: float = 0.0) -> Bins:
+        """A bin for each value, of this width on the axis."""
+        count, half = len(values), self._tolerance + np.spacing(np.abs(values))
+        owners = np.column_stack([np.arange(count), np.full(count, -1)]).ravel()[:-1]
+        cuts = np.column_stack([values - half, values + half]).ravel()
+        sides = self.place(values)[:, None] + [-width / 2, width / 2]
+        return Bins(sides, np.ones(count), np.zeros(count, bool), cuts, owners)
 
     def shows(self, values: Floats) -> Booleans:
         places = self.place(values)
@@ -107,33 +116,26 @@ class Levels(Scale):
     """Categories at 0, 1, 2 and so on."""
 
     def __init__(self, name: Hashable, column: Column, marginal: Quantised) -> None:
-        chances = marginal.posterior(_NO_ROW, 0).probabilities()[0]
+        chances = marginal.posterior(_NOTHING_GIVEN, 0).probabilities()[0]
         likeliest = np.argsort(-chances, kind="stable")[:_MOST_LEVELS]
-        self.codes = np.sort(likeliest[chances[likeliest] > 0])
+        self._codes = np.sort(likeliest[chances[likeliest] > 0])
+        self.singles = self._codes.astype(np.float64)
         self.label = str(name)
         self.marginal = marginal
         self.discrete = True
         if np.count_nonzero(chances) > _MOST_LEVELS:
             self.label += f" (likeliest {_MOST_LEVELS} of {np.count_nonzero(chances)})"
-        self.names = [shorten(column.levels[code]) for code in self.codes]
-        self.limits = (-0.5, len(self.codes) - 0.5)
+        self.names = [shorten(column.levels[code]) for code in self._codes]
+        self.limits = (-0.5, len(self._codes) - 0.5)
 
     def place(self, values: Floats) -> Floats:
-        return np.where(np.isin(values, self.codes), self.codes.searchsorted(values), np.nan)
+        return np.where(np.isin(values, self._codes), self._codes.searchsorted(values), np.nan)
 
-    def bins(self, count: int) -> Bins:
-        codes = self.codes.astype(np.float64)
-        return _one_by_one(codes, 0.25, self.place(codes), 1.0)
-
-    def points(self, bins: Bins) -> Floats:
-        return self.codes.astype(np.float64)
-
-    def _below(self, joint: Quantised, rows: Floats, cuts: Floats) -> Floats:
-        chances = joint.posterior(rows, rows.shape[1] - 1).probabilities()
-        return np.pad(chances, ((0, 0), (1, 0))).cumsum(axis=1)[:, np.ceil(cuts).astype(int)]
+    def masses_given(self, bins: Bins, joint: Quantised, rows: Floats) -> Floats:
+        return joint.posterior(rows, rows.shape[1] - 1).probabilities()[:, self._codes]
 
     def _set_ticks(self, axis: Axis) -> None:
-        # Roughly, in characters of the default font.
+        # The room for each name, roughly, in characters of the default font.
         box, count = axis.axes.bbox, len(self.names)
         across = axis is axis.axes.xaxis
         room = (box.width if across else box.height) / axis.figure.dpi * 12 / count
@@ -162,21 +164,24 @@ class Numbers(Scale):
         self.marginal = marginal
         self._encoding = encoding = marginal.encoder.columns[0]
         self._grid = Grid(encoding.step, encoding.origin, encoding.denominator)
-        # A column held to a list has only those values.
+        self._tolerance = encoding.step / 4 or 1e-9 * encoding.scale
+        # A column that is conditioned on a list has only those values.
         self._is_list = len(encoding.support) > 0 and not np.ptp(encoding.support, axis=1).any()
         self._closed = encoding.closed or self._is_list
         atoms, heaps = self._atoms_and_heaps()
         low, high = limits or self._range(data, atoms)
         self._low = max(low, encoding.low)
         self._high = min(high, encoding.high)
-        self._atoms = atoms[(atoms >= low) & (atoms <= high)]
+        self.singles = atoms[(atoms >= low) & (atoms <= high)]
         self._heaps = heaps[(heaps >= low) & (heaps <= high)]
         self.heaped = len(self._heaps) > 0
         self.discrete = self._closed or self._high - self._low < _MOST_STEPS * encoding.step
         if self.discrete and not self._closed:
             first, last = self._grid.inward(self._low, self._high)
-            self._atoms = self._grid.snap(np.arange(first, last + encoding.step / 2, encoding.step))
-        if self._low > self._high or (self.discrete and not len(self._atoms)):
+            self.singles = self._grid.snap(
+                np.arange(first, last + encoding.step / 2, encoding.step)
+            )
+        if self._low > self._high or (self.discrete and not len(self.singles)):
             raise ValueError(f"Column {name!r} takes no value within its limits.")
 
         self._is_date = column.is_time and column.dtype.kind != "duration"
@@ -185,12 +190,12 @@ class Numbers(Scale):
             self._choose_time_unit(column, high - low)
         if self.discrete:
             self.measure = "probability"
-            gap = np.diff(self._atoms).min(initial=(high - low) or encoding.step or 1.0)
+            gap = np.diff(self.singles).min(initial=(high - low) or encoding.step or 1.0)
             room = max(gap, (high - low) / 80)
             self.spacing = room * self._tick
             if limits is None:
-                low = self._atoms[0] - 0.6 * room
-                high = self._atoms[-1] + 0.6 * room
+                low = self.singles[0] - 0.6 * room
+                high = self.singles[-1] + 0.6 * room
         self.limits = self._origin + self._tick * low, self._origin + self._tick * high
 
     def _atoms_and_heaps(self) -> tuple[Floats, Floats]:
@@ -235,10 +240,6 @@ class Numbers(Scale):
     def place(self, values: Floats) -> Floats:
         return self._origin + self._tick * values
 
-    def _single_bins(self, values: Floats, width: float = 0.0) -> Bins:
-        half = 0.25 * self._encoding.step + 1e-9 * self._encoding.scale * (not self._encoding.step)
-        return _one_by_one(values, half + np.spacing(np.abs(values)), self.place(values), width)
-
     def _edges(self, count: int) -> Floats:
         """Bins hold equally many points of a grid, and are centred on the round numbers."""
         step = self._encoding.step
@@ -260,42 +261,40 @@ class Numbers(Scale):
 
     def bins(self, count: int) -> Bins:
         if self.discrete:
-            return self._single_bins(self._atoms, self.spacing)
+            return super().bins(count)
         edges = self._edges(count)
-        atoms = self._single_bins(self._atoms, (self.limits[1] - self.limits[0]) / 40)
+        atoms = self._single_bins(self.singles, (self.limits[1] - self.limits[0]) / 40)
         cuts = np.union1d(edges, atoms.cuts)
         middles = (cuts[1:] + cuts[:-1]) / 2
         n_rest = len(edges) - 1
         owners = np.where(middles < edges[-1], edges.searchsorted(middles) - 1, -1)
         within = atoms.cuts.searchsorted(middles)
         owners = np.where(within % 2, n_rest + within // 2, owners)
-        lengths = np.diff(edges) - self._encoding.step * np.histogram(self._atoms, edges)[0]
+        lengths = np.diff(edges) - self._encoding.step * np.histogram(self.singles, edges)[0]
         lengths[lengths < self._encoding.step / 2] = np.nan  # a bin of atoms alone has no height
         return Bins(
             np.r_[self.place(np.column_stack([edges[:-1], edges[1:]])), atoms.sides],
             np.r_[lengths * self._tick / self._unit, atoms.lengths],
-            np.arange(n_rest + len(self._atoms)) >= n_rest,
+            np.arange(n_rest + len(self.singles)) >= n_rest,
             cuts,
             owners,
         )
 
     def points(self, bins: Bins) -> Floats:
         if self.discrete:
-            return self._atoms
+            return super().points(bins)
         # The median of each bin's heaviest piece, since its middle may miss a narrow peak.
-        below = self._below(self.marginal, _NO_ROW, bins.cuts)[0]
+        below = self.marginal.cdf_table(_NOTHING_GIVEN, 0, bins.cuts)[0]
         owned = bins.owners == np.flatnonzero(~bins.atoms)[:, None]
         pieces = np.where(owned, np.diff(below), -1).argmax(axis=1)
-        low, high = bins.cuts[pieces], bins.cuts[pieces + 1]
-        target = (below[pieces] + below[pieces + 1]) / 2
-        for _ in range(14):
-            middle = (low + high) / 2
-            short = self._below(self.marginal, _NO_ROW, middle)[0] < target
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
-        return np.r_[self._grid.snap(high), self._atoms]
+        levels = (below[pieces] + below[pieces + 1]) / 2
+        medians = self.marginal.quantiles(self.marginal.marginals()[0], 0, levels)[0]
+        # Where a piece has next to no mass, rounding can put its median outside it.
+        medians = medians.clip(bins.cuts[pieces], bins.cuts[pieces + 1])
+        return np.r_[self._grid.snap(medians), self.singles]
 
-    def _below(self, joint: Quantised, rows: Floats, cuts: Floats) -> Floats:
-        return joint.cdf_table(rows, rows.shape[1] - 1, cuts)
+    def masses_given(self, bins: Bins, joint: Quantised, rows: Floats) -> Floats:
+        return bins.gather(np.diff(joint.cdf_table(rows, rows.shape[1] - 1, bins.cuts)).clip(0))
 
     def _set_ticks(self, axis: Axis) -> None:
         if self._is_date:

@@ -15,7 +15,7 @@ from tfde_em.tables import ByColumn, Table
 
 _MOST_ROWS = 100_000
 _MOST_CELLS = 5_000_000
-_NEAR = 0.25  # of a column's spread
+_NEAR = 0.25  # of a column's spread: rows this near a given number agree with it
 
 Columns = Hashable | Iterable[Hashable]
 
@@ -102,7 +102,7 @@ class Scene:
         return self._scales[j]
 
     def joint(self, x: int, y: int, across: Bins, up: Bins) -> Floats:
-        """The mass of each (x bin, y bin): that of the x bin, times y's at a point of it."""
+        """The mass of each (x bin, y bin): the x bin's, times the y bin's given a point of it."""
         first, second = self.scale(x), self.scale(y)
         if second.discrete and not first.discrete:
             return self.joint(y, x, up, across).T
@@ -117,7 +117,7 @@ class Scene:
         return self.rows[~np.isnan(self.rows[:, positions]).any(axis=1)]
 
     def visible(self, *positions: int) -> tuple[Floats, str]:
-        """The rows that fall within these columns' axes, and a name that owns up to the others."""
+        """The rows that fall within these columns' axes, and a label that counts the others."""
         rows = self.observed(*positions)
         shown = np.all([self.scale(j).shows(rows[:, j]) for j in positions], axis=0)
         if not len(rows):

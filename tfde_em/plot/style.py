@@ -1,16 +1,12 @@
 """The look that the plots share. Nothing here touches matplotlib's global settings."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
-from matplotlib.container import BarContainer
 from matplotlib.figure import FigureBase
-from matplotlib.typing import ColorType
-from numpy.typing import ArrayLike
 
 from tfde_em.arguments import is_sequence
 from tfde_em.tables import ByColumn
@@ -70,23 +66,6 @@ def title(ax: Axes, given: ByColumn | None) -> None:
     if given:
         cells = ", ".join(_condition(name, value) for name, value in given.items())
         ax.set_title(f"given {cells}", fontsize="medium", **LITERAL)
-
-
-def bars(
-    ax: Axes,
-    names: list[str],
-    lengths: ArrayLike,
-    colours: Sequence[ColorType],
-    notes: Sequence[str] = (),
-) -> BarContainer:
-    """Bars from the top down, each with its name on the left and any note on the right."""
-    heights = range(len(names))
-    drawn = ax.barh(heights, lengths, 0.7, color=colours)
-    ax.set_yticks(heights, names, **LITERAL)
-    ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
-    for height, note in enumerate(notes):
-        ax.text(1.02, height, note, transform=ax.get_yaxis_transform(), va="center", **NOTE)
-    return drawn
 
 
 def placement(crowded: bool) -> Look:

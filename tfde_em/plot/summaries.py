@@ -1,16 +1,14 @@
-"""Which columns depend on each other, and which have changed."""
+"""A model as a whole: which columns depend on each other, and how its fit went."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
-from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
-from tfde_em import arguments
-from tfde_em.analysis.summary import Row, format_value
-from tfde_em.arrays import Floats, Integers
+from tfde_em.estimators.density import Density
 from tfde_em.plot import style
 from tfde_em.plot.scene import Columns, Scene, density_of
-from tfde_em.tables import ByColumn, Table
+from tfde_em.tables import ByColumn
 
 _MOST_COLUMNS = 40  # drawn by default
 _MOST_WRITTEN = 16  # columns whose values fit in their cells
@@ -43,8 +41,9 @@ def dependence(
     positions = scene.free if columns is None else scene.positions(columns)
     nats = scene.density(*positions).dependence()
     label = "mutual information (nats)"
-    kept = _most_dependent(nats) if columns is None else np.arange(len(nats))
-    if len(kept) < len(nats):
+    kept = np.arange(len(nats))
+    if columns is None and len(nats) > _MOST_COLUMNS:
+        kept = np.sort(np.argsort(-nats.max(axis=1), kind="stable")[:_MOST_COLUMNS])
         label += f", the {len(kept)} most dependent of {len(nats)} columns"
     nats, count = nats[np.ix_(kept, kept)], len(kept)
     names = [style.shorten(scene.schema.labels[positions[k]], 24) for k in kept]
@@ -52,7 +51,7 @@ def dependence(
     side = 2.6 + min(0.4 * count, 6.5)
     ax = style.axes(ax, side, side + 1.2)
     shades = LinearSegmentedColormap.from_list("", ["white", style.MODEL])
-    # A square root keeps weak ties visible beside a column that repeats another.
+    # A square root keeps weak dependence visible beside a column that repeats another.
     norm = PowerNorm(0.5, 0, max(nats.max(), 0.05))
     pairs = np.ma.masked_where(np.eye(count, dtype=bool), nats)
     image = ax.imshow(pairs, shades.with_extremes(bad=style.BARS), norm)
@@ -70,30 +69,12 @@ def dependence(
     return ax
 
 
-def _most_dependent(nats: Floats) -> Integers:
-    return np.sort(np.argsort(-nats.max(axis=1), kind="stable")[:_MOST_COLUMNS])
-
-
-def drift(
-    model: object,
-    X: Table,
-    reference: Table,
-    *,
-    level: float = 0.05,
-    top: int = 20,
-    ax: Axes | None = None,
-) -> Axes:
-    """Draw the size of each column's drift, with its p-value and the change that was found.
+def learning_curve(model: object, *, ax: Axes | None = None) -> Axes:
+    """Draw the mean log-likelihood of each pass, on the training and the held-out rows.
 
     Parameters
     ----------
-    model : a fitted density, or a model that holds one
-    X, reference : tables with the model's columns
-        As for the model's `drift`.
-    level : float
-        The chance that any bar is red when nothing has changed.
-    top : int
-        The most columns to draw: the red ones first, and then by size.
+    model : a fitted density
     ax : matplotlib axes, optional
 
     Returns
@@ -102,37 +83,28 @@ def drift(
 
     Raises
     ------
-    ValueError
-        If `level` is not between 0 and 1, or the tables' columns are not the model's.
-
-    Examples
-    --------
-    >>> import tfde_em
-    >>> X = tfde_em.datasets.make_toy("8gaussians", 600, random_state=0)
-    >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X[:200])
-    >>> ax = tfde_em.plot.drift(model, X[200:400] + [0, 3], X[400:])
+    TypeError
+        If the model is a marginal or a conditional.
     """
-    level = arguments.number("level", level, below=1)
-    top = arguments.whole_number("top", top)
-    found = density_of(model).drift(X, reference)
-    changed = {name: row["p_value"] < level / len(found) for name, row in found.items()}
-    names = sorted(found, key=lambda name: (not changed[name], -found[name]["size"]))[:top]
-
-    ax = style.axes(ax, 1.5 + 0.32 * len(names))
-    sizes = [found[name]["size"] for name in names]
-    colours = [style.ACCENT if changed[name] else style.BARS for name in names]
-    notes = [_finding(found[name], changed[name]) for name in names]
-    style.bars(ax, list(map(style.shorten, names)), sizes, colours, notes)
-    ax.set_xlabel("size of the change, in standard deviations")
-    ax.set_xlim(0, 1.05 * max(*sizes, 0.2))
-    entries: style.Entries = [
-        (Patch(color=style.ACCENT), "changed"),
-        (Patch(color=style.BARS), "within chance"),
-    ]
-    style.legend(ax, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    fitted = density_of(model)
+    if not isinstance(fitted, Density):
+        raise TypeError("A marginal or a conditional has no history. Pass the fitted model.")
+    train, validation = fitted.history_
+    ax = style.axes(ax)
+    entries: style.Entries = []
+    for scores, name, colour in (
+        (train, "training", style.MODEL),
+        (validation, "validation", style.ACCENT),
+    ):
+        if len(scores):
+            passes = np.arange(len(scores)) + 1
+            marker = "." if len(scores) <= 50 else ""
+            entries.append((ax.plot(passes, scores, color=colour, marker=marker)[0], name))
+    if len(validation):
+        best = int(np.argmax(validation)) + 1
+        line = ax.axvline(best, color=style.NEUTRAL, linestyle=":", linewidth=1)
+        entries.append((line, f"best validation: pass {best}"))
+    ax.xaxis.set_major_locator(MaxNLocator(steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    ax.set(xlabel="pass", ylabel="mean log-likelihood")
+    style.legend(ax, entries)
     return ax
-
-
-def _finding(row: Row, changed: bool) -> str:
-    text = "p < 1e-99" if row["p_value"] < 1e-99 else f"p = {format_value(row['p_value'], 2)}"
-    return f"{text}: {style.shorten(row['change'])}" if changed else text
