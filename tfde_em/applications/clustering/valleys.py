@@ -36,15 +36,15 @@ class _Component(NamedTuple):
 
 class _Pair(NamedTuple):
     distance: float
-    joined: bool
-    uneven: bool = False  # whether one of them is a flank of the other
+    joined: bool  # whether no valley lies between them
+    unequal: bool  # whether one is a flank of the other, or too small to stand alone
 
 
 class _Rows:
     """Rows with no gap, as real numbers."""
 
     def __init__(self, space: Space, filled: Floats) -> None:
-        self.weights = space.batch.weights
+        self.weights, self.least_weight = space.batch.weights, least_weight(space)
         found, self.firsts = features(replace(space.batch, values=filled), space.levels)
         sizes, axes = np.diff(self.firsts, append=len(found)), _principal_axes(found)
         self.points = found.T @ axes
@@ -66,14 +66,17 @@ class _Rows:
 
     def compare(self, first: _Component, second: _Component) -> _Pair:
         width, pooled = len(first.mean), (first.covariance + second.covariance) / 2
+        smaller = min(first.weight, second.weight)
         # Few rows in many columns could be told apart by chance, so their correlations count less.
-        doubt = width / (width + min(first.weight, second.weight))
+        doubt = width / (width + smaller)
         pooled += doubt * (np.diag(pooled.diagonal()) - pooled) + self.blur
         whitener = np.linalg.inv(np.linalg.cholesky(pooled)).T
         line = (second.mean - first.mean) @ whitener
         distance = float(np.linalg.norm(line)) + 1e-9
-        if distance**2 > _APART**2 + width * (1 / first.weight + 1 / second.weight):
-            return _Pair(distance, joined=False)
+        if smaller < self.least_weight:
+            return _Pair(distance, joined=True, unequal=True)
+        if distance > _APART:
+            return _Pair(distance, joined=False, unequal=False)
 
         points = (self.points - first.mean) @ whitener
         along = points @ line / distance**2
@@ -124,9 +127,9 @@ def join_components(space: Space, filled: Floats, labels: Integers) -> Integers:
     pairs = {
         (a, b): rows.compare(components[a], components[b]) for a, b in combinations(components, 2)
     }
-    # A flank becomes part of its nearest neighbour first, or it could bridge a real valley.
-    while flanks := [key for key, pair in pairs.items() if pair.joined and pair.uneven]:
-        kept, gone = min(flanks, key=lambda key: pairs[key].distance)
+    # The lesser of an unequal pair goes to its nearest neighbour alone, or it would bridge valleys.
+    while unequal := [key for key, pair in pairs.items() if pair.joined and pair.unequal]:
+        kept, gone = min(unequal, key=lambda key: pairs[key].distance)
         both = np.concatenate([components[kept].rows, components.pop(gone).rows])
         components[kept] = rows.component(both)
         owners[owners == gone] = kept
@@ -135,12 +138,8 @@ def join_components(space: Space, filled: Floats, labels: Integers) -> Integers:
             for (a, b), pair in pairs.items()
             if gone not in (a, b)
         }
+    # The rest are only linked, because one Gaussian could not stand for a curved group.
     for (a, b), pair in pairs.items():
         if pair.joined:
-            owners[owners == owners[b]] = owners[a]
-    least = least_weight(space)
-    weights = np.bincount(labels, rows.weights)
-    for a, b in sorted(pairs, key=lambda key: pairs[key].distance):
-        if min(weights @ (owners == owners[a]), weights @ (owners == owners[b])) < least:
             owners[owners == owners[b]] = owners[a]
     return np.unique(owners, return_inverse=True)[1]
