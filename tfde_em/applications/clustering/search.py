@@ -26,7 +26,7 @@ from tfde_em.fitting.loop import Settings, fit
 _STARTS = 6  # of k-means, when the number is given
 _THINNEST = 0.6  # a given cluster's least scale, as a share of the mean one in that column
 _LEAST_SCALE = 0.01  # of a component, as a share of its column's
-_RANKS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32)
+_RANKS = np.unique(np.geomspace(1, 32, 16).round().astype(int)).tolist()  # three to a doubling
 _PATIENCE = 5  # ranks with no gain. A ring gains nothing until it has about that many components
 _SURE = 0.99
 _MOST_SHAPED_COLUMNS = 3  # in more, curved groups are too rare to be worth a search
@@ -68,6 +68,8 @@ def _kmeans(
     points: Floats, weights: Floats, count: int, n_starts: int, rng: np.random.Generator
 ) -> Integers:
     """The tightest of some runs on centred (feature, row) values, and of one finer run, merged."""
+    from scipy.cluster.hierarchy import fcluster, linkage
+
     weighted = np.nan_to_num(points) * weights
 
     def centres(labels: Integers) -> tuple[Floats, Floats]:
@@ -81,27 +83,11 @@ def _kmeans(
     runs = [_renumbered(cluster(points, weights, count, rng, 12)) for _ in range(n_starts)]
     # Among many separate groups, nearly every run leaves one without a centre.
     fine = _renumbered(cluster(points, weights, 2 * count + 2, rng))
-    runs.append(_ward(*centres(fine), count)[fine])
+    if fine.max() >= count:
+        merged = fcluster(linkage(centres(fine)[0], "ward"), count, "maxclust")
+        fine = _renumbered(merged[fine])
+    runs.append(fine)
     return max(runs, key=explained)
-
-
-def _ward(means: Floats, sizes: Floats, count: int) -> Integers:
-    """Merge groups down to `count`, always the two that add least to the sum of squares."""
-    owners = np.arange(len(means))
-
-    def costs_of(a: int) -> Floats:
-        costs = ((means - means[a]) ** 2).sum(axis=1) * sizes * sizes[a] / (sizes + sizes[a])
-        return np.where((owners == np.arange(len(means))) & (owners != a), costs, np.inf)
-
-    costs = np.array([costs_of(a) for a in range(len(means))])
-    for _ in range(len(means) - count):
-        a, b = divmod(int(costs.argmin()), len(means))
-        means[a] += sizes[b] / (sizes[a] + sizes[b]) * (means[b] - means[a])
-        sizes[a] += sizes[b]
-        owners[owners == b] = a
-        costs[b] = costs[:, b] = np.inf
-        costs[a] = costs[:, a] = costs_of(a)
-    return _renumbered(owners)
 
 
 def _scales_within(batch: Batch, labels: Integers) -> Floats:
