@@ -106,6 +106,18 @@ def test_planted_groups_are_found(name, given):
     assert adjusted_rand_score(truth, found.labels_) > 0.95
 
 
+def test_long_parallel_groups_are_not_cut_crosswise():
+    rng = np.random.default_rng(0)
+    truth, along = rng.integers(3, size=N), 8 * rng.normal(size=N)
+    X = np.column_stack([along + 5 * truth, along]) + 0.3 * rng.normal(size=(N, 2))
+    assert adjusted_rand_score(truth, Clusterer(random_state=0).fit_predict(X)) > 0.95
+
+
+def test_each_of_many_groups_gets_a_cluster():
+    X, truth = make_blobs(4000, 6, centers=100, cluster_std=0.7, random_state=0)
+    assert adjusted_rand_score(truth, Clusterer(100, random_state=0).fit_predict(X)) > 0.98
+
+
 def test_stray_rows_do_not_take_a_cluster():
     rng = np.random.default_rng(0)
     truth = rng.integers(2, size=400)

@@ -38,7 +38,7 @@ from tfde_em.tables import Table
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
-_SAMPLE_ROWS, _ROWS_A_CLUSTER = 4000, 200
+_SAMPLE_ROWS, _ROWS_PER_CLUSTER = 4000, 200  # the clusters are learned from the greater
 _MOST_CLUSTERS = 256
 _LEAST_OWN_ROWS = 10  # for a user's density. Fitted to fewer, it would give them away
 
@@ -46,7 +46,7 @@ _LEAST_OWN_ROWS = 10  # for a user's density. Fitted to fewer, it would give the
 @final
 @dataclass(eq=False, repr=False)
 class Clusterer(Application):
-    __doc__ = f"""Groups of similar rows, in a table that may have categories, dates and gaps.
+    __doc__ = f"""Groups of similar rows, in a table with categories, dates or missing values.
 
     Parameters
     ----------
@@ -91,7 +91,7 @@ class Clusterer(Application):
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
-            It may have gaps, categories, dates and identifiers. It needs no scaling.
+            It may have missing values, categories, dates and identifiers. It needs no scaling.
         y : ignored
         sample_weight : array of shape (rows,), optional
             As for a density.
@@ -120,14 +120,14 @@ class Clusterer(Application):
             table = prepare_for(template, X, sample_weight, name)
             if count and count > table.n_rows:
                 raise ValueError(f"n_clusters is {count}, but X has only {table.n_rows} sample(s).")
-            latent = _sample(table, max(_SAMPLE_ROWS, _ROWS_A_CLUSTER * (count or 0)), rng)
+            latent = _sample(table, max(_SAMPLE_ROWS, _ROWS_PER_CLUSTER * (count or 0)), rng)
             space, prior = Space.of(latent, table.encoder), Prior(table.encoder.floors)
             settings = Settings(prior, workers=work.workers, on_pass=work.advance)
             if count:
-                partition = split_into(space, count, settings, rng)
+                grouping = split_into(space, count, settings, rng)
             else:
-                partition = find_groups(space, settings, rng)
-            found, weights = fit_clusters(latent, table.encoder, partition, settings)
+                grouping = find_groups(space, settings, rng)
+            found, weights = fit_clusters(latent, table.encoder, grouping, settings)
             densities = [_held(each, table, template, rng) for each in found]
             labels = self._assign(table, densities, weights)
             if self.density is not None:
@@ -160,7 +160,7 @@ class Clusterer(Application):
         return count
 
     def _assign(self, table: PreparedTable, densities: list[Queries], weights: Floats) -> Integers:
-        memberships, first = _memberships(densities, weights), densities[0]
+        memberships, first = Memberships(densities, weights), densities[0]
         name = type(self).__name__
         runner = QueryRunner(memberships.distributions, first.n_jobs, first.progress, name)
         return _likeliest(memberships, runner, table.raw.read, table.raw.length)
@@ -173,7 +173,7 @@ class Clusterer(Application):
             n_clusters_=len(weights),
             weights_=weights,
             densities_=densities,
-            _memberships=_memberships(densities, weights),
+            _memberships=Memberships(densities, weights),
             _labels=labels,
         )
 
@@ -330,10 +330,6 @@ def _fit_copies(
         copy = template.__sklearn_clone__().set_params(random_state=seed)
         densities[c] = copy.fit(table.select(labels == c))
     return densities
-
-
-def _memberships(densities: list[Queries], weights: Floats) -> Memberships:
-    return Memberships([density.model_ for density in densities], weights)
 
 
 def _likeliest(

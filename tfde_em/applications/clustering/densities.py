@@ -17,30 +17,30 @@ from tfde_em.distributions.warped import unwarped, warped
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.views import Views
 from tfde_em.estimators.mixtures import Mixture, component_logs
-from tfde_em.fitted.model import Model
+from tfde_em.estimators.queries import Queries
 from tfde_em.fitting.loop import Settings
 from tfde_em.kernels.layout import LEVELS
 
-_PASSES = 4
+_PASSES = 4  # of EM, as a start knows nothing of missing values or of components that overlap
 
 
 def fit_clusters(
-    latent: Batch, encoder: Encoder, partition: Grouping, settings: Settings
+    latent: Batch, encoder: Encoder, grouping: Grouping, settings: Settings
 ) -> tuple[list[Distribution], Floats]:
     """Each cluster's distribution and its share of the weight.
 
     They are fitted as one mixture, with the cluster as one more column, so that they share a prior.
     """
     view = Views(encoder, latent.values, latent.weights).for_family(correlated=False)
-    labels, count = partition.clusters[partition.components], partition.clusters.max() + 1
+    labels, count = grouping.clusters[grouping.components], grouping.clusters.max() + 1
     viewed = latent.warped(view)
     batch = replace(viewed, values=np.column_stack([viewed.values, labels]))
     levels = np.append(view.levels(encoder.levels), count)
     prior = Prior(np.append(view.floors(encoder.floors), 1.0), 1.0)
-    mixture = start_mixture(batch, partition.components, levels, prior)
+    mixture = start_mixture(batch, grouping.components, levels, prior)
     if mixture.rank > count or np.isnan(batch.values).any():
         mixture = improve(mixture, batch, replace(settings, prior=prior, max_iter=_PASSES))[0]
-    parts = (_part(mixture, np.flatnonzero(partition.clusters == c)) for c in range(count))
+    parts = (_part(mixture, np.flatnonzero(grouping.clusters == c)) for c in range(count))
     shares = np.bincount(labels, batch.weights) / batch.weight
     return [warped(part, view) for part in parts], shares
 
@@ -87,11 +87,11 @@ def _kind(distribution: Distribution) -> Hashable:
 
 
 class Memberships:
-    """Bayes' rule over clusters. Mixtures in one view, as the default's are, take a single pass."""
+    """Bayes' rule over clusters. The default's mixtures are scored as one, which is far faster."""
 
-    def __init__(self, models: Sequence[Model], weights: Floats) -> None:
-        self._encoder, self._weights = models[0].encoder, weights
-        self.distributions = [model.joint.latent for model in models]
+    def __init__(self, densities: Sequence[Queries], weights: Floats) -> None:
+        self._encoder, self._weights = densities[0].model_.encoder, weights
+        self.distributions = [density.model_.joint.latent for density in densities]
         self._mixture: Mixture | None = None
         kinds = set(map(_kind, self.distributions))
         if len(kinds) == 1 and None not in kinds:

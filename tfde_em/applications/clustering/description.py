@@ -11,7 +11,7 @@ from tfde_em.fitted.model import Model
 
 _POINTS = 256  # at which two distribution functions are compared
 _MOST_SHOWN = 4
-_LEAST_SHOWN = 0.2  # a difference. A cluster's greatest is shown in any case
+_LEAST_SHOWN = 0.2  # the least difference that is printed, unless it is the cluster's greatest
 
 
 def describe_clusters(whole: Model, clusters: Sequence[Model], weights: Floats) -> Summary:

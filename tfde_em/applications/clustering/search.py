@@ -23,12 +23,12 @@ from tfde_em.fitting.features import features
 from tfde_em.fitting.kmeans import cluster
 from tfde_em.fitting.loop import Settings, fit
 
-_STARTS = 6  # of k-means, when the number is given
+_STARTS = 6  # of k-means, when the number is given. One alone can miss a small group
 _THINNEST = 0.6  # a given cluster's least scale, as a share of the mean one in that column
 _LEAST_SCALE = 0.01  # of a component, as a share of its column's
 _RANKS = np.unique(np.geomspace(1, 32, 16).round().astype(int)).tolist()  # three to a doubling
 _PATIENCE = 5  # ranks with no gain. A ring gains nothing until it has about that many components
-_SURE = 0.99
+_SURE = 0.99  # the mean probability of a row's cluster, above which no better shape is sought
 _MOST_SHAPED_COLUMNS = 3  # in more, curved groups are too rare to be worth a search
 
 
@@ -67,7 +67,7 @@ def _renumbered(labels: Integers) -> Integers:
 def _kmeans(
     points: Floats, weights: Floats, count: int, n_starts: int, rng: np.random.Generator
 ) -> Integers:
-    """The tightest of some runs on centred (feature, row) values, and of one finer run, merged."""
+    """The tightest of some runs of k-means on centred (feature, row) values."""
     from scipy.cluster.hierarchy import fcluster, linkage
 
     weighted = np.nan_to_num(points) * weights
@@ -81,13 +81,19 @@ def _kmeans(
         return float(sizes @ (means**2).sum(axis=1))
 
     runs = [_renumbered(cluster(points, weights, count, rng, 12)) for _ in range(n_starts)]
-    # Among many separate groups, nearly every run leaves one without a centre.
+    # Among many separate groups, nearly every run leaves one without a centre. So one more run
+    # has centres to spare, and merges them.
     fine = _renumbered(cluster(points, weights, 2 * count + 2, rng))
     if fine.max() >= count:
         merged = fcluster(linkage(centres(fine)[0], "ward"), count, "maxclust")
         fine = _renumbered(merged[fine])
     runs.append(fine)
     return max(runs, key=explained)
+
+
+def _prior(space: Space, least_scales: Floats | float = _LEAST_SCALE) -> Prior:
+    """No component may be so thin that it fits a single value of a few-valued column."""
+    return Prior(np.maximum(least_scales, space.steps / 2).clip(_LEAST_SCALE), 1.0)
 
 
 def _scales_within(batch: Batch, labels: Integers) -> Floats:
@@ -107,12 +113,12 @@ def split_into(space: Space, count: int, settings: Settings, rng: np.random.Gene
     points, firsts = features(batch, levels)
     partitions = [_kmeans(points, batch.weights, count, _STARTS, rng)]
     if space.discrete.any() and not space.discrete.all():
-        # k-means is drawn to split any flag, even one that has nothing to do with the rest.
+        # k-means is drawn to split any discrete column, even one that is unrelated to the rest.
         sizes = np.diff(firsts, append=len(points))
         muted = points * np.where(space.discrete, 0.5, 1.0).repeat(sizes)[:, None]
         partitions.append(_kmeans(muted, batch.weights, count, _STARTS, rng))
     within = np.min([_scales_within(batch, labels) for labels in partitions], axis=0)
-    prior = Prior(np.maximum(_THINNEST * within, space.steps / 2).clip(_LEAST_SCALE), 1.0)
+    prior = _prior(space, _THINNEST * within)
     settings = replace(settings, prior=prior, max_iter=25, tol=2e-3)
     runs = [
         improve(start_mixture(batch, each, levels, prior), batch, settings) for each in partitions
@@ -121,7 +127,7 @@ def split_into(space: Space, count: int, settings: Settings, rng: np.random.Gene
     mixture, labels = runs[best][0], partitions[best]
     chances = normalise_logs(component_logs(mixture, batch.values))[0]
     refined = chances.argmax(axis=1)
-    # EM may give up a group to cover a few stray rows.
+    # EM may give up a group to cover a few stray rows. The clusters of k-means then stand.
     sizes = np.bincount(refined, batch.weights, mixture.rank)
     if (sizes > np.minimum(np.bincount(labels, batch.weights) / 4, least_weight(space))).all():
         labels = refined
@@ -137,15 +143,15 @@ def find_groups(space: Space, settings: Settings, rng: np.random.Generator) -> G
     """The mixture of least BIC, with its components joined wherever no valley parts them."""
     space = space.without_ties()
     batch, levels = space.batch, space.levels
-    prior = Prior(np.maximum(space.steps / 2, _LEAST_SCALE), 1.0)
-    settings = replace(settings, prior=prior, max_iter=15, tol=3e-3)
+    settings = replace(settings, prior=_prior(space), max_iter=15, tol=3e-3)
     points, n_numeric = features(batch, levels)[0], np.count_nonzero(levels == 0)
 
     @cache
     def labels(rank: int) -> Integers:
         return _kmeans(points, batch.weights, rank, 1, rng)
 
-    # Covariances cost too many parameters for any group to pay, unless there are rows for them.
+    # Diagonal components find groups that are too faint to pay for full covariances under BIC.
+    # Full ones find slanted and curved groups, if there are rows enough to estimate them.
     kinds = [False, True] if n_numeric > 1 and 2 * n_numeric**2 <= batch.weight else [False]
     found = [_least_bic(space, labels, full, settings, rng) for full in kinds]
     mixture = min(found, key=lambda each: each[1])[0]
@@ -161,6 +167,10 @@ def _least_bic(
     settings: Settings,
     rng: np.random.Generator,
 ) -> tuple[Mixture, float]:
+    """The best mixture, and its BIC. Each rank starts afresh from the `labels` of k-means.
+
+    A mixture that only grows by splitting, as a density's does, leaves separate groups merged.
+    """
     batch = space.batch
     mixtures: list[Mixture] = []
     criteria: list[float] = []

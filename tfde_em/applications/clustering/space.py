@@ -1,4 +1,8 @@
-"""The rows as clustering sees them: on comparable scales, and with no heaps to collapse on."""
+"""The rows as clustering sees them: on comparable scales, and with no ties to collapse on.
+
+The densities' views do not serve here. They are chosen to make a column look like one Gaussian,
+which hides its modes, and they make a mode of each point mass.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -10,9 +14,9 @@ from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.tally import Tally
 
-_FARTHEST = 1e6  # scales from the centre
-_VAST = 50.0  # the ninth decile over the first, past which people think in logarithms
-_TAIL = 3.0  # standard deviations, past which a tail is drawn in
+_FARTHEST = 1e6  # scales from the centre, so that no square overflows
+_VAST = 50.0  # the ninth decile over the first, past which a column is logged
+_TAIL = 3.0  # standard deviations, past which a tail is compressed, or it would take a cluster
 
 
 @dataclass(frozen=True)
@@ -22,14 +26,11 @@ class Space:
     batch: Batch
     levels: Integers
     steps: Floats  # between the neighbouring values of a few-valued column; otherwise 0
-    on_atom: Booleans  # (row, column)
+    on_atom: Booleans  # (row, column): which cells lie on a point mass
 
     @classmethod
     def of(cls, latent: Batch, encoder: Encoder) -> "Space":
-        """Few values become their ranks. Grids and heaps stay spread over their intervals.
-
-        The maps are mild, since one that made a column normal would erase its modes.
-        """
+        """Few values become their ranks. Rounded values stay spread over their intervals."""
         values, weights = latent.values.clip(-_FARTHEST, _FARTHEST), latent.weights
         steps, on_atom = np.zeros(values.shape[1]), np.zeros(values.shape, bool)
         numeric = np.flatnonzero(encoder.levels == 0).tolist()
@@ -52,15 +53,16 @@ class Space:
     def discrete(self) -> Booleans:
         return (self.levels > 0) | (self.steps > 0)
 
-    def flags(self) -> Booleans:
-        """The categories, and the few-valued columns with a spike, whose order shows no shape."""
-        found = self.levels > 0
-        for j in np.flatnonzero((self.steps > 0) & (self.steps < 2)):
-            found[j] = _has_spike(self.batch.values[:, j], self.batch.weights)
-        return found
+    def jumps(self) -> Floats:
+        """For each column, how far apart two rows lie that differ by one level or one step."""
+        unordered = self.levels > 0
+        # A spike, such as a count's excess of zeros, is a level of its own and no part of a shape.
+        for j in np.flatnonzero(self.steps):
+            unordered[j] = _has_spike(self.batch.values[:, j], self.batch.weights)
+        return np.where(unordered, self.steps.clip(min=2.0), self.steps)  # 2, as in `features`
 
     def without_ties(self) -> "Space":
-        """With gaps for the cells on atoms, and with no discrete column that repeats another."""
+        """With the cells on point masses missing, and no discrete column that repeats another."""
         values = np.where(self.on_atom, np.nan, self.batch.values)
         kept = ~_repeats(values, self.discrete)
         kept |= np.count_nonzero(kept) == 1  # columns that all agree are groups after all
@@ -106,7 +108,7 @@ def _standardised(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def _atoms_as_points(encoding: Encoding, cells: Floats) -> tuple[Floats, Booleans]:
-    """Latent cells with each atom's interval closed up, and which cells lie on an atom."""
+    """Latent cells with each point mass's interval closed up, and which cells lie on one."""
     found, on_atom = cells.copy(), np.zeros(len(cells), bool)
     for start, stop in encoding.cells[encoding.atoms].tolist():
         found -= cells.clip(start, stop) - np.clip(0.0, start, stop)

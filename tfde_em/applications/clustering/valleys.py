@@ -16,15 +16,15 @@ from tfde_em.fitting.features import features
 
 _DEPTH = 0.75  # a valley falls below this share of its lower side,
 _CERTAINTY = 2.0  # by this many standard errors
-_APART = 6.0  # standard deviations between two means, past which components do not touch
+_APART = 6.0  # standard deviations between two means, past which other groups may lie between
 _FLANK = 0.5  # of a neighbour's height, under which a component is only its flank
 _LEAST_SHARE, _LEAST_ROWS = 0.02, 5  # of a cluster
-_TUBE = 0.9  # the share of two components' own rows that their tube holds
-_MOST_AXES = 40
+_TUBE = 0.9  # of two components' own rows, so that a stray one does not widen their tube
+_MOST_AXES = 40  # since the cost of a pair grows as their cube
 # Along a tube, the two means lie at 0 and 1.
 _BANDWIDTH = 0.1
 _PLACES = np.linspace(-1, 2, 121)
-_MEANS = slice(40, 81)
+_BETWEEN = slice(40, 81)  # the places from one mean to the other
 
 
 class _Component(NamedTuple):
@@ -41,20 +41,21 @@ class _Pair(NamedTuple):
 
 
 class _Rows:
-    """Rows with no gap, as real numbers."""
+    """Rows with no missing value, as points on a few axes."""
 
     def __init__(self, space: Space, filled: Floats) -> None:
         self.weights, self.least_weight = space.batch.weights, least_weight(space)
         found, self.firsts = features(replace(space.batch, values=filled), space.levels)
         sizes, axes = np.diff(self.firsts, append=len(found)), _principal_axes(found)
         self.points = found.T @ axes
-        # How far one discrete cell can move a row. No valley narrower than that is real.
-        steps = np.where(space.flags(), 2.0, space.steps).repeat(sizes)[:, None] * axes
-        self.blur = steps.T @ steps / 4 + 1e-10 * np.eye(axes.shape[1])
-        self.moves = steps / np.sqrt(np.minimum(sizes, 2)).repeat(sizes)[:, None]
+        # Discrete values leave empty room between them, which must not pass for a valley.
+        jumps = space.jumps().repeat(sizes)[:, None] * axes
+        self.least_covariance = jumps.T @ jumps / 4 + 1e-10 * np.eye(axes.shape[1])
+        self.jumps = jumps / np.sqrt(np.minimum(sizes, 2)).repeat(sizes)[:, None]
 
-    def _longest_move(self, direction: Floats) -> float:
-        moves = self.moves @ direction
+    def _longest_jump(self, direction: Floats) -> float:
+        """The farthest that a change in one discrete cell moves a row in this direction."""
+        moves = self.jumps @ direction
         highs = np.maximum.reduceat(moves, self.firsts).clip(min=0)
         return float((highs - np.minimum.reduceat(moves, self.firsts).clip(max=0)).max())
 
@@ -69,7 +70,7 @@ class _Rows:
         smaller = min(first.weight, second.weight)
         # Few rows in many columns could be told apart by chance, so their correlations count less.
         doubt = width / (width + smaller)
-        pooled += doubt * (np.diag(pooled.diagonal()) - pooled) + self.blur
+        pooled += doubt * (np.diag(pooled.diagonal()) - pooled) + self.least_covariance
         whitener = np.linalg.inv(np.linalg.cholesky(pooled)).T
         line = (second.mean - first.mean) @ whitener
         distance = float(np.linalg.norm(line)) + 1e-9
@@ -83,9 +84,9 @@ class _Rows:
         across = np.einsum("ij,ij->i", points, points) - (distance * along) ** 2
         own = np.sort(across[np.concatenate([first.rows, second.rows])])
         inside = across <= own[int(_TUBE * (len(own) - 1))] + 1e-6
-        bandwidth = max(_BANDWIDTH, self._longest_move(whitener @ line) / distance**2 / 2)
+        bandwidth = max(_BANDWIDTH, self._longest_jump(whitener @ line) / distance**2 / 2)
         counts = _counts(along[inside], self.weights[inside], bandwidth)
-        low, high = sorted(counts[_MEANS][[0, -1]])
+        low, high = sorted(counts[_BETWEEN][[0, -1]])
         return _Pair(distance, not _has_valley(counts), low < _FLANK * high)
 
 
@@ -106,7 +107,7 @@ def _counts(along: Floats, weights: Floats, bandwidth: float) -> Floats:
 
 def _has_valley(counts: Floats) -> bool:
     left, right = np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1]
-    sides, floors = np.minimum(left, right)[_MEANS], counts[_MEANS]
+    sides, floors = np.minimum(left, right)[_BETWEEN], counts[_BETWEEN]
     # A Poisson count under that window has a variance of its mean over the root of 2.
     errors = np.sqrt((_DEPTH**2 * sides + floors) / np.sqrt(2))
     return bool((_DEPTH * sides - floors > _CERTAINTY * errors).any())
@@ -118,7 +119,7 @@ def least_weight(space: Space) -> float:
 
 
 def join_components(space: Space, filled: Floats, labels: Integers) -> Integers:
-    """Each component's cluster. `filled` is the space's rows with draws in their gaps.
+    """Each component's cluster. `filled` is the space's rows with missing values drawn.
 
     `labels` gives each row's component, and leaves no number out.
     """
@@ -127,7 +128,7 @@ def join_components(space: Space, filled: Floats, labels: Integers) -> Integers:
     pairs = {
         (a, b): rows.compare(components[a], components[b]) for a, b in combinations(components, 2)
     }
-    # The lesser of an unequal pair goes to its nearest neighbour alone, or it would bridge valleys.
+    # A flank or a small component becomes part of one neighbour, or it could bridge a real valley.
     while unequal := [key for key, pair in pairs.items() if pair.joined and pair.unequal]:
         kept, gone = min(unequal, key=lambda key: pairs[key].distance)
         both = np.concatenate([components[kept].rows, components.pop(gone).rows])
