@@ -16,15 +16,15 @@ from tfde_em.fitting.features import features
 
 _DEPTH = 0.75  # a valley falls below this share of its lower side,
 _CERTAINTY = 2.0  # by this many standard errors
-_APART = 6.0  # standard deviations between two means, past which components do not touch
+_APART = 6.0  # standard deviations between two means, past which other groups may lie between
 _FLANK = 0.5  # of a neighbour's height, under which a component is only its flank
 _LEAST_SHARE, _LEAST_ROWS = 0.02, 5  # of a cluster
-_TUBE = 0.9  # the share of two components' own rows that their tube holds
-_MOST_AXES = 40
+_TUBE = 0.9  # of two components' own rows, so that a stray one does not widen their tube
+_MOST_AXES = 40  # since the cost of a pair grows as their cube
 # Along a tube, the two means lie at 0 and 1.
 _BANDWIDTH = 0.1
 _PLACES = np.linspace(-1, 2, 121)
-_MEANS = slice(40, 81)
+_BETWEEN = slice(40, 81)  # the places from one mean to the other
 
 
 class _Component(NamedTuple):
@@ -36,25 +36,26 @@ class _Component(NamedTuple):
 
 class _Pair(NamedTuple):
     distance: float
-    joined: bool
-    uneven: bool = False  # whether one of them is a flank of the other
+    joined: bool  # whether no valley lies between them
+    unequal: bool  # whether one is a flank of the other, or too small to stand alone
 
 
 class _Rows:
-    """Rows with no gap, as real numbers."""
+    """Rows with no missing value, as points on a few axes."""
 
     def __init__(self, space: Space, filled: Floats) -> None:
-        self.weights = space.batch.weights
+        self.weights, self.least_weight = space.batch.weights, least_weight(space)
         found, self.firsts = features(replace(space.batch, values=filled), space.levels)
         sizes, axes = np.diff(self.firsts, append=len(found)), _principal_axes(found)
         self.points = found.T @ axes
-        # How far one discrete cell can move a row. No valley narrower than that is real.
-        steps = np.where(space.flags(), 2.0, space.steps).repeat(sizes)[:, None] * axes
-        self.blur = steps.T @ steps / 4 + 1e-10 * np.eye(axes.shape[1])
-        self.moves = steps / np.sqrt(np.minimum(sizes, 2)).repeat(sizes)[:, None]
+        # Discrete values leave empty room between them, which must not pass for a valley.
+        jumps = space.jumps().repeat(sizes)[:, None] * axes
+        self.least_covariance = jumps.T @ jumps / 4 + 1e-10 * np.eye(axes.shape[1])
+        self.jumps = jumps / np.sqrt(np.minimum(sizes, 2)).repeat(sizes)[:, None]
 
-    def _longest_move(self, direction: Floats) -> float:
-        moves = self.moves @ direction
+    def _longest_jump(self, direction: Floats) -> float:
+        """The farthest that a change in one discrete cell moves a row in this direction."""
+        moves = self.jumps @ direction
         highs = np.maximum.reduceat(moves, self.firsts).clip(min=0)
         return float((highs - np.minimum.reduceat(moves, self.firsts).clip(max=0)).max())
 
@@ -66,23 +67,26 @@ class _Rows:
 
     def compare(self, first: _Component, second: _Component) -> _Pair:
         width, pooled = len(first.mean), (first.covariance + second.covariance) / 2
+        smaller = min(first.weight, second.weight)
         # Few rows in many columns could be told apart by chance, so their correlations count less.
-        doubt = width / (width + min(first.weight, second.weight))
-        pooled += doubt * (np.diag(pooled.diagonal()) - pooled) + self.blur
+        doubt = width / (width + smaller)
+        pooled += doubt * (np.diag(pooled.diagonal()) - pooled) + self.least_covariance
         whitener = np.linalg.inv(np.linalg.cholesky(pooled)).T
         line = (second.mean - first.mean) @ whitener
         distance = float(np.linalg.norm(line)) + 1e-9
-        if distance**2 > _APART**2 + width * (1 / first.weight + 1 / second.weight):
-            return _Pair(distance, joined=False)
+        if smaller < self.least_weight:
+            return _Pair(distance, joined=True, unequal=True)
+        if distance > _APART:
+            return _Pair(distance, joined=False, unequal=False)
 
         points = (self.points - first.mean) @ whitener
         along = points @ line / distance**2
         across = np.einsum("ij,ij->i", points, points) - (distance * along) ** 2
         own = np.sort(across[np.concatenate([first.rows, second.rows])])
         inside = across <= own[int(_TUBE * (len(own) - 1))] + 1e-6
-        bandwidth = max(_BANDWIDTH, self._longest_move(whitener @ line) / distance**2 / 2)
+        bandwidth = max(_BANDWIDTH, self._longest_jump(whitener @ line) / distance**2 / 2)
         counts = _counts(along[inside], self.weights[inside], bandwidth)
-        low, high = sorted(counts[_MEANS][[0, -1]])
+        low, high = sorted(counts[_BETWEEN][[0, -1]])
         return _Pair(distance, not _has_valley(counts), low < _FLANK * high)
 
 
@@ -103,7 +107,7 @@ def _counts(along: Floats, weights: Floats, bandwidth: float) -> Floats:
 
 def _has_valley(counts: Floats) -> bool:
     left, right = np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1]
-    sides, floors = np.minimum(left, right)[_MEANS], counts[_MEANS]
+    sides, floors = np.minimum(left, right)[_BETWEEN], counts[_BETWEEN]
     # A Poisson count under that window has a variance of its mean over the root of 2.
     errors = np.sqrt((_DEPTH**2 * sides + floors) / np.sqrt(2))
     return bool((_DEPTH * sides - floors > _CERTAINTY * errors).any())
@@ -115,7 +119,7 @@ def least_weight(space: Space) -> float:
 
 
 def join_components(space: Space, filled: Floats, labels: Integers) -> Integers:
-    """Each component's cluster. `filled` is the space's rows with draws in their gaps.
+    """Each component's cluster. `filled` is the space's rows with missing values drawn.
 
     `labels` gives each row's component, and leaves no number out.
     """
@@ -124,9 +128,9 @@ def join_components(space: Space, filled: Floats, labels: Integers) -> Integers:
     pairs = {
         (a, b): rows.compare(components[a], components[b]) for a, b in combinations(components, 2)
     }
-    # A flank becomes part of its nearest neighbour first, or it could bridge a real valley.
-    while flanks := [key for key, pair in pairs.items() if pair.joined and pair.uneven]:
-        kept, gone = min(flanks, key=lambda key: pairs[key].distance)
+    # A flank or a small component becomes part of one neighbour, or it could bridge a real valley.
+    while unequal := [key for key, pair in pairs.items() if pair.joined and pair.unequal]:
+        kept, gone = min(unequal, key=lambda key: pairs[key].distance)
         both = np.concatenate([components[kept].rows, components.pop(gone).rows])
         components[kept] = rows.component(both)
         owners[owners == gone] = kept
@@ -135,12 +139,8 @@ def join_components(space: Space, filled: Floats, labels: Integers) -> Integers:
             for (a, b), pair in pairs.items()
             if gone not in (a, b)
         }
+    # The rest are only linked, because one Gaussian could not stand for a curved group.
     for (a, b), pair in pairs.items():
         if pair.joined:
-            owners[owners == owners[b]] = owners[a]
-    least = least_weight(space)
-    weights = np.bincount(labels, rows.weights)
-    for a, b in sorted(pairs, key=lambda key: pairs[key].distance):
-        if min(weights @ (owners == owners[a]), weights @ (owners == owners[b])) < least:
             owners[owners == owners[b]] = owners[a]
     return np.unique(owners, return_inverse=True)[1]
