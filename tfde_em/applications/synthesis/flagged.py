@@ -1,6 +1,7 @@
 """A table as one block: its raw columns, then a 0/1 column for each one that has gaps.
 
-With the gaps written down, NaN only means that a cell is unknown or does not matter.
+A flag of 1 says that the cell is blank in the user's table. So NaN without a flag means that a
+value is unknown or does not matter, and the density may draw one.
 """
 
 from collections.abc import Collection, Hashable
@@ -60,7 +61,7 @@ class FlaggedTable:
         return j >= self.schema.n_columns
 
     def other(self, j: int) -> float:
-        """The code of the level that pools the lone ones, or NaN."""
+        """The code of the level `OTHER`, or NaN if the column lacks it."""
         levels = self.columns[j].levels
         return levels.index(OTHER) if OTHER in levels else np.nan
 
@@ -70,7 +71,7 @@ class FlaggedTable:
     def name(self, j: int) -> str:
         return f"column {self.label(j)}" if self.schema.names is None else str(self.label(j))
 
-    def subject(self, j: int) -> str:
+    def phrase(self, j: int) -> str:
         return f"whether {self.name(j)} is blank" if self.is_flag(j) else self.name(j)
 
     def value(self, j: int, raw: float) -> str:
@@ -91,6 +92,7 @@ class FlaggedTable:
         return encoding.allows(values)
 
     def extended(self, raw: Floats, gaps: dict[Hashable, Booleans]) -> Floats:
+        """The block of some raw rows: with flags, on the grids, and without real identifiers."""
         block = np.column_stack([raw, *(gaps[label] for label in self.gappy)])
         block = np.asfortranarray(block)
         for j, label in enumerate(self.schema.labels):

@@ -6,20 +6,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.evidence import shares, threshold, unbroken
+from tfde_em.applications.synthesis.evidence import (
+    LEAST_ROWS,
+    observed,
+    shares,
+    threshold,
+    unbroken,
+    value_counts,
+)
 from tfde_em.applications.synthesis.flagged import FlaggedTable
-from tfde_em.applications.synthesis.steps import Step, nearest
+from tfde_em.applications.synthesis.steps import Step, look_up, nearest
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings.column import Encoding
 from tfde_em.limits import FEW_VALUES
 
-# Few rows do not tell "always" from "mostly". A value that forces another on its own needs the
-# least rows, and also ample rows, a fair share of the table, or most of the other value's rows.
-_LEAST_ROWS, _AMPLE_ROWS, _FAIR_SHARE = 20, 200, 0.05
-_MOST_KEYS = 50  # such values of one column
+# A single value that forces another is easily a coincidence. So it also needs ample rows, a fair
+# share of the table, or half of the rows that hold the forced value.
+_AMPLE_ROWS, _FAIR_SHARE = 200, 0.05
+_MOST_KEYS = 50  # the commonest values of a column, each of which is tried as such a value
 _LONE_SHARE = 0.02  # of rows with a value of their own, in a column that determines another
-_MOST_PARTIAL = 500
-_MOST_WRITTEN = 4
+_MOST_PARTIAL = 500  # such rules; in a one-hot table, every pair of columns has one
+_MOST_WRITTEN = 4  # values, in a rule's sentence
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,25 +47,21 @@ class Forced(Step):
         return (self.source,)
 
     def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
-        source = block[:, self.source]
-        index = nearest(self.keys, source)
-        applies = ~np.isnan(source) if self.complete else self.keys[index] == source
-        return np.where(applies, self.values[index], np.nan)
+        return look_up(self.keys, self.values, block[:, self.source], self.complete)
 
     def broken(self, block: Floats, cells: FlaggedTable) -> Booleans:
-        source, own = block[:, self.source], block[:, self.column]
-        index = nearest(self.keys, source)
-        return (self.keys[index] == source) & (np.abs(own - self.values[index]) > 0)
+        forced = look_up(self.keys, self.values, block[:, self.source], complete=False)
+        return np.abs(block[:, self.column] - forced) > 0
 
     def words(self, cells: FlaggedTable) -> str:
         values, name = np.unique(self.values), cells.name(self.column)
         if self.complete and cells.is_flag(self.column) and len(values) == 2:
             words = f"{name} is blank exactly when {self._condition(cells, 1.0)}"
-            return words + f", where {cells.name(self.source)} is filled in" * (
-                self.source in cells.flags
-            )
+            if self.source in cells.flags:
+                words += f", where {cells.name(self.source)} is filled in"
+            return words
         if self.complete:
-            return f"{cells.subject(self.column)} is determined by {cells.subject(self.source)}"
+            return f"{cells.phrase(self.column)} is determined by {cells.phrase(self.source)}"
         cases = [
             f"{cells.value(self.column, value)} whenever {self._condition(cells, value)}"
             for value in values[:_MOST_WRITTEN]
@@ -72,16 +75,32 @@ class Forced(Step):
         return f"{cells.name(self.source)} is {' or '.join(words)}"
 
 
+@dataclass(frozen=True, eq=False)
+class Nearest(Step):
+    """Keeps a column that determines another to the values for which the other is known."""
+
+    values: Floats
+
+    hides = False
+
+    def check(self) -> None:
+        io.require(len(io.checked_floats(self.values, "values", None)), "a column needs a value")
+
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
+        return self.values[nearest(self.values, block[:, self.column])]
+
+
 io.register("Forced", Forced, Forced.check)
+io.register("Nearest", Nearest, Nearest.check)
 
 
 def find_forced(block: Floats, cells: FlaggedTable) -> list[Forced]:
     """Those that determine a column come first, and then the others by their evidence."""
-    counts = [np.unique(column[~np.isnan(column)], return_counts=True)[1] for column in block.T]
+    counts = value_counts(block)
     sizes = np.array(list(map(len, counts)))
     sources = [j for j, each in enumerate(counts) if len(each) > 1 and each.max() > 1]
     sources.sort(key=lambda j: (-sizes[j], cells.is_flag(j), not cells.columns[j].levels))
-    n_keys = sum(min(int(np.sum(counts[j] >= _LEAST_ROWS)), _MOST_KEYS) for j in sources)
+    n_keys = sum(min(int(np.sum(counts[j] >= LEAST_ROWS)), _MOST_KEYS) for j in sources)
     least_whole, least_part = threshold(len(sources) ** 2), threshold(n_keys * len(sources))
     free = np.zeros(len(sizes), bool)
     free[sources] = True
@@ -96,14 +115,14 @@ def find_forced(block: Floats, cells: FlaggedTable) -> list[Forced]:
             continue
         targets = np.setdiff1d(np.flatnonzero(free), [source, cells.flags.get(source, source)])
         order = block[:, source].argsort(kind="stable")[: counts[source].sum()]
-        # A cell that is neither known nor blank held a level of its own.
+        # A missing value that is not flagged as blank was a level that only its row held.
         blank = block[:, cells.flags[source]].sum() if source in cells.flags else 0
         n_lone = np.sum(counts[source] == 1) + len(block) - blank - len(order)
         if n_lone <= _LONE_SHARE * len(order):
             for rule in _determined(block, cells, source, order, targets, least_whole):
                 complete.append(rule)
                 targets = targets[targets != rule.column]
-                # Another name for the source has no rules of its own.
+                # A column that only renames the source would repeat all its rules.
                 same = np.array_equal(*np.isnan(block[:, [source, rule.column]]).T)
                 free[rule.column] = not same or sizes[rule.column] < sizes[source]
         groups = _groups(block[:, source], order, counts[source], cells.encodings[source])
@@ -120,10 +139,10 @@ def find_forced(block: Floats, cells: FlaggedTable) -> list[Forced]:
 
 
 def _groups(own: Floats, order: Integers, counts: Integers, encoding: Encoding) -> list[Integers]:
-    """The rows of each level, atom or one of few values that enough rows hold."""
+    """The rows of each level, point mass or one of few values that enough rows hold."""
     starts = counts.cumsum() - counts
     chosen = np.argsort(-counts, kind="stable")[:_MOST_KEYS]
-    chosen = chosen[counts[chosen] >= _LEAST_ROWS]
+    chosen = chosen[counts[chosen] >= LEAST_ROWS]
     if not encoding.n_levels and len(counts) > FEW_VALUES:
         values = own[order[starts[chosen]]]
         chosen = chosen[np.isin(values, encoding.values[encoding.atoms]) | (values == 0)]
@@ -180,13 +199,12 @@ def _partly(
     found: dict[int, list[tuple[float, float, float]]] = {}
     known = ~np.isnan(block[:, source])
     for rows in groups:
-        # A few rows may well agree on a common value.
+        # A few rows may well agree on a common value. Sparse tables are slow without this sieve.
         rarity = -np.log(commonness[rows[0], targets] + 1e-9)
         telling = targets[(len(rows) * rarity > least / 2) | (len(rows) > known.sum() / 4)]
         for target in _agreeing(block, rows[:-1], rows[1:], telling).tolist():
-            own = block[rows, target]
-            own = own[~np.isnan(own)]
-            if len(own) < _LEAST_ROWS or (own != own[0]).any():
+            own = observed(block[rows, target])
+            if len(own) < LEAST_ROWS or (own != own[0]).any():
                 continue
             others = block[known, target]
             sizes = np.array([np.sum(~np.isnan(others)), np.sum(others == own[0])]) + 1

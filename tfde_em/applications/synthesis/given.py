@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfde_em.applications.synthesis.forced import Forced
+from tfde_em.applications.synthesis.forced import Forced, Nearest
 from tfde_em.applications.synthesis.plan import DrawingPlan
-from tfde_em.applications.synthesis.steps import Nearest, nearest
+from tfde_em.applications.synthesis.steps import nearest
 from tfde_em.applications.synthesis.traits import Traits
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.distributions.queries.quantised import Quantised

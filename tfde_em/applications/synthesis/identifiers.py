@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em import io
+from tfde_em.applications.synthesis.evidence import observed, ranks
 from tfde_em.arguments import is_word
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.sampling import sample_rows, sample_size
@@ -16,9 +17,9 @@ from tfde_em.tables.layout import find_column
 
 _TEXTS = ("identifier", "free text")  # the reasons for leaving out a column that gets placeholders
 _LEAST_ROWS = 100  # with fewer, a correlation of 0.3 would pass for none
-_EXPECTED_TIES = 10  # that chance would give, for a column without any to be no accident
+_EXPECTED_TIES = 10  # a column without ties is an id only if chance would give this many
 _MISSED = 0.01  # the share of true labels that seem related to another column, and are modelled
-_HIGHEST = 2**63  # as fresh values are counted in int64
+_HIGHEST = np.iinfo(np.int64).max  # as fresh values are counted in int64
 
 
 class Identifiers(NamedTuple):
@@ -48,7 +49,7 @@ io.register("Identifiers", Identifiers, Identifiers.check)
 
 
 def choose_identifiers(wanted: object, schema: Schema, raw: Floats) -> Identifiers:
-    """From the argument `identifiers`. `raw` has no pasted copies."""
+    """From the argument `identifiers`. `raw` has no duplicate rows."""
     labels, starts, texts = schema.all_labels, {}, []
     if is_word(wanted, "auto"):
         wanted = _find_identifiers(schema, raw)
@@ -80,8 +81,8 @@ def _find_identifiers(schema: Schema, raw: Floats) -> list[Hashable]:
             stacklevel=5,
         )
     # In a small table, names are too few to have been left out.
-    for label, column, cells in zip(schema.labels, schema.columns, raw.T, strict=True):
-        if column.dtype.kind != "boolean" and 0 < len(column.levels) == np.sum(~np.isnan(cells)):
+    for label, column, codes in zip(schema.labels, schema.columns, raw.T, strict=True):
+        if column.dtype.kind != "boolean" and 0 < len(column.levels) == len(observed(codes)):
             found.append(label)
     return found + [column.name for column in schema.ignored if column.reason in _TEXTS]
 
@@ -113,8 +114,8 @@ def _find_row_numbers(schema: Schema, raw: Floats) -> list[int]:
     return found
 
 
-def _counts_rows(cells: Floats) -> bool:
-    values = np.sort(cells[~np.isnan(cells)])
+def _counts_rows(column: Floats) -> bool:
+    values = np.sort(observed(column))
     if len(values) < _LEAST_ROWS or (values % 1).any():
         return False
     dense = len(values) ** 2 / (2 * _EXPECTED_TIES) > values[-1] - values[0]
@@ -126,10 +127,10 @@ def _is_shuffled(block: Floats) -> bool:
     from scipy.fft import dct
     from scipy.special import chdtrc
 
-    ranks = np.array([np.sort(column).searchsorted(column) for column in block.T], np.float64)
-    ranks /= np.maximum(ranks.std(axis=1, keepdims=True), 1e-9)
+    scores = np.array([ranks(column) for column in block.T], np.float64)
+    scores /= np.maximum(scores.std(axis=1, keepdims=True), 1e-9)
     # In random order, each cosine's coefficient is a standard normal number.
-    powers = (dct(ranks, norm="ortho")[:, 1:] ** 2).cumsum(axis=1)
+    powers = (dct(scores, norm="ortho")[:, 1:] ** 2).cumsum(axis=1)
     terms = 2 ** np.arange(int(np.log2(len(block))))
     chances = chdtrc(terms, powers[:, terms - 1])
     return bool(chances.min() > _MISSED / chances.size)

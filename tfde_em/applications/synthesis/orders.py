@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.evidence import threshold, unbroken
+from tfde_em.applications.synthesis.evidence import LEAST_ROWS, ranks, threshold, unbroken
 from tfde_em.applications.synthesis.flagged import FlaggedTable
-from tfde_em.applications.synthesis.steps import Difference, Ratio, Recoding, in_units
+from tfde_em.applications.synthesis.steps import NUMBER, Recoding
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.tables import Column
 from tfde_em.tables.column import family
 
-_LEAST_ROWS = 20
 _MOST_TRIED = 30  # of the columns above each one, nearest first
 _TIGHT = 0.5  # the spread of a difference that is worth modelling, as a share of its columns'
 _HEAPED = 0.2  # of rows on values that a ratio or a difference would blur
@@ -30,7 +30,7 @@ class Order:
         return (self.upper,)
 
     def broken(self, block: Floats, cells: FlaggedTable) -> Booleans:
-        return block[:, self.column] > in_units(block, cells, self.upper, self.column)
+        return block[:, self.column] > _in_units(block, cells, self.upper, self.column)
 
     def words(self, cells: FlaggedTable) -> str:
         lower, upper = cells.name(self.column), cells.name(self.upper)
@@ -40,7 +40,7 @@ class Order:
 
     def recodings(self, block: Floats, cells: FlaggedTable, first: int) -> list[Recoding]:
         """Those that keep the order by construction, best first; none if they would do harm."""
-        low, high = block[:, self.column], in_units(block, cells, self.upper, self.column)
+        low, high = block[:, self.column], _in_units(block, cells, self.upper, self.column)
         both = ~np.isnan(low + high)
         low, high = low[both], high[both]
         found: list[Recoding] = []
@@ -58,7 +58,65 @@ class Order:
         return found
 
 
+@dataclass(frozen=True, eq=False)
+class Difference(Recoding):
+    """The column is `base` plus a difference."""
+
+    base: int
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return (self.base,)
+
+    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
+        return {f"{cells.name(self.column)} - {cells.name(self.base)}": NUMBER}
+
+    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
+        difference = own - _in_units(block, cells, self.base, self.column)
+        # Cancellation leaves noise that would hide the grid.
+        powers = [cells.encodings[j].denominator for j in (self.column, self.base)]
+        if min(powers) and not cells.columns[self.column].is_time:
+            difference = np.rint(difference * max(powers)) / max(powers)
+        return [difference]
+
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
+        base = _in_units(block, cells, self.base, self.column)
+        return cells.snap(self.column, base + block[:, self.first])
+
+
+@dataclass(frozen=True, eq=False)
+class Ratio(Recoding):
+    """The column is a share of `base`."""
+
+    base: int
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return (self.base,)
+
+    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
+        return {f"{cells.name(self.column)} / {cells.name(self.base)}": NUMBER}
+
+    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
+        base = block[:, self.base]
+        return [own / np.where(base > 0, base, np.nan)]
+
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
+        base = block[:, self.base]
+        return cells.snap(self.column, np.where(base == 0, 0.0, base * block[:, self.first]))
+
+
 io.register("Order", Order)
+io.register("Difference", Difference)
+io.register("Ratio", Ratio)
+
+
+def _in_units(block: Floats, cells: FlaggedTable, j: int, other: int) -> Floats:
+    """Column `j` as `other` counts. Each column of times has its own origin and tick."""
+    column = cells.columns[j]
+    if not column.is_time or j == other:
+        return block[:, j]
+    return cells.columns[other].count_ticks(column.times(block[:, j], column.dtype))
 
 
 def _is_smooth(cells: FlaggedTable, j: int, values: Floats) -> bool:
@@ -74,20 +132,20 @@ def _spread(values: Floats) -> float:
 
 def _dependence(values: Floats, others: Floats) -> float:
     """The size of a rank correlation."""
-    ranks = [np.sort(each).searchsorted(each) / len(each) for each in (values, others)]
-    return abs(12 * float(np.cov(ranks, bias=True)[0, 1]))
+    scaled = [ranks(each) / len(each) for each in (values, others)]
+    return abs(12 * float(np.cov(scaled, bias=True)[0, 1]))
 
 
 def find_orders(block: Floats, cells: FlaggedTable) -> list[Order]:
     """The strongest first, without those that follow from the others."""
     families: dict[str, list[int]] = {}
     for j, column in enumerate(cells.schema.columns):
-        if not column.levels and np.sum(~np.isnan(block[:, j])) >= _LEAST_ROWS:
+        if not column.levels and np.sum(~np.isnan(block[:, j])) >= LEAST_ROWS:
             families.setdefault(family(column.dtype), []).append(j)
     least = threshold(sum(len(members) ** 2 for members in families.values()))
     found: dict[tuple[int, int], float] = {}
     for members in families.values():
-        values = np.column_stack([in_units(block, cells, j, members[0]) for j in members])
+        values = np.column_stack([_in_units(block, cells, j, members[0]) for j in members])
         for (low, high), surprise in _ordered(values, least).items():
             found[members[low], members[high]] = surprise
     above: dict[int, set[int]] = {}
@@ -114,7 +172,7 @@ def _ordered(values: Floats, least: float) -> dict[tuple[int, int], float]:
         for k in uppers[middles[uppers].argsort(kind="stable")][:_MOST_TRIED].tolist():
             both = ~np.isnan(own + values[:, k])
             low, high = own[both], values[both, k]
-            if len(low) < _LEAST_ROWS or (low == high).all():
+            if len(low) < LEAST_ROWS or (low == high).all():
                 continue
             # The share of all pairings that keep the order, from the highest lower cell down.
             left = np.arange(len(low), 0, -1)

@@ -1,15 +1,70 @@
 """Patterns that hold in only some rows, and that a smooth density would miss."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from tfde_em.applications.synthesis.evidence import threshold
-from tfde_em.applications.synthesis.flagged import FlaggedTable
+from tfde_em import io
+from tfde_em.applications.synthesis.evidence import observed, threshold
+from tfde_em.applications.synthesis.flagged import FLAG, FlaggedTable
+from tfde_em.applications.synthesis.steps import NUMBER, Recoding
 from tfde_em.arrays import Floats
+from tfde_em.tables import Column
+from tfde_em.tables.dtypes import Dtype
 
 _ROWS = 4000
 _MOST_COLUMNS = 300
 _LEAST_TIED = 0.02  # of the rows, beyond chance
 _LEAST_GAIN = 0.1  # in the share of a column's variance that the others explain
+
+
+@dataclass(frozen=True, eq=False)
+class Magnitude(Recoding):
+    """The column is a size and a sign."""
+
+    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
+        name = cells.name(self.column)
+        return {f"|{name}|": NUMBER, f"{name} < 0": FLAG}
+
+    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
+        return [np.abs(own), np.where(np.abs(own) > 0, own < 0, np.nan)]
+
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
+        size, negative = block[:, self.first], block[:, self.first + 1] == 1
+        return cells.snap(self.column, np.where(negative, -size, size))
+
+
+@dataclass(frozen=True, eq=False)
+class Tie(Recoding):
+    """The column may repeat one of `others`. A new category says which, from 1 on."""
+
+    others: tuple[int, ...]
+
+    hides = False
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return self.others
+
+    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
+        levels = tuple(range(len(self.others) + 1))
+        name = f"{cells.name(self.column)} = {' | '.join(map(cells.name, self.others))}"
+        return {name: Column(Dtype("integer", "int64"), levels=levels)}
+
+    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
+        equal = (block[:, self.others] == own[:, None]) & (own != 0)[:, None]
+        return [np.where(np.isnan(own), np.nan, equal.any(axis=1) * (1 + equal.argmax(axis=1)))]
+
+    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
+        values = np.full(len(block), np.nan)
+        for code, other in enumerate(self.others, 1):
+            tied = (block[:, self.first] == code) & (block[:, other] != 0)
+            values[tied] = cells.snap(self.column, block[tied, other])
+        return np.where(cells.allows(self.column, values), values, np.nan)
+
+
+io.register("Magnitude", Magnitude)
+io.register("Tie", Tie)
 
 
 def _many_valued(block: Floats, cells: FlaggedTable) -> list[int]:
@@ -29,8 +84,7 @@ def find_ties(block: Floats, cells: FlaggedTable) -> list[tuple[int, int]]:
     for j in range(len(columns)):
         counts = (values[:, j + 1 :] == values[:, [j]]).sum(axis=0)
         for k in (j + 1 + np.flatnonzero(counts > max(_LEAST_TIED * len(values), least))).tolist():
-            own, other = np.sort(values[:, j]), np.sort(values[:, k])
-            own = own[~np.isnan(own)]
+            own, other = np.sort(observed(values[:, j])), np.sort(values[:, k])
             # A tie at one value, as of a number and its square at 1, says nothing of the others.
             tied = np.unique(values[values[:, j] == values[:, k], j], return_counts=True)[1]
             count = tied.sum() - tied.max()
@@ -49,7 +103,7 @@ def find_symmetric(block: Floats, cells: FlaggedTable) -> list[int]:
     from scipy.special import ndtri
 
     def normal_scores(values: Floats) -> Floats:
-        known = np.sort(values[~np.isnan(values)])
+        known = np.sort(observed(values))
         ranks = (known.searchsorted(values) + known.searchsorted(values, "right")) / 2
         return np.where(np.isnan(values), 0.0, ndtri((ranks + 0.5) / (len(known) + 1)))
 

@@ -21,7 +21,7 @@ Rule = Forced | Order | Sum
 
 @dataclass(frozen=True, eq=False)
 class DrawingPlan:
-    """A block has the columns of `cells`, and then those that recodings add."""
+    """A block is an array of rows, with the columns of `cells` and then those that steps add."""
 
     cells: FlaggedTable
     rules: tuple[Rule, ...]
@@ -34,9 +34,7 @@ class DrawingPlan:
         own = len(self.cells.columns)
         io.require(sorted(self.order.tolist()) == list(range(own)), "an order lacks a column")
         for each in (*self.rules, *self.steps):
-            new = each.added(self.cells) if isinstance(each, Recoding) else ()
-            read = {each.column, *(j for j in each.parents if j not in new)}
-            io.require(read <= set(range(own)), "a column is unknown")
+            io.require({each.column, *each.parents} <= set(range(own)), "a column is unknown")
         added = [j for step in self._recodings for j in step.added(self.cells)]
         io.require(added == list(range(own, own + len(added))), "a recoding is misplaced")
         io.checked_floats(self.constants, "constants", own + len(added), finite=False)
@@ -44,7 +42,7 @@ class DrawingPlan:
         io.require(np.array_equal(self.drawn, drawn), "a drawn column is unknown")
         places = self.order.argsort()
         for step in self.steps:
-            before = places[[j for j in step.parents if j < own]] < places[step.column]
+            before = places[list(step.parents)] < places[step.column]
             io.require(before.all(), "a column is computed before those that it needs")
         self._check_levels()
 
@@ -58,7 +56,7 @@ class DrawingPlan:
             elif isinstance(each, Traits):
                 written.append((each.column, each.keys))
             else:
-                read = [j for j in (each.column, *each.parents) if j < len(self.order)]
+                read = each.column, *each.parents
                 io.require(not any(levels[j] for j in read), "a category is taken for a number")
         for j, codes in written:
             known = np.isin(codes, range(levels[j])) | np.isnan(codes)
@@ -143,8 +141,7 @@ class DrawingPlan:
 
     @cached_property
     def _computed(self) -> list[int]:
-        """The columns that a step or a pin may take out of their range, or that the density knows
-        from only some of their cells."""
+        """The numeric columns whose values may be out of range, as no density vouches for them."""
         found = {step.column for step in self.steps if step.hides}
         found = found.union(*(s.terms for s in self.steps if isinstance(s, Sum)))
         return sorted(j for j in found if not self.cells.columns[j].levels)
@@ -167,12 +164,11 @@ class DrawingPlan:
         places = {j: place for place, j in enumerate(self.drawn.tolist())}
         found: dict[int, set[int]] = {}
         for j, steps in self.steps_of.items():
-            parents = {parent for step in steps for parent in step.parents}
-            own = {
-                places[k]
-                for k in places.keys() & {j, *(p for p in parents if p >= len(self.order))}
-            }
-            found[j] = own or set().union(*(found.get(parent, ()) for parent in parents))
+            # Traits stay, so that the key is drawn again given them.
+            recodings = [s for s in steps if isinstance(s, Recoding) and not isinstance(s, Traits)]
+            columns = {j}.union(*(step.added(self.cells) for step in recodings))
+            own = {places[k] for k in columns if k in places}
+            found[j] = own or set().union(*(found[k] for step in steps for k in step.parents))
         return [np.array(sorted(found[j]), np.int64) for j in range(len(found))]
 
 

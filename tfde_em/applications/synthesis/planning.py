@@ -4,12 +4,13 @@ import graphlib
 
 import numpy as np
 
+from tfde_em.applications.synthesis.evidence import observed
 from tfde_em.applications.synthesis.flagged import FlaggedTable
-from tfde_em.applications.synthesis.forced import Forced, find_forced
+from tfde_em.applications.synthesis.forced import Forced, Nearest, find_forced
 from tfde_em.applications.synthesis.orders import Order, find_orders
-from tfde_em.applications.synthesis.patterns import find_symmetric, find_ties
+from tfde_em.applications.synthesis.patterns import Magnitude, Tie, find_symmetric, find_ties
 from tfde_em.applications.synthesis.plan import DrawingPlan, Rule
-from tfde_em.applications.synthesis.steps import Magnitude, Nearest, Recoding, Step, Tie
+from tfde_em.applications.synthesis.steps import Recoding, Step
 from tfde_em.applications.synthesis.sums import Sum, find_sums
 from tfde_em.applications.synthesis.traits import choose_traits
 from tfde_em.arrays import Floats, Integers
@@ -18,15 +19,16 @@ _MOST_TIES = 3  # of one column
 _LEAST_SEEN = 50  # cells of a column that the density sometimes has to draw
 
 
-class _Steps:
-    """Steps that form no cycle, from the one that overrides most to the one that does least."""
+class _Planner:
+    """Gathers steps that form no cycle. An earlier step overrides a later one."""
 
-    def __init__(self, cells: FlaggedTable) -> None:
+    def __init__(self, evidence: Floats, cells: FlaggedTable) -> None:
+        self.evidence, self.cells = evidence, cells
+        self.rules: list[Rule] = []
         self.steps: list[Step] = []
         self.width = len(cells.columns)
         self.parents: dict[int, set[int]] = {j: set() for j in range(self.width)}
         self.whole: set[int] = set()  # the columns that a step computes wherever it can
-        self._cells = cells
         for j, flag in cells.flags.items():
             self.parents[j].add(flag)
 
@@ -34,62 +36,80 @@ class _Steps:
         """With the columns themselves."""
         found, pending = set(columns), list(columns)
         while pending:
-            new = self.parents.get(pending.pop(), set()) - found
+            new = self.parents[pending.pop()] - found
             found |= new
             pending += new
         return found
 
     def add(self, step: Step, whole: bool) -> bool:
+        """Whether the step was taken. One that would close a cycle is not."""
         if step.column in self.ancestors(*step.parents):
             return False
         self.steps.append(step)
-        self.parents[step.column].update(j for j in step.parents if j in self.parents)
+        self.parents[step.column].update(step.parents)
         if whole:
             self.whole.add(step.column)
         if isinstance(step, Recoding):
-            self.width += len(step.describe(self._cells))
+            self.width += len(step.describe(self.cells))
         return True
 
+    def add_sums(self) -> None:
+        for rule in find_sums(self.evidence, self.cells):
+            if self.add(rule, True):
+                self.rules.append(rule)
 
-def make_plan(block: Floats, rows: Integers, cells: FlaggedTable) -> tuple[DrawingPlan, Floats]:
-    """The plan, and the rows of `block` as its density sees them.
+    def add_lookups(self) -> None:
+        linear = {frozenset((rule.column, *rule.parents)) for rule in self.rules}
+        for rule in find_forced(self.evidence, self.cells):
+            if {rule.column, rule.source} in linear:
+                continue
+            self.rules.append(rule)
+            # A column needs a second step only where a missing value stops its first.
+            if (
+                rule.column in self.whole
+                and not self.cells.flags.keys() & self.parents[rule.column]
+            ):
+                continue
+            if self.add(rule, rule.complete) and rule.complete:
+                self._keep_to_keys(rule.source)
 
-    `rows` are those that count as evidence: shuffled, and without pasted copies.
-    """
-    evidence = block[rows]
-    chosen, rules = _Steps(cells), list[Rule]()
-    sums = [rule for rule in find_sums(evidence, cells) if chosen.add(rule, True)]
-    rules += sums
-    linear = {frozenset((rule.column, *rule.terms)) for rule in sums}
-    for forced in find_forced(evidence, cells):
-        if {forced.column, forced.source} in linear:
-            continue
-        rules.append(forced)
-        # With gaps in the other step's source, a column may need both.
-        settled = (
-            forced.column in chosen.whole and not cells.flags.keys() & chosen.parents[forced.column]
-        )
-        if not settled and chosen.add(forced, forced.complete) and forced.complete:
-            _keep_to_keys(chosen, evidence, cells, forced.source)
-    for order in find_orders(evidence, cells):
-        if not _follows(order, rules, evidence):
-            rules.append(order)
-            for step in order.recodings(evidence, cells, chosen.width):
-                if step.column not in chosen.whole and chosen.add(step, True):
+    def _keep_to_keys(self, j: int) -> None:
+        known = any(isinstance(step, Nearest) and step.column == j for step in self.steps)
+        if not (known or self.cells.columns[j].levels or self.cells.encodings[j].closed):
+            values, counts = np.unique(observed(self.evidence[:, j]), return_counts=True)
+            self.steps.insert(0, Nearest(j, values[counts > 1]))
+
+    def add_orders(self) -> None:
+        for order in find_orders(self.evidence, self.cells):
+            if not _follows(order, self.rules, self.evidence):
+                self.rules.append(order)
+                for step in order.recodings(self.evidence, self.cells, self.width):
+                    if step.column not in self.whole and self.add(step, True):
+                        break
+
+    def add_patterns(self) -> None:
+        others: dict[int, list[int]] = {}
+        for pair in find_ties(self.evidence, self.cells):
+            for source, j in (pair, pair[::-1]):
+                free = self.whole.isdisjoint(pair) and len(others.get(j, ())) < _MOST_TIES
+                if free and j not in self.ancestors(source):
+                    others.setdefault(j, []).append(source)
+                    self.parents[j].add(source)
                     break
-    _add_ties(chosen, evidence, cells)
-    for j in find_symmetric(evidence, cells):
-        if j not in chosen.whole:
-            chosen.add(Magnitude(j, chosen.width), True)
-    _add_traits(chosen, evidence, cells)
-    return _laid_out(chosen, rules, block, rows, cells)
+        for j, sources in others.items():
+            self.add(Tie(j, self.width, tuple(sources)), False)
+        for j in find_symmetric(self.evidence, self.cells):
+            if j not in self.whole:
+                self.add(Magnitude(j, self.width), True)
 
-
-def _keep_to_keys(chosen: _Steps, block: Floats, cells: FlaggedTable, j: int) -> None:
-    known = any(isinstance(step, Nearest) and step.column == j for step in chosen.steps)
-    if not (known or cells.columns[j].levels or cells.encodings[j].closed):
-        values, counts = np.unique(block[~np.isnan(block[:, j]), j], return_counts=True)
-        chosen.steps.insert(0, Nearest(j, values[counts > 1]))
+    def add_traits(self) -> None:
+        lookups: dict[int, list[Forced]] = {}
+        for step in self.steps:
+            if isinstance(step, Forced) and step.source not in self.whole:
+                lookups.setdefault(step.source, []).append(step)
+        for own in lookups.values():
+            if traits := choose_traits(own, self.cells, self.width):
+                self.add(traits, False)
 
 
 def _follows(order: Order, rules: list[Rule], block: Floats) -> bool:
@@ -107,32 +127,17 @@ def _follows(order: Order, rules: list[Rule], block: Floats) -> bool:
     return False
 
 
-def _add_ties(chosen: _Steps, block: Floats, cells: FlaggedTable) -> None:
-    others: dict[int, list[int]] = {}
-    for pair in find_ties(block, cells):
-        for source, j in (pair, pair[::-1]):
-            free = j not in chosen.whole and len(others.get(j, ())) < _MOST_TIES
-            if free and not chosen.whole & set(pair) and j not in chosen.ancestors(source):
-                others.setdefault(j, []).append(source)
-                chosen.parents[j].add(source)
-                break
-    for j, sources in others.items():
-        chosen.add(Tie(j, chosen.width, tuple(sources)), False)
+def make_plan(block: Floats, rows: Integers, cells: FlaggedTable) -> tuple[DrawingPlan, Floats]:
+    """The plan, and the rows of `block` as its density sees them.
 
-
-def _add_traits(chosen: _Steps, block: Floats, cells: FlaggedTable) -> None:
-    lookups: dict[int, list[Forced]] = {}
-    for step in chosen.steps:
-        if isinstance(step, Forced) and step.source not in chosen.whole:
-            lookups.setdefault(step.source, []).append(step)
-    for own in lookups.values():
-        if traits := choose_traits(own, block, cells, chosen.width):
-            chosen.add(traits, False)
-
-
-def _laid_out(
-    chosen: _Steps, rules: list[Rule], block: Floats, rows: Integers, cells: FlaggedTable
-) -> tuple[DrawingPlan, Floats]:
+    `rows` are those that count as evidence: shuffled, and without duplicates.
+    """
+    chosen = _Planner(block[rows], cells)
+    chosen.add_sums()
+    chosen.add_lookups()
+    chosen.add_orders()
+    chosen.add_patterns()
+    chosen.add_traits()
     full = np.full((len(block), chosen.width), np.nan, order="F")
     full[:, : block.shape[1]] = block
     seen = full.copy(order="F")
@@ -148,11 +153,12 @@ def _laid_out(
                 computed[rows[:_LEAST_SEEN]] = False
             seen[computed, step.column] = np.nan
     lows, highs = np.fmin.reduce(seen), np.fmax.reduce(seen)
-    # A value that one row holds is not stored. The density blurs it.
+    # A constant that only one row holds would leak if it were stored, so the density blurs it.
     varied = (lows < highs) | (np.sum(~np.isnan(seen)[rows], axis=0) == 1)
-    varied[np.isnan(lows).argmin()] |= not varied.any()
+    varied[np.isnan(lows).argmin()] |= not varied.any()  # a density needs a column
     order = np.array(list(graphlib.TopologicalSorter(chosen.parents).static_order()))
     drawn = np.flatnonzero(varied)
     constants = np.where(varied, np.nan, lows)
-    plan = DrawingPlan(cells, tuple(rules), tuple(chosen.steps[::-1]), order, drawn, constants)
+    rules, steps = tuple(chosen.rules), tuple(chosen.steps[::-1])
+    plan = DrawingPlan(cells, rules, steps, order, drawn, constants)
     return plan, np.ascontiguousarray(seen[:, drawn])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.evidence import shares, threshold, unbroken
+from tfde_em.applications.synthesis.evidence import observed, shares, threshold, unbroken
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.steps import Step
 from tfde_em.arrays import Booleans, Floats, Integers
@@ -13,7 +13,7 @@ from tfde_em.arrays import Booleans, Floats, Integers
 _SPARE_ROWS = 10  # beyond the number of coefficients
 _MOST_SOLVED = 1000  # columns
 _MOST_PAIRED = 120  # columns among which every sum of two is tried, if there are gaps
-_MOST_TERMS = 100
+_MOST_TERMS = 100  # each sum is fitted anew, which is slow in a wide table of low rank
 _EXACT = 1e-6  # the residual of a standardised column that counts as none
 
 
@@ -40,12 +40,9 @@ class Sum(Step):
 
     def broken(self, block: Floats, cells: FlaggedTable) -> Booleans:
         size = abs(self.constant) + np.abs(block[:, self.terms] * self.factors).sum(axis=1)
-        single = any(
-            cells.columns[j].dtype.storage == "float32" for j in (self.column, *self.terms)
-        )
-        return (
-            np.abs(block[:, self.column] - self.total(block)) > (3e-7 if single else 1e-11) * size
-        )
+        storages = {cells.columns[j].dtype.storage for j in (self.column, *self.terms)}
+        noise = 3e-7 if "float32" in storages else 1e-11
+        return np.abs(block[:, self.column] - self.total(block)) > noise * size
 
     def solved_for(self, term: int) -> "Sum":
         """The same relation, with one of the terms on the left."""
@@ -76,22 +73,18 @@ def find_sums(block: Floats, cells: FlaggedTable) -> list[Sum]:
     """Each has a different column on the left: the total, where there is one."""
     numeric = [j for j in np.flatnonzero(cells.schema.levels == 0).tolist() if _varies(block[:, j])]
     gappy = np.isnan(block[:, numeric]).any()
-    candidates = _of_two(block, numeric) if gappy and len(numeric) <= _MOST_PAIRED else []
+    searches = [_of_two, _linear] if gappy and len(numeric) <= _MOST_PAIRED else [_linear]
     found: dict[int, Sum] = {}
-
-    def admit(rules: list[Sum]) -> None:
-        for rule in rules:
+    for search in searches:
+        for rule in search(block, [j for j in numeric if j not in found]):
             if rule.column not in found and _is_proven(rule, block, cells, len(numeric)):
                 found[rule.column] = rule
-
-    admit(candidates)
-    admit(_linear(block, [j for j in numeric if j not in found]))
     return list(found.values())
 
 
-def _varies(cells: Floats) -> bool:
-    cells = cells[~np.isnan(cells)]
-    return len(cells) > _SPARE_ROWS and bool(np.ptp(cells) > 1e-100 and np.abs(cells).max() < 1e100)
+def _varies(column: Floats) -> bool:
+    own = observed(column)
+    return len(own) > _SPARE_ROWS and bool(np.ptp(own) > 1e-100 and np.abs(own).max() < 1e100)
 
 
 def _is_proven(rule: Sum, block: Floats, cells: FlaggedTable, n_columns: int) -> bool:
@@ -107,7 +100,7 @@ def _is_proven(rule: Sum, block: Floats, cells: FlaggedTable, n_columns: int) ->
 
 
 def _of_two(block: Floats, columns: list[int]) -> list[Sum]:
-    """These need no row that is complete in the other columns."""
+    """Every sum of two columns. Unlike `_linear`, this needs no complete rows."""
     pairs = np.array(columns)[np.column_stack(np.triu_indices(len(columns), 1))]
     found = []
     for total in columns:

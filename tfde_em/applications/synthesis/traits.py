@@ -8,15 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
+from tfde_em.applications.synthesis.evidence import ranks
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.forced import Forced
-from tfde_em.applications.synthesis.steps import Recoding, nearest
+from tfde_em.applications.synthesis.steps import Recoding, look_up
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.tables import Column
 from tfde_em.tables.dtypes import Dtype
 
 _BANDS = 4  # into which a number with more values is cut
-_MOST_KINDS = 16  # of keys, by their traits; with more, one that agrees takes too many draws
+_MOST_KINDS = 16  # combinations of traits; with more, a key that agrees takes too many draws
 _KEYS_A_KIND = 4  # with fewer, the traits would tell little more than the key does
 
 
@@ -35,10 +36,6 @@ class Traits(Recoding):
         io.checked_floats(self.codes, "traits", len(self.keys), None)
         io.require(np.isin(self.codes, range(_MOST_KINDS)).all(), "a trait is unknown")
 
-    @property
-    def parents(self) -> tuple[int, ...]:
-        return ()
-
     def describe(self, cells: FlaggedTable) -> dict[str, Column]:
         return {
             f"trait {k} of {cells.name(self.column)}": Column(
@@ -48,38 +45,29 @@ class Traits(Recoding):
         }
 
     def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
-        return list(self._of(own).T)
+        return list(look_up(self.keys, self.codes, own, self.complete).T)
 
     def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
         return np.full(len(block), np.nan)
 
-    def _of(self, own: Floats) -> Floats:
-        index = nearest(self.keys, own)
-        known = ~np.isnan(own) if self.complete else self.keys[index] == own
-        return np.where(known[:, None], self.codes[index], np.nan)
-
     def compare(self, own: Floats, traits: Floats) -> tuple[Booleans, Booleans]:
         """The rows whose key has these traits, and those whose key has others."""
-        gaps = np.abs(self._of(own) - traits).sum(axis=1)
-        return gaps == 0, gaps > 0
+        distances = np.abs(look_up(self.keys, self.codes, own, self.complete) - traits).sum(axis=1)
+        return distances == 0, distances > 0
 
 
 io.register("Traits", Traits, Traits.check)
 
 
-def choose_traits(
-    lookups: list[Forced], block: Floats, cells: FlaggedTable, first: int
-) -> Traits | None:
+def choose_traits(lookups: list[Forced], cells: FlaggedTable, first: int) -> Traits | None:
     """For the lookups from one key. The columns with the fewest values come first."""
     widest = max(lookups, key=lambda rule: len(rule.keys))
-    rows = np.zeros((len(widest.keys), block.shape[1]))
-    rows[:, widest.source] = widest.keys
-    most = min(_MOST_KINDS, (len(rows) - 1) // _KEYS_A_KIND)
-    codes = np.empty((len(rows), 0))
+    most = min(_MOST_KINDS, (len(widest.keys) - 1) // _KEYS_A_KIND)
+    codes = np.empty((len(widest.keys), 0))
     for rule in sorted(lookups, key=lambda rule: len(np.unique(rule.values))):
-        values = rule.compute(rows, cells)
+        values = look_up(rule.keys, rule.values, widest.keys, rule.complete)
         if len(np.unique(values)) > _BANDS and not cells.columns[rule.column].levels:
-            values = np.floor(np.sort(values).searchsorted(values) * _BANDS / len(values))
+            values = np.floor(ranks(values) * _BANDS / len(values))
         wider = np.column_stack([codes, np.unique(values, return_inverse=True)[1]])
         if max(len(np.unique(codes, axis=0)), 1) < len(np.unique(wider, axis=0)) <= most:
             codes = wider
