@@ -7,25 +7,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfde_em.applications.synthesis.given import Given
+from tfde_em.applications.synthesis.given import Given, condition
+from tfde_em.applications.synthesis.plan import DrawingPlan
 from tfde_em.applications.synthesis.report import distance
 from tfde_em.arrays import Booleans, Floats
+from tfde_em.distributions.queries.quantised import Quantised
+from tfde_em.distributions.warped import warped
+from tfde_em.encodings.spline import View
+from tfde_em.estimators.queries import Queries
 from tfde_em.fitted.runner import QueryRunner, chunk_generator
-from tfde_em.tables import Table
+from tfde_em.tables import ByColumn, Table
 from tfde_em.tables.cells import is_missing
 
 UserRule = Callable[[Table], object]
 
-_REDRAWS = 3
+_REDRAWS = 3  # of a row's faulty cells, before the whole row is refused
 _NEGLIGIBLE = 0.015  # a share of rows that is cheaper to refuse than to mend, and bends little
 _TRIAL_ROWS = 500
-_MOST_REFUSED = 0.9
+_MOST_REFUSED = 0.9  # the share of draws that the learned rules may refuse
 _MOST_BENT = 0.15  # the share of a column's values that refusing may move
-_ROUND_CELLS = 1 << 22
-_TRIED_ROWS = 100_000  # before giving up
-_LEAST_SHARE = 2e-4  # of draws that pass
-_OUTSIDE, _BROKEN = 1, 2
-_CAUSES = {_OUTSIDE: "lay outside the given event", _BROKEN: "broke a learned rule"}
+_ROUND_CELLS = 1 << 22  # bounds the memory of a round of draws
+_TRIED_ROWS, _LEAST_SHARE = 100_000, 2e-4  # after so many draws, give up if a smaller share passed
 
 
 def rule_name(rule: UserRule, index: int) -> str:
@@ -34,7 +36,7 @@ def rule_name(rule: UserRule, index: int) -> str:
 
 
 def apply_rule(rule: UserRule, index: int, table: Table, n_rows: int) -> Booleans:
-    """A row for which the rule gives a gap does not keep it."""
+    """A row for which the rule gives a missing value does not keep it."""
     answer = np.asarray(rule(table))
     if answer.dtype == object and answer.ndim == 1:
         answer = np.array([not is_missing(cell) and cell for cell in answer])
@@ -46,68 +48,44 @@ def apply_rule(rule: UserRule, index: int, table: Table, n_rows: int) -> Boolean
     return answer
 
 
-def _refuses_badly(block: Floats, refused: Booleans) -> bool:
-    share = float(refused.mean())
-    if not _MOST_BENT < share < _MOST_REFUSED:
-        return share >= _MOST_REFUSED
-    codes = (np.unique(column, return_inverse=True)[1] for column in block.T)
-    return any(share * distance(each, refused, ordered=True) > _MOST_BENT for each in codes)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sampler:
-    given: Given
-    rules: Sequence[UserRule]
-    runner: QueryRunner
+    """All that a synthesizer learns. `view` corrects the marginals of `density`."""
 
-    def attempt(self, n_rows: int, rng: np.random.Generator) -> Floats:
-        """Rows of the table's block, then a column with 0 or the reason to refuse the row."""
-        given, plan = self.given, self.given.plan
-        draws = given.sample(n_rows, rng)
-        block = given.restore(draws, rng)
-        inside = given.holds(block)
-        rows = np.flatnonzero(inside)
-        for left in range(_REDRAWS, -1, -1):
-            faults = plan.faults(block if len(rows) == n_rows else block[rows])
-            rows, faults = rows[faults.any(axis=1)], faults[faults.any(axis=1)]
-            if not left or len(rows) <= _NEGLIGIBLE * inside.sum():
-                break
-            # Only the offending cells, so that the other columns keep their distribution.
-            holed = draws[rows]
-            for j in np.flatnonzero(faults.any(axis=0)).tolist():
-                holed[np.ix_(faults[:, j], plan.causes[j])] = np.nan
-            draws[rows] = given.redraw(holed, rng)
-            block[rows] = given.restore(draws[rows], rng)
-        block = block[:, : len(plan.order)]
-        reasons = np.zeros(n_rows)
-        reasons[rows] = _BROKEN
-        reasons[~given.holds(block)] = _OUTSIDE
-        return np.column_stack([block, reasons])
+    plan: DrawingPlan
+    density: Queries
+    view: View
+
+    def _given(self, event: ByColumn | None, rng: np.random.Generator) -> Given:
+        joint = self.density.model_.joint
+        corrected = Quantised(joint.encoder, warped(joint.latent, self.view))
+        return condition(self.plan, corrected, event, rng)
 
     def feasible(self, rng: np.random.Generator) -> "Sampler":
         """Without the learned rules that would refuse nearly every draw, or bend a column."""
-        sampler, plan = self, self.given.plan
+        given, plan = self._given(None, rng), self.plan
         while True:
-            trial = sampler.attempt(_TRIAL_ROWS, rng)
+            trial = _attempt(replace(given, plan=plan), _TRIAL_ROWS, rng)
             broken = np.array([rule.broken(trial, plan.cells).sum() for rule in plan.rules])
-            if not (broken.any() and _refuses_badly(trial[:, :-1], trial[:, -1] == _BROKEN)):
-                return sampler
+            if not (broken.any() and _refuses_badly(trial[:, :-2], trial[:, -1] == 1)):
+                return replace(self, plan=plan)
             kept = itertools.compress(plan.rules, broken < broken.max() / 2)
             plan = replace(plan, rules=tuple(kept))
-            sampler = replace(sampler, given=replace(self.given, plan=plan))
 
-    def draw(self, n_rows: int, seed: int) -> Floats:
+    def draw(
+        self, n_rows: int, rules: Sequence[UserRule], event: ByColumn | None, seed: int
+    ) -> Floats:
         """Exactly so many rows of the table's block. Raises ValueError if hardly any pass."""
-        cells, seeds = self.given.plan.cells, np.random.default_rng(seed)
+        given, density = self._given(event, np.random.default_rng([seed, 1])), self.density
+        runner = QueryRunner([given.joint.latent], density.n_jobs, density.progress, "Synthesizer")
+        cells, seeds = self.plan.cells, np.random.default_rng(seed)
         width = len(cells.columns)
+        patience = min(_TRIED_ROWS, 10 * _ROUND_CELLS // width)
         found = np.empty((n_rows, width))
         refused: Counter[str] = Counter()
         n_found = n_tried = 0
         while n_found < n_rows:
-            if (
-                n_tried >= min(_TRIED_ROWS, 10 * _ROUND_CELLS // width)
-                and n_found < _LEAST_SHARE * n_tried
-            ):
+            if n_tried >= patience and n_found < _LEAST_SHARE * n_tried:
                 causes = "; ".join(f"{n:,} {cause}" for cause, n in refused.most_common() if n)
                 raise ValueError(
                     f"Only {n_found} of {n_tried:,} draws passed, which is too few: {causes}."
@@ -117,13 +95,14 @@ class Sampler:
             own = int(seeds.integers(2**63))
 
             def answer(rows: slice, own: int = own) -> Floats:
-                return self.attempt(rows.stop - rows.start, chunk_generator(own, rows))
+                return _attempt(given, rows.stop - rows.start, chunk_generator(own, rows))
 
-            block = self.runner.gather(size, (width + 1,), answer)
-            for reason, cause in _CAUSES.items():
-                refused[cause] += int(np.sum(block[:, -1] == reason))
-            block = block[block[:, -1] == 0, :-1]
-            for index, rule in enumerate(self.rules):
+            block = runner.gather(size, (width + 2,), answer)
+            outside, broken = block[:, width:].T == 1
+            refused["lay outside the given event"] += int(outside.sum())
+            refused["broke a learned rule"] += int(np.sum(broken & ~outside))
+            block = block[~(outside | broken), :width]
+            for index, rule in enumerate(rules):
                 if len(block):
                     kept = apply_rule(rule, index, cells.table(block, seed), len(block))
                     refused[f"broke {rule_name(rule, index)}"] += int(np.sum(~kept))
@@ -132,3 +111,34 @@ class Sampler:
             found[n_found : n_found + len(block)] = block
             n_found, n_tried = n_found + len(block), n_tried + size
         return found
+
+
+def _attempt(given: Given, n_rows: int, rng: np.random.Generator) -> Floats:
+    """Rows of the table's block, then two 0/1 columns: outside the event, and breaking a rule."""
+    plan = given.plan
+    draws = given.sample(n_rows, rng)
+    block = given.restore(draws, rng)
+    inside = given.holds(block)
+    rows = np.flatnonzero(inside)
+    for left in range(_REDRAWS, -1, -1):
+        faults = plan.faults(block if len(rows) == n_rows else block[rows])
+        rows, faults = rows[faults.any(axis=1)], faults[faults.any(axis=1)]
+        if not left or len(rows) <= _NEGLIGIBLE * inside.sum():
+            break
+        # Only the offending cells, so that the other columns keep their distribution.
+        holed = draws[rows]
+        for j in np.flatnonzero(faults.any(axis=0)).tolist():
+            holed[np.ix_(faults[:, j], plan.causes[j])] = np.nan
+        draws[rows] = given.redraw(holed, rng)
+        block[rows] = given.restore(draws[rows], rng)
+    broken = np.bincount(rows, minlength=n_rows)
+    return np.column_stack([block[:, : len(plan.order)], ~given.holds(block), broken])
+
+
+def _refuses_badly(block: Floats, refused: Booleans) -> bool:
+    """Whether nearly all rows are refused, or the rest have another marginal in some column."""
+    share = float(refused.mean())
+    if not _MOST_BENT < share < _MOST_REFUSED:
+        return share >= _MOST_REFUSED
+    codes = (np.unique(column, return_inverse=True)[1] for column in block.T)
+    return any(share * distance(each, refused, ordered=True) > _MOST_BENT for each in codes)

@@ -19,12 +19,12 @@ from tfde_em.tables import ByColumn
 _PILOT_ROWS = 20_000
 _RARE = 2e-3  # a computed number's values below this chance are met by moving the nearest draws
 _NEAR = 0.01  # the share of draws that are moved
-_KEY_ROUNDS, _MOST_KEYS = 24, 32  # in which a key is drawn again, and a row's tries in each
+_KEY_ROUNDS, _KEY_TRIES = 24, 32  # rounds of drawing a key again, and the most for a row in each
 
 
 @dataclass(frozen=True, eq=False)
 class Given:
-    """The density given what it can be told of an event, and what is left to do."""
+    """The density, conditioned on an event as far as its own columns allow, and the event."""
 
     plan: DrawingPlan
     joint: Quantised
@@ -49,7 +49,7 @@ class Given:
             for _ in range(_KEY_ROUNDS if key in self.free else 0):
                 if not len(rows):
                     break
-                tried = rows.repeat(min(len(draws) // len(rows), _MOST_KEYS))
+                tried = rows.repeat(min(len(draws) // len(rows), _KEY_TRIES))
                 holed = draws[tried]
                 holed[:, key] = np.nan
                 keys = self._filled(holed, rng)[:, key]
@@ -83,10 +83,10 @@ class Given:
         return np.all([np.ones(len(block), bool), *(self.within(j, block) for j in self.ranges)], 0)
 
 
-def _nearest_ends(ranges: Floats, cells: Floats) -> tuple[np.ndarray, Floats]:
+def _nearest_ends(ranges: Floats, values: Floats) -> tuple[np.ndarray, Floats]:
     ends = ranges.ravel().clip(-1e300, 1e300)
-    index = np.where(np.isnan(cells), 0, nearest(ends, cells))
-    return index, np.abs(cells - ends[index])
+    index = np.where(np.isnan(values), 0, nearest(ends, values))
+    return index, np.abs(values - ends[index])
 
 
 def condition(

@@ -12,9 +12,9 @@ from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import Column
 from tfde_em.tables.column import family
 
-_MOST_TRIED = 30  # of the columns above each one, nearest first
+_MOST_TRIED = 30  # of the columns above each one, nearest first; running totals have very many
 _TIGHT = 0.5  # the spread of a difference that is worth modelling, as a share of its columns'
-_HEAPED = 0.2  # of rows on values that a ratio or a difference would blur
+_HEAPED = 0.2  # the share of rows on point masses, from which a ratio would blur too many
 _REACH = 3  # the most that a ratio may give, in multiples of the column's largest value
 
 
@@ -49,7 +49,8 @@ class Order:
             ratios = low[high > 0] / high[high > 0]
             # The density may pair the largest share with the largest whole.
             tame = ratios.max() * high.max() <= _REACH * low.max()
-            # Of the two, the better one depends less on the size of the whole.
+            # Of a ratio and a difference, the better one depends less on the size of the whole.
+            # A ratio would blur stays of exactly one or two weeks.
             if tame and _dependence(ratios, high[high > 0]) <= _dependence(high - low, high):
                 found.append(Ratio(self.column, first, self.upper))
         if _spread(high - low) < _TIGHT * _spread(low):

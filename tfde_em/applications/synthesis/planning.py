@@ -65,12 +65,9 @@ class _Planner:
                 continue
             self.rules.append(rule)
             # A column needs a second step only where a missing value stops its first.
-            if (
-                rule.column in self.whole
-                and not self.cells.flags.keys() & self.parents[rule.column]
-            ):
-                continue
-            if self.add(rule, rule.complete) and rule.complete:
+            gappy_parents = self.cells.flags.keys() & self.parents[rule.column]
+            needed = rule.column not in self.whole or gappy_parents
+            if needed and self.add(rule, rule.complete) and rule.complete:
                 self._keep_to_keys(rule.source)
 
     def _keep_to_keys(self, j: int) -> None:

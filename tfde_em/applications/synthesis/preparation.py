@@ -82,8 +82,8 @@ def prepare(
 
 
 def _without_copies(raw: Floats) -> Integers:
-    """The rows that are separate observations."""
-    # Told of no categories, it also merges the copies of a row that has a level to itself.
+    """The rows that are separate observations: not duplicates, unless they are equal by chance."""
+    # With no column named as a category, it also merges the duplicates of a row with its own level.
     return merge_copies(raw, np.arange(len(raw)), None, np.zeros(raw.shape[1], np.int64)).numbers
 
 

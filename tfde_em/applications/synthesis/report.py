@@ -2,62 +2,42 @@
 
 import html
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tfde_em.analysis.summary import Summary
+from tfde_em.applications.synthesis.evidence import ranks
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.arrays import Floats, Integers
 
 _PAIR_BINS = 8
-_DEALS = 5
+_DEALS = 5  # random splits of the pooled rows, which show the distance by chance
 _MOST_PAIRED = 60  # columns
 _MOST_SHOWN = 10  # pairs
 _MOST_QUERIES, _MOST_COMPARED = 3000, 5e8  # rows whose nearest real row is sought, and cells
 _NEAR_SHARE = 0.05
 
 
-class Report(Mapping[str, Any]):
+class Report(dict[str, Any]):
     """The summaries "columns", "pairs" and "rules", "closeness" and the "identifiers"."""
 
-    def __init__(
-        self,
-        columns: Summary,
-        pairs: Summary,
-        rules: Summary,
-        closeness: float,
-        fresh: list[Hashable],
-    ) -> None:
-        self._tables = [table for table in (columns, pairs, rules) if table]
-        self._parts = {
-            "columns": columns,
-            "pairs": pairs,
-            "rules": rules,
-            "closeness": closeness,
-            "identifiers": fresh,
-        }
-        self._verdict = f"Closeness to the real rows: {closeness:.2f} (well over 1 means copying)"
-        if fresh:
-            names = ", ".join(map(repr, fresh))
-            self._verdict += f"\nIdentifiers, which get fresh values and are not compared: {names}"
+    def _tables(self) -> list[Summary]:
+        return [part for part in self.values() if isinstance(part, Summary) and part]
 
-    def __getitem__(self, name: str) -> Any:
-        return self._parts[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._parts)
-
-    def __len__(self) -> int:
-        return len(self._parts)
+    def _verdict(self) -> list[str]:
+        lines = [f"Closeness to the real rows: {self['closeness']:.2f} (well over 1 means copying)"]
+        if names := ", ".join(map(repr, self["identifiers"])):
+            lines.append(f"Identifiers, which get fresh values and are not compared: {names}")
+        return lines
 
     def __repr__(self) -> str:
-        return "\n\n".join([*map(repr, self._tables), self._verdict])
+        return "\n\n".join([*map(repr, self._tables()), "\n".join(self._verdict())])
 
     def _repr_html_(self) -> str:
-        tables = "".join(table._repr_html_() for table in self._tables)  # noqa: SLF001
-        return tables + "".join(f"<p>{html.escape(line)}</p>" for line in self._verdict.split("\n"))
+        tables = "".join(table._repr_html_() for table in self._tables())  # noqa: SLF001
+        return tables + "".join(f"<p>{html.escape(line)}</p>" for line in self._verdict())
 
 
 def compare(
@@ -90,12 +70,13 @@ def compare(
     shown = {f"{one}, {other}": pairs[one, other] for one, other in worst[:_MOST_SHOWN]}
     kept = {rule: {"real": shares[0], "drawn": shares[1]} for rule, shares in rules.items()}
     lines = [shares | {"rule": rule} for rule, shares in kept.items()]
+    compared = list(labels)
     return Report(
-        Summary(columns, "Columns", _rounded(columns)),
-        Summary(pairs, f"The {len(shown)} worst of {len(pairs)} pairs", _rounded(shown)),
-        Summary(kept, "The share of rows that keep each rule", dict(enumerate(lines, 1))),
-        _closeness(both[:, list(labels)], len(real), cells.schema.levels[list(labels)] > 0),
-        fresh,
+        columns=Summary(columns, "Columns", _rounded(columns)),
+        pairs=Summary(pairs, f"The {len(shown)} worst of {len(pairs)} pairs", _rounded(shown)),
+        rules=Summary(kept, "The share of rows that keep each rule", dict(enumerate(lines, 1))),
+        closeness=_closeness(both[:, compared], len(real), cells.schema.levels[compared] > 0),
+        identifiers=fresh,
     )
 
 
@@ -109,15 +90,15 @@ def distance(codes: Integers, side: np.ndarray, ordered: bool = False) -> float:
     return float(np.abs(excess.cumsum()).max() if ordered else np.abs(excess).sum() / 2)
 
 
-def _binned(cells: Floats, levels: tuple[Any, ...]) -> Integers:
+def _binned(values: Floats, levels: tuple[Any, ...]) -> Integers:
     """A number's quantile bin, or a category's rank with the rare ones merged. Gaps come last."""
-    known = ~np.isnan(cells)
-    bins = np.full(len(cells), _PAIR_BINS)
+    known = ~np.isnan(values)
+    bins = np.full(len(values), _PAIR_BINS)
     if levels:
-        codes = cells[known].astype(int)
+        codes = values[known].astype(int)
         bins[known] = (-np.bincount(codes)).argsort().argsort().clip(max=_PAIR_BINS - 1)[codes]
     else:
-        bins[known] = np.sort(cells[known]).searchsorted(cells[known]) * _PAIR_BINS // known.sum()
+        bins[known] = ranks(values[known]) * _PAIR_BINS // known.sum()
     return bins
 
 
@@ -142,13 +123,10 @@ def _closeness(both: Floats, n_real: int, categorical: np.ndarray) -> float:
         distances[own, rows[own]] = np.inf
         return distances.min(axis=1)
 
-    fresh, drawn = (
-        np.concatenate(
-            list(
-                map(nearest, np.array_split(rows, 1 + min(len(rows) - 1, len(rows) * n_real >> 21)))
-            )
-        )
-        for rows in (np.arange(n_real)[:count], np.arange(n_real, len(both))[:count])
-    )
+    def in_batches(rows: Integers) -> Floats:
+        n_batches = min(len(rows), 1 + (len(rows) * n_real >> 21))
+        return np.concatenate([nearest(batch) for batch in np.array_split(rows, n_batches)])
+
+    fresh, drawn = (in_batches(rows[:count]) for rows in np.split(np.arange(len(both)), [n_real]))
     near = np.quantile(fresh, _NEAR_SHARE) + 1e-12
     return float(np.mean(drawn <= near) / np.mean(fresh <= near))

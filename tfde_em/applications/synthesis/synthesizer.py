@@ -1,7 +1,7 @@
 """The estimator that users call."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Self, final
 
 import numpy as np
@@ -9,25 +9,17 @@ import numpy as np
 from tfde_em import arguments, io
 from tfde_em.applications.base import PARAMETERS, Application, checked_density
 from tfde_em.applications.synthesis.drawing import Sampler, UserRule, apply_rule, rule_name
-from tfde_em.applications.synthesis.given import condition
 from tfde_em.applications.synthesis.marginals import matching_view
 from tfde_em.applications.synthesis.plan import DrawingPlan
 from tfde_em.applications.synthesis.preparation import prepare
 from tfde_em.applications.synthesis.report import Report, compare
-from tfde_em.arrays import Floats
-from tfde_em.data.table import PreparedTable
-from tfde_em.distributions.queries.quantised import Quantised
-from tfde_em.distributions.warped import unwarped, warped
 from tfde_em.encodings.spline import View
 from tfde_em.estimators.density import Density
 from tfde_em.estimators.persistence import not_fitted
-from tfde_em.estimators.queries import Queries
-from tfde_em.fitted.runner import QueryRunner
 from tfde_em.limits import check_result
 from tfde_em.tables import ByColumn, Table
 
 _EFFORT = 8.0
-_MATCHED_ROWS, _MATCHED_CELLS = 200_000, 1 << 23  # the most draws that show the marginals
 _REPORTED_ROWS = 2000, 20_000  # the least and the most that a report draws
 
 
@@ -105,11 +97,11 @@ class Synthesizer(Application):
         rng = arguments.generator(template.random_state)
         plan, table = prepare(template, X, self.identifiers, self.subject, type(self).__name__, rng)
         density = template.set_params(categorical=None, bounds=None).fit(table)
-        view = _matched(density, table, rng)
-        sampler = _sampler(plan, density, view, (), None, rng).feasible(rng)
+        sampler = Sampler(plan, density, matching_view(density.model_, table, rng)).feasible(rng)
         if rules:
-            replace(sampler, rules=rules).draw(100, int(rng.integers(2**63)))
-        self._adopt(density, _plan=sampler.given.plan, _view=view)
+            # So that a rule which is almost never met fails now, and not in `sample`.
+            sampler.draw(100, rules, None, int(rng.integers(2**63)))
+        self._adopt(density, _learned=sampler)
         return self
 
     def _user_rules(self) -> Sequence[UserRule]:
@@ -122,16 +114,11 @@ class Synthesizer(Application):
         return rules
 
     @property
-    def _learned(self) -> DrawingPlan:
+    def _sampler(self) -> Sampler:
         if not self.__sklearn_is_fitted__():
             raise not_fitted(self)
-        plan: DrawingPlan = vars(self)["_plan"]
-        return plan
-
-    def _draw(self, n: int, given: ByColumn | None, seed: int) -> Floats:
-        rng = np.random.default_rng([seed, 1])
-        view, rules = vars(self)["_view"], self._user_rules()
-        return _sampler(self._learned, self.density_, view, rules, given, rng).draw(n, seed)
+        sampler: Sampler = vars(self)["_learned"]
+        return sampler
 
     def sample(
         self,
@@ -169,10 +156,10 @@ class Synthesizer(Application):
         >>> bool((model.sample(5, given={0: (1, None)})[:, 0] >= 1).all())
         True
         """
-        cells, n = self._learned.cells, arguments.whole_number("n", n)
+        cells, n = self._sampler.plan.cells, arguments.whole_number("n", n)
         check_result(n, len(cells.columns))
         seed = self.density_.model_.next_seed(random_state)
-        return cells.table(self._draw(n, given, seed), seed)
+        return cells.table(self._sampler.draw(n, self._user_rules(), given, seed), seed)
 
     def report(self, real: Table, random_state: arguments.Seed = 0) -> Report:
         """Compare draws with real rows. Print the result, or give it to `plot.report`.
@@ -199,12 +186,13 @@ class Synthesizer(Application):
         >>> report["columns"][0]["distance"] < 0.2
         True
         """
-        plan, rng = self._learned, arguments.generator(random_state)
+        plan, rng = self._sampler.plan, arguments.generator(random_state)
         cells, seed = plan.cells, int(rng.integers(2**63))
         block = cells.read(real, type(self).__name__)
-        draws = self._draw(int(np.clip(len(block), *_REPORTED_ROWS)), None, seed)
+        rules = self._user_rules()
+        draws = self._sampler.draw(int(np.clip(len(block), *_REPORTED_ROWS)), rules, None, seed)
         kept = [[~rule.broken(rows, cells) for rows in (block, draws)] for rule in plan.rules]
-        for index, rule in enumerate(self._user_rules()):
+        for index, rule in enumerate(rules):
             tables = (real, len(block)), (cells.table(draws, seed), len(draws))
             kept.append([apply_rule(rule, index, *table) for table in tables])
         shares = [(float(one.mean()), float(other.mean())) for one, other in kept]
@@ -214,19 +202,19 @@ class Synthesizer(Application):
     @property
     def rules_(self) -> list[str]:
         """The rules that every drawn row keeps, in words: the learned ones, and then the user's."""
-        plan = self._learned
+        plan = self._sampler.plan
         own = [rule_name(rule, index) for index, rule in enumerate(self._user_rules())]
         return Rules([rule.words(plan.cells) for rule in plan.rules] + own)
 
     @property
     def n_features_in_(self) -> int:
         """The number of columns, with any that are ignored."""
-        return len(self._learned.cells.schema.all_labels)
+        return len(self._sampler.plan.cells.schema.all_labels)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The columns' names, if all are strings."""
-        labels = self._learned.cells.schema.all_labels
+        labels = self._sampler.plan.cells.schema.all_labels
         if not all(isinstance(label, str) for label in labels):
             raise AttributeError("feature_names_in_ needs columns whose names are all strings.")
         return np.array(labels, dtype=object)
@@ -234,7 +222,7 @@ class Synthesizer(Application):
     @property
     def ignored_(self) -> list[Hashable]:
         """The columns that are not modelled. They come back with fresh values, or blank."""
-        cells = self._learned.cells
+        cells = self._sampler.plan.cells
         left_out = {*cells.schema.reasons, *cells.identifiers.labels}
         return [label for label in cells.schema.all_labels if label in left_out]
 
@@ -247,7 +235,7 @@ class Synthesizer(Application):
         return super()._arguments()
 
     def _state(self) -> io.Fields:
-        return super()._state() | {"plan": self._learned, "view": vars(self)["_view"]}
+        return super()._state() | {"plan": self._sampler.plan, "view": self._sampler.view}
 
     def _restore(self, state: io.Fields) -> None:
         density, plan = checked_density(state["density"]), state["plan"]
@@ -257,30 +245,4 @@ class Synthesizer(Application):
         io.check_type(view := state["view"], View, "view")
         numeric = set(np.flatnonzero(plan.schema.levels == 0).tolist())
         io.require(view.splines.keys() <= numeric and not len(view.binned), "the view is not valid")
-        self._adopt(density, _plan=plan, _view=view)
-
-
-def _matched(density: Queries, table: PreparedTable, rng: np.random.Generator) -> View:
-    """What corrects the density's marginals, which a sum of Gaussians leaves a little off."""
-    model = density.model_
-    count = min(_MATCHED_ROWS, _MATCHED_CELLS // model.schema.n_columns)
-    raw, numbers = table.raw.take(rng.permutation(table.n_rows)[:count])
-    rows = model.encoder.encode_training(raw, numbers)[0]
-    draws = model.joint.latent.sample(min(count, 20 * len(rows)), rng)
-    members = getattr(model.distribution, "members", [model.distribution])
-    binned = {j for member in members for j in unwarped(member)[1].binned}
-    return matching_view(model.encoder, rows, draws, binned)
-
-
-def _sampler(
-    plan: DrawingPlan,
-    density: Queries,
-    view: View,
-    rules: Sequence[UserRule],
-    event: ByColumn | None,
-    rng: np.random.Generator,
-) -> Sampler:
-    joint = density.model_.joint
-    given = condition(plan, Quantised(joint.encoder, warped(joint.latent, view)), event, rng)
-    runner = QueryRunner([given.joint.latent], density.n_jobs, density.progress, "Synthesizer")
-    return Sampler(given, rules, runner)
+        self._adopt(density, _learned=Sampler(plan, density, view))
