@@ -219,6 +219,14 @@ def test_a_computed_column_has_no_wild_tail():
     assert quick(terms, 1).sample(20_000)["start"].between(1500, 2300).all()
 
 
+def test_an_order_keeps_differences_that_a_ratio_would_blur():
+    rng = np.random.default_rng(0)
+    start = rng.integers(20, 3000, 300)
+    table = pd.DataFrame({"start": start, "end": start + rng.choice([7, 14, 28], 300)})
+    rows = quick(table).sample(2000)
+    assert set(rows["end"] - rows["start"]) == {7, 14, 28}
+
+
 def test_the_densitys_seed_is_used():
     table = orders(200)
     one, other = (Synthesizer(GMMDensity(2, random_state=0)).fit(table) for _ in range(2))

@@ -86,6 +86,12 @@ def test_a_dozen_visits_need_no_numbers(fixed):
         fit(visits(n_visits=12)[[*fixed.split(), "pulse"]])
 
 
+def test_a_few_who_return_are_found_by_their_id():
+    table = visits(400, np.where(np.arange(400) % 15, 1, 4))
+    with pytest.raises(ValueError, match="'id', 'diagnosis'"):
+        fit(table[["id", "diagnosis", "pulse"]])
+
+
 def test_a_tenth_of_the_cells_mistyped_hides_nobody():
     rng = np.random.default_rng(1)
     table = visits(n_visits=5)[["name", "born", "salary", "sex", "pulse"]]

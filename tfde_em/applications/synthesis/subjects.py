@@ -1,8 +1,12 @@
 """Finding out whether a table has several rows for each person, or for any other subject.
 
-Rows that share a key, of one column or of several, are a subject's if they are few and agree in
-some attribute, or are numbered visits. A town has too many rows, and a date's month or weekday is
-no attribute.
+A key is a column, or a set of them, that cuts the table into groups of rows. An attribute is a
+further column that is constant within each group, and is not derived from the key as a date's
+weekday is. The groups are subjects if they are small and have attributes, or if their rows are
+numbered visits. A town has too many rows to be one.
+
+`detail` counts the attributes, each by the chance that two groups differ in it: a salary counts as
+one, and sex as a half. Most limits below are there to let independent rows through.
 """
 
 from typing import NamedTuple
@@ -10,26 +14,26 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from tfde_em.applications.synthesis.evidence import threshold
+from tfde_em.applications.synthesis.evidence import ranks, threshold, value_counts
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.copies import hash_rows
 
 _LEAST_SUBJECTS = 8
-_LEAST_VALUES = 14  # subjects times attributes; fewer describe the arms of an experiment
-_LEAST_PANEL = 20  # subjects, if their visits are numbered and little is fixed
-_ROWS, _LABEL_ROWS = 10, 25  # the most of a subject for each attribute, and under a name or an id
-_OUTNUMBER = 5  # under any other key, the subjects over the rows of each
+_LEAST_VALUES = 14  # subjects times detail; fewer describe the arms of an experiment
+_LEAST_PANEL = 20  # subjects with numbered visits and little detail; fewer are a factor's levels
+_ROWS, _LABEL_ROWS = 10, 25  # the most rows for each attribute: under any key, and a name or an id
 _MOST_ROWS = 200  # of any subject
-_SOME, _THIRD, _MOST = 0.05, 0.3, 0.85  # shares of the rows, whose subject has another row
-_SEVERAL, _AMPLE = 1.5, 2.5  # attributes
-_DENSE = 0.1  # the least share of its range that an id fills, unless several attributes show it
-_FIXED, _SLIPPING = 0.9, 0.6  # agreement beyond chance (Cohen's kappa), and that under a sure key
+_SOME, _MOST = 0.05, 0.85  # shares of the rows, whose subject has another row
+_SEVERAL = 1.5  # the detail that shows any whole number to be an id
+_AMPLE = 2.5  # the detail under which a key that is no name or id need seldom repeat
+_DENSE = 0.1  # the least share of its range that an id fills; a price in cents fills less
+_FIXED = 0.9  # an attribute's agreement within groups beyond chance (Cohen's kappa)
+_MISTYPED = 0.6  # the same under a key that cannot repeat by chance, where typos are allowed for
 _SMOOTH = 0.5  # the distance between neighbours, over that of any two, in a derived column
 _PERIODS = range(2, 8)  # of a derived column that goes round, as quarters and weekdays do
 _PAIRS = 400  # of rows, that are compared
-_SEEDS, _LONGEST_KEY = 3, 8  # the columns from which a key of several is grown, and its length
+_SEEDS, _LONGEST_KEY = 3, 8  # to bound the time: how many keys are grown, and to what length
 _LONE_SHARE = 0.1  # of subjects with one row; values that repeat by chance leave more
-_SPARSE = 1.5  # how many times more values a key of several columns would have by chance
 
 _Pairs = tuple[Floats, Floats]  # two blocks, whose rows are compared one to one
 
@@ -44,14 +48,19 @@ class _Groups(NamedTuple):
     @classmethod
     def of(cls, raw: Floats, key: list[int], rows: Integers) -> "_Groups":
         """`rows` are already in the order of all but the key's last column."""
-        cells = raw[rows, key[-1]]
-        rows = rows[cells.argsort(kind="stable")[: np.sum(~np.isnan(cells))]]
+        column = raw[rows, key[-1]]
+        rows = rows[column.argsort(kind="stable")[: np.sum(~np.isnan(column))]]
         values = raw[rows[:, None], key]
         return cls(key, rows, np.append(True, (values[1:] != values[:-1]).any(axis=1)))
 
     @property
     def sizes(self) -> Integers:
         return np.diff(np.flatnonzero(self.starts), append=len(self.rows))
+
+    @property
+    def all_repeat(self) -> bool:
+        """Whether fewer groups have a single row than chance would leave."""
+        return bool(np.mean(self.sizes == 1) <= _LONE_SHARE)
 
     def pairs(self, raw: Floats, chosen: Booleans, rng: Generator) -> _Pairs:
         """Some of the chosen rows, and the row before each."""
@@ -61,10 +70,10 @@ class _Groups(NamedTuple):
 
 
 def find_subjects(raw: Floats, named: Booleans) -> list[int]:
-    """A key and the columns that it fixes, if any. `raw` has no copies. `named` marks names."""
+    """A key and the columns that it fixes, if any. `raw` has no duplicates. `named` marks names."""
     rng = np.random.default_rng(0)
     shuffled = rng.permutation(len(raw))
-    counts = [np.unique(cells[~np.isnan(cells)], return_counts=True)[1] for cells in raw.T]
+    counts = value_counts(raw)
     keys = [j for j, sizes in enumerate(counts) if _repeat(sizes, len(raw))]
     for place, j in enumerate(sorted(keys, key=lambda j: -len(counts[j]))):
         if place >= _SEEDS and not _repeat(counts[j][counts[j] <= _MOST_ROWS], len(raw)):
@@ -90,9 +99,8 @@ def _grow(raw: Floats, named: bool, groups: _Groups, longest: int, rng: Generato
         across = groups.pairs(raw, groups.starts, rng)
         kappa, surprise = _agreement(inside, (inside[0], rng.permutation(inside[1])))
         surprise[key] = 0
-        sure = len(key) == 1 and (named or np.mean(sizes == 1) <= _LONE_SHARE)
-        fixed = np.flatnonzero((surprise > least) & (kappa >= (_SLIPPING if sure else _FIXED)))
-        # An attribute counts for as much as it tells subjects apart: sex for half a salary.
+        sure = len(key) == 1 and (named or groups.all_repeat)
+        fixed = np.flatnonzero((surprise > least) & (kappa >= (_MISTYPED if sure else _FIXED)))
         attributes = [j for j in fixed.tolist() if _is_attribute(across, j, key[0])]
         detail = np.sum(np.abs(across[0] - across[1])[:, attributes] > 0) / len(across[0])
         crossing = not named and _is_crossing(raw[groups.rows[groups.starts, None], fixed], rng)
@@ -109,18 +117,15 @@ def _grow(raw: Floats, named: bool, groups: _Groups, longest: int, rng: Generato
 
 def _are_subjects(raw: Floats, named: bool, groups: _Groups, detail: float, rng: Generator) -> bool:
     sizes, keys = groups.sizes, raw[groups.rows[:, None], groups.key]
-    even = np.mean(sizes == 1) <= _LONE_SHARE
     if len(groups.key) > 1:
         joint = len(sizes) > _n_distinct(keys[:, -1:])  # or else the last column is the key alone
-        few = joint and even and _repeat(sizes[sizes <= _ROWS], len(raw), _MOST)
-        return bool(few and _n_distinct(rng.permuted(keys, axis=0)) > _SPARSE * len(sizes))
+        return joint and groups.all_repeat and _repeat(sizes[sizes <= _ROWS], len(raw), _MOST)
     is_id = not (keys % 1).any() and (detail > _SEVERAL or len(sizes) > _DENSE * np.ptp(keys))
     label = named or is_id
-    most = _LABEL_ROWS * max(detail, 1) if label else min(_ROWS * detail, len(sizes) / _OUTNUMBER)
-    few = sizes[sizes <= max(most, _ROWS)]
-    # The less is fixed, the more of the table must repeat. An amount also repeats by chance.
-    share = _SOME if detail > _AMPLE else _THIRD if label else _MOST
-    telling = detail * len(sizes) >= _LEAST_VALUES and (label or even or detail > 1)
+    few = sizes[sizes <= (_LABEL_ROWS if label else _ROWS) * max(detail, 1)]
+    # An amount also repeats by chance, so it takes more attributes or more repeats.
+    share = _SOME if label or detail > _AMPLE else _MOST
+    telling = detail * len(sizes) >= _LEAST_VALUES
     if telling and 2 * few.sum() > sizes.sum() and _repeat(few, len(raw), share):
         return True
     least = _LEAST_VALUES if detail > 1 else _LEAST_PANEL if label else np.inf
@@ -145,8 +150,8 @@ def _n_distinct(block: Floats) -> int:
 def _is_panel(raw: Floats, groups: _Groups) -> bool:
     """Whether some column numbers the visits: all groups share its values, and none repeats one."""
     numbers, most = groups.starts.cumsum(), min(2 * groups.sizes.max(), len(groups.rows) / 4)
-    for cells in raw.T:
-        values, codes = np.unique(cells[groups.rows], return_inverse=True)
+    for column in raw.T:
+        values, codes = np.unique(column[groups.rows], return_inverse=True)
         if len(values) <= most and np.diff(np.sort(numbers * len(values) + codes)).all():
             return True
     return False
@@ -167,17 +172,18 @@ def _agreement(pairs: _Pairs, controls: _Pairs) -> tuple[Floats, Floats]:
 
 def _is_attribute(across: _Pairs, j: int, key: int) -> bool:
     """Whether neither column is derived from the other, as a square, a band or a weekday is."""
-    keys, cells = (np.array([side[:, k] for side in across]) for k in (key, j))
-    known = ~np.isnan(cells).any(axis=0)
-    keys, cells = keys[:, known], cells[:, known]
+    keys, column = (np.array([side[:, k] for side in across]) for k in (key, j))
+    known = ~np.isnan(column).any(axis=0)
+    keys, column = keys[:, known], column[:, known]
     if len(np.unique(keys)) < _LEAST_SUBJECTS:
         return False
-    by_cell = keys[0, cells[0].argsort(kind="stable")]
-    if _is_smooth(cells) or _is_smooth(np.array([by_cell[1:], by_cell[:-1]])):
+    by_value = keys[0, column[0].argsort(kind="stable")]
+    if _is_smooth(column) or _is_smooth(np.array([by_value[1:], by_value[:-1]])):
         return False
-    return all(len(set(zip((keys % n).flat, cells.flat, strict=True))) > n for n in _PERIODS)
+    return all(len(set(zip((keys % n).flat, column.flat, strict=True))) > n for n in _PERIODS)
 
 
 def _is_smooth(neighbours: Floats) -> bool:
-    one, other = np.sort(neighbours, axis=None).searchsorted(neighbours)
+    """Whether pairs of values, of shape (2, pairs), are much closer in rank than any two are."""
+    one, other = ranks(neighbours)
     return bool(np.abs(one - other).mean() <= _SMOOTH * np.abs(one - other[:, None]).mean())
