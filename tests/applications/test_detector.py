@@ -109,8 +109,8 @@ def test_fresh_cells_are_as_surprising_as_it_says():
 def test_an_honest_density_keeps_its_surprises():
     X = np.random.default_rng(0).normal(size=(3000, 4))
     model = OutlierDetector(GMMDensity(1), random_state=0).fit(X)
-    # Twice the normal tail at 3.29 is a thousandth.
-    assert_allclose(model.surprise([[3.29, 0, 0, 0]])[0, 0], np.log(1000), atol=1.2)
+    # Twice the normal tail at 3.29 is a thousandth. The prior of a heavy tail only lowers that.
+    assert 600 < np.exp(model.surprise([[3.29, 0, 0, 0]])[0, 0]) < 1100
 
 
 @pytest.mark.parametrize("typo", ["decimal point", "wrong unit", "swapped cells"])

@@ -76,7 +76,7 @@ def test_skewed_columns_are_warped_and_keep_their_law():
     assert model.members_[0]["warped"] == [0, 1]
     levels = [0.1, 0.5, 0.9]
     assert_allclose(model.quantile(blank, 0, levels)[0], stats.lognorm(2).ppf(levels), rtol=0.3)
-    assert_allclose(model.impute(blank)[0], X.mean(axis=0), rtol=0.6)
+    assert_allclose(model.impute(blank)[0], X.mean(axis=0), rtol=0.08)  # its standard error
 
 
 def test_draws_of_untidy_columns_follow_the_data():

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 from tfde_em import TTDensity
+from tfde_em.selection.candidates import prune
 from tfde_em.selection.stacking import Stacking
 
 
@@ -35,3 +36,15 @@ def test_a_train_finds_an_order_that_correlation_cannot_see():
     assert searched.order_.tolist() in ([1, 3, 0, 4, 2], [2, 4, 0, 3, 1])
     assert searched.score(fresh) > linear.score(fresh) + 0.2
     assert TTDensity(2, random_state=0).fit(X).order_.tolist() == linear.order_.tolist()
+
+
+def test_pruning_keeps_one_of_two_equals_and_what_pays_for_itself():
+    gains = np.array([5.0, 0.0, 0.5, 3.0, 3.0])
+
+    def worth(kept):
+        twins = np.isin(kept, [3, 4])
+        return np.where(twins & (twins.sum() > 1), 0.1, gains[kept])
+
+    assert prune(worth, 5, 5).tolist() == [0, 4]
+    assert prune(worth, 5, 1).tolist() == [0]
+    assert len(prune(lambda kept: np.zeros(len(kept)), 3, 3)) == 1

@@ -54,6 +54,7 @@ def choose_curves(columns: dict[int, Floats], weights: Floats, floors: Floats) -
 
 
 def _pick_jointly(candidates: list[_Candidates], sweeps: int) -> list[int]:
+    """Curves that also straighten the relations between columns, for the full Gaussians."""
     picks = [int(found.merits.argmax()) for found in candidates]
     cells = np.array(
         [found.cells[pick] for found, pick in zip(candidates, picks, strict=True)], np.float64

@@ -60,9 +60,8 @@ def sample_classes(
     labels = np.arange(len(shares)).repeat(list(map(len, raws)))
     order = rng.permutation(len(labels))
     raw = np.concatenate(raws)[order]
-    values, offsets = table.encoder.encode_training(raw, np.arange(len(raw)))
-    centres = np.where(np.isnan(values), np.nan, table.encoder.midpoints(raw))
-    batch = Batch(values, np.concatenate(weights)[order], offsets)
+    batch = Batch.encoded(table.encoder, raw, np.concatenate(weights)[order])
+    centres = np.where(np.isnan(batch.values), np.nan, table.encoder.midpoints(raw))
     return LabelledRows(batch, centres, labels[order], shares)
 
 

@@ -43,7 +43,7 @@ _NO_FOLD = _FOLDS  # leaves no row out
 _MOST_EVIDENCE = 400_000  # held-out rows times classes
 _PASSES = 8
 _COMPONENTS = 0.6  # for each square root of a class's rows
-_SMOOTH = 0.05  # the least scale of a smooth mixture
+_SMOOTH = 0.05  # the least scale of a smooth mixture, which few tables need, but those badly
 _STRENGTH = 2.0
 _MOST_RANK = 64
 _LEAST_CONDITIONAL_ROWS = 100
@@ -136,6 +136,7 @@ def search_pool(
     conditionals = []
     if len(rows) >= _LEAST_CONDITIONAL_ROWS:
         quantile = views.ordered(views.quantile) or views.quantile
+        # The log loss is clearly higher without either of the two.
         conditionals = [partial(_fit_joint, trainer, view) for view in (quantile, None)]
     folds = _folds(rows.codes)
     held = np.flatnonzero(folds >= 0)

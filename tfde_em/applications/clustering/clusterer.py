@@ -15,6 +15,8 @@ from tfde_em.applications.base import (
     Application,
     check_same_columns,
     checked_density,
+    fit_copy,
+    held_density,
     mix_densities,
 )
 from tfde_em.applications.clustering.densities import Memberships, fit_clusters
@@ -25,13 +27,10 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.copies import hash_rows
 from tfde_em.data.table import PreparedTable
-from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.distributions.probabilities import normalise_logs
-from tfde_em.estimators.density import Density, prepare_for
-from tfde_em.estimators.queries import Queries, TableDistribution
-from tfde_em.fitted.model import Model
+from tfde_em.estimators.density import Density, prepare_for, settings_for
+from tfde_em.estimators.queries import Queries
 from tfde_em.fitted.runner import QueryRunner
-from tfde_em.fitting.loop import Settings
 from tfde_em.progress import working
 from tfde_em.tables import Table
 
@@ -121,14 +120,13 @@ class Clusterer(Application):
             if count and count > table.n_rows:
                 raise ValueError(f"n_clusters is {count}, but X has only {table.n_rows} sample(s).")
             latent = _sample(table, max(_SAMPLE_ROWS, _ROWS_PER_CLUSTER * (count or 0)), rng)
-            space, prior = Space.of(latent, table.encoder), Prior(table.encoder.floors)
-            settings = Settings(prior, workers=work.workers, on_pass=work.advance)
+            space, settings = Space.of(latent, table.encoder), settings_for(table.encoder, work)
             if count:
                 grouping = split_into(space, count, settings, rng)
             else:
                 grouping = find_groups(space, settings, rng)
             found, weights = fit_clusters(latent, table.encoder, grouping, settings)
-            densities = [_held(each, table, template, rng) for each in found]
+            densities = [held_density(each, table, template, rng) for each in found]
             labels = self._assign(table, densities, weights)
             if self.density is not None:
                 densities = _fit_copies(template, table, labels, densities, rng)
@@ -303,17 +301,9 @@ def _sample(table: PreparedTable, size: int, rng: np.random.Generator) -> Batch:
     sample = table.raw.sample
     order = hash_rows(sample.raw).argsort()  # so that the table's order does not matter
     rows = order[rng.choice(len(order), min(size, len(order)), replace=False)]
-    values, offsets = table.encoder.encode_training(sample.raw[rows], np.arange(len(rows)))
     weights = sample.weights[rows] / sample.weights[rows].max()
-    return Batch(values, weights * (weights.sum() / (weights @ weights)), offsets)
-
-
-def _held(
-    distribution: Distribution, table: PreparedTable, template: Density, rng: np.random.Generator
-) -> Queries:
-    generator = None if template.random_state is None else rng
-    model = Model.penalised(table.schema, table.encoder, distribution, generator)
-    return TableDistribution(model, template.n_jobs, template.progress)
+    weights *= weights.sum() / (weights @ weights)
+    return Batch.encoded(table.encoder, sample.raw[rows], weights)
 
 
 def _fit_copies(
@@ -326,9 +316,7 @@ def _fit_copies(
     """A copy of the density for each cluster that has the rows for one."""
     densities = list(defaults)
     for c in np.flatnonzero(np.bincount(labels[table.raw.sample.numbers]) >= _LEAST_OWN_ROWS):
-        seed = None if template.random_state is None else int(rng.integers(2**63))
-        copy = template.__sklearn_clone__().set_params(random_state=seed)
-        densities[c] = copy.fit(table.select(labels == c))
+        densities[c] = fit_copy(template, table.select(labels == c), rng)
     return densities
 
 
