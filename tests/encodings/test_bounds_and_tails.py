@@ -44,13 +44,6 @@ def test_a_new_maximum_has_a_small_probability(make, kind):
     assert 1e-4 < make().fit(cells[:, None]).probability({0: (beyond, None)}) < 0.03
 
 
-@each_density
-def test_a_rating_that_no_row_gave_is_rare_but_possible(make):
-    model = make().fit(generator().choice([1, 2, 4, 5], (400, 1)))
-    assert 0 < model.probability({0: 3}) < 0.03
-    assert model.probability({0: [1, 2, 3, 4, 5]}) == pytest.approx(1)
-
-
 def test_ends_that_many_rows_hold_are_closed():
     rng = generator()
     assert ends(rng.integers(1, 13, 120)) == (1, 12)

@@ -113,20 +113,14 @@ def _is_closed(tally: Tally, step: float, ends_proven: bool) -> bool:
 
 def _few_valued(tally: Tally) -> Encoding:
     """The latent number is the value's rank."""
-    center, grid = scaling.find_center(tally), find_grid(tally.values, few=True)
-    # A step that a run of values skips, as ratings may skip 3, is only rare.
-    skipped = np.flatnonzero(np.abs(np.diff(tally.values) - 2 * grid.step) < grid.step / 2)
-    skipped = skipped[: len(skipped) * (2 * len(skipped) < len(tally.values) - 1)]
-    values = np.insert(tally.values, skipped + 1, grid.snap(tally.values[skipped] + grid.step))
-    edges = (
-        np.arange(len(values) + 1) - 0.5 - values.searchsorted(tally.values[tally.position(0.5)])
-    )
+    values, center = tally.values, scaling.find_center(tally)
+    edges = np.arange(len(values) + 1) - 0.5 - tally.position(0.5)
     return Encoding(
         center=center,
         scale=scaling.find_scale(tally, center),
         floor=0.1,
         penalty=_penalty(tally, float(np.sum(tally.rows < 2))),
-        **grid._asdict(),
+        **find_grid(values, few=True)._asdict(),
         low=float(values[0]),
         high=float(values[-1]),
         values=values,
