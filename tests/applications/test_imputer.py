@@ -68,8 +68,9 @@ def test_one_far_answer_does_not_carry_the_stack_with_it():
     model = GMMDensity(1, encoding="plain").fit(pairs(200, 0)).model_
     encoder, near = model.encoder, model.distribution
     far = replace(near, means=near.means + [0, 50])
-    predictors = tuple(Predictor(True, View(), each) for each in (near, near, far))
-    stack, row = MeanStack(encoder, predictors, np.full((3, 2), 1 / 3)), np.array([[1, np.nan]])
+    predictors = tuple(Predictor(View(), each) for each in (near, near, far))
+    stack = MeanStack(predictors, np.full((3, 2), 1 / 3), encoder.scales)
+    row = np.array([[1, np.nan]])
     assert_allclose(stack.fill_gaps(encoder, row), model.joint.fill_gaps(row), atol=0.1)
 
 
