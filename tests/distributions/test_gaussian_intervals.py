@@ -151,6 +151,21 @@ def test_conditionals_with_one_interval(levels):
 
 
 @SHAPES
+def test_an_event_given_points_and_one_interval(levels):
+    """The kernel's joint Gaussian of two missing cells agrees with the one from `restrict`."""
+    model = ref.gmm(11, levels)
+    block = ref.typical(model, 5, gaps=0.1)
+    block[:, [0, 4]] = np.nan
+    lows, highs = with_interval(block, 2, -0.2, 0.3)
+    event = {4: np.array([[0.0, 1.0]]), 0: np.array([[-np.inf, 0.5]])}
+    found = model.log_probability(event, lows, highs)
+    for low, high, log in zip(lows, highs, found, strict=True):
+        given, log_evidence = model.restrict(np.array([0, 4]), low, high)
+        mass = given.log_probability({1: event[4], 0: event[0]}, np.full((1, 2), np.nan))[0]
+        assert log == pytest.approx(log_evidence + mass, abs=5e-3)
+
+
+@SHAPES
 @pytest.mark.parametrize("step", [0.1, 0.2])
 def test_cells_left_out_among_intervals(levels, step):
     """The error is of the fourth order in the width."""

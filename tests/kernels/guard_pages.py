@@ -61,6 +61,9 @@ def _answers(model, n_rows):
     if len(numeric := np.flatnonzero(model.levels == 0)[:3].tolist()):
         event = dict.fromkeys(numeric, (0, 1))
         found += [table.quantile(block, numeric[0], 0.3), np.array(table.probability(event))]
+        given = table.condition(event)
+        found += [table.probability(event, block)]
+        found += [given.sample(n_rows, 0), given.quantile(block[:1] * np.nan, numeric[0], 0.3)]
     return np.concatenate([answer.ravel() for answer in found])
 
 

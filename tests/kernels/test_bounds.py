@@ -15,6 +15,7 @@ def test_kernels_stay_inside_their_arrays_and_ignore_stale_scratch():
     assert passes | {
         "ring_conditionals",
         "gaussian_conditionals",
+        "gaussian_joints",
         "evidence_logs",
         "gap_pass",
         "draw_paths",
@@ -23,4 +24,5 @@ def test_kernels_stay_inside_their_arrays_and_ignore_stale_scratch():
         "keep_heavy",
         "heavy_tails",
         "box_masses",
+        "box_points",
     } <= set(called)

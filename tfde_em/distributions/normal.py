@@ -25,14 +25,31 @@ def log_masses(low: Floats, high: Floats) -> Floats:
     return moments(low, high, high - low)[0]
 
 
-def quantiles(low: Floats, high: Floats, levels: Floats) -> Floats:
-    """The quantiles of a standard normal between finite ends."""
+def log_densities(z: Floats, scales: Floats) -> Floats:
+    """Of normal distributions with these scales, at these z-scores."""
+    return -0.5 * z * z - np.log(np.sqrt(2 * np.pi) * scales)
+
+
+def moments_between(
+    low: Floats, high: Floats, means: Floats, scales: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """`moments` of the z-scores of any normal distributions, between ends that may be infinite."""
+    low, high = finite_ends(low, high)
+    return moments((low - means) / scales, (high - means) / scales, (high - low) / scales)
+
+
+def quantiles_between(
+    low: Floats, high: Floats, means: Floats, scales: Floats, levels: Floats
+) -> Floats:
+    """The quantiles of normal distributions that are truncated to intervals."""
     from scipy.special import log_ndtr, ndtri_exp
 
+    low, high = finite_ends(low, high)
+    first, last = (low - means) / scales, (high - means) / scales
     # Mirrored into the lower tail, where logs keep their digits.
-    mirrored = low + high > 0
-    start = log_ndtr(np.where(mirrored, -high, low))
-    end = log_ndtr(np.where(mirrored, -low, high))
+    mirrored = first + last > 0
+    start = log_ndtr(np.where(mirrored, -last, first))
+    end = log_ndtr(np.where(mirrored, -first, last))
     above = np.where(mirrored, levels, 1 - levels)
     z = ndtri_exp(end + np.log1p(np.minimum(above, 1 - 1e-16) * np.expm1(start - end)))
-    return np.clip(np.where(mirrored, -z, z), low, high)
+    return np.clip(means + scales * np.where(mirrored, -z, z), low, high)

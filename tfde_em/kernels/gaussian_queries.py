@@ -39,6 +39,7 @@ from tfde_em.kernels.simd.vectors import (
     sqrt,
     vectors,
 )
+from tfde_em.kernels.truncation import FARTHEST
 
 _INTERVAL_WORK = 200  # the multiplications that take as long as one interval's moments
 
@@ -310,3 +311,48 @@ def _leave_out(record: Record, pattern: Pattern, i: int, memory: Memory) -> tupl
     elif i < n_observed:
         log_factor = site(memory.ends + 3 * i, mean, variance)[0]
     return log_factor, mean, sqrt(variance)
+
+
+@kernel
+def gaussian_joints(
+    gaussians: Gaussians,
+    evidence: Evidence,
+    pairs: Any,
+    wanted: Any,
+    scratch: Scratch,
+    means: Any,
+    covariances: Any,
+) -> None:
+    """The joint Gaussian of some missing cells, for each of the sorted (row, component) `pairs`."""
+    keep_loops_rolled()
+    mode = flush_denormals()
+    memory = new_memory(gaussians, scratch)
+    order, ends, inner, first = memory.order, memory.ends, memory.inner, 0
+    while first < len(pairs):
+        row, count = pairs[first, 0], 0
+        for lane in range(GROUP):
+            count += first + count < len(pairs) and pairs[first + count, 0] == row
+            memory.chosen[lane] = pairs[first + count - 1, 1]
+        d, n_points, n_observed, by_precision = read_row(gaussians, evidence, row, memory)
+        n_cells = n_observed + len(wanted)
+        # The wanted cells come next, as intervals that hold the whole line. Such a step changes
+        # nothing, but leaves its covariances with the later cells. The last cell needs none.
+        for i in range(n_observed, n_cells):
+            for j in range(i, d):
+                if order[j] == wanted[i - n_observed]:
+                    order[i], order[j] = order[j], order[i]
+            ends[3 * i], ends[3 * i + 1], ends[3 * i + 2] = -FARTHEST, FARTHEST, 2 * FARTHEST
+        pattern = Pattern(d, n_points, n_cells - 1, by_precision)
+        record = chosen_record(gaussians, memory.chosen, pattern, memory)
+        condition(record, pattern, n_cells, n_cells, memory)
+        step = n_observed - n_points if by_precision else n_observed
+        for i in range(len(wanted)):
+            line = inner.covariances + ((step + i) * inner.stride + step)
+            line[i] = inner.variances[step + i]
+            for lane in range(count):
+                pair = first + lane
+                means[pair, i] = scalars(inner.means + (step + i))[lane]
+                for j in range(i + 1):
+                    covariances[pair, i, j] = covariances[pair, j, i] = scalars(line + j)[lane]
+        first += count
+    restore_denormals(mode)

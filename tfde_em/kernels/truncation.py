@@ -56,7 +56,9 @@ def truncated_quantile(low: Any, high: Any, width: Any, level: Any) -> Any:
     miss = fnma(z - outside, (z + outside) * 0.5, log2(ratio / tail) * LOG_2)
     z = fma(miss, ratio * (1 / _PEAK), z)
     z = minimum(maximum(if_less(0.5, above, 0.0 - z, z), near), far)
-    return if_less(low + high, 0.0, 0.0 - z, z)
+    z = if_less(low + high, 0.0, 0.0 - z, z)
+    # That error could span a very narrow interval, across which the density is flat.
+    return if_less(width * maximum(far, 1.0), 1e-3, fma(level, width, low), z)
 
 
 @helper

@@ -206,8 +206,7 @@ class Cores(Frozen):
         if self.structure.layout[m, LEVELS]:
             return np.log(leaves[cells.astype(np.int64)])
         if highs is None or not (intervals := highs > cells).any():
-            z = (cells[:, None] - leaves[0]) / leaves[1]
-            return -0.5 * z * z - np.log(np.sqrt(2 * np.pi) * leaves[1])
+            return normal.log_densities((cells[:, None] - leaves[0]) / leaves[1], leaves[1])
         logs = np.empty((len(cells), leaves.shape[1]))
         masses = np.empty((np.count_nonzero(intervals), leaves.shape[1] + LANES))
         log2_masses(leaves, cells[intervals], highs[intervals], masses)
@@ -264,9 +263,7 @@ class Cores(Frozen):
         if self.structure.layout[m, LEVELS]:
             return low
         means, scales = self.leaves(m).take(edges, axis=1)
-        levels = rng.random(len(edges))
-        z = normal.quantiles((low - means) / scales, (high - means) / scales, levels)
-        return np.clip(means + scales * z, low, high)
+        return normal.quantiles_between(low, high, means, scales, rng.random(len(edges)))
 
     def free(self) -> Floats:
         free = np.log(np.maximum(self.values, updates.LEAST_PROBABILITY))

@@ -197,19 +197,22 @@ class CP(Factored):
         evidence: Floats,
         highs: Floats | None = None,
         logs: Floats | float = 0.0,
+        parents: Integers | slice = slice(None),
     ) -> tuple["CP", float]:
-        """`logs` is each component's log likelihood of any evidence outside the cores."""
-        layout, likelihoods = self.cores.structure.layout, logs + np.zeros(self.rank)
+        """`parents` picks the result's components, and may repeat one at its whole weight.
+
+        `logs` is each one's log likelihood of any evidence outside the cores.
+        """
+        layout, log_start = self.cores.structure.layout, self.cores.log_start[parents]
+        likelihoods, rank = logs + np.zeros_like(log_start), len(log_start)
         for m in range(len(layout)):
             if (own := self.cores.log_evidence(m, evidence, highs)) is not None:
-                likelihoods += own[:, 0]
-        top = likelihoods[self.cores.start > 0].max()
-        log_start, log_mass = log_normalise(likelihoods - top + self.cores.log_start)
+                likelihoods += own[parents, 0]
+        top = likelihoods[log_start > -np.inf].max()
+        log_start, log_mass = log_normalise(likelihoods - top + log_start)
         columns = renumber(self.cores.structure.columns, keep)
         kept = np.flatnonzero(columns >= 0)
-        structure = Structure.of(self.rank, columns[kept], self.rank, 1, layout[kept, LEVELS], 0)
-        log_weights = [log_start, np.zeros(self.rank * len(kept))]
-        cores = Cores.from_logs(
-            structure, log_weights, [self.cores.leaves(m) for m in kept.tolist()]
-        )
+        structure = Structure.of(rank, columns[kept], rank, 1, layout[kept, LEVELS], 0)
+        leaves = [self.cores.leaves(m)[:, parents] for m in kept.tolist()]
+        cores = Cores.from_logs(structure, [log_start, np.zeros(rank * len(kept))], leaves)
         return CP(cores), float(top + log_mass)

@@ -15,7 +15,7 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import normal
 from tfde_em.distributions.probabilities import log_normalise, log_sums
-from tfde_em.kernels.boxes import REPLICATES, box_masses
+from tfde_em.kernels.boxes import REPLICATES, box_masses, box_points
 
 MOST_BOXES = 10_000
 _TOLERANCE = 1e-3  # of a probability's standard error, as a share of it
@@ -88,6 +88,7 @@ class Boxes:
         scales, means = np.diagonal(factors, axis1=1, axis2=2), means[each, order]
         ends = (np.stack([low, high])[:, own[:, None], order] - means) / scales
         slopes = factors / scales[..., None] - np.eye(order.shape[1])
+        ends, slopes = np.ascontiguousarray(ends), np.ascontiguousarray(slopes)
         rows, components = rows[pairs], components[pairs]
         return cls(rows, components, logs[rows, components], order, means, scales, slopes, ends)
 
@@ -129,18 +130,14 @@ class Boxes:
         return bounds - log_sums(bounds, self.rows)[self.rows]
 
     def _walk(self, terms: Integers, uniforms: Floats) -> tuple[Floats, Floats]:
-        """The `z` that (point, cell) uniforms give for the first cells, and its log weight."""
-        z, logs = np.zeros((len(terms), self.order.shape[1])), self.logs[terms]
-        for cell, levels in enumerate(uniforms.T):
-            shift = self._tilts[0][terms, cell]
-            low, high = self.ends[:, terms, cell] - (shift + self._offsets(terms, z, cell))
-            found = normal.quantiles(low, high, levels)
-            z[:, cell] = found + shift
-            logs += normal.log_masses(low, high) - shift * (0.5 * shift + found)
-        return z, logs
+        """The cells that (point, cell) uniforms give, in each term's order, and their log weights.
 
-    def _offsets(self, terms: Integers, z: Floats, cell: int) -> Floats:
-        return np.einsum("pc,pc->p", self.slopes[terms, cell, :cell], z[:, :cell])
+        If the uniforms leave out the last cell, it gets its mean given the others.
+        """
+        n_cells = self.order.shape[1]
+        scratch, out = np.empty((2, n_cells + 1, REPLICATES)), np.empty((len(terms), n_cells + 1))
+        box_points(self.ends, self.slopes, self._tilts[0], terms, uniforms, scratch, out)
+        return self.means[terms] + self.scales[terms] * out[:, :-1], self.logs[terms] + out[:, -1]
 
     def _of_rows(self, rows: Booleans) -> "Boxes":
         own = rows[self.rows]
@@ -152,7 +149,7 @@ class Boxes:
             self.means[own],
             self.scales[own],
             self.slopes[own],
-            self.ends[:, own],
+            self.ends.compress(own, axis=1),
         )
 
     def log_terms(self) -> Floats:
@@ -181,12 +178,11 @@ class Boxes:
         terms = np.flatnonzero(shares > -_NEGLIGIBLE)
         # Every second term reflects its points, so that the errors of like terms cancel.
         odd = (np.arange(len(self.rows)) - self.rows.searchsorted(self.rows)) % 2
-        boxes = [np.ascontiguousarray(each) for each in (self.ends, self.slopes, shifts)]
         steepness = np.abs(self.slopes).max(axis=(1, 2)) * np.exp(shares) * _POINTS_A_STEP
         for effort in _EFFORTS:
             jobs = np.column_stack([terms, _count_points(shares[terms], effort), odd[terms]])
             uniforms, scratch = _uniforms(n_cells - 1, effort), np.empty((n_cells, REPLICATES))
-            box_masses(*boxes, jobs, uniforms, scratch, masses)
+            box_masses(self.ends, self.slopes, shifts, jobs, uniforms, scratch, masses)
             parts, totals = log_normalise(log_sums(masses + self.logs[:, None], self.rows))
             rare = totals - np.log(REPLICATES) < most - slack
             errors = np.exp(parts).std(axis=1, ddof=1) * REPLICATES**0.5
@@ -207,14 +203,13 @@ class Boxes:
         places = np.arange(len(terms)) - (counts.cumsum() - counts)[terms]
         uniforms = _uniforms(last, effort)[places, :, 0]
         uniforms[:, 0] = (np.floor(uniforms[:, 0] * counts[terms]) + 0.5) / counts[terms]
-        z, logs = self._walk(terms, uniforms)
-        scales = self.scales[terms, last]
-        means = self.means[terms, last] + scales * self._offsets(terms, z, last)
-        return Nodes(terms, logs - np.log(counts)[terms], means, scales)
+        cells, logs = self._walk(terms, np.ascontiguousarray(uniforms))
+        return Nodes(terms, logs - np.log(counts)[terms], cells[:, last], self.scales[terms, last])
 
     def draw(self, rows: Integers, rng: np.random.Generator) -> tuple[Integers, Floats]:
         """For each of `rows`, a component and a point of one of its boxes, by rejection."""
-        terms, z = np.empty(len(rows), np.int64), np.empty((len(rows), self.order.shape[1]))
+        n_cells = self.order.shape[1]
+        terms, cells = np.empty(len(rows), np.int64), np.empty((len(rows), n_cells))
         sums, pending = np.exp(self._shares).cumsum(), np.arange(len(rows))
         firsts = self.rows.searchsorted(np.arange(self.rows[-1] + 2))
         # A draw that is never accepted keeps its last proposal, which lies in the box too.
@@ -222,15 +217,14 @@ class Boxes:
             own = rows[pending]
             picks = sums.searchsorted(own + rng.random(len(own)), "right")
             terms[pending] = picks = picks.clip(firsts[own], firsts[own + 1] - 1)
-            z[pending], logs = self._walk(picks, rng.random((len(own), z.shape[1])))
+            cells[pending], logs = self._walk(picks, rng.random((len(own), n_cells)))
             rejected = self._tilts[1][picks] - logs > rng.exponential(size=len(own))
             if not len(pending := pending[rejected]):
                 break
         else:
             _warn("some draws lie in it but do not follow the model")
-        z += np.column_stack([self._offsets(terms, z, cell) for cell in range(z.shape[1])])
-        points = np.empty_like(z)
-        np.put_along_axis(points, self.order[terms], self.means[terms] + self.scales[terms] * z, 1)
+        points = np.empty_like(cells)
+        np.put_along_axis(points, self.order[terms], cells, 1)
         return self.components[terms], points
 
 

@@ -1,20 +1,16 @@
-"""Full covariances: their M-step, their square roots, and conditioning on one row."""
+"""Full covariances: their M-step and their square roots."""
 
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em.arrays import Booleans, Floats, Integers
-from tfde_em.distributions import normal
+from tfde_em.arrays import Booleans, Floats
 from tfde_em.kernels import cholesky
 from tfde_em.kernels.gaussians import TILE
 from tfde_em.kernels.shrinkage import find_shapes, find_wide_shapes, new_shapes, shrink
 from tfde_em.kernels.simd.elementary import LOG2_ROOT_TAU
 
 _WIDE = 128  # past this many columns, LAPACK's blocks beat a vector of components
-# The quantiles at which an interval is cut: about even steps of a normal variable.
-_CUTS = np.array([0.02, 0.08, 0.2, 0.39, 0.61, 0.8, 0.92, 0.98])
 
 
 def maximise(
@@ -94,85 +90,3 @@ def triangular(roots: Floats) -> Floats:
     return np.ascontiguousarray(
         lower * np.copysign(1.0, np.diagonal(lower, axis1=1, axis2=2))[:, None]
     )
-
-
-class Conditioned(NamedTuple):
-    """Gaussians over the cells that are left after some evidence."""
-
-    parents: Integers  # the component that each came from
-    logs: Floats  # of the evidence
-    means: Floats
-    roots: Floats  # of the covariances
-
-
-def given_points(means: Floats, roots: Floats, points: Floats) -> Conditioned:
-    """Condition on the values of the first cells. The roots that are left are triangular."""
-    factors, n = triangular(roots), len(points)
-    z = np.linalg.solve(factors[:, :n, :n], (points - means[:, :n])[:, :, None])
-    scales = np.diagonal(factors, axis1=1, axis2=2)[:, :n]
-    logs = -(0.5 * z[:, :, 0] ** 2 + np.log(np.sqrt(2 * np.pi) * scales)).sum(axis=1)
-    means = means[:, n:] + (factors[:, n:, :n] @ z)[:, :, 0]
-    return Conditioned(np.arange(len(means)), logs, means, factors[:, n:, n:])
-
-
-def given_interval(given: Conditioned, low: Floats, high: Floats, split: bool) -> Conditioned:
-    """Condition on an interval of the first cell, by matching moments.
-
-    With `split`, a Gaussian that the interval would leave far from normal becomes one for each
-    piece of the interval.
-    """
-    factors = triangular(given.roots)
-    scales, slopes, rest = factors[:, 0, 0], factors[:, 1:, :1], factors[:, 1:, 1:]
-    low, high = normal.finite_ends(low, high)
-    lows, highs = (low - given.means[:, 0]) / scales, (high - given.means[:, 0]) / scales
-    logs, shifts, variances = normal.moments(lows, highs, (high - low) / scales)
-    sources = np.arange(len(scales))
-    if split:
-        # The variance that the cell passes on, over the rest's own in that direction.
-        ties = variances * (np.linalg.solve(rest, slopes) ** 2).sum(axis=(1, 2))
-        cut = np.flatnonzero((ties > 0.05) & (variances > 1e-6) & (logs < -1e-4))
-        inner = normal.quantiles(lows[cut, None], highs[cut, None], _CUTS)
-        edges = np.column_stack([lows[cut], inner, highs[cut]])
-        starts, ends = edges[:, :-1].ravel(), edges[:, 1:].ravel()
-        pieces = normal.moments(starts, ends, ends - starts)
-        whole = np.delete(sources, cut)
-        sources = np.append(whole, cut.repeat(len(_CUTS) + 1))
-        logs, shifts, variances = np.hstack([np.stack([logs, shifts, variances])[:, whole], pieces])
-    slopes = slopes[sources]
-    means = given.means[sources, 1:] + slopes[:, :, 0] * shifts[:, None]
-    roots = np.concatenate([slopes * np.sqrt(variances)[:, None, None], rest[sources]], axis=2)
-    return Conditioned(given.parents[sources], given.logs[sources] + logs, means, roots)
-
-
-def given_rows(
-    means: Floats,
-    covariances: Floats,
-    components: Integers,
-    lows: Floats,
-    highs: Floats,
-    wanted: Integers,
-) -> tuple[Floats, Floats]:
-    """The means and covariances of some gaps, in each row's own component, given its other cells.
-
-    As in the kernels, points come first, then intervals from narrow to wide, by their moments.
-    """
-    seen = np.flatnonzero(~np.isnan(lows).all(axis=0))
-    widths = np.where(highs > lows, np.minimum(highs - lows, 1e38), 0.0)[:, seen]
-    order = seen[widths.astype(np.float32).argsort(axis=1, kind="stable")]
-    lows, highs = np.take_along_axis(lows, order, 1), np.take_along_axis(highs, order, 1)
-    order = np.column_stack([order, np.broadcast_to(wanted, (len(order), len(wanted)))])
-    means = means[components[:, None], order]
-    spreads = covariances[components[:, None, None], order[:, :, None], order[:, None]]
-    for low, high in zip(lows.T, highs.T, strict=True):
-        scales, observed = np.sqrt(np.maximum(spreads[:, 0, 0], 1e-300)), ~np.isnan(low)
-        shifts, gains = np.where(observed, (low - means[:, 0]) / scales, 0.0), observed * 1.0
-        if (wide := high > low).any():
-            ends = np.stack(normal.finite_ends(low[wide], high[wide]))
-            z = (ends - means[wide, 0]) / scales[wide]
-            widths = (ends[1] - ends[0]) / scales[wide]
-            _, shifts[wide], variances = normal.moments(z[0], z[1], widths)
-            gains[wide] -= variances
-        slopes = spreads[:, 1:, 0] / scales[:, None]
-        means = means[:, 1:] + slopes * shifts[:, None]
-        spreads = spreads[:, 1:, 1:] - (gains[:, None] * slopes)[:, :, None] * slopes[:, None]
-    return means, spreads

@@ -8,7 +8,7 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import normal
 from tfde_em.distributions.base import Prior, Trainable
-from tfde_em.distributions.chains.cores import Cores, Structure, renumber, subset
+from tfde_em.distributions.chains.cores import renumber, subset
 from tfde_em.distributions.chains.cp import CP
 from tfde_em.distributions.chains.factored import FAR
 from tfde_em.distributions.chains.splitting import split_states
@@ -16,6 +16,7 @@ from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.events import Event, boxes, count_boxes
 from tfde_em.distributions.gaussian import covariances
 from tfde_em.distributions.gaussian.boxes import MOST_BOXES, Boxes
+from tfde_em.distributions.gaussian.conditioning import given_row
 from tfde_em.distributions.probabilities import (
     NO_WEIGHTS,
     choose_many,
@@ -32,8 +33,6 @@ from tfde_em.kernels.evidence import (
     pack,
     query_scratch,
 )
-from tfde_em.kernels.layout import LEVELS
-from tfde_em.kernels.reductions import new_table
 from tfde_em.kernels.simd.elementary import LOG2_E
 from tfde_em.kernels.simd.vectors import LANES
 
@@ -405,10 +404,8 @@ class GaussianMixture(Trainable):
             widths = np.full(left.shape, -1.0)
             widths[left] = (high - low) / scales
             now = (widths < 1.0) | (widths.argmax(axis=1)[:, None] == np.arange(left.shape[1]))
-            z = normal.quantiles(
-                (low - means) / scales, (high - means) / scales, rng.random(len(means))
-            )
-            part.points[left] = np.where(now[left], np.clip(means + scales * z, low, high), np.nan)
+            drawn = normal.quantiles_between(low, high, means, scales, rng.random(len(means)))
+            part.points[left] = np.where(now[left], drawn, np.nan)
             points[rows] = part.points
         return points
 
@@ -485,23 +482,16 @@ class GaussianMixture(Trainable):
                 f"The event's lists of numbers make {count:,} combinations of separate runs, and "
                 f"a model with full Gaussians takes {MOST_BOXES:,}. Use ranges."
             )
-        (rows, components), wanted = np.nonzero(logs > -np.inf), self.places(list(event))
-        lows = block[:, self.columns]
-        if np.isnan(lows).all():
-            factors = self.factors[:, wanted]
+        pairs, wanted = np.column_stack(np.nonzero(logs > -np.inf)), self.places(list(event))
+        if np.isnan(block[:, self.columns]).all():
+            factors, components = self.factors[:, wanted], pairs[:, 1]
             means, spreads = self.means[:, wanted][components], (factors @ factors.mT)[components]
-        elif len(wanted) == 1:
-            asked = np.broadcast_to(np.arange(block.shape[1]) == next(iter(event)), block.shape)
-            cells, logits = Cells.where(asked, 1.0), new_table(len(block), self.rank)
-            logits[:] = -1e300
-            logits[rows, components] = 0.0
-            table = self._conditional_table(self._evidence(block, highs), cells, logits)
-            means, spreads = table[rows, 1, components, None], table[rows, 2, components] ** 2
-            spreads = spreads[:, None, None]
         else:
-            tops = lows if highs is None else highs[:, self.columns]
-            means, spreads = covariances.given_rows(
-                self.means, self.covariances, components, lows[rows], tops[rows], wanted
+            packed, evidence = self._gaussians, self._evidence(block, highs)
+            means = np.empty((len(pairs), len(wanted)))
+            spreads = np.empty((*means.shape, len(wanted)))
+            gaussian_queries.gaussian_joints(
+                packed, evidence, pairs, wanted, query_scratch(packed), means, spreads
             )
         return Boxes.of(logs, means, spreads, boxes(event), last)
 
@@ -534,29 +524,13 @@ class GaussianMixture(Trainable):
     ) -> tuple["GaussianMixture", float]:
         """Intervals are matched by their moments. The widest may split components into several."""
         row = self._evidence(evidence[None], None if highs is None else highs[None])
-        positions, points = renumber(self.columns, keep), row.points[0, self.columns]
-        seen, kept = np.flatnonzero(~np.isnan(points)), np.flatnonzero(positions >= 0)
+        positions = renumber(self.columns, keep)
+        kept = np.flatnonzero(positions >= 0)
         kept = kept[positions[kept].argsort()]
-        lows, highs = row.lows[0, self.columns], row.highs[0, self.columns]
-        ranges = np.flatnonzero((highs > lows) & np.isnan(points))
-        widths = (highs[ranges] - lows[ranges]).clip(max=1e38).astype(np.float32)
-        ranges = ranges[widths.argsort(kind="stable")]
-        order = np.concatenate([seen, ranges, kept])
-        parts = covariances.given_points(self.means[:, order], self.factors[:, order], points[seen])
-        for j in ranges:
-            parts = covariances.given_interval(parts, lows[j], highs[j], j == ranges[-1])
-        logs = parts.logs + row.log_widths[0]
-        mixture, log_evidence = self._repeated(parts.parents).restrict(keep, evidence, logs=logs)
-        factors = covariances.triangular(parts.roots) if len(ranges) else parts.roots.copy()
-        return GaussianMixture(mixture, positions[kept], parts.means.copy(), factors), log_evidence
-
-    def _repeated(self, parents: Integers) -> CP:
-        """`mixture` with copies of components, each of its parent's whole weight."""
-        if len(parents) == self.rank:
-            return self.mixture
-        cores, k = self.mixture.cores, len(parents)
-        layout = cores.structure.layout
-        structure = Structure.of(k, cores.structure.columns, k, 1, layout[:, LEVELS], 0)
-        leaves = [cores.leaves(m)[:, parents] for m in range(len(layout))]
-        log_weights = [cores.log_start[parents], np.zeros(k * len(layout))]
-        return CP(Cores.from_logs(structure, log_weights, leaves))
+        # An interval that is too narrow to matter has become a point.
+        ends = np.where(np.isnan(row.points), [row.lows, row.highs], row.points)
+        lows, tops = ends[:, 0, self.columns]
+        parents, logs, means, factors = given_row(self.means, self.factors, lows, tops, kept)
+        logs += row.log_widths[0]
+        mixture, log_evidence = self.mixture.restrict(keep, evidence, logs=logs, parents=parents)
+        return GaussianMixture(mixture, positions[kept], means.copy(), factors.copy()), log_evidence

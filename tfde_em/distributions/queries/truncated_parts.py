@@ -44,10 +44,8 @@ def _reweighted(part: Conditional, logs: Floats) -> Conditional:
 def _pieces(means: Floats, scales: Floats, intervals: Floats) -> tuple[Floats, Floats]:
     """(..., interval): each Gaussian's log mass and mean on each interval."""
     means, scales = means[..., None], scales[..., None]
-    low, high = normal.finite_ends(intervals[..., 0], intervals[..., 1])
-    logs, shifts, _ = normal.moments(
-        (low - means) / scales, (high - means) / scales, (high - low) / scales
-    )
+    low, high = intervals[..., 0], intervals[..., 1]
+    logs, shifts, _ = normal.moments_between(low, high, means, scales)
     return logs, np.clip(means + scales * shifts, low, high)
 
 
