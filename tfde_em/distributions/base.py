@@ -1,8 +1,8 @@
 """The primitives that every distribution offers, and those that make one trainable.
 
 A *block* is a C-contiguous float64 array of rows: numeric cells are latent numbers,
-categorical cells are codes, and a missing cell is NaN. Where `highs` exceeds the block, the cell is
-the interval between the two, and gives its mass in place of its density.
+categorical cells are codes, and a missing cell, or *gap*, is NaN. Where `highs` exceeds the block,
+the cell is the interval between the two, and gives its mass in place of its density.
 """
 
 from abc import ABC, abstractmethod
@@ -11,10 +11,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions.conditional import Cells, Part
 from tfde_em.distributions.events import Event
 from tfde_em.frozen import Frozen
+
+_BATCH_NUMBERS = 1 << 20  # bounds the temporary arrays of a query
 
 
 class Prior(NamedTuple):
@@ -23,7 +25,7 @@ class Prior(NamedTuple):
     floors: Floats  # each column's least scale
     strength: float = 0.0  # 0 is maximum likelihood
     dead: float = 0.0  # a train's edges with fewer expected rows are cut
-    share: float = 1.0  # of the rows that the statistics hold. Cores take as much of the prior
+    share: float = 1.0  # of all rows, in these statistics. Cores scale `strength` by it
 
 
 class Distribution(Frozen, ABC):
@@ -125,3 +127,19 @@ class Trainable(Distribution):
     @abstractmethod
     def prepare(self) -> None:
         """Pack the parameters for `statistics` now, so that threads do not each do it."""
+
+
+def subset(highs: Floats | None, rows: Integers | Booleans | slice) -> Floats | None:
+    return None if highs is None else highs[rows]
+
+
+def renumber(columns: Integers, keep: Integers) -> Integers:
+    """Each column's position in `keep`, or -1."""
+    position = {column: index for index, column in enumerate(keep.tolist())}
+    return np.array([position.get(column, -1) for column in columns.tolist()], np.int64)
+
+
+def batches(count: int, numbers_each: int) -> list[slice]:
+    """Split `count` items into runs whose temporary arrays stay small."""
+    size = max(1, _BATCH_NUMBERS // max(1, numbers_each))
+    return [slice(first, first + size) for first in range(0, count, size)]

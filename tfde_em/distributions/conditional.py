@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings import means as decoded
@@ -21,6 +20,15 @@ _EMPTY = np.empty(0)
 Answer = tuple[Floats, Floats]
 
 
+def to_leaves(spline: Spline | None, points: Floats) -> tuple[Floats, Floats | float]:
+    """Latent points on the line where the leaves lie, and the log slopes of that map."""
+    return spline.forward(points) if spline else (np.array(points), 0.0)
+
+
+def from_leaves(spline: Spline | None, values: Floats) -> Floats:
+    return spline.backward(values) if spline else values
+
+
 class Cells(NamedTuple):
     """The wanted cells of a block, numbered column by column."""
 
@@ -30,7 +38,7 @@ class Cells(NamedTuple):
     cutoff: float  # components this many bits lighter than a row's best may be left out
 
     @classmethod
-    def where(cls, wanted: NDArray[np.bool_], cutoff: float = np.inf) -> "Cells":
+    def where(cls, wanted: Booleans, cutoff: float = np.inf) -> "Cells":
         n_rows, n_columns = wanted.shape
         flat = np.flatnonzero(wanted.T)
         columns = flat // n_rows
@@ -80,11 +88,8 @@ class Conditional(NamedTuple):
             return Histogram(*self.probabilities(), spline)
         return self._replace(spline=spline)
 
-    def _latent(self, values: Floats) -> Floats:
-        return self.spline.backward(values) if self.spline else values
-
     def gaussians(self) -> tuple[Floats, Floats]:
-        """The components' means and scales; by cell too, if they move."""
+        """The components' means and scales; by cell too, if they depend on the row."""
         table, slots, _, moving = self.components
         means, scales = self.leaves
         if moving:
@@ -95,7 +100,7 @@ class Conditional(NamedTuple):
         """Bounds outside which no component has any mass."""
         means, scales = self.gaussians()
         low, high = (means - 40 * scales).min(axis=-1), (means + 40 * scales).max(axis=-1)
-        return self._latent(low), self._latent(high)
+        return from_leaves(self.spline, low), from_leaves(self.spline, high)
 
     def _reduce(
         self, kernel: Callable[..., None], shape: tuple[int, ...], *arguments: Floats
@@ -108,7 +113,7 @@ class Conditional(NamedTuple):
     def _at(
         self, kernel: Callable[..., None], shape: tuple[int, ...], points: Floats
     ) -> tuple[Floats, Floats, Floats | float]:
-        points, log_slopes = self.spline.forward(points) if self.spline else (np.array(points), 0.0)
+        points, log_slopes = to_leaves(self.spline, points)
         means, inverses = _EMPTY, _EMPTY
         if not self.components.moving:
             means, inverses = self.leaves[0].copy(), 1 / self.leaves[1]
@@ -120,7 +125,7 @@ class Conditional(NamedTuple):
     def middle(self) -> Answer:
         """(cell, 1): a latent point in the bulk."""
         log_mass, means = self._reduce(reductions.expectations, (1,), self.leaves[:1].T.copy())
-        return log_mass, self._latent(means)
+        return log_mass, from_leaves(self.spline, means)
 
     def mean(self, encoding: Encoding) -> Answer:
         """(cell, 1): the mean of the standardised values."""
@@ -157,7 +162,10 @@ class Conditional(NamedTuple):
 
 
 class Heaviest(NamedTuple):
-    """A `Conditional` cut down to the components that can move a quantile."""
+    """A `Conditional` cut down to the components that can move a quantile.
+
+    A search for many quantiles is much faster on these.
+    """
 
     log_mass: Floats
     kept: Floats
@@ -168,7 +176,7 @@ class Heaviest(NamedTuple):
         return Heaviest(self.log_mass[cells], self.kept, self.spans[cells], self.spline)
 
     def tails(self, points: Floats) -> Answer:
-        points, log_slopes = self.spline.forward(points) if self.spline else (np.array(points), 0.0)
+        points, log_slopes = to_leaves(self.spline, points)
         out = np.empty((len(points), 3))
         reductions.heavy_tails(self.kept, self.spans, points, out)
         out[:, 2] *= np.exp(log_slopes)
@@ -176,7 +184,7 @@ class Heaviest(NamedTuple):
 
 
 class Histogram(NamedTuple):
-    """The same for a few-valued column that the distribution sees as categories."""
+    """The `Part` of a numeric column with few values, which the distribution sees as categories."""
 
     log_mass: Floats
     chances: Floats  # (cell, bin)
@@ -202,10 +210,8 @@ class Histogram(NamedTuple):
         return self.log_mass, self.chances @ (edges[1:] + edges[:-1]) / 2
 
     def mean(self, encoding: Encoding) -> Answer:
-        values = (
-            decoded.bin_values(encoding, self.spline)[:, None] - encoding.center
-        ) / encoding.scale
-        return self.log_mass, self.chances @ values
+        values = decoded.bin_values(encoding, self.spline)[:, None]
+        return self.log_mass, self.chances @ ((values - encoding.center) / encoding.scale)
 
     def log_density(self, points: Floats) -> Answer:
         return self.log_mass, np.log(self.tails(points)[1][:, 2] + 1e-300)

@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.base import Distribution
+from tfde_em.distributions.base import Distribution, subset
 from tfde_em.distributions.conditional import Cells, Part
 from tfde_em.distributions.events import Event
 from tfde_em.distributions.probabilities import (
+    LOG_ZERO,
     choose,
     choose_many,
     groups_of,
@@ -30,11 +31,10 @@ def draw_from_members(
 ) -> Floats:
     """Give each row to one member, by its (member, row) posteriors, and let that draw its gaps."""
     drawn = np.empty_like(block)
-    for member, rows in zip(
-        members, groups_of(choose(posteriors, rng), len(posteriors)), strict=True
-    ):
+    groups = groups_of(choose(posteriors, rng), len(posteriors))
+    for member, rows in zip(members, groups, strict=True):
         if len(rows):
-            drawn[rows] = member.draw(block[rows], rng, None if highs is None else highs[rows])
+            drawn[rows] = member.draw(block[rows], rng, subset(highs, rows))
     return drawn
 
 
@@ -45,7 +45,7 @@ class Ensemble(Distribution):
 
     @classmethod
     def weighted(cls, members: Iterable[Distribution], weights: Floats) -> Self:
-        return cls(tuple(members), log_weights=np.maximum(log_of(weights), -1e300))
+        return cls(tuple(members), log_weights=np.maximum(log_of(weights), LOG_ZERO))
 
     @cached_property
     def weights(self) -> Floats:

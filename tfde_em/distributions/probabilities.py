@@ -4,8 +4,13 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.kernels.paths import pick_many, to_normals
+from tfde_em.kernels.simd.elementary import LOG_2
 
 NO_WEIGHTS = np.empty(0)
+LOG_ZERO = -1e300  # finite, so that differences of logs are never NaN
+# A term this far under its sum, about a billionth of it, cannot move an answer.
+NEGLIGIBLE_BITS = 30.0
+NEGLIGIBLE_NATS = NEGLIGIBLE_BITS * LOG_2
 _SAFE_LOG = -300.0  # the product of two numbers this small does not underflow
 
 

@@ -84,9 +84,8 @@ class Warped(Distribution):
             evidence[None], None if highs is None else highs[None]
         )
         inner, log_evidence = self.inner.restrict(keep, row[0], None if tops is None else tops[0])
-        return warped(inner, self.view.select(keep.tolist())), log_evidence + float(
-            log_slopes.sum()
-        )
+        log_evidence += float(log_slopes.sum())
+        return warped(inner, self.view.select(keep.tolist())), log_evidence
 
 
 def warped(inner: Distribution, view: View) -> Distribution:
@@ -115,4 +114,6 @@ def sharing_views(distribution: Distribution) -> Distribution:
             inner = Ensemble(tuple(pairs[index][0] for index in group), log_weights=shares)
         members.append(warped(inner, view))
         totals.append(total)
-    return Ensemble(tuple(members), log_weights=np.array(totals)) if totals[1:] else members[0]
+    if len(members) == 1:
+        return members[0]
+    return Ensemble(tuple(members), log_weights=np.array(totals))

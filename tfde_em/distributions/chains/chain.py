@@ -1,13 +1,14 @@
 """What trains and rings share: a path of states, with one column on each step."""
 
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.chains.cores import Cores, Structure, renumber
+from tfde_em.distributions.base import renumber
+from tfde_em.distributions.chains.cores import Cores, Structure
 from tfde_em.distributions.chains.factored import Factored
 from tfde_em.distributions.chains.splitting import split_grid, split_states
 from tfde_em.distributions.events import Event
@@ -28,7 +29,7 @@ class Link(NamedTuple):
 
     @classmethod
     def hidden(cls, log_weights: Floats) -> "Link":
-        """A step that emits nothing. One certain level is the cheapest leaf."""
+        """A step that emits nothing. Its leaf is the cheapest: a category with one level."""
         return cls(log_weights, -1, 1, np.ones((1, *log_weights.shape)))
 
     def between(self, sources: slice, targets: slice) -> "Link":
@@ -46,34 +47,26 @@ def join_links(log_start: Floats, links: list[Link], closed: bool = False) -> Co
 
 
 class Chain(Factored):
-    def _pack(self, dtype: DTypeLike) -> Edges:
+    sparse: ClassVar[bool]  # whether the kernels skip edges of weight 0
+
+    def _pack(self, dtype: DTypeLike, reverse: bool = False) -> Edges:
+        cores, structure = self.cores, self.cores.structure
+        plan = structure.reverse_plan if reverse else structure.plan
+        n_start = structure.layout[-1, TARGETS] if reverse else structure.n_start
         return pack_edges(
-            self.cores.structure.plan,
-            self.cores.structure.n_start,
-            self.cores.values,
-            self.cores.underflows,
+            plan,
+            n_start,
+            cores.values,
+            cores.underflows,
             dtype,
+            reverse=reverse,
             sparse=self.sparse,
         )
-
-    @property
-    def sparse(self) -> bool:
-        """Whether the kernels skip edges of weight 0."""
-        return False
 
     def reverse_edges(self, dtype: DTypeLike) -> Edges:
         """The chain from its far end, whose forward messages are this one's backward messages."""
         if ("reverse", dtype) not in self._packed:
-            structure = self.cores.structure
-            self._packed["reverse", dtype] = pack_edges(
-                structure.reverse_plan,
-                structure.layout[-1, TARGETS],
-                self.cores.values,
-                self.cores.underflows,
-                dtype,
-                reverse=True,
-                sparse=self.sparse,
-            )
+            self._packed["reverse", dtype] = self._pack(dtype, reverse=True)
         return self._packed["reverse", dtype]
 
     @property
@@ -99,9 +92,8 @@ class Chain(Factored):
             for m, grid in enumerate(self.cores.grids)
         ]
         start, columns = splits[0].of(self.cores.start), self.cores.structure.columns
-        return type(self)(
-            Cores.assemble(start, grids, columns, layout[:, LEVELS], layout[:, WEIGHTED])
-        )
+        cores = Cores.assemble(start, grids, columns, layout[:, LEVELS], layout[:, WEIGHTED])
+        return type(self)(cores)
 
     @cached_property
     def _live_edges(self) -> list[tuple[Integers, Floats, Floats]]:

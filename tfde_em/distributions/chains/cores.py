@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import normal
-from tfde_em.distributions.base import Prior
+from tfde_em.distributions.base import Prior, subset
 from tfde_em.distributions.events import Event
 from tfde_em.distributions.probabilities import choose, log_of, normalise_logs, normals
 from tfde_em.frozen import Frozen
-from tfde_em.kernels import gradients, updates
+from tfde_em.kernels import updates
 from tfde_em.kernels.edges import Plan, plan_edges
 from tfde_em.kernels.intervals import log2_masses
 from tfde_em.kernels.layout import COLUMN, LEVELS, STATISTICS, VALUES, build_layout
@@ -86,7 +86,7 @@ class Structure(Frozen):
         ]
 
     @cached_property
-    def weights(self) -> NDArray[np.bool_]:
+    def weights(self) -> Booleans:
         """Which of the values are weights."""
         mask = np.zeros(self.n_values, bool)
         mask[: self.n_start] = True
@@ -100,10 +100,11 @@ class Structure(Frozen):
     @cached_property
     def pseudo_statistics(self) -> Floats:
         statistics = np.ones(self.n_statistics)
-        for grid, levels in zip(
-            self.statistic_grids(statistics), self.layout[:, LEVELS], strict=True
-        ):
-            grid[slice(1, None) if levels else 2] = 1 / levels if levels else 0.0
+        for m, grid in enumerate(self.statistic_grids(statistics)):
+            if levels := self.layout[m, LEVELS]:
+                grid[1:] = 1 / levels
+            else:
+                grid[2] = 0.0  # the sum of the cells
         return statistics
 
     def maximised(self, statistics: Floats, prior: Prior) -> "Cores":
@@ -114,11 +115,6 @@ class Structure(Frozen):
         updates.maximise(
             layout, self.n_start, statistics, floors, strength, prior.dead, scratch, values
         )
-        return Cores(self, values)
-
-    def from_free(self, free: Floats, floors: Floats) -> "Cores":
-        values = np.empty(self.n_values)
-        gradients.constrain(self.layout, self.n_start, free, floors, values)
         return Cores(self, values)
 
 
@@ -188,10 +184,6 @@ class Cores(Frozen):
     def leaves(self, m: int) -> Floats:
         """A core's (2, edge) means and scales, or its (level, edge) probabilities."""
         return self.grids[m][1:].reshape(len(self.grids[m]) - 1, -1)
-
-    def sharper_than(self, limit: float) -> bool:
-        """Whether a live edge magnifies the rounding error of a cell by more than `limit`."""
-        return bool(updates.count_sharp(self.structure.layout, self.values, limit))
 
     def least_probabilities(self, n_columns: int) -> Floats:
         least = np.ones(n_columns)
@@ -264,27 +256,3 @@ class Cores(Frozen):
             return low
         means, scales = self.leaves(m).take(edges, axis=1)
         return normal.quantiles_between(low, high, means, scales, rng.random(len(edges)))
-
-    def free(self) -> Floats:
-        free = np.log(np.maximum(self.values, updates.LEAST_PROBABILITY))
-        for m, grid in enumerate(self.structure.grids(free)):
-            if not self.structure.layout[m, LEVELS]:
-                grid[1] = self.grids[m][1]
-        return free
-
-    def gradient(self, statistics: Floats) -> Floats:
-        structure, gradient = self.structure, np.zeros(len(self.values))
-        gradients.differentiate(
-            structure.layout, structure.n_start, self.values, statistics, gradient
-        )
-        return gradient
-
-
-def subset(highs: Floats | None, rows: Integers | NDArray[np.bool_] | slice) -> Floats | None:
-    return None if highs is None else highs[rows]
-
-
-def renumber(columns: Integers, keep: Integers) -> Integers:
-    """Each column's position in `keep`, or -1."""
-    position = {column: index for index, column in enumerate(keep.tolist())}
-    return np.array([position.get(column, -1) for column in columns.tolist()], np.int64)

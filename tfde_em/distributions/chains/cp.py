@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.chains.cores import Cores, Structure, renumber
+from tfde_em.distributions.base import renumber
+from tfde_em.distributions.chains.cores import Cores, Structure
 from tfde_em.distributions.chains.factored import FAR, Factored
 from tfde_em.distributions.chains.splitting import split_grid, split_states
 from tfde_em.distributions.conditional import Cells, Conditional
@@ -73,15 +74,8 @@ class CP(Factored):
             split_grid(grid, split, whole, levels, False, rng)
             for grid, levels in zip(self.cores.grids, layout[:, LEVELS], strict=True)
         ]
-        return CP(
-            Cores.assemble(
-                split.of(self.cores.start),
-                grids,
-                self.cores.structure.columns,
-                layout[:, LEVELS],
-                0,
-            )
-        )
+        start, columns = split.of(self.cores.start), self.cores.structure.columns
+        return CP(Cores.assemble(start, grids, columns, layout[:, LEVELS], 0))
 
     def new_joint(self, n_rows: int, dtype: DTypeLike = np.float64) -> Floats:
         """Zeros of shape (block of rows, component, lane)."""
@@ -141,7 +135,8 @@ class CP(Factored):
     def conditionals(
         self, block: Floats, cells: Cells, highs: Floats | None = None, logits: Floats | None = None
     ) -> dict[int, list[Conditional]]:
-        logits, found = self.logits(block, None, highs) if logits is None else logits, {}
+        logits = self.logits(block, None, highs) if logits is None else logits
+        found = {}
         for column, span in cells.spans():
             if (m := self.cores.structure.core_of.get(column)) is None:
                 continue
@@ -187,7 +182,7 @@ class CP(Factored):
             return super().log_probability(event, block, highs)
         return np.full(len(block), normalise_logs(self.cores.log_start + self.log_masses(event))[1])
 
-    def tilted(self, event: Event) -> tuple["CP", float]:
+    def reweighted(self, event: Event) -> tuple["CP", float]:
         count = self.cores.structure.columns.max(initial=-1) + 1
         return self.restrict(np.arange(count), np.full(count, np.nan), logs=self.log_masses(event))
 

@@ -10,17 +10,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.base import Distribution, Prior, Trainable
-from tfde_em.distributions.chains.cores import Cores, subset
+from tfde_em.distributions.base import Distribution, Prior, Trainable, subset
+from tfde_em.distributions.chains.cores import Cores
 from tfde_em.distributions.events import Event, boxes, count_boxes
 from tfde_em.distributions.probabilities import NO_WEIGHTS
+from tfde_em.kernels import gradients, updates
 from tfde_em.kernels.edges import Edges, Tallies, add_statistics, new_tallies
+from tfde_em.kernels.layout import LEVELS
 from tfde_em.kernels.simd.vectors import FEATURES
 
-# Sharper cores run in float64. Past 200, a float32 residual needs a fused multiply-add; past 4e5,
-# the statistics are lost even with one.
+# A leaf magnifies the rounding of a cell by about its mean over its scale. Past this, cores run in
+# float64. Past 200, float32 needs a fused multiply-add; past 4e5, even that loses the statistics.
 _SHARPEST = 4e5 if "+fma" in FEATURES or platform.machine().lower() in ("arm64", "aarch64") else 200
 FAR = -1e3  # a row that scores lower in float32 is done again in float64
+# Up to this many boxes for each row, or in all, an event is quicker as rows of intervals.
 _FEW_BOXES, _FEW_ROWS = 4, 128
 
 
@@ -59,7 +62,8 @@ class Factored(Trainable):
 
     @cached_property
     def precision(self) -> type[np.floating]:
-        return np.float64 if self.cores.sharper_than(_SHARPEST) else np.float32
+        sharp = updates.count_sharp(self.cores.structure.layout, self.cores.values, _SHARPEST)
+        return np.float64 if sharp else np.float32
 
     def prepare(self) -> None:
         self.edges(self.precision)
@@ -79,19 +83,19 @@ class Factored(Trainable):
         return scores
 
     @abstractmethod
-    def tilted(self, event: Event) -> tuple[Distribution, float]:
+    def reweighted(self, event: Event) -> tuple[Distribution, float]:
         """With each leaf's mass on its region in its weight, and the event's log probability.
 
         For rows with gaps in the event's columns, that is the distribution given the event.
         """
 
     def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
-        """A few boxes are as many rows of intervals, which need no new parameters."""
+        """Each of a few boxes is scored as a row of intervals, which needs no new parameters."""
         if not event:
             return self.log_density(block, highs)
         count = count_boxes(event)
         if count > max(_FEW_BOXES, _FEW_ROWS // len(block)):
-            given, log_mass = self.tilted(event)
+            given, log_mass = self.reweighted(event)
             return given.log_density(block, highs) + log_mass
         lows, tops = block.repeat(count, 0), (block if highs is None else highs).repeat(count, 0)
         shape, columns, ends = (len(block), count, -1), list(event), boxes(event)
@@ -119,10 +123,19 @@ class Factored(Trainable):
         return self.cores.structure.pseudo_statistics
 
     def free(self) -> Floats:
-        return self.cores.free()
+        free = np.log(np.maximum(self.cores.values, updates.LEAST_PROBABILITY))
+        for m, grid in enumerate(self.cores.structure.grids(free)):
+            if not self.cores.structure.layout[m, LEVELS]:
+                grid[1] = self.cores.grids[m][1]
+        return free
 
     def from_free(self, free: Floats, floors: Floats) -> Self:
-        return type(self)(self.cores.structure.from_free(free, floors))
+        structure, values = self.cores.structure, np.empty_like(self.cores.values)
+        gradients.constrain(structure.layout, structure.n_start, free, floors, values)
+        return type(self)(Cores(structure, values))
 
     def gradient(self, statistics: Floats) -> Floats:
-        return self.cores.gradient(statistics)
+        structure, values = self.cores.structure, self.cores.values
+        gradient = np.zeros(len(values))
+        gradients.differentiate(structure.layout, structure.n_start, values, statistics, gradient)
+        return gradient

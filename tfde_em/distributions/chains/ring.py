@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.base import Distribution
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.distributions.base import Distribution, subset
 from tfde_em.distributions.chains.chain import Chain, Link, join_links
-from tfde_em.distributions.chains.cores import Cores, Structure, subset
+from tfde_em.distributions.chains.cores import Cores, Structure
 from tfde_em.distributions.chains.factored import FAR
 from tfde_em.distributions.chains.train import Train
 from tfde_em.distributions.conditional import Cells, Conditional
@@ -26,7 +25,9 @@ _NO_ORIGINS = np.empty((0, 0))
 
 
 class Ring(Chain):
-    """A ring is also a mixture of trains, one for each first state. That is its exact path."""
+    """A ring is also a mixture of trains, one for each first state. Far rows are done that way."""
+
+    sparse = False
 
     @staticmethod
     def structure(bonds: list[int], order: Integers, levels: Integers) -> Structure:
@@ -76,7 +77,7 @@ class Ring(Chain):
         """The same distribution as a mixture of trains."""
         return Ensemble.weighted(self._trains(), self.cores.start)
 
-    def tilted(self, event: Event) -> tuple[Ensemble, float]:
+    def reweighted(self, event: Event) -> tuple[Ensemble, float]:
         count = len(self.levels)
         links, log_factor = self._links(np.arange(count), np.full(count, np.nan), None, event)
         return self._mixture(links, log_factor)
@@ -121,12 +122,7 @@ class Ring(Chain):
         return found
 
     def _careful_conditionals(
-        self,
-        block: Floats,
-        highs: Floats | None,
-        cells: Cells,
-        doubtful: NDArray[np.bool_],
-        table: Floats,
+        self, block: Floats, highs: Floats | None, cells: Cells, doubtful: Booleans, table: Floats
     ) -> None:
         """Write the doubtful cells' rows of the table again, as sums over the trains."""
         rows = np.unique(cells.rows[doubtful])

@@ -6,9 +6,10 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 
-_NUDGE = 0.5  # in scales, or in logits
-_PAIRING = 2.0
-_APPETITE = 0.8  # a state's number of copies goes with this power of its mass
+_NUDGE = 0.5  # how far apart copies start: in scales, or in logits
+_PAIRING = 2.0  # without it, trains take longer to fit
+# A state's number of copies goes with this power of its mass. At 1, large tables fit worse.
+_APPETITE = 0.8
 
 
 class StateCopies(NamedTuple):
@@ -44,10 +45,9 @@ def split_grid(
 ) -> Floats:
     """A core between split states, with the copies of each edge nudged apart."""
     grid = grid[:, sources.parents][:, :, targets.parents]
-    signs = np.sign(rng.random((max(levels, 1), len(sources.parents), 1)) - 0.5)[:, sources.parents]
-    turns = np.sign(rng.random((max(levels, 1), 1, len(targets.parents))) - 0.5)[
-        ..., targets.parents
-    ]
+    n_sources, n_targets, n_slots = len(sources.parents), len(targets.parents), max(levels, 1)
+    signs = np.sign(rng.random((n_slots, n_sources, 1)) - 0.5)[:, sources.parents]
+    turns = np.sign(rng.random((n_slots, 1, n_targets)) - 0.5)[..., targets.parents]
     nudges = _NUDGE * (signs * sources.sides[:, None] + turns * targets.sides)
     if levels:
         grid[1:] *= np.exp(nudges)

@@ -3,11 +3,12 @@
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.distributions.base import subset
 from tfde_em.distributions.chains.chain import Chain, Link, join_links
-from tfde_em.distributions.chains.cores import Structure, subset
+from tfde_em.distributions.chains.cores import Structure
 from tfde_em.distributions.chains.factored import FAR
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.events import Event
@@ -21,13 +22,11 @@ from tfde_em.kernels.train import NO_EXPORT, Export, train_pass
 
 
 class Train(Chain):
+    sparse = True
+
     @staticmethod
     def structure(bonds: list[int], order: Integers, levels: Integers) -> Structure:
         return Structure.of(bonds[0], order, bonds[:-1], bonds[1:], levels[order], 1)
-
-    @property
-    def sparse(self) -> bool:
-        return True
 
     @property
     def bonds(self) -> list[int]:
@@ -58,7 +57,7 @@ class Train(Chain):
     ) -> None:
         """Write messages as asked. Each export's columns are by bond, from the chain's start."""
         backward = backward._replace(columns=backward.columns[::-1].copy())
-        rows: slice | NDArray[np.bool_] = slice(None)
+        rows: slice | Booleans = slice(None)
         precisions: list[DTypeLike] = [self.precision, np.float64]
         for dtype in dict.fromkeys(precisions):
             for export, pack in ((forward, self.edges), (backward, self.reverse_edges)):
@@ -133,7 +132,7 @@ class Train(Chain):
         train, log_mass = Train.normalised(self.cores.log_start, links)
         return train, log_factor + log_mass
 
-    def tilted(self, event: Event) -> tuple["Train", float]:
+    def reweighted(self, event: Event) -> tuple["Train", float]:
         count = len(self.levels)
         links, log_factor = self._links(np.arange(count), np.full(count, np.nan), None, event)
         train, log_mass = Train.normalised(self.cores.log_start, links)

@@ -7,24 +7,23 @@ from functools import cached_property
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.distributions.chains.cores import subset
+from tfde_em.distributions.base import subset
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.events import Event, count_boxes
 from tfde_em.distributions.gaussian.boxes import Boxes
 from tfde_em.distributions.gaussian.mixture import GaussianMixture
-from tfde_em.distributions.probabilities import log_sums
+from tfde_em.distributions.probabilities import LOG_ZERO, log_sums
 from tfde_em.kernels.reductions import Components, new_table
 from tfde_em.kernels.simd.elementary import LOG2_E
 
 _NODES = 256  # for a component that holds all of its row's weight
-_MOST_MISS = 0.5  # nats in the score of a cell
-_NO_WEIGHT = -1e300
+_MOST_MISS = 0.5  # nats by which a cell's score may be off without a warning
 _LINE = np.array([[-np.inf, np.inf]])
 
 
 @dataclass(frozen=True, eq=False)
 class BoxedMixture:
-    """Answers as a tilted train does, for rows with gaps in the event's columns.
+    """Answers as a reweighted train does, for rows with gaps in the event's columns.
 
     The event is not normalised away, and a column's own region is left out of its conditional.
     """
@@ -33,20 +32,20 @@ class BoxedMixture:
     event: Event  # on numeric columns
 
     @classmethod
-    def tilted(cls, gaussians: GaussianMixture, event: Event) -> tuple["BoxedMixture", float]:
+    def reweighted(cls, gaussians: GaussianMixture, event: Event) -> tuple["BoxedMixture", float]:
         """With the regions of categorical columns in the weights, and their log probability."""
         numeric = {j: region for j, region in event.items() if not gaussians.levels[j]}
         if len(numeric) == len(event):
             return cls(gaussians, numeric), 0.0
-        mixture, log_mass = gaussians.mixture.tilted(event)
+        mixture, log_mass = gaussians.mixture.reweighted(event)
         return cls(replace(gaussians, mixture=mixture), numeric), log_mass
 
     @property
     def cell_slots(self) -> int:
+        if not self.event:
+            return 0
         terms = self.gaussians.rank * count_boxes(self.event)
-        return int(4 * (_NODES * terms ** (1 / 3) + terms * len(self.event) ** 2)) * bool(
-            self.event
-        )
+        return int(4 * (_NODES * terms ** (1 / 3) + terms * len(self.event) ** 2))
 
     def _boxes(self, event: Event, block: Floats, highs: Floats | None, last: bool) -> Boxes:
         logs = self.gaussians.log_joint(block, highs)
@@ -73,7 +72,7 @@ class BoxedMixture:
     ) -> dict[int, list[Conditional]]:
         boxes, rank = self._boxes(self.event, block, highs, False), self.gaussians.rank
         table = new_table(len(block), rank)
-        table[:] = _NO_WEIGHT
+        table[:] = LOG_ZERO
         places = boxes.rows * table.shape[1] + boxes.components
         table.reshape(-1)[np.unique(places)] = log_sums(boxes.log_terms(), places) * LOG2_E
         return self.gaussians.mixture.conditionals(block, cells, logits=table)
@@ -90,7 +89,7 @@ class BoxedMixture:
         places = np.arange(len(rows)) - rows.searchsorted(rows)
         count = int(places.max()) // 8 * 8 + 8
         table = np.empty((len(block), 3, count))
-        table[:] = [[_NO_WEIGHT], [0.0], [1.0]]
+        table[:] = [[LOG_ZERO], [0.0], [1.0]]
         table[rows, :, places] = np.column_stack([nodes.logs * LOG2_E, nodes.means, nodes.scales])
         slots = np.arange(count)[:, None]
         components = Components(table.reshape(len(block), -1), slots, np.zeros(count), count)
@@ -125,7 +124,7 @@ class BoxedMixture:
         return self._boxes(self.event, gaps, None, False), slopes
 
     def sample(self, n_rows: int, rng: np.random.Generator, event: Event) -> Floats:
-        """Matheron's rule again: a free draw, moved by its errors in the event's columns."""
+        """Matheron's rule: a free draw, plus its regression on the event's columns' errors."""
         gaussians = self.gaussians
         if not self.event:
             return gaussians.sample(n_rows, rng, event)

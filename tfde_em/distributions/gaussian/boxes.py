@@ -14,17 +14,16 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import normal
-from tfde_em.distributions.probabilities import log_normalise, log_sums
+from tfde_em.distributions.probabilities import NEGLIGIBLE_NATS, log_normalise, log_sums
 from tfde_em.kernels.boxes import REPLICATES, box_masses, box_points
 
 MOST_BOXES = 10_000
 _TOLERANCE = 1e-3  # of a probability's standard error, as a share of it
-_EFFORTS = (32, 256, 2048, 8192)  # points of a replicate, for a term with all of its row
-_RARE = 3.0  # nats under the sum of its terms' rarest sides, past which a row needs tilting
-_NEGLIGIBLE = 18.0  # nats under its row's sum, past which a term needs no points
-_POINTS_A_STEP = 2  # for each unit of a slope
-_MOST_STEPS = 60
-_MOST_PROPOSALS = 300
+_EFFORTS = (32, 256, 2048, 8192)  # points of each replicate, for a term that is its row's whole sum
+_RARE = 3.0  # a row needs tilting if it is this many nats rarer than its boxes' rarest sides
+_POINTS_A_STEP = 2  # for each unit of slope, to resolve the step that collinear cells make
+_MOST_STEPS = 60  # of Newton's method, for the tilts
+_MOST_PROPOSALS = 300  # for one draw
 
 
 @cache
@@ -62,12 +61,7 @@ class Boxes:
 
     @classmethod
     def of(
-        cls,
-        logs: Floats,
-        means: Floats,
-        covariances: Floats,
-        boxes: Floats,
-        last: bool = False,
+        cls, logs: Floats, means: Floats, covariances: Floats, boxes: Floats, last: bool
     ) -> Self:
         """A term for each (row, component) of finite log weight and each of the (box, cell, 2).
 
@@ -119,7 +113,7 @@ class Boxes:
             shifts[active] = 0.0
             bounds[active] = normal.log_masses(low[active, 0], high[active, 0])
             totals = log_sums(self.logs + bounds, self.rows)[self.rows]
-            if (self.logs + bounds > totals - _NEGLIGIBLE)[active].any():
+            if (self.logs + bounds > totals - NEGLIGIBLE_NATS)[active].any():
                 _warn("the answer may be inaccurate")
         return shifts, self.logs + bounds
 
@@ -175,7 +169,7 @@ class Boxes:
         shares = bounds - most[self.rows]
         # The bound stands in for a term that cannot matter.
         masses = (bounds - self.logs)[:, None].repeat(REPLICATES, axis=1)
-        terms = np.flatnonzero(shares > -_NEGLIGIBLE)
+        terms = np.flatnonzero(shares > -NEGLIGIBLE_NATS)
         # Every second term reflects its points, so that the errors of like terms cancel.
         odd = (np.arange(len(self.rows)) - self.rows.searchsorted(self.rows)) % 2
         steepness = np.abs(self.slopes).max(axis=(1, 2)) * np.exp(shares) * _POINTS_A_STEP

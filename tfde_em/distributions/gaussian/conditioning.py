@@ -50,7 +50,8 @@ def given_row(
 def _given_points(means: Floats, roots: Floats, points: Floats) -> Conditioned:
     """Condition on the values of the first cells. The roots that are left are triangular."""
     factors, n = triangular(roots), len(points)
-    z = np.linalg.solve(factors[:, :n, :n], (points - means[:, :n])[:, :, None])
+    residuals = (points - means[:, :n])[:, :, None]
+    z = np.asarray(np.linalg.solve(factors[:, :n, :n], residuals), np.float64)
     logs = normal.log_densities(z[:, :, 0], np.diagonal(factors, axis1=1, axis2=2)[:, :n])
     means = means[:, n:] + (factors[:, n:, :n] @ z)[:, :, 0]
     return Conditioned(np.arange(len(means)), logs.sum(axis=1), means, factors[:, n:, n:])

@@ -7,8 +7,7 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import normal
-from tfde_em.distributions.base import Prior, Trainable
-from tfde_em.distributions.chains.cores import renumber, subset
+from tfde_em.distributions.base import Prior, Trainable, batches, renumber, subset
 from tfde_em.distributions.chains.cp import CP
 from tfde_em.distributions.chains.factored import FAR
 from tfde_em.distributions.chains.splitting import split_states
@@ -18,6 +17,7 @@ from tfde_em.distributions.gaussian import covariances
 from tfde_em.distributions.gaussian.boxes import MOST_BOXES, Boxes
 from tfde_em.distributions.gaussian.conditioning import given_row
 from tfde_em.distributions.probabilities import (
+    NEGLIGIBLE_NATS,
     NO_WEIGHTS,
     choose_many,
     log_sums,
@@ -36,17 +36,15 @@ from tfde_em.kernels.evidence import (
 from tfde_em.kernels.simd.elementary import LOG2_E
 from tfde_em.kernels.simd.vectors import LANES
 
-_HEAVY_BITS = 10.0  # below its cell's heaviest, within which a component's weight matters
-_FAR_BITS = 30.0  # a cell's factor below which the error of dividing it out can matter
-_CUTOFF = 24.0  # bits: lighter components cannot move a score
-_MOST_GROUPED_COLUMNS = 40
+_HEAVY_BITS = 10.0  # a component matters to a cell if it is within this of the heaviest
+_FAR_BITS = 30.0  # the error of dividing out a cell's density can matter if it is this far under 1
+_CUTOFF = 24.0  # bits: lighter components cannot move a score. Less than elsewhere, for speed
+_MOST_GROUPED_COLUMNS = 40  # with more, rows with gaps are quicker with a row in each lane
 _LEAST_SINGLE_COLUMNS = 20  # with fewer, float32 saves too little to be worth compiling
 _SHARPEST = 50.0  # float32 then errs by about 1e-4 in a score, or 1e-4 of it for a row with gaps
-_NOTHING = np.empty((0, 0, 0))
-_LIGHT = 20.0  # nats under the heaviest component
-_LEFT_OUT = 1e-4  # of an event's probability, at most
-_EVENT_CELLS = 1 << 20  # of the covariances that are conditioned at once
+_LEFT_OUT = 1e-4  # the share of an event's probability that skipped components may hold
 _PRODUCT_CELLS = 1000  # the multiplications that take as long as calling a matrix product
+_NOTHING = np.empty((0, 0, 0))
 _NO_PICKS = np.empty(0, np.int64)
 # A split moves its copies by up to this many scales, and takes this share off their width.
 _PARTING, _NARROWING = 0.9, 0.5
@@ -307,9 +305,8 @@ class GaussianMixture(Trainable):
         return np.concatenate([self.mixture.gradient(counts), means.ravel(), factors.ravel()])
 
     def _logits(self, evidence: Evidence, cutoff: float) -> Floats:
-        logits = self.mixture.logits(
-            evidence.points, self._joint(evidence, self._whitened, cutoff)[0]
-        )
+        joint = self._joint(evidence, self._whitened, cutoff)[0]
+        logits = self.mixture.logits(evidence.points, joint)
         if evidence.log_widths.any():
             logits += LOG2_E * evidence.log_widths[:, None]
         return logits
@@ -319,15 +316,9 @@ class GaussianMixture(Trainable):
     ) -> Floats:
         """(cell, 3, component): logits, means and scales. `logits` says which components."""
         packed, table = self._gaussians, np.empty((len(cells.rows), 3, logits.shape[1]))
+        scratch = query_scratch(packed)
         gaussian_queries.gaussian_conditionals(
-            packed,
-            evidence,
-            logits,
-            cells.cutoff,
-            picks,
-            cells.cell_of,
-            query_scratch(packed),
-            table,
+            packed, evidence, logits, cells.cutoff, picks, cells.cell_of, scratch, table
         )
         return table
 
@@ -340,18 +331,19 @@ class GaussianMixture(Trainable):
         table, moving = self._conditional_table(evidence, cells, logits), logits.shape[1]
         components = self.mixture.components(table.reshape(-1, 3 * moving), moving)
         for column, span in cells.spans():
-            if not self.levels[column]:
-                numbers = np.arange(span.start, span.stop)
-                offsets = np.zeros(len(numbers))
-                if evidence.log_widths.any():
-                    own = cells.rows[span], column
-                    narrow = (evidence.highs[own] > block[own]) & ~np.isnan(evidence.points[own])
-                    offsets[narrow] = -np.log(evidence.highs[own][narrow] - block[own][narrow])
-                rows = cells.rows[span]
-                # A gap has no factor of its own to divide out.
-                if evidence.boxed.any() and not np.isnan(block[rows, column]).all():
-                    self._cap_weights(table[span, 0], offsets, evidence, logits, rows, column)
-                found[column] = [Conditional(components, numbers, offsets, np.empty((2, 0)))]
+            if self.levels[column]:
+                continue
+            rows, numbers = cells.rows[span], np.arange(span.start, span.stop)
+            offsets = np.zeros(len(rows))
+            if evidence.log_widths.any():
+                # A narrow interval became a point times its width, so the width is left out too.
+                low, high = block[rows, column], evidence.highs[rows, column]
+                narrow = (high > low) & ~np.isnan(evidence.points[rows, column])
+                offsets[narrow] = -np.log(high[narrow] - low[narrow])
+            # A gap has no factor of its own to divide out.
+            if evidence.boxed.any() and not np.isnan(block[rows, column]).all():
+                self._cap_weights(table[span, 0], offsets, evidence, logits, rows, column)
+            found[column] = [Conditional(components, numbers, offsets, np.empty((2, 0)))]
         return found
 
     def _cap_weights(
@@ -451,10 +443,9 @@ class GaussianMixture(Trainable):
         deviations, wanted = np.zeros_like(block), np.isnan(block) & (self.levels == 0)
         points = self._drawn_intervals(evidence, np.flatnonzero(wanted.any(axis=1)), picks, rng)
         deviations[:, self.columns] = self._deviations(picks, rng)
-        moved, drawn = points - deviations, block.copy()
-        drawn[wanted] = (
-            self._picked_moments(Evidence.of(moved), wanted, picks)[0] + deviations[wanted]
-        )
+        means = self._picked_moments(Evidence.of(points - deviations), wanted, picks)[0]
+        drawn = block.copy()
+        drawn[wanted] = means + deviations[wanted]
         return self.mixture.cores.fill(drawn, picks[None], rng, event)
 
     def log_joint(self, block: Floats, highs: Floats | None) -> Floats:
@@ -469,9 +460,7 @@ class GaussianMixture(Trainable):
 
     def batches(self, event: Event, n_rows: int) -> list[slice]:
         """Runs of rows whose boxes fit in memory."""
-        cells = len(self.columns) ** 2 + count_boxes(event) * len(event) ** 2
-        size = max(1, _EVENT_CELLS // (self.rank * cells))
-        return [slice(first, first + size) for first in range(0, n_rows, size)]
+        return batches(n_rows, self.rank * count_boxes(event) * len(event) ** 2)
 
     def boxes(
         self, event: Event, logs: Floats, block: Floats, highs: Floats | None, last: bool = False
@@ -503,7 +492,7 @@ class GaussianMixture(Trainable):
         if not numeric:
             return np.logaddexp.reduce(logs, axis=1)
         # The light components count only in rows where the heavy ones make the event rare.
-        light = (logs < logs.max(axis=1, keepdims=True) - _LIGHT) & (len(numeric) > 1)
+        light = (logs < logs.max(axis=1, keepdims=True) - NEGLIGIBLE_NATS) & (len(numeric) > 1)
         found = self._box_sums(numeric, np.where(light, -np.inf, logs), block, highs)
         light &= logs > found[:, None] + np.log(_LEFT_OUT / self.rank)
         if (rare := light.any(axis=1)).any():

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.distributions.base import batches
 from tfde_em.distributions.conditional import Answer, Conditional, Heaviest, Part
-from tfde_em.distributions.probabilities import normalise_logs
+from tfde_em.distributions.probabilities import NEGLIGIBLE_NATS, normalise_logs
 from tfde_em.encodings.column import Encoding
 
 _TOLERANCE = 1e-8  # of a quantile, in normal deviates
 _MOST_STEPS = 200
 _MANY = 64  # components, past which it pays to drop a part's light ones
-_LIGHT = 19.0  # nats under a quantile's own tail
-_MOST_KEPT = 1 << 20  # cells times components at once
 _MOST_POINTS = 1 << 11  # cells times levels at once
 
 Decode = Callable[[Floats], Floats] | None
@@ -72,10 +71,9 @@ class Posterior:
         inner = np.flatnonzero((levels > 0) & (levels < 1))
         log_masses = np.stack([log_mass for log_mass, _ in answers])
         tail = np.minimum(levels, 1 - levels)[inner].min(initial=1.0)
-        lightest = normalise_logs(log_masses, 0)[1] - log_masses + (np.log(tail) - _LIGHT)
-        size = max(16, _MOST_KEPT // max(1, sum(map(_count_if_many, self.parts))))
-        for first in range(0, len(middle), size):
-            cells = np.arange(first, min(first + size, len(middle)))
+        lightest = normalise_logs(log_masses, 0)[1] - log_masses + (np.log(tail) - NEGLIGIBLE_NATS)
+        for batch in batches(len(middle), sum(map(_count_if_many, self.parts))):
+            cells = np.arange(len(middle))[batch]
             parts = [
                 _lightened(part.subset(cells), log_mass[cells], least[cells])
                 for part, log_mass, least in zip(self.parts, log_masses, lightest, strict=True)
@@ -83,13 +81,10 @@ class Posterior:
             count = max(1, _MOST_POINTS // len(cells))
             for some in (inner[at : at + count] for at in range(0, len(inner), count)):
                 own = np.arange(len(cells)).repeat(len(some))
-                start = (each[first + own] for each in (middle, low, high))
-                copies, wanted = (
-                    [part.subset(own) for part in parts],
-                    np.tile(levels[some], len(cells)),
-                )
-                found = _invert(copies, wanted, decode, *start)
-                result[first : first + size, some] = found.reshape(len(cells), -1)
+                copies = [part.subset(own) for part in parts]
+                start = (each[cells[own]] for each in (middle, low, high))
+                found = _invert(copies, np.tile(levels[some], len(cells)), decode, *start)
+                result[batch, some] = found.reshape(len(cells), -1)
         return result
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.conditional import Cells
+from tfde_em.distributions.probabilities import NEGLIGIBLE_BITS
 from tfde_em.distributions.queries.posterior import Posterior
 from tfde_em.distributions.queries.truncated import truncate
 from tfde_em.distributions.warped import sharing_views
@@ -17,8 +18,7 @@ from tfde_em.encodings import support
 from tfde_em.encodings.encoder import Encoded, Encoder
 from tfde_em.frozen import Frozen
 
-_CUTOFF = 30.0  # bits: lighter components cannot move a mean or a median
-_FAR = -1e7
+_FAR = -1e7  # a cell's log density under which dividing it out of its row loses too many digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class Quantised(Frozen):
         """
         hidden, wanted = raw.copy(), np.zeros(raw.shape, bool)
         hidden[:, column], wanted[:, column] = np.nan, True
-        cutoff = _CUTOFF - math.log2(2 * tail) if tail else math.inf
+        cutoff = NEGLIGIBLE_BITS - math.log2(2 * tail) if tail else math.inf
         return next(self.posteriors(self.encoder.encode(hidden), wanted, cutoff))[2]
 
     def marginals(self) -> list[Posterior]:
@@ -147,7 +147,7 @@ class Quantised(Frozen):
     def fill_gaps(self, raw: Floats, level: float | None = None) -> Floats:
         """A copy with the mode in categorical gaps, and a quantile or else the mean in others."""
         filled, evidence = raw.copy(), self.encoder.encode(raw)
-        for column, rows, found in self.posteriors(evidence, np.isnan(raw), _CUTOFF):
+        for column, rows, found in self.posteriors(evidence, np.isnan(raw), NEGLIGIBLE_BITS):
             if self.encoder.levels[column]:
                 filled[rows, column] = found.probabilities().argmax(axis=1)
             elif level is None:
@@ -182,16 +182,16 @@ class Quantised(Frozen):
             low, high = lows[rows, column], highs[rows, column]
             categorical, encoding = bool(self.encoder.levels[column]), self.encoder.columns[column]
             if tails and encoding.step and not encoding.coarse:
-                # A cell that scores as a point still has its own step in both tails.
+                # On a fine grid a cell scores as a point, but both tails include its whole step.
                 half = np.where(high > low, 0.0, encoding.step / encoding.scale / 2)
                 low, high = low - half, high + half
             out[:, rows, column] = _assess(found, low, high, categorical, tails)
-            # A mixture divides a cell's own factor out of its row, which fails if that is vast.
+            # A mixture divides a cell's density out of its row's. Far cells are hidden instead.
             if (far := ~(out[0, rows, column] > _FAR)).any():
                 rows, hidden = rows[far], self.posterior(raw[rows[far]], column)
                 first = out[:, rows, column]
                 again = _assess(hidden, low[far], high[far], categorical, tails)
-                # A ring that cannot see the cell floors its negligible weights: the lower holds.
+                # With the cell hidden, a ring rounds its tiny weights up, so keep the lower score.
                 out[:, rows, column] = np.where(first[0] < again[0], first, again)
         return out + 0.0  # no negative zeros
 

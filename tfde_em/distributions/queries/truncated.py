@@ -7,8 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
-from tfde_em.distributions.base import Distribution
-from tfde_em.distributions.chains.cores import subset
+from tfde_em.distributions.base import Distribution, subset
 from tfde_em.distributions.chains.cp import CP
 from tfde_em.distributions.chains.ring import Ring
 from tfde_em.distributions.chains.train import Train
@@ -86,8 +85,8 @@ class Truncated(Distribution):
         def given(columns: tuple[int, ...]) -> tuple[Train | CP | BoxedMixture, float]:
             own = {column: event[column] for column in columns}
             if isinstance(inner, GaussianMixture):
-                return BoxedMixture.tilted(inner, own)
-            return inner.tilted(own) if own else (inner, 0.0)
+                return BoxedMixture.reweighted(inner, own)
+            return inner.reweighted(own) if own else (inner, 0.0)
 
         return given
 
@@ -120,11 +119,8 @@ class Truncated(Distribution):
     def log_probability(self, event: Event, block: Floats, highs: Floats | None = None) -> Floats:
         (block, highs), logs = self._padded(block, highs), np.empty(len(block))
         for columns, rows in self._patterns(block):
-            own, tops = block[rows], subset(highs, rows)
-            if both := {**{column: self.event[column] for column in columns}, **event}:
-                logs[rows] = self.inner.log_probability(both, own, tops)
-            else:
-                logs[rows] = self.inner.log_density(own, tops)
+            both = {**{column: self.event[column] for column in columns}, **event}
+            logs[rows] = self.inner.log_probability(both, block[rows], subset(highs, rows))
         return logs - self.log_mass
 
     def log_density(self, block: Floats, highs: Floats | None = None) -> Floats:
@@ -141,9 +137,8 @@ class Truncated(Distribution):
             if not wanted[rows].any():
                 continue
             (given, log_mass), own = self._given(columns), Cells.where(wanted[rows], cells.cutoff)
-            for column, (part,) in given.conditionals(
-                block[rows], own, subset(highs, rows)
-            ).items():
+            found = given.conditionals(block[rows], own, subset(highs, rows))
+            for column, (part,) in found.items():
                 owners[rows, column] = len(parts[column])
                 part = part.shifted(log_mass - self.log_mass)
                 if column not in self.event:
@@ -174,9 +169,8 @@ class Truncated(Distribution):
     ) -> tuple[Distribution, float]:
         row, tops = self._padded(evidence[None], None if highs is None else highs[None])
         dropped = tuple(j for j in self.event if np.isnan(row[0, j]) and j not in keep)
-        (given, log_mass), hidden = self._given(dropped), []
-        if isinstance(given, BoxedMixture):
-            hidden = list(given.event)
+        given, log_mass = self._given(dropped)
+        hidden = list(given.event) if isinstance(given, BoxedMixture) else []
         inner = given.gaussians if isinstance(given, BoxedMixture) else given
         columns = np.array([*keep, *hidden], np.int64)
         inner, log_evidence = inner.restrict(columns, row[0], None if tops is None else tops[0])

@@ -7,14 +7,13 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import normal
-from tfde_em.distributions.conditional import Answer, Conditional, Part
-from tfde_em.distributions.probabilities import normalise_logs
+from tfde_em.distributions.base import batches
+from tfde_em.distributions.conditional import Answer, Conditional, Part, from_leaves, to_leaves
+from tfde_em.distributions.probabilities import LOG_ZERO, NEGLIGIBLE_BITS, normalise_logs
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.means import knots
 from tfde_em.encodings.spline import Spline
 from tfde_em.kernels.simd.elementary import LOG2_E, LOG_2
-
-_MOST_CELLS = 1 << 20  # of one (Gaussian, interval) array
 
 
 def truncate_part(part: Conditional, region: Floats, categorical: bool, weighed: bool) -> Part:
@@ -73,18 +72,12 @@ class TruncatedPart:
     def through(self, spline: Spline) -> "TruncatedPart":
         return replace(self, spline=spline)
 
-    def _latent(self, values: Floats) -> Floats:
-        return self.spline.backward(values) if self.spline else values
-
-    def _own(self, points: Floats) -> tuple[Floats, Floats | float]:
-        return self.spline.forward(points) if self.spline else (points, 0.0)
-
     def support(self) -> tuple[Floats, Floats]:
         (low, high), first, last = self.whole.support(), self.region[0], self.region[-1]
         span = high - low
         low = np.maximum(first[0], np.minimum(low, first[1] - span))
         high = np.minimum(last[1], np.maximum(high, last[0] + span))
-        return self._latent(low), self._latent(high)
+        return from_leaves(self.spline, low), from_leaves(self.spline, high)
 
     def probabilities(self) -> Answer:
         raise TypeError("A number has no levels.")
@@ -99,9 +92,8 @@ class TruncatedPart:
         slopes = np.divide(rises, runs, out=np.zeros(len(knot)), where=runs > 0)
 
         def of_each(means: Floats, scales: Floats) -> Floats:
-            found, size = np.empty(len(means)), max(1, _MOST_CELLS // len(intervals))
-            for first in range(0, len(means), size):
-                some = slice(first, first + size)
+            found = np.empty(len(means))
+            for some in batches(len(means), len(intervals)):
                 logs, middles = _pieces(means[some], scales[some], intervals)
                 heights = values[knot] + slopes * (middles - places[knot])
                 found[some] = (normalise_logs(logs)[0] * heights).sum(axis=1)
@@ -111,31 +103,30 @@ class TruncatedPart:
         if not self.inside.components.moving:
             return self.inside._replace(leaves=of_each(means, scales)[None]).probabilities()
         weights, log_mass = normalise_logs(_log_weights(self.inside))
-        heavy = weights > 1e-9
+        heavy = weights > 2**-NEGLIGIBLE_BITS
         weights[heavy] *= of_each(means[heavy], scales[heavy])
         return log_mass + self.inside.offsets, weights.sum(axis=1, keepdims=True, where=heavy)
 
     def middle(self) -> Answer:
         log_mass, means = self._expectation(np.arange(2.0), np.arange(2.0))
-        return log_mass, self._latent(means)
+        return log_mass, from_leaves(self.spline, means)
 
     def mean(self, encoding: Encoding) -> Answer:
         return self._expectation(*knots(encoding, self.spline))
 
     def log_density(self, points: Floats) -> Answer:
-        points, log_slopes = self._own(points)
+        points, log_slopes = to_leaves(self.spline, points)
         log_mass, (log_whole, logs) = self.inside.middle()[0], self.whole.log_density(points)
         # The ends get some slack, since a point reaches them by way of other arithmetic.
         low, high = (self.region + 1e-12 * (1 + np.abs(self.region)) * [-1, 1]).T
         within = ((points[:, None] >= low) & (points[:, None] <= high)).any(axis=1)
-        return log_mass, np.where(within, logs + log_whole - log_mass + log_slopes, -1e300)
+        return log_mass, np.where(within, logs + log_whole - log_mass + log_slopes, LOG_ZERO)
 
     def tails(self, points: Floats) -> Answer:
         log_mass, logs = self.log_density(points)
         low, high = self.region.T
-        ends = np.stack(
-            np.broadcast_arrays(low, self._own(points)[0][:, None].clip(low, high), high)
-        )
+        inner = to_leaves(self.spline, points)[0][:, None].clip(low, high)
+        ends = np.stack(np.broadcast_arrays(low, inner, high))
         cells = np.broadcast_to(np.arange(len(points))[:, None], ends.shape)
         found = self.whole.subset(cells.ravel()).tails(ends.ravel())[1]
         below, above = found[:, 0].reshape(ends.shape), found[:, 1].reshape(ends.shape)
@@ -148,7 +139,7 @@ class TruncatedPart:
         return log_mass, np.column_stack([*masses / masses.sum(axis=0), np.exp(logs)])
 
     def _careful_masses(self, cells: Booleans, ends: Floats) -> Floats:
-        """The same in logs, for regions that are far out or very narrow."""
+        """The masses on each side of the point, in logs, for a far or very narrow region."""
         part, sides = self.whole.subset(cells), []
         for low, high in (ends[:2], ends[1:]):
             logs = _pieces(*part.gaussians(), np.stack([low, high], axis=2)[:, None])[0]
