@@ -47,6 +47,7 @@ _PRODUCT_CELLS = 1000  # the multiplications that take as long as calling a matr
 _NOTHING = np.empty((0, 0, 0))
 _NO_PICKS = np.empty(0, np.int64)
 # A split moves its copies by up to this many scales, and takes this share off their width.
+# Without the narrowing, small tables fit better, but some large ones and ensembles fit worse.
 _PARTING, _NARROWING = 0.9, 0.5
 
 
