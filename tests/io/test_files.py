@@ -19,7 +19,7 @@ from numpy.testing import assert_array_equal
 from reference import spline
 
 import tfde_em
-from tfde_em import CPDensity, GMMDensity, TRDensity, TTDensity, loading
+from tfde_em import CPDensity, GMMDensity, TRDensity, TTDensity
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.spline import View
@@ -27,6 +27,7 @@ from tfde_em.estimators.persistence import Persistent
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import TableDistribution
 from tfde_em.kernels.layout import COLUMN, LEVELS, SOURCES, WEIGHTED
+from tfde_em.loading import estimators as loading
 from tfde_em.loading.estimators import load
 
 FAMILIES = [TTDensity, TRDensity, CPDensity, GMMDensity]
