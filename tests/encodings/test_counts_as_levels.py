@@ -40,7 +40,7 @@ def test_scores_and_events_agree_past_the_last_level(model):
     masses = np.exp(model.score_samples(grid.reshape(-1, 2))).reshape(grid.shape[:2])
     assert masses.sum() == pytest.approx(1, abs=2e-3)
     beyond = model.probability({0: (8, None)})
-    assert 0 < beyond < 0.003
+    assert 0.1 < 3000 * beyond < 2  # of as many fresh rows, about one passes the maximum
     assert beyond == pytest.approx(masses[VALUES >= 8].sum(), rel=0.1)
     mean = model.marginal([0]).describe()[0]["mean"]
     assert mean == pytest.approx(VALUES @ masses.sum(axis=1), abs=0.01)
@@ -48,11 +48,11 @@ def test_scores_and_events_agree_past_the_last_level(model):
 
 @pytest.mark.filterwarnings("ignore:Some given values lie outside")
 def test_a_conditional_past_the_last_level_draws_there(model, tmp_path):
-    model.condition({0: (8, None)}).save(tmp_path / "model")
+    model.condition({0: (9, None)}).save(tmp_path / "model")
     beyond = load(tmp_path / "model")
-    assert beyond.sample(500)[:, 0].min() == 8
-    expected = model.probability({0: 8}) / model.probability({0: (8, None)})
-    assert_allclose(beyond.probability({0: 8}), expected, rtol=1e-3)
+    assert beyond.sample(500)[:, 0].min() == 9
+    expected = model.probability({0: 9}) / model.probability({0: (9, None)})
+    assert_allclose(beyond.probability({0: 9}), expected, rtol=1e-3)
 
 
 def test_a_synthesizer_keeps_the_codes():

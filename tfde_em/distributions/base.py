@@ -101,6 +101,10 @@ class Trainable(Distribution):
         """Nearly the same distribution at a higher rank, with its heaviest states split."""
 
     @abstractmethod
+    def spilled(self, shares: Mapping[int, Floats]) -> Self:
+        """With some categorical columns' probabilities passed on by (to, from) matrices."""
+
+    @abstractmethod
     def statistics(self, block: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """The rows' log densities, and their expected statistics: a vector that adds over rows."""
 

@@ -4,6 +4,7 @@ Every view respects the same atoms, grids and bounds, so that their likelihoods 
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,15 @@ Splines = dict[int, Spline | None]
 _MOST_ROWS = 20_000
 _QUANTILE_ROWS = 30  # fewer rows do not show a column's shape
 _LEVEL_ROWS = 200  # with fewer, a count predicts held-out rows better as an ordered number
+_NEW_ROWS = 0.5  # of as many fresh rows, about so many pass the end of a count
 _NEAR = 0.5  # scales between a bound and the nearest cell
+
+
+class _Count(NamedTuple):
+    """A level for each value in the rows, and a spare one past each open end."""
+
+    bins: Spline
+    spill: Floats  # (to, from): no row teaches a spare level, so it borrows from its neighbour
 
 
 class Views:
@@ -86,25 +95,26 @@ class Views:
         return self._view("quantile", self._quantile(self._others))
 
     @cached_property
-    def _open_levels(self) -> Splines:
-        found = {j: _count_bins(self._encoder.select([j]), self._block[:, j]) for j in self._others}
-        return {j: spline for j, spline in found.items() if spline}
+    def _counts(self) -> dict[int, _Count]:
+        found = {j: _count(self._encoder.select([j]), self._block[:, j]) for j in self._others}
+        return {j: count for j, count in found.items() if count}
 
     def with_counts_as_levels(self, view: View) -> View:
-        """The same, but a short count with an open end has a level for each value in the rows.
+        """The same, but a short count with an open end has a level for each value.
 
         A Gaussian blurs neighbouring values, which matters where they are codes. This view rules
-        out any further value, so it must be mixed with one that does not.
+        out values far past the rows, so it must be mixed with one that does not.
         """
-        return self._view(view.name, dict(view.splines), self._open_levels)
+        bins: Splines = {j: count.bins for j, count in self._counts.items()}
+        return self._view(view.name, dict(view.splines), bins)
 
-    def has_open_ends(self, view: View) -> bool:
-        """Whether it allows every value that the encoder does."""
-        return not self._open_levels.keys() & set(view.binned)
+    def spills(self, view: View) -> dict[int, Floats]:
+        """For each such count in a view, the (level, level) shares that it should pass on."""
+        return {j: self._counts[j].spill for j in view.binned if j in self._counts}
 
     def ordered(self, view: View) -> View | None:
         """The same with few-valued columns as ordered numbers; None if there are none."""
-        if not (self._as_ordered or self._open_levels):
+        if not (self._as_ordered or self._counts):
             return None
         return self._view(f"{view.name}, ordered", dict(view.splines), self._as_ordered)
 
@@ -131,13 +141,22 @@ class Views:
         return self._view("single", smooth, self._quantile(sorted(normal)), ordered)
 
 
-def _count_bins(encoder: Encoder, cells: Floats) -> Spline | None:
-    """A bin for each step from the least cell to the greatest, if they are few steps apart."""
+def _count(encoder: Encoder, cells: Floats) -> _Count | None:
+    """None unless the cells lie on a grid, and span few of its steps."""
     (encoding,), cells = encoder.columns, cells[~np.isnan(cells)]
     if not encoding.coarse or len(cells) < _LEVEL_ROWS:
         return None
-    low, high = encoder.decode(np.array([[cells.min()], [cells.max()]]))[:, 0]
-    if (count := round((high - low) / encoding.step) + 1) > FEW_VALUES:
+    values, step = encoder.decode(cells[:, None])[:, 0], encoding.step
+    if np.ptp(values) >= FEW_VALUES * step:
         return None
-    starts, ends = encoder.edges(np.linspace(low, high, count)[:, None])
-    return Spline.bins(np.append(starts, ends[-1]).clip(*encoding.latent_bounds))
+    low, high = max(values.min() - step, encoding.low), min(values.max() + step, encoding.high)
+    rows = np.bincount(
+        np.rint((values - low) / step).astype(int), None, round((high - low) / step) + 1
+    )
+    spill = np.eye(len(rows))
+    for spare, last in (0, 1), (-1, -2):
+        if not rows[spare]:
+            spill[spare, last] = _NEW_ROWS / (rows[last] + 1)
+            spill[last, last] -= spill[spare, last]
+    starts, ends = encoder.edges(np.linspace(low, high, len(rows))[:, None])
+    return _Count(Spline.bins(np.append(starts, ends[-1]).clip(*encoding.latent_bounds)), spill)

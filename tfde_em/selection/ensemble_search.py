@@ -48,7 +48,7 @@ _LEAST_WEIGHT = 2e-3
 _LEAST_ROUND_GAIN = 2e-3
 _LEAST_MEMBER_GAIN = 1.5e-3  # nats, for one of average cost
 _MOST_MEMBERS = 20
-_OPEN_WEIGHT = 0.05  # of a member that is there only to give a count's new values a chance
+_OPEN_WEIGHT = 0.05  # of a member that is there only to give a count's far values a chance
 
 
 class EnsembleFit(NamedTuple):
@@ -122,7 +122,7 @@ class _Search:
         self._usual_share = min(_USUAL_SHARE * math.sqrt(length / effort), _MOST_SHARE)
         self._left = self._budget
         self._views = _distinct(views, self._budget > _ASINH_WORK * np.sum(levels == 0))
-        self._has_open_ends = views.has_open_ends
+        self._spills = views.spills
         self._best_open: list[Member] = []  # kept even without weight
         self._most = max(2, round(_MOST_MEMBERS * math.sqrt(effort)))
         self._members: list[Member] = []
@@ -221,7 +221,7 @@ class _Search:
         paths = self._trainer.each(partial(self._fit, allowance), designs, self._rng)
         self._left -= sum(path[-1].stage.work for path in paths)
         members = self._members + [member for path in paths for member in path]
-        open_ended = [each for each in members if self._has_open_ends(each.design.view)]
+        open_ended = [each for each in members if not self._spills(each.design.view)]
         ranked = sorted(self._best_open + open_ended, key=lambda each: self._mean(each.scores))
         self._best_open = ranked[-1:]
         stacking = self._stacking(members)
@@ -256,7 +256,7 @@ class _Search:
         least_gains = _LEAST_MEMBER_GAIN / math.sqrt(self._effort) * sizes
         chosen, weights = self._stacking(self._members).choose(least_gains, self._most)
         members = [self._members[index] for index in chosen]
-        if not any(self._has_open_ends(member.design.view) for member in members):
+        if all(self._spills(member.design.view) for member in members):
             members += self._best_open
             weights = np.append((1 - _OPEN_WEIGHT) * weights, _OPEN_WEIGHT)
         ranking = np.argsort(-weights, kind="stable")
@@ -269,6 +269,6 @@ class _Search:
             design, model = member.design, member.stage.model
             if member.stage.n_rows < rows.n_rows:
                 model = self._trainer.refit(design, model, rows.warped(design.view), rng)
-            return warped(model, design.view)
+            return warped(model.spilled(self._spills(design.view)), design.view)
 
         return tuple(self._trainer.each(refitted, members, self._rng))

@@ -2,6 +2,7 @@
 
 import platform
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -121,6 +122,13 @@ class Factored(Trainable):
 
     def pseudo_statistics(self) -> Floats:
         return self.cores.structure.pseudo_statistics
+
+    def spilled(self, shares: Mapping[int, Floats]) -> Self:
+        cores = Cores(self.cores.structure, self.cores.values.copy())
+        for column, matrix in shares.items():
+            grid = cores.grids[cores.structure.core_of[column]]
+            grid[1:] = np.tensordot(matrix, grid[1:], 1)
+        return type(self)(cores)
 
     def free(self) -> Floats:
         free = np.log(np.maximum(self.cores.values, updates.LEAST_PROBABILITY))

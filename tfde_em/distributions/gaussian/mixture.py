@@ -1,6 +1,7 @@
 """The full Gaussian mixture. Categorical columns are independent given the component."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -273,6 +274,9 @@ class GaussianMixture(Trainable):
             narrowing = _NARROWING * (split.shares < 1)[:, None, None]
             factors = covariances.triangular(factors - narrowing * moves * axes[:, None])
         return GaussianMixture(self.mixture.grown(rank, rng), self.columns, means, factors)
+
+    def spilled(self, shares: Mapping[int, Floats]) -> "GaussianMixture":
+        return replace(self, mixture=self.mixture.spilled(shares))
 
     def pseudo_statistics(self) -> Floats:
         moments = np.tile(np.eye(len(self.columns) + 1).ravel(), self.rank)
