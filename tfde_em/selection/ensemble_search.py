@@ -42,8 +42,9 @@ _LEAST_ALLOWANCE = 4e7
 _ASINH_WORK = 1e7  # a budget under this much for each column leaves out the slowest view
 _MOST_LEAP = 12  # of the allowance, from one round to the next
 _ROUND = 6  # members
+# A variant multiplies its parent's rank, starting rank and prior by one of each of these.
 _RANK_FACTORS, _START_FACTORS, _PRIOR_FACTORS = (0.7, 1, 1.4, 2), (0.5, 1, 2, 4), (0.5, 1, 2)
-_NEW_VIEW = 0.5  # the chance that a variant draws its view afresh
+_NEW_VIEW = 0.5  # the chance that a variant draws its view afresh. At 1, large tables fit worse
 _LEAST_WEIGHT = 2e-3
 _LEAST_ROUND_GAIN = 2e-3
 _LEAST_MEMBER_GAIN = 1.5e-3  # nats, for one of average cost

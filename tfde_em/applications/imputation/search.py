@@ -91,6 +91,8 @@ def _designs(views: Views, levels: Integers, n_rows: int) -> list[Design]:
     return [
         mixture(views.quantile, _SMOOTH),
         mixture(views.asinh, 0.0),
+        mixture(views.linear, _SMOOTH),
+        train(views.linear, _SMOOTH / 4),
         *[train(views.quantile, _SMOOTH)] * 3,
         *[train(views.quantile, 0.0)] * 2,
         train(views.linear, 0.0),
