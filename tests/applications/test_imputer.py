@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -62,6 +63,17 @@ def test_an_explicit_density_gives_its_own_answers(strategy):
     expected = CPDensity(3, random_state=0).fit(gappy).impute(gappy, strategy)
     imputer = Imputer(CPDensity(3, random_state=0), strategy=strategy)
     assert_array_equal(imputer.fit_transform(gappy), expected)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [pd.DataFrame, pl.DataFrame, pa.table, lambda cells: nw.from_native(pl.DataFrame(cells))],
+)
+def test_after_a_fit_on_an_array_a_frame_keeps_its_kind_and_gets_the_fits_names(frame):
+    table = frame({"b": [1.0, None], "a": [None, 2.0]})
+    filled = Imputer(GMMDensity(1)).fit(pairs(50, 0)).transform(table)
+    assert type(filled) is type(table)
+    assert nw.from_native(filled).columns == ["x0", "x1"]
 
 
 def test_one_far_answer_does_not_carry_the_stack_with_it():

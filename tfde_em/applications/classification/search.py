@@ -128,10 +128,8 @@ def search_pool(
     The mixtures are then fitted to all the rows. A conditional fit is noisy, and gains more from
     averaging the folds' own models.
     """
-    views, trainer = (
-        Views(encoder, rows.batch.values, rows.batch.weights),
-        Trainer(encoder.levels, settings),
-    )
+    views = Views(encoder, rows.batch.values, rows.batch.weights)
+    trainer = Trainer(encoder.levels, settings)
     mixtures = [partial(_fit_by_class, trainer, each) for each in _designs(views, encoder.levels)]
     conditionals = []
     if len(rows) >= _LEAST_CONDITIONAL_ROWS:
