@@ -63,7 +63,7 @@ class Cut(NamedTuple):
 
         If it is `straight`, a free tail goes on with a slope of 1.
         """
-        for tail in self.tails:
+        for tail, stretch in zip(self.tails, (self.stretches[0], self.stretches[-1]), strict=True):
             # Mirrored, so that the lower tail is an upper one. The second turn undoes the first.
             pieces = [(-places[::-1], -images[::-1]) for places, images in reversed(pieces)]
             if not tail.room:
@@ -75,10 +75,13 @@ class Cut(NamedTuple):
             places, images = rising(
                 places[-1] + np.append(0.0, distances), images[-1] + spread * np.append(0.0, rises)
             )
-            # A piece of its own, or the tail's steep slope would bend the outermost rows.
             # Smooth where draws go. The far steps are too uneven for that, so each is straight.
             near = len(_DISTANCES)
-            pieces.append((places[:near], images[:near]))
+            if stretch.is_atom:
+                pieces.append((places[:near], images[:near]))
+            else:
+                inner, heights = pieces[-1]
+                pieces[-1] = np.append(inner, places[1:near]), np.append(heights, images[1:near])
             pieces += [
                 (places[k - 1 : k + 1], images[k - 1 : k + 1]) for k in range(near, len(places))
             ]
