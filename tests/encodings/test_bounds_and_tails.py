@@ -1,5 +1,7 @@
 """A column is closed only where its rows prove it, and its tails are those of fresh rows."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,10 @@ from densities import each_density, generator, normal
 from numpy.testing import assert_allclose
 
 from tfde_em import AutoDensity, CPDensity, Imputer, TTDensity
+from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.quantile_warp import quantile_warp
+from tfde_em.encodings.smooth_warp import Asinh, smooth_warp
+from tfde_em.encodings.stretches import cut
 
 POUNDS = 2.20462262
 
@@ -128,3 +134,18 @@ def test_one_wild_value_does_not_widen_a_small_table(n_rows):
         X = np.c_[rng.lognormal(3, 1, n_rows).round(), rng.normal(size=n_rows)]
         X[0, 0] = 25_000
         assert AutoDensity(random_state=seed).fit(X).probability({0: (500, None)}) < 0.15
+
+
+def test_a_tail_does_not_bend_the_curve_over_the_rows():
+    cells, curve = np.sinh(1.5 * normal(5000, 1)[:, 0]), Asinh(0.0, 1.0)
+    spline = smooth_warp(cut(Encoding(), cells, np.ones(len(cells))), curve)
+    # The slope of asinh is 1 / sqrt(1 + x²), and a view may scale it.
+    assert np.ptp(spline.forward(cells)[1] + np.log1p(cells**2) / 2) < 0.15
+
+
+@pytest.mark.parametrize("warp", [quantile_warp, partial(smooth_warp, curve=Asinh(0.0, 1.0))])
+def test_the_density_does_not_jump_where_a_tail_starts(warp):
+    cells = np.sinh(1.5 * normal(5000, 1)[:, 0])
+    parts = cut(Encoding(), cells, np.ones(len(cells)))
+    edges, spline = np.array([-parts.tails[0].edge, parts.tails[1].edge]), warp(parts)
+    assert_allclose(spline.forward(edges - 1e-7)[1], spline.forward(edges + 1e-7)[1], atol=1e-3)

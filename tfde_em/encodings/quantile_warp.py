@@ -26,7 +26,7 @@ def quantile_warp(cut: Cut) -> Spline | None:
     levels = np.cumsum([below, *(masses + row / 4), above])
     levels /= levels[-1]
     pieces = [_piece(each, levels[k], levels[k + 1], n_cells) for k, each in enumerate(stretches)]
-    return Spline.through(cut.with_tails(pieces, 1.0))
+    return cut.joined(pieces, 1.0)
 
 
 def _piece(stretch: Stretch, lowest: float, highest: float, n_cells: int) -> Knots:

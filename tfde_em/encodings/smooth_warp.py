@@ -61,7 +61,7 @@ def smooth_warp(cut: Cut, curve: Asinh) -> Spline | None:
             margins = np.array([-low if k == 0 else 0.0, high if k == len(stretches) - 1 else 0.0])
             places, images = _bent(stretch, curve, room, spread, margins)
         pieces.append((places, images + (pieces[-1][1][-1] - images[0] if pieces else 0.0)))
-    spline = Spline.through(cut.with_tails(pieces, spread, straight=not curve.width))
+    spline = cut.joined(pieces, spread, straight=not curve.width)
     if len(stretches) == 1 and not curve.width or not len(cells):
         return spline
     images = spline.forward(cells)[0]

@@ -57,6 +57,18 @@ class Spline(Frozen):
     def standardised(self, shift: float, spread: float) -> "Spline":
         return Spline(self.places, (self.images - shift) / spread, self.slopes / spread)
 
+    def mirrored(self) -> "Spline":
+        return Spline(-self.places[::-1], -self.images[::-1], self.slopes[::-1, ::-1].copy())
+
+    def followed_by(self, other: "Spline", smoothly: bool) -> "Spline":
+        """`other` starts at the last knot. A smooth join bends only `other`, so that a steep tail
+        leaves the curve over the rows as it is."""
+        slopes = np.concatenate([self.slopes, other.slopes])
+        if smoothly:
+            slopes[len(self.slopes), 0] = self.slopes[-1, 1]
+        places = np.append(self.places, other.places[1:])
+        return Spline(places, np.append(self.images, other.images[1:]), slopes)
+
     @cached_property
     def _view(self) -> "View":
         return View({0: self})

@@ -8,6 +8,7 @@ import numpy as np
 from tfde_em.arrays import Floats
 from tfde_em.encodings.bounds import OUTER_ROWS, power_of_two
 from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.spline import Spline
 
 Knots = tuple[Floats, Floats]  # places, and their images
 
@@ -58,34 +59,30 @@ class Cut(NamedTuple):
     stretches: list[Stretch]  # end to end, from one tail's edge to the other's
     tails: tuple[Tail, Tail]
 
-    def with_tails(self, pieces: list[Knots], spread: float, straight: bool = False) -> list[Knots]:
-        """Extend the pieces of a warp, one for each stretch, whose standard deviation is `spread`.
+    def joined(self, pieces: list[Knots], spread: float, straight: bool = False) -> Spline:
+        """A warp with its tails, from a piece for each stretch. `spread` is its standard deviation.
 
         If it is `straight`, a free tail goes on with a slope of 1.
         """
+        spline = Spline.through(pieces)
         for tail, stretch in zip(self.tails, (self.stretches[0], self.stretches[-1]), strict=True):
             # Mirrored, so that the lower tail is an upper one. The second turn undoes the first.
-            pieces = [(-places[::-1], -images[::-1]) for places, images in reversed(pieces)]
+            spline = spline.mirrored()
             if not tail.room:
                 continue
             distances, rises = tail.knots()
             if straight and tail.is_free:
                 distances, rises = np.ones(1), np.ones(1) / spread
-            places, images = pieces[-1]
             places, images = rising(
-                places[-1] + np.append(0.0, distances), images[-1] + spread * np.append(0.0, rises)
+                spline.places[-1] + np.append(0.0, distances),
+                spline.images[-1] + spread * np.append(0.0, rises),
             )
             # Smooth where draws go. The far steps are too uneven for that, so each is straight.
             near = len(_DISTANCES)
-            if stretch.is_atom:
-                pieces.append((places[:near], images[:near]))
-            else:
-                inner, heights = pieces[-1]
-                pieces[-1] = np.append(inner, places[1:near]), np.append(heights, images[1:near])
-            pieces += [
-                (places[k - 1 : k + 1], images[k - 1 : k + 1]) for k in range(near, len(places))
-            ]
-        return pieces
+            far = [(places[k - 1 : k + 1], images[k - 1 : k + 1]) for k in range(near, len(places))]
+            outer = Spline.through([(places[:near], images[:near]), *far])
+            spline = spline.followed_by(outer, smoothly=not stretch.is_atom)
+        return spline
 
 
 def cut(encoding: Encoding, cells: Floats, weights: Floats) -> Cut:
