@@ -27,6 +27,7 @@ from tfde_em.tables import infer_schema
 N_DRAWS = 2000
 LEAST_ROWS = 40  # of a table that is fitted, so that each half shows something
 ENOUGH_ROWS = 100  # with fewer, the table does not show that a draw is impossible
+UNSEEN_ROWS = 3  # what no row holds has a smaller share than so many rows, with 95% confidence
 
 
 def published_tables(options):
@@ -62,9 +63,11 @@ def impossible_draws(real, drawn):
             shares["off the grid"] = np.mean(np.abs(drawn.round(decimals) - drawn) > 1e-9)
             break
     values, counts = np.unique(real, return_counts=True)
-    # A column in which no value is rare has shown all its values.
+    # A column in which no value is rare has all but shown its values. A new maximum is possible.
     if len(values) <= 12 and counts.min() >= 5:
-        shares["never held"] = np.mean(~np.isclose(drawn[:, None], values, rtol=1e-9).any(axis=1))
+        share = np.mean(~np.isclose(drawn[:, None], values, rtol=1e-9).any(axis=1))
+        limit = UNSEEN_ROWS / len(real)
+        shares["never held"] = share * (share > limit + 2 * np.sqrt(limit / len(drawn)))
     return {kind: share for kind, share in shares.items() if share}
 
 

@@ -149,3 +149,15 @@ def test_the_density_does_not_jump_where_a_tail_starts(warp):
     parts = cut(Encoding(), cells, np.ones(len(cells)))
     edges, spline = np.array([-parts.tails[0].edge, parts.tails[1].edge]), warp(parts)
     assert_allclose(spline.forward(edges - 1e-7)[1], spline.forward(edges + 1e-7)[1], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "counts", [{0: 262, 0.03: 83, 1: 8}, {0: 32, 1: 37, 3: 28, 6: 30, 12: 16, 18: 14, 24: 6}]
+)
+def test_draws_hardly_fall_between_a_few_repeated_values(counts):
+    cells = generator().permutation(np.repeat(list(counts), list(counts.values())))
+    X = np.c_[cells, cells / cells.std() + normal(len(cells), 1)[:, 0]]
+    draws = AutoDensity(random_state=0).fit(X).sample(50_000)[:, 0]
+    between = ~np.isin(draws, cells) & (draws < cells.max())
+    # No row did, so three rows' worth is the most that the table allows, with 95% confidence.
+    assert 0 < between.mean() * len(cells) < 3

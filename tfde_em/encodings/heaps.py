@@ -10,6 +10,7 @@ _ATOM_SHARE = 0.05
 _NEIGHBOURS = 4  # distinct values on each side
 _MOST_LISTED = 400
 _ATOM_WIDTH = 0.5
+_SKIPPED_WIDTH = 2.0  # over the rows. A latent density near 1/4 puts half a row in all the skips
 
 
 def find_heaps(tally: Tally, step: float) -> tuple[Booleans, Booleans]:
@@ -26,6 +27,10 @@ def find_heaps(tally: Tally, step: float) -> tuple[Booleans, Booleans]:
             excess = rows / expected
             deviance = rows * np.log(excess) - rows + expected
             listed = enough & (excess > 1.5) & (deviance > 3 + np.log(len(values)))
+        if _skips_values(tally):
+            # Or a smooth density would spill into the values that the column skips.
+            skips = np.diff(values) > 1.5 * step
+            listed |= enough & (np.append(skips, False) | np.append(False, skips))
     elif listed.any() and len(values) > _MOST_LISTED:
         expected = _chance_ties(rows, listed)
         deviance = rows[listed] * np.log(rows[listed] / expected) - rows[listed] + expected
@@ -34,6 +39,11 @@ def find_heaps(tally: Tally, step: float) -> tuple[Booleans, Booleans]:
         listed &= rows > np.sort(rows[listed])[-_MOST_LISTED - 1]
     atoms = listed & (share >= _ATOM_SHARE) & (excess > 3)
     return listed, listed if np.count_nonzero(~atoms) < 2 else atoms
+
+
+def _skips_values(tally: Tally) -> bool:
+    """Whether a few values all repeat, so that a fresh row will hardly fall between them."""
+    return tally.is_few_valued() and tally.rows.min() > 1
 
 
 def _chance_ties(rows: Floats, asked: Booleans) -> Floats:
@@ -95,6 +105,10 @@ def lay_out(
     widths = np.maximum(widths, least)
     widths[::2] += atoms[listed] * np.maximum(_ATOM_WIDTH, 1e3 * least[::2])
     widths[1::2] *= np.diff(tally.values[listed]) > 1.5 * step
+    if _skips_values(tally):
+        empty = 1 + 2 * np.flatnonzero(np.diff(np.flatnonzero(listed)) == 1)
+        most = _SKIPPED_WIDTH / (tally.rows.sum() * len(tally.values))
+        widths[empty] = np.minimum(widths[empty], most)
     return (edges[0] + np.append(0.0, widths.cumsum())).reshape(-1, 2)
 
 
