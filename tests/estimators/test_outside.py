@@ -8,7 +8,15 @@ import pytest
 from densities import each_density, generator, normal
 from numpy.testing import assert_allclose
 
-from tfde_em import BayesClassifier, Clusterer, CPDensity, GMMDensity, Imputer, Synthesizer
+from tfde_em import (
+    AutoDensity,
+    BayesClassifier,
+    Clusterer,
+    CPDensity,
+    GMMDensity,
+    Imputer,
+    Synthesizer,
+)
 
 
 def trend(n_days=500):
@@ -154,3 +162,17 @@ def test_a_stream_learns_the_days_that_it_reaches():
     early, late = trend(1000)[:500], trend(1000)[500:]
     model = GMMDensity(2, random_state=0).partial_fit(early).partial_fit(late)
     assert model.quantile({"day": 900}, "sales", 0.5)[0] == pytest.approx(190, abs=3)
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+def test_the_answer_follows_a_trend_past_a_counts_last_value(seed):
+    rng = np.random.default_rng(seed)
+    counts = rng.poisson(2, 3000)
+    table = pd.DataFrame({"visits": counts, "cost": 10 * counts + rng.normal(0, 3, 3000)})
+    given = {"visits": counts.max() + 2}
+    density, synthesizer = (kind(random_state=0).fit(table) for kind in (AutoDensity, Synthesizer))
+    with pytest.warns(UserWarning, match="'visits': 1 cell met by extrapolation"):
+        assert_allclose(density.quantile(given, "cost", 0.5), 10 * given["visits"], rtol=0.15)
+    with pytest.warns(UserWarning, match="'visits': 1 cell met by extrapolation"):
+        drawn = synthesizer.sample(200, given)["cost"]
+    assert_allclose(drawn.median(), 10 * given["visits"], rtol=0.15)

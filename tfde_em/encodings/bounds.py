@@ -81,6 +81,9 @@ def upper_coverage(
         # Little further, since a view rises steeply there and would exaggerate any trend.
         edge = center + scale * length / 2 * math.ceil(2 * last / length + 0.5)
         return edge, float(values[0]) if piled else edge - 1.5 * length * scale
+    if tally.is_short_count(step * scale):
+        # A model may give each value a level, and one more to the next. It knows of no others.
+        return float(values[0]) + 1.5 * step * scale, math.inf
     # The mean excess over the innermost of those rows. One far row would inflate their depths.
     length = min(length, float(depths[outer][-1]) - length + 2 * step)
     # A long tail is a heavy one too, whose steps grow.

@@ -7,6 +7,8 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.limits import FEW_VALUES
 
+_LEVEL_ROWS = 200  # with fewer, a count predicts held-out rows better as an ordered number
+
 
 class Tally(NamedTuple):
     values: Floats  # ascending
@@ -42,6 +44,11 @@ class Tally(NamedTuple):
     def is_few_valued(self) -> bool:
         """Whether a short list of values repeats, be there others in later rows or not."""
         return 0 < len(self.values) <= min(FEW_VALUES, self.rows.sum() / 3)
+
+    def is_short_count(self, step: float) -> bool:
+        """Whether each point of a grid could be a level of its own."""
+        span = float(self.values[-1]) - float(self.values[0])
+        return self.rows.sum() >= _LEVEL_ROWS and span < FEW_VALUES * step
 
     def lone_values_are_guessable(self) -> bool:
         """Whether each value that one row holds is a count beside another, and so no secret."""

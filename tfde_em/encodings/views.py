@@ -15,13 +15,12 @@ from tfde_em.encodings.quantile_warp import quantile_warp
 from tfde_em.encodings.smooth_warp import Asinh, collapsed, smooth_warp
 from tfde_em.encodings.spline import Spline, View
 from tfde_em.encodings.stretches import Cut, cut
-from tfde_em.limits import FEW_VALUES
+from tfde_em.encodings.tally import Tally
 
 Splines = dict[int, Spline | None]
 
 _MOST_ROWS = 20_000
 _QUANTILE_ROWS = 30  # fewer rows do not show a column's shape
-_LEVEL_ROWS = 200  # with fewer, a count predicts held-out rows better as an ordered number
 _NEW_ROWS = 0.5  # of as many fresh rows, about so many pass the end of a count
 _NEAR = 0.5  # scales between a bound and the nearest cell
 
@@ -144,10 +143,10 @@ class Views:
 def _count(encoder: Encoder, cells: Floats) -> _Count | None:
     """None unless the cells lie on a grid, and span few of its steps."""
     (encoding,), cells = encoder.columns, cells[~np.isnan(cells)]
-    if not encoding.coarse or len(cells) < _LEVEL_ROWS:
+    if not (encoding.coarse and len(cells)):
         return None
     values, step = encoder.decode(cells[:, None])[:, 0], encoding.step
-    if np.ptp(values) >= FEW_VALUES * step:
+    if not Tally.of(values).is_short_count(step):
         return None
     low, high = max(values.min() - step, encoding.low), min(values.max() + step, encoding.high)
     rows = np.bincount(

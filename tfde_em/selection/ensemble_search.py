@@ -49,7 +49,7 @@ _LEAST_WEIGHT = 2e-3
 _LEAST_ROUND_GAIN = 2e-3
 _LEAST_MEMBER_GAIN = 1.5e-3  # nats, for one of average cost
 _MOST_MEMBERS = 20
-_OPEN_WEIGHT = 0.05  # of a member that is there only to give a count's far values a chance
+_OPEN_WEIGHT = 0.01  # of a member that is there only to give a count's far values a chance
 
 
 class EnsembleFit(NamedTuple):
@@ -124,7 +124,7 @@ class _Search:
         self._left = self._budget
         self._views = _distinct(views, self._budget > _ASINH_WORK * np.sum(levels == 0))
         self._spills = views.spills
-        self._best_open: list[Member] = []  # kept even without weight
+        self._linear: list[Member] = []  # of rank 1, which follows a trend past a count's end
         self._most = max(2, round(_MOST_MEMBERS * math.sqrt(effort)))
         self._members: list[Member] = []
         self._weights = np.empty(0)
@@ -159,6 +159,7 @@ class _Search:
         """The views, best first by a model of rank 1, which is also right for a plain table."""
         designs = [Design(view, self._families(view)[0], 1) for view in self._views]
         members = self._round(designs, 0.0)
+        self._linear = [each for each in members if not self._spills(each.design.view)][:1]
         members.sort(key=lambda member: -self._mean(member.scores))
         return [member.design.view for member in members]
 
@@ -222,9 +223,6 @@ class _Search:
         paths = self._trainer.each(partial(self._fit, allowance), designs, self._rng)
         self._left -= sum(path[-1].stage.work for path in paths)
         members = self._members + [member for path in paths for member in path]
-        open_ended = [each for each in members if not self._spills(each.design.view)]
-        ranked = sorted(self._best_open + open_ended, key=lambda each: self._mean(each.scores))
-        self._best_open = ranked[-1:]
         stacking = self._stacking(members)
         weights = stacking.weights()
         self._mixed = stacking.scores(weights)
@@ -258,7 +256,7 @@ class _Search:
         chosen, weights = self._stacking(self._members).choose(least_gains, self._most)
         members = [self._members[index] for index in chosen]
         if all(self._spills(member.design.view) for member in members):
-            members += self._best_open
+            members += self._linear
             weights = np.append((1 - _OPEN_WEIGHT) * weights, _OPEN_WEIGHT)
         ranking = np.argsort(-weights, kind="stable")
         return [members[index] for index in ranking], weights[ranking]
