@@ -80,6 +80,14 @@ def test_a_panel_with_nothing_fixed_is_refused(key):
         fit(table)
 
 
+@pytest.mark.parametrize("key", ["name", "id"])
+def test_subjects_who_were_numbered_arm_by_arm_are_refused(key):
+    table = visits(200, 4)
+    table = table.assign(name=table.id.map("P{:03}".format), positive=table.id >= 150)
+    with pytest.raises(ValueError, match=f"'{key}', 'positive' stay fixed"):
+        fit(table[[key, "positive", "pulse", *["visit"] * (key == "id")]])
+
+
 @pytest.mark.parametrize("fixed", ["name sex", "id born", "name salary"])
 def test_a_dozen_visits_need_no_numbers(fixed):
     with pytest.raises(ValueError, match="several rows for each person"):
@@ -120,6 +128,7 @@ def independent():
     plots = np.array(list(itertools.product(range(6), range(4), range(5), range(3))))
     route, score = rng.integers(180, size=800), (rng.geometric(0.006, 900) * 7919) % 10_007
     miles = rng.choice(np.arange(100, 3000), 180, replace=False)
+    age, sex = np.divmod(np.arange(320), 4)
     return {
         "routes": {"origin": route % 9, "end": route // 9, "miles": miles[route]},
         "scores": {"score": score / 1000, "grade": rng.integers(4, size=10_007)[score]},
@@ -127,6 +136,7 @@ def independent():
         "prices": {"product": product, "price": rng.lognormal(size=80).round(2)[product]},
         "calendar": {"day": days, "weekday": days.dt.day_name(), "month": days.dt.month},
         "functions": {"years": years[:900], "square": years[:900] ** 2, "band": years[:900] // 9},
+        "a life table": {"age": age, "sex": sex, "band": age // 10, "rate": age + sex / 2},
         "a sum": {"one": one, "other": other, "total": one + other},
         "a factorial": dict(zip("abc", plots.T, strict=False)),
         "split plots": {"plot": plots[:, 0] * 4 + plots[:, 1], "block": plots[:, 0]},

@@ -104,7 +104,8 @@ def _grow(raw: Floats, named: bool, groups: _Groups, longest: int, rng: Generato
         attributes = [j for j in fixed.tolist() if _is_attribute(across, j, key[0])]
         detail = np.sum(np.abs(across[0] - across[1])[:, attributes] > 0) / len(across[0])
         crossing = not named and _is_crossing(raw[groups.rows[groups.starts, None], fixed], rng)
-        if not crossing and _are_subjects(raw, named, groups, detail, rng):
+        in_arms = len(key) == 1 and _are_in_arms(raw, named, groups, fixed, across)
+        if not crossing and (in_arms or _are_subjects(raw, named, groups, detail, rng)):
             return key + fixed.tolist()
         kappa, surprise = np.minimum((kappa, surprise), _agreement(inside, across))
         likely = [j for j in np.argsort(-kappa).tolist() if surprise[j] > least and j not in fixed]
@@ -135,6 +136,26 @@ def _are_subjects(raw: Floats, named: bool, groups: _Groups, detail: float, rng:
     inside, across = (groups.pairs(raw, each, rng) for each in (~groups.starts, groups.starts))
     steady = (j for j in range(raw.shape[1]) if _is_smooth(np.array(inside)[..., j]))
     return named or detail > 1 or any(_is_attribute(across, j, groups.key[0]) for j in steady)
+
+
+def _are_in_arms(
+    raw: Floats, named: bool, groups: _Groups, fixed: Integers, across: _Pairs
+) -> bool:
+    """Whether subjects were numbered arm by arm, so that their arm looks like a band of the key.
+
+    An age or a year has bands too, but then some measurement follows it.
+    """
+    sizes, keys = groups.sizes, raw[groups.rows, groups.key[0]]
+    if len(sizes) < _LEAST_PANEL or not groups.all_repeat:
+        return False
+    if not 1 < _n_distinct(raw[groups.rows[groups.starts, None], fixed]) <= len(sizes) / 2:
+        return False
+    if named:
+        return bool(sizes.max() <= _ROWS)
+    if (keys % 1).any() or len(sizes) <= _DENSE * np.ptp(keys) or not _is_panel(raw, groups):
+        return False
+    measured = [j for j, column in enumerate(raw.T) if len(np.unique(column)) > len(sizes)]
+    return not any(_is_smooth(np.array(across)[..., j]) for j in measured)
 
 
 def _is_crossing(fixed: Floats, rng: Generator) -> bool:
