@@ -99,3 +99,13 @@ def test_a_table_of_frequencies_fits_as_its_rows(make, columns):
     assert prepare_table(table, counts).raw.sample.weights.sum() == 3000
     model = make().fit(table, sample_weight=counts)
     assert model.score(rows) == pytest.approx(make().fit(rows).score(rows), abs=0.05)
+
+
+@pytest.mark.parametrize("scale", [0.5, 1e-4])
+def test_a_table_of_shares_keeps_its_relations(scale):
+    rows = answers()[["stars", "again"]]
+    counts = rows.value_counts()
+    model = AutoDensity(random_state=0).fit(counts.index.to_frame(), sample_weight=scale * counts)
+    for stars, own in rows.groupby("stars"):
+        found = model.probability({"again": True}, {"stars": stars})
+        assert found == pytest.approx(own["again"].mean(), abs=0.02)
