@@ -243,6 +243,7 @@ def clocks(n):
         "days": start + pd.to_timedelta(counter // 400, "D"),
         "ties": counter // 100,
         "falling": -seconds,
+        "four years": 2001 + counter // 400,
         "slightly unordered": seconds + rng.normal(0, 6000, n),
         "a few backdated": np.where(rng.random(n) < 0.03, rng.permutation(seconds), seconds),
         "gaps": np.where(rng.random(n) < 0.3, np.nan, seconds),
@@ -296,3 +297,9 @@ def test_rising_chooses_the_other_reading():
         OutlierDetector(rising="day").fit(table)
     with pytest.raises(ValueError, match="none is left"):
         OutlierDetector(rising=list(table)).fit(table)
+
+
+def test_a_common_row_is_not_flagged_with_all_its_equals():
+    kinds = np.repeat(range(4), [125, 85, 94, 141])
+    table = pd.DataFrame({"student": kinds % 2 > 0, "parents": kinds > 1})
+    assert (OutlierDetector(random_state=0).fit_predict(table) < 0).mean() <= 0.05

@@ -136,7 +136,8 @@ def choose_offset(
     own = lower_quantile(learned, learned_weights, share)
     error = math.sqrt(share * (1 - share) * (weights @ weights)) / weights.sum()
     agreed = abs(np.average(held_out < own, weights=weights) - share) <= error
-    return own if agreed else lower_quantile(held_out, weights, share)
+    # Never higher, or a common row on which the quantile falls would be flagged with its equals.
+    return own if agreed else min(own, lower_quantile(held_out, weights, share))
 
 
 def tempered_surprises(surprises: Floats, shape: float) -> Floats:

@@ -15,7 +15,8 @@ from tfde_em.data.table import PreparedTable
 from tfde_em.tables import Ignored
 
 _LEAST_ROWS = 20
-_LEAST_VALUES, _LEAST_DATES = 6, 3  # fewer numbers in order are sorted classes or ratings
+_LEAST_VALUES = 3  # two in order are sorted classes
+_FEW, _UNEVEN = 6, 1.5  # so few periods hold about equal rows, and a sorted rating's values do not
 _IN_PLACE, _NEAR = 0.9, 0.05  # of the rows lie this near their sorted places, as a share of all
 _MOST_TIED = 0.6
 _LEVELS = np.linspace(0.01, 0.99, 41)
@@ -77,8 +78,10 @@ def _is_clock(cells: Floats, is_date: bool) -> bool:
     values, counts = np.unique(cells, return_counts=True)
     # A column that seldom leaves one value is nearly sorted in any order.
     mostly_one = counts.max() > _MOST_TIED * len(cells)
-    if mostly_one or len(values) < (_LEAST_DATES if is_date else _LEAST_VALUES):
+    if mostly_one or len(values) < _LEAST_VALUES:
         return False
+    if len(values) < _FEW:
+        return is_date or bool(counts.max() <= _UNEVEN * counts[1:-1].min())
     return is_date or not _has_tails(values, counts)
 
 
