@@ -470,3 +470,11 @@ def test_a_count_with_an_open_end_can_force_a_gap():
     rows = model.fit(pd.DataFrame({"children": children, "gap": gap})).sample(2000)
     assert rows["gap"][rows["children"] == 1].isna().all()
     assert rows["gap"][rows["children"].isin([0, 2, 3])].notna().all()
+
+
+def test_a_common_value_that_was_once_float32_comes_back_as_the_table_holds_it():
+    rng = np.random.default_rng(0)
+    prices = np.where(rng.random(1000) < 0.5, 7.9, rng.normal(8, 1, 1000).round(1))
+    X = np.c_[prices.astype(np.float32), rng.normal(size=1000)]
+    drawn = Synthesizer(GMMDensity(2), random_state=0).fit(X).sample(2000)
+    assert np.mean(drawn[:, 0] == np.float32(7.9).item()) == pytest.approx(0.5, abs=0.06)

@@ -25,10 +25,14 @@ def nearest(encoding: Encoding, cells: Floats) -> Floats:
         if encoding.step and not encoding.closed:
             grid = Grid(encoding.step, encoding.origin, encoding.denominator)
             return grid.snap(cells).clip(encoding.low, encoding.high)
-        marks = np.union1d(encoding.values, [-np.inf, encoding.low, encoding.high, np.inf])
-        places = marks.searchsorted(cells).clip(1, len(marks) - 1)
-        below, above = marks[places - 1], marks[places]
-        return np.where(cells - below < above - cells, below, above)
+        return nearest_of(np.union1d(encoding.values, [encoding.low, encoding.high]), cells)
+
+
+def nearest_of(ascending: Floats, cells: Floats) -> Floats:
+    marks = np.concatenate([[-np.inf], ascending, [np.inf]])
+    places = marks.searchsorted(cells).clip(1, len(marks) - 1)
+    below, above = marks[places - 1], marks[places]
+    return np.where(cells - below < above - cells, below, above)
 
 
 def snapped(columns: Sequence[Encoding], raw: Floats) -> Floats:

@@ -18,6 +18,7 @@ from tfde_em.data.copies import hash_rows
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.grids import Grid
+from tfde_em.encodings.nearest import nearest_of
 from tfde_em.tables import Column, Schema, Table
 from tfde_em.tables.dtypes import Dtype
 from tfde_em.tables.sources import open_table
@@ -116,7 +117,13 @@ class FlaggedTable:
         # So that a model of synthetic rows, with the same seed, does not repeat their text.
         seed ^= int(hash_rows(block[:1]).sum())
         extra |= self.identifiers.fresh(len(block), blank, seed)
-        return self.schema.decode(np.array(block[:, :width]), extra)
+        raw = np.array(block[:, :width])
+        for cells, encoding in zip(raw.T, self.encoder.columns, strict=True):
+            # As the table wrote them, which a trip through float32 may have set off the grid.
+            if encoding.step and len(encoding.values):
+                near = nearest_of(encoding.values, cells)
+                np.copyto(cells, near, where=np.abs(cells - near) <= encoding.noise(near))
+        return self.schema.decode(raw, extra)
 
 
 io.register("Cells", FlaggedTable, FlaggedTable.check)
