@@ -71,7 +71,7 @@ def test_a_dose_between_those_seen_is_covered(make):
 def test_a_full_gaussian_follows_a_tail_and_says_so():
     X = normal(2000) @ [[1, 2], [0, 0.1]]
     model = GMMDensity(1).fit(X)
-    found = warns_once("0: 1 cell met by extrapolation", lambda: model.impute([[50, np.nan]]))
+    found = warns_once("0: 1 cell far out, where", lambda: model.impute([[50, np.nan]]))
     assert found[0, 1] == pytest.approx(100, rel=0.01)
     assert model.impute([[3.5, np.nan]])[0, 1] == pytest.approx(7, rel=0.01)
 
@@ -120,7 +120,7 @@ def test_an_event_far_outside_is_named_too():
     model = CPDensity(8, random_state=0).fit(trend())
     given = warns_once("'day'.*missing", lambda: model.condition({"day": 730}))
     assert given.describe()["sales"]["mean"] == pytest.approx(125, abs=1)
-    warns_once("'day'.*extrapolation", lambda: model.condition({"day": (700, 730)}))
+    warns_once("'day'.*extrapolated", lambda: model.condition({"day": (700, 730)}))
     synthesizer = Synthesizer(CPDensity(8), random_state=0).fit(trend())
     rows = warns_once("'day'.*missing", lambda: synthesizer.sample(500, {"day": 730}))
     assert (rows["day"] == 730).all() and rows["sales"].std() > 10
@@ -141,7 +141,7 @@ def test_a_classifier_is_seldom_sure_of_the_wrong_class_far_out_in_a_tail(n_rows
     X, far = normal(n_rows, 2), generator().uniform(-20, 20, (3000, 2))
     far = far[np.abs(far).max(axis=1) > 8]
     model = BayesClassifier(random_state=0).fit(X, X[:, 0] > X[:, 1])
-    chances = warns_once("met by extrapolation", lambda: model.predict_proba(far))[:, 1]
+    chances = warns_once("far out, where", lambda: model.predict_proba(far))[:, 1]
     assert np.mean(np.where(far[:, 0] > far[:, 1], 1 - chances, chances) > 0.9) < 0.005
 
 
@@ -171,8 +171,8 @@ def test_the_answer_follows_a_trend_past_a_counts_last_value(seed):
     table = pd.DataFrame({"visits": counts, "cost": 10 * counts + rng.normal(0, 3, 3000)})
     given = {"visits": counts.max() + 2}
     density, synthesizer = (kind(random_state=0).fit(table) for kind in (AutoDensity, Synthesizer))
-    with pytest.warns(UserWarning, match="'visits': 1 cell met by extrapolation"):
+    with pytest.warns(UserWarning, match="'visits': 1 cell far out, where"):
         assert_allclose(density.quantile(given, "cost", 0.5), 10 * given["visits"], rtol=0.15)
-    with pytest.warns(UserWarning, match="'visits': 1 cell met by extrapolation"):
+    with pytest.warns(UserWarning, match="'visits': 1 cell far out, where"):
         drawn = synthesizer.sample(200, given)["cost"]
     assert_allclose(drawn.median(), 10 * given["visits"], rtol=0.15)

@@ -12,6 +12,7 @@ from tfde_em.limits import FEW_VALUES
 # With these counts, fresh rows pass a bound in about 4% of published tables.
 _SIGN_ROWS = 10  # all of one sign
 _END_ROWS = 15  # on the last value, with none beyond it
+_MISSED_ROWS = 3  # that the next value would hold. None does by chance once in twenty times
 # On the average value, where all are equally common. Many values show that more surely than few.
 _EVEN_ROWS, _EVEN_ROWS_OF_MANY = 8, 5
 
@@ -40,7 +41,9 @@ def find_bounds(tally: Tally, has_zero: bool) -> tuple[float, float]:
 
 
 def _upper_bound(tally: Tally, signed: bool) -> float:
-    if tally.rows[-1] >= _END_ROWS:
+    last, before = tally.rows[-1], tally.rows[-2:][0]
+    # A count that falls as steeply as 456, 21 may well have no row on its next value.
+    if last >= _END_ROWS and last * last / before >= _MISSED_ROWS:
         return float(tally.values[-1])
     return 0.0 if signed and tally.values[-1] <= 0 else math.inf
 

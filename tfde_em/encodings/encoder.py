@@ -20,7 +20,11 @@ _EXAMPLES = 32  # of a column's unsupported values
 # The scales within which a usual value stands in: between a few values, and past an end.
 _NEAR_BETWEEN, _NEAR_BEYOND = 0.1, 0.5
 # What `screen` does with a cell that lies outside the training values.
-OUTCOMES = "counted as missing", "moved to the nearest usual value", "met by extrapolation"
+OUTCOMES = (
+    "counted as missing",
+    "moved to the nearest usual value",
+    "far out, where the answer is extrapolated",
+)
 
 
 class Encoded(NamedTuple):

@@ -10,7 +10,8 @@ _ATOM_SHARE = 0.05
 _NEIGHBOURS = 4  # distinct values on each side
 _MOST_LISTED = 400
 _ATOM_WIDTH = 0.5
-_SKIPPED_WIDTH = 2.0  # over the rows. A latent density near 1/4 puts half a row in all the skips
+_SELDOM = 0.01  # the share of new values under which a few values are codes, and no measurement
+_LATENT_SPAN = 4.0  # about one over the latent density
 
 
 def find_heaps(tally: Tally, step: float) -> tuple[Booleans, Booleans]:
@@ -27,10 +28,6 @@ def find_heaps(tally: Tally, step: float) -> tuple[Booleans, Booleans]:
             excess = rows / expected
             deviance = rows * np.log(excess) - rows + expected
             listed = enough & (excess > 1.5) & (deviance > 3 + np.log(len(values)))
-        if _skips_values(tally):
-            # Or a smooth density would spill into the values that the column skips.
-            skips = np.diff(values) > 1.5 * step
-            listed |= enough & (np.append(skips, False) | np.append(False, skips))
     elif listed.any() and len(values) > _MOST_LISTED:
         expected = _chance_ties(rows, listed)
         deviance = rows[listed] * np.log(rows[listed] / expected) - rows[listed] + expected
@@ -38,12 +35,13 @@ def find_heaps(tally: Tally, step: float) -> tuple[Booleans, Booleans]:
     if np.count_nonzero(listed) > _MOST_LISTED:
         listed &= rows > np.sort(rows[listed])[-_MOST_LISTED - 1]
     atoms = listed & (share >= _ATOM_SHARE) & (excess > 3)
+    if tally.is_few_valued() and tally.new_share() < _SELDOM:
+        # Or a smooth density would spread a rare code over the values that the column skips.
+        skips = np.diff(values) > 1.5 * step
+        apart = (rows > 1) & (np.append(skips, False) | np.append(False, skips))
+        listed |= apart
+        atoms[[0, -1]] |= apart[[0, -1]]  # as a heap, it would spread over the tail beyond it
     return listed, listed if np.count_nonzero(~atoms) < 2 else atoms
-
-
-def _skips_values(tally: Tally) -> bool:
-    """Whether a few values all repeat, so that a fresh row will hardly fall between them."""
-    return tally.is_few_valued() and tally.rows.min() > 1
 
 
 def _chance_ties(rows: Floats, asked: Booleans) -> Floats:
@@ -105,9 +103,9 @@ def lay_out(
     widths = np.maximum(widths, least)
     widths[::2] += atoms[listed] * np.maximum(_ATOM_WIDTH, 1e3 * least[::2])
     widths[1::2] *= np.diff(tally.values[listed]) > 1.5 * step
-    if _skips_values(tally):
+    if tally.is_few_valued():
         empty = 1 + 2 * np.flatnonzero(np.diff(np.flatnonzero(listed)) == 1)
-        most = _SKIPPED_WIDTH / (tally.rows.sum() * len(tally.values))
+        most = _LATENT_SPAN * tally.new_share() / len(tally.values)
         widths[empty] = np.minimum(widths[empty], most)
     return (edges[0] + np.append(0.0, widths.cumsum())).reshape(-1, 2)
 

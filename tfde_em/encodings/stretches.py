@@ -126,7 +126,7 @@ def _upper_tail(cells: Floats, atom: float, bound: float, step: float, abrupt: b
     if last != atom and bound < math.inf:
         edge = min(edge, bound - power_of_two((bound - last) / 2))
     room = bound - edge if bound - last < _DISTANT else math.inf
-    return Tail(edge, length, room, step * (room > step and bound - last > 2 * step), abrupt)
+    return Tail(edge, length, room, step * (room > step and bound - last > 3 * step), abrupt)
 
 
 def rising(places: Floats, images: Floats) -> tuple[Floats, Floats]:

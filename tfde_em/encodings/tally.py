@@ -45,6 +45,10 @@ class Tally(NamedTuple):
         """Whether a short list of values repeats, be there others in later rows or not."""
         return 0 < len(self.values) <= min(FEW_VALUES, self.rows.sum() / 3)
 
+    def new_share(self) -> float:
+        """Of fresh rows with a value that is not here: Good and Turing's count of lone values."""
+        return float((np.sum(self.rows < 2) + 0.5) / self.rows.sum())
+
     def is_short_count(self, step: float) -> bool:
         """Whether each point of a grid could be a level of its own."""
         span = float(self.values[-1]) - float(self.values[0])
