@@ -150,7 +150,7 @@ def credit_model():
 
 
 # Two of the fresh bills are nearly twice the largest in training.
-far_bills = pytest.mark.filterwarnings("ignore:Some given values.* met by extrapolation")
+far_bills = pytest.mark.filterwarnings("ignore:Some given values.* far out, where")
 
 
 @far_bills

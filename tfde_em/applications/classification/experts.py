@@ -7,10 +7,12 @@ marginalises a row's gaps exactly, so a row with nothing observed has none.
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.chains.cp import CP
+from tfde_em.distributions.chains.factored import FAR
 from tfde_em.encodings.spline import View
 from tfde_em.io import register
 from tfde_em.io.checks import check_probabilities, checked_floats, require
@@ -54,8 +56,23 @@ class JointDensity:
         return replace(self, mixture=self.mixture.without_caches())
 
     def evidence(self, viewed: Floats) -> Floats:
+        evidence, scores = self._evidence(viewed, self.mixture.precision)
+        if (far := ~(scores > FAR)).any():
+            evidence[:, far] = self._evidence(viewed[far], np.float64)[0]
+        return evidence
+
+    def _evidence(self, viewed: Floats, dtype: DTypeLike) -> tuple[Floats, Floats]:
+        """With the rows' scores, which say whether this precision was enough."""
+        joint = self.mixture.new_joint(len(viewed), dtype)
+        scores = self.mixture.join(viewed, joint)
+        with np.errstate(invalid="ignore"):
+            joint -= joint.max(axis=1, keepdims=True)
+        # The floor keeps clear of denormals, which are slow.
+        np.exp2(np.maximum(joint, -60, out=joint), out=joint)
         lifts = self.chances / (self.chances @ self.mixture.cores.start)[:, None]
-        return np.log(self.mixture.expected(viewed, lifts))
+        sums = np.vstack([lifts, np.ones(self.mixture.rank)]).astype(dtype) @ joint
+        sums = sums.transpose(1, 0, 2).reshape(len(lifts) + 1, -1)[:, : len(viewed)]
+        return np.log(np.divide(sums[:-1], sums[-1], dtype=np.float64)), scores
 
 
 Expert = ClassDensities | JointDensity

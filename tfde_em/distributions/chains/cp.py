@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.base import renumber
 from tfde_em.distributions.chains.cores import Cores, Structure
-from tfde_em.distributions.chains.factored import FAR, Factored
+from tfde_em.distributions.chains.factored import Factored
 from tfde_em.distributions.chains.splitting import split_grid, split_states
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.events import Event
@@ -82,8 +82,8 @@ class CP(Factored):
         return np.zeros((-(-n_rows // WIDE), self.rank, WIDE), dtype)
 
     def join(self, block: Floats, joint: Floats, highs: Floats | None = None) -> Floats:
-        """Return the scores, and turn `joint` into log2 p(row, component)."""
-        edges = self.edges(np.float64)
+        """Return the scores, and turn `joint` into log2 p(row, component), in its own precision."""
+        edges = self.edges(joint.dtype.type)
         return self._pass(edges, block, highs, NO_WEIGHTS, new_tallies(edges, wanted=False), joint)
 
     def joint_statistics(
@@ -105,29 +105,6 @@ class CP(Factored):
         table[:, self.rank :] = -1e307
         table.reshape(len(joint), WIDE, -1)[:, :, : self.rank] = joint.transpose(0, 2, 1)
         return table[: len(block)]
-
-    def expected(self, block: Floats, values: Floats) -> Floats:
-        """(value, row): the posterior means of some (value, component) constants."""
-        means = self._expected(block, values, self.precision)
-        if (far := np.isnan(means[0])).any():
-            means[:, far] = self._expected(block[far], values, np.float64)
-        return means
-
-    def _expected(self, block: Floats, values: Floats, dtype: DTypeLike) -> Floats:
-        """NaN for a row that float32 cannot resolve."""
-        edges = self.edges(dtype)
-        joint = self.new_joint(len(block), dtype)
-        scores = self._pass(edges, block, None, NO_WEIGHTS, new_tallies(edges, wanted=False), joint)
-        with np.errstate(invalid="ignore"):
-            joint -= joint.max(axis=1, keepdims=True)
-        # The floor keeps clear of denormals, which are slow.
-        np.exp2(np.maximum(joint, -60, out=joint), out=joint)
-        sums = np.vstack([values, np.ones(self.rank)]).astype(dtype) @ joint
-        sums = sums.transpose(1, 0, 2).reshape(len(values) + 1, -1)[:, : len(block)]
-        means = np.divide(sums[:-1], sums[-1], dtype=np.float64)
-        if dtype is np.float32:
-            means[0, ~(scores > FAR)] = np.nan
-        return means
 
     def components(self, table: Floats, moving: int = 0) -> Components:
         return Components(table, np.arange(self.rank)[:, None], np.zeros(self.rank), moving)
