@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from tfde_em.estimators.persistence import Persistent, not_fitted
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Queries
 from tfde_em.fitted.model import Model
-from tfde_em.fitting.loop import History, Settings
+from tfde_em.fitting.loop import History, Settings, refitted
 from tfde_em.progress import Progress, Work, working
 from tfde_em.tables import ByColumn, Table, read_weights
 
@@ -155,6 +155,13 @@ class Density(Estimator, Queries, Persistent):
                 split = split._replace(held_out=held_out, borrowed=False)
             distribution, record = self._train(table, split, work, rng)
             return self._adopt(table, distribution, record, rng)
+
+    def _refit(self, table: PreparedTable, work: Work, rng: np.random.Generator) -> Self:
+        """One pass over more rows, which keeps what the fit chose."""
+        rows, model = table.split(None, rng).rows.sample, self.model_
+        settings = replace(settings_for(model.encoder, work), batch_size=None, max_iter=1, tol=None)
+        record = self._record._replace(n_rows=table.n_rows)
+        return self._adopt(table, refitted(model.distribution, rows, settings, rng), record, rng)
 
     def _adopt(
         self,

@@ -9,14 +9,15 @@ import numpy as np
 
 from tfde_em.arrays import Floats
 from tfde_em.data.batch import Batch
-from tfde_em.data.rows import Rows
-from tfde_em.distributions.base import Prior, Trainable
+from tfde_em.data.rows import MemoryRows, Rows
+from tfde_em.distributions.base import Distribution, Prior, Trainable
+from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.warped import unwarped, warped
 from tfde_em.fitting.solvers import EM, Adam, Solver
 from tfde_em.workers import Workers
 
 _SETTLING = 0.3  # the share of a mini-batch fit over which its steps shrink
-_MANY_BATCHES = 12
-_STALL = 2  # bold steps have stalled once a pass gains less than this many tolerances
+_MANY_BATCHES = 12  # in a pass, from which its last updates outweigh the model's past
 
 
 class History(NamedTuple):
@@ -78,10 +79,7 @@ def fit(
     n_batches = settings.count_batches(solver, model, rows)
     settles, end = solver.settles and n_batches > 1, settings.max_iter
     begin = (1 - _SETTLING) * end if settle_from is None else settle_from
-    if settles:
-        patience = 1 if n_batches > _MANY_BATCHES else 2
-    else:
-        patience = 1 if solver.settles and held_out is None else solver.patience
+    patience = 2 if settles else 1 if solver.settles and held_out is None else solver.patience
     train: list[float] = []
     validation: list[float] = []
     best = (-math.inf, model, np.empty(0))
@@ -110,7 +108,7 @@ def fit(
             best = merit, model, scores
         if tol is None or converged:
             continue
-        gained = merit > record + tol * (_STALL if settles else 1)
+        gained = merit > record + tol
         record, idle = (merit, 0) if gained else (record, idle + 1)
         if idle >= patience:
             converged = True
@@ -130,3 +128,18 @@ def polish(model: Trainable, rows: Rows, settings: Settings, rng: np.random.Gene
     return fit(
         model, rows, None, replace(settings, max_iter=rows.polish_passes, tol=None), rng
     ).model
+
+
+def refitted(
+    distribution: Distribution, rows: Batch, settings: Settings, rng: np.random.Generator
+) -> Distribution:
+    """Each member goes on in its own view. An ensemble keeps its weights, which only held-out rows
+    could improve."""
+    if isinstance(distribution, Ensemble):
+        members = tuple(refitted(member, rows, settings, rng) for member in distribution.members)
+        return replace(distribution, members=members)
+    model, view = unwarped(distribution)
+    assert isinstance(model, Trainable)
+    prior = settings.prior._replace(floors=view.floors(settings.prior.floors))
+    run = fit(model, MemoryRows(rows.warped(view)), None, replace(settings, prior=prior), rng)
+    return warped(run.model, view)

@@ -1,7 +1,6 @@
 """Proper multiple imputation: each copy is drawn from its own bootstrap replicate of a fit."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +9,15 @@ from tfde_em.applications.imputation.gappy_groups import draw_group, find_gappy_
 from tfde_em.applications.imputation.tilting import draw_tilted
 from tfde_em.arrays import Floats
 from tfde_em.data.batch import Batch
-from tfde_em.data.rows import MemoryRows
 from tfde_em.data.table import PreparedTable
-from tfde_em.distributions.base import Distribution, Prior, Trainable
-from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.base import Prior
 from tfde_em.distributions.queries.quantised import Quantised
-from tfde_em.distributions.warped import unwarped, warped
-from tfde_em.fitting.loop import Settings, fit, tempered
+from tfde_em.fitting.loop import Settings, refitted, tempered
 from tfde_em.io import register
 
 _NEGLIGIBLE = 0.02  # a share of a variance, or of the way that EM has to go
-_MOST_PASSES = 10
-_AMPLE_ROWS = 20_000
+_MOST_PASSES = 10  # bounds the time of a copy, where a column is nearly all missing
+_AMPLE_ROWS = 20_000  # stand-ins, whose own noise is then too small to matter
 
 
 class Observed(NamedTuple):
@@ -56,7 +52,7 @@ def draw_copy(
     n_passes = min(math.ceil(math.log(_NEGLIGIBLE, missing)), _MOST_PASSES)
     prior = Prior(joint.encoder.floors, strength)
     settings = Settings(prior, batch_size=None, max_iter=n_passes, tol=None)
-    replicate = Quantised(joint.encoder, _refitted(joint.distribution, batch, settings, rng))
+    replicate = Quantised(joint.encoder, refitted(joint.distribution, batch, settings, rng))
     # A tilt must not undo a strong prior, and needs some prior of its own.
     strength = max(strength, 1.0)
     drawn = draw_tilted(replicate, rows, weights, strength, rng)
@@ -77,20 +73,6 @@ def _stand_ins(
         return raw[:0]
     drawn = joint.sample(size, rng)
     return np.where(rng.random(drawn.shape) < counts / n_rows * wanted / size, drawn, np.nan)
-
-
-def _refitted(
-    distribution: Distribution, rows: Batch, settings: Settings, rng: np.random.Generator
-) -> Distribution:
-    """An ensemble keeps its weights, which only held-out rows could improve."""
-    if isinstance(distribution, Ensemble):
-        members = tuple(_refitted(member, rows, settings, rng) for member in distribution.members)
-        return replace(distribution, members=members)
-    model, view = unwarped(distribution)
-    assert isinstance(model, Trainable)
-    prior = settings.prior._replace(floors=view.floors(settings.prior.floors))
-    run = fit(model, MemoryRows(rows.warped(view)), None, replace(settings, prior=prior), rng)
-    return warped(run.model, view)
 
 
 register("Observed", Observed)

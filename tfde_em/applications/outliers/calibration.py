@@ -16,11 +16,11 @@ from tfde_em.workers import Workers
 _TAIL = 0.15  # the quantile at which groups are made to agree. Odd rows must not reach it
 _TRIALS, _TRIAL_CELLS, _TRIALS_A_ROW = 60_000, 2_000_000, 40  # at the most
 _N_DRAWS = 100  # of each group, among which the reference row is found
-_MOST_GAP_FEATURES = 200
-_STEPS = 30
+_MOST_GAP_FEATURES = 200  # columns, past which one column's gap is no feature
+_STEPS = 30  # toward each quantile. A least-squares line alone ranks rows a little worse
 _ORDINARY = 3.0  # the surprise of one cell in twenty, up to which a density is taken at its word
 _USUAL_SHAPE, _SHAPE_SPREAD = 0.5, 0.7  # of a log-normal prior, as real tables have them
-_DEVIATES = np.linspace(-4, 3, 36)
+_DEVIATES = np.linspace(-4, 3, 36)  # the grid on which that prior is summed
 
 
 class Fold(NamedTuple):

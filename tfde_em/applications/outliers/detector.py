@@ -21,7 +21,7 @@ from tfde_em.tables import Reader
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
-_EFFORT = 0.05
+_EFFORT = 0.05  # the density only blames cells, which four times as much does no better
 
 
 @final
@@ -108,7 +108,10 @@ class OutlierDetector(Application):
             if self.density is not None:
                 scored = training.score_by_copies(copies)
             shape = training.tail_shape(copies)
-            density = copies[0].density if training.has_spare_rows else training.fit_copy(usual)
+            if self.density is None:
+                density = training.refit(copies[0], usual)
+            else:
+                density = copies[0].density if training.has_spare_rows else training.fit_copy(usual)
         self._adopt(density, offset_=scored.offset, _score=scored.score, _tail_shape=shape)
         return self
 

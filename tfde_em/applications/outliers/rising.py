@@ -14,12 +14,12 @@ from tfde_em.arrays import Floats
 from tfde_em.data.table import PreparedTable
 from tfde_em.tables import Ignored
 
-_LEAST_ROWS = 20
+_LEAST_ROWS = 20  # fewer may be nearly in order by chance
 _LEAST_VALUES = 3  # two in order are sorted classes
 _FEW, _UNEVEN = 6, 1.5  # so few periods hold about equal rows, and a sorted rating's values do not
 _IN_PLACE, _NEAR = 0.9, 0.05  # of the rows lie this near their sorted places, as a share of all
-_MOST_TIED = 0.6
-_LEVELS = np.linspace(0.01, 0.99, 41)
+_MOST_TIED = 0.6  # of the rows on one value
+_LEVELS = np.linspace(0.01, 0.99, 41)  # of the quantiles that show a column's pace
 _END = 3  # steps between those quantiles. Their median overlooks one pause in a log
 _THINNING = 6.0  # the product over both ends: 1 for a clock, and 11 for a normal or an exponential
 

@@ -27,8 +27,8 @@ from tfde_em.estimators.density import Density, settings_for
 from tfde_em.progress import Work
 from tfde_em.tables.column import UNSEEN
 
-_MOST_ROWS, _ENOUGH_HELD = 50_000, 4000
-_GROUP_FOLDS, DENSITY_FOLDS = 5, 4
+_MOST_ROWS, _ENOUGH_HELD = 50_000, 4000  # bound the time. So many fix a 5% share to 0.4%
+_GROUP_FOLDS, DENSITY_FOLDS = 5, 4  # so that every row of a small table is held out once
 _FAR = -3.0  # a score several spreads past the usual threshold
 
 
@@ -113,10 +113,17 @@ class Training:
         middle = lower_quantile(scored.learned, self._weights, 0.5)
         return scored.learned >= min(_FAR, middle)
 
-    def fit_copy(self, rows: Booleans) -> Density:
+    def _prepared(self, rows: Booleans) -> PreparedTable:
         raw = self._raw[rows]
         table = RawTable(self._table.schema, raw.__getitem__, len(raw), self._weights[rows])
-        return fit_copy(self._template, PreparedTable(table, self._table.encoder), self._rng)
+        return PreparedTable(table, self._table.encoder)
+
+    def fit_copy(self, rows: Booleans) -> Density:
+        return fit_copy(self._template, self._prepared(rows), self._rng)
+
+    def refit(self, copy: Copy, rows: Booleans) -> Density:
+        """A new search could choose members that are surer than those that were calibrated."""
+        return copy.density._refit(self._prepared(rows), self._work, self._rng)  # noqa: SLF001
 
     def fit_copies(self, usual: Booleans, most: int) -> list[Copy]:
         """One for each of up to `most` folds, which it has not met."""
