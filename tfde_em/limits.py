@@ -2,8 +2,8 @@
 
 import os
 
-MOST_MODEL_BYTES = 2 << 30
-MOST_CELLS = 10**11
+MOST_MODEL_BYTES = 2 << 30  # what a laptop can spare
+MOST_CELLS = 10**11  # more than a disk holds, so only a lazy table has so many
 FEW_VALUES = 24  # the most of a column that is a list of values, such as the hours of a day
 
 

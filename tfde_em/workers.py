@@ -94,10 +94,6 @@ class Workers:
         if self._pool is not None:
             self._pool.shutdown()
 
-    def serial(self) -> "Workers":
-        """Workers for use inside a task: they add no thread."""
-        return Workers(1)
-
     def check_stop(self) -> None:
         """Raise if the call was interrupted. A long task that maps nothing must ask."""
         if any(stop.is_set() for stop in (*_outer_stops.get(), self._stop)):

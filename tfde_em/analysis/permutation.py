@@ -4,7 +4,7 @@ import numpy as np
 
 from tfde_em.arrays import Floats
 
-_MOST_STEPS = 200
+_MOST_STEPS = 200  # of Newton's method, which is slow only where the samples do not overlap
 
 
 def deviates(values: Floats, first: Floats, second: Floats) -> Floats:

@@ -10,7 +10,7 @@ from tfde_em.distributions.queries.posterior import Posterior
 from tfde_em.encodings.encoder import Encoder
 
 _SPLITS = np.array([0.25, 0.5, 0.75])  # quarters take fewer rounds than halves
-_MOST_ROUNDS = 60
+_MOST_ROUNDS = 60  # enough quarterings to resolve any float64
 _TOLERANCE = 1e-7  # the share of the variance that may lie within one cell
 
 

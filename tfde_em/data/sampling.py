@@ -6,8 +6,8 @@ import numpy as np
 
 from tfde_em.arrays import Integers
 
-_SAMPLE_BYTES = 40 << 20
-_CHUNK_CELLS = 1 << 17
+_SAMPLE_BYTES = 40 << 20  # a fit holds a few copies, and should stay under 300 MB
+_CHUNK_CELLS = 1 << 17  # so that a chunk stays in the cache
 
 
 def row_slices(n_rows: int, width: int) -> Iterator[slice]:

@@ -131,9 +131,9 @@ class PreparedTable:
 
 def _dominant_rows(batch: Batch, count: int, levels: Integers) -> Booleans:
     """Which of the first `count` rows hold a number that is most of its column's variance."""
-    parts = (batch.values[part] for part in row_slices(*batch.values.shape))
+    parts = (batch.values[part, levels == 0] for part in row_slices(*batch.values.shape))
     totals = np.sum([np.nansum(part**2, axis=0) for part in parts], axis=0)
-    return (2 * batch.values[:count] ** 2 > totals)[:, levels == 0].any(axis=1)
+    return (2 * batch.values[:count, levels == 0] ** 2 > totals).any(axis=1)
 
 
 def _among(keys: Integers | Hashes, ascending: Integers | Hashes) -> Booleans:

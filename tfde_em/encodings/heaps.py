@@ -5,11 +5,11 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.encodings.tally import Tally
 
-_LEAST_ROWS = 5
-_ATOM_SHARE = 0.05
+_LEAST_ROWS = 5  # that hold a value, before it is stored exactly
+_ATOM_SHARE = 0.05  # of the rows. A lighter value is not worth a component of its own
 _NEIGHBOURS = 4  # distinct values on each side
-_MOST_LISTED = 400
-_ATOM_WIDTH = 0.5
+_MOST_LISTED = 400  # bounds the size of a model, and the time to find a cell's value
+_ATOM_WIDTH = 0.5  # in scales: wide enough for a leaf to lie within it
 _SELDOM = 0.01  # the share of new values under which a few values are codes, and no measurement
 _LATENT_SPAN = 4.0  # about one over the latent density
 

@@ -16,7 +16,7 @@ from tfde_em.kernels.splines import curve_means
 T = TypeVar("T")
 
 _TOLERANCE = 5e-4  # of a chord, as a share of the scale or of the distance from the centre
-_NODES = np.linspace(-6, 6, 241)
+_NODES = np.linspace(-6, 6, 241)  # standard deviations, over which a leaf's spread is summed
 
 
 def _remembered(
@@ -80,11 +80,12 @@ def _curve(encoding: Encoding, spline: Spline | None) -> Floats:
     return np.pad([places, after, slopes, kinks, after - before], ((0, 0), (0, DOUBLES)))
 
 
-def bin_values(encoding: Encoding, spline: Spline) -> Floats:
+@_remembered
+def bin_values(encoding: Encoding, spline: Spline | None) -> Floats:
     """The value that each bin of a few-valued column stands for."""
-    return Encoder((encoding,)).decode((spline.places[1:, None] + spline.places[:-1, None]) / 2)[
-        :, 0
-    ]
+    assert spline is not None
+    middles = (spline.places[1:] + spline.places[:-1]) / 2
+    return Encoder((encoding,)).decode(middles[:, None])[:, 0]
 
 
 def is_straight(encoding: Encoding, spline: Spline | None) -> bool:

@@ -8,7 +8,7 @@ from tfde_em.encodings.stretches import Cut, Knots, Stretch, rising
 
 _SCORES = np.arange(-6, 6.1, 0.5)  # of the knots across a part whose density is uniform
 _BOUND = 12.0  # the score of a bound
-_LEAST_CELLS = 4
+_LEAST_CELLS = 4  # between fewer, the knots would all but give them away
 _OUTERMOST = 3  # cells at each end, whose spacing is too noisy to place a knot
 _ROUNDS = 8  # of adding knots, which a column of rounded values needs
 _TAIL_ROWS = 0.5  # the mass past the outermost cell

@@ -9,9 +9,9 @@ import numpy as np
 from tfde_em.arrays import Floats
 from tfde_em.encodings.tally import Tally
 
-_FAR_RATIO = 1e4
-MOST_FAR_ROWS = 3
-_ENOUGH_ROWS = 10
+_FAR_RATIO = 1e4  # beyond any real tail, and beyond what float32 could resolve beside the rest
+MOST_FAR_ROWS = 3  # more are data, and no slip
+_ENOUGH_ROWS = 10  # of the others, to show what is usual
 _LARGEST = sys.float_info.max
 
 

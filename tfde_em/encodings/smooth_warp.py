@@ -11,7 +11,7 @@ from tfde_em.encodings.stretches import Cut, Knots, Stretch, rising
 
 _BEND = 0.25  # the widest bend, in standard deviations
 _ATOM_SCALE = 0.1  # of the Gaussian that an atom's rows form
-_ATOM_SCORES = np.linspace(-3.5, 3.5, 15)
+_ATOM_SCORES = np.linspace(-3.5, 3.5, 15)  # the knots of that Gaussian, in its own scales
 _ATOM_DROP = -1.0  # in widths of the bend, which ends at the atom
 _ABRUPT_LENGTHS = 0.5  # of the tail, from an abrupt end to where its bend would reach a bound
 

@@ -19,7 +19,7 @@ from tfde_em.encodings.tally import Tally
 
 Splines = dict[int, Spline | None]
 
-_MOST_ROWS = 20_000
+_MOST_ROWS = 20_000  # enough to place a spline's few dozen knots
 _QUANTILE_ROWS = 30  # fewer rows do not show a column's shape
 _NEW_ROWS = 0.5  # of as many fresh rows, about so many pass the end of a count
 _NEAR = 0.5  # scales between a bound and the nearest cell

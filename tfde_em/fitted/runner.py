@@ -13,7 +13,7 @@ from tfde_em.progress import Progress, compile_notice, working
 from tfde_em.workers import chunks
 
 _TABLE_SLOTS = 1 << 21  # of conditionals in one chunk
-_CALLS_A_CHUNK = 4
+_CALLS_A_CHUNK = 4  # members, past which a chunk grows with their number
 _DRAW_COST = 40  # of a cell
 
 

@@ -24,8 +24,8 @@ Rank = int | tuple[int, ...]
 
 _SCORED_ROWS = 1024  # on which random starts are compared
 _COPIES = 24  # of the parameters, statistics and packed forms that a fit holds at once
-_END_STATES = 6
-_SEARCH_BYTES = 150 << 20
+_END_STATES = 6  # of a tapered train: enough for the shape of one column
+_SEARCH_BYTES = 150 << 20  # of one fit, so that two threads stay near 300 MB
 _PARAMETER_WORK = 65.0  # of an update
 _TALLY_WORK = 0.5  # that statistics add to the cost of a CP model, as a share of it
 

@@ -5,8 +5,8 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 
-_MOST_FEATURES = 600
-_MOST_LEVELS = 24
+_MOST_FEATURES = 600  # indicators in all, since associations take the square of their number
+_MOST_LEVELS = 24  # of one column. Rarer ones hardly move a centre
 
 
 def features(batch: Batch, levels: Integers) -> tuple[Floats, Integers]:

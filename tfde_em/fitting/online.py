@@ -15,9 +15,9 @@ from tfde_em.fitting.loop import Settings
 from tfde_em.fitting.solvers import EM, Solver
 
 _FORGETTING = 8  # EM remembers about the last eighth of the stream
-_RECALLED_ROWS = 20_000
+_RECALLED_ROWS = 20_000  # drawn at a time, and the least that EM remembers of a fit
 _DRAWS_A_PARAMETER = 50  # their noise then costs about 0.01 nats
-_MOST_RECALL_WORK = 1e10
+_MOST_RECALL_WORK = 1e10  # a few seconds
 
 
 def _choices(settings: Settings) -> tuple[str, float, float]:

@@ -8,15 +8,15 @@ from tfde_em.encodings.spline import View
 from tfde_em.fitting.features import features
 from tfde_em.workers import Workers
 
-_MOST_ROWS = 10_000
+_MOST_ROWS = 10_000  # these fix a correlation to 0.01
 _ORDERED_ROWS = 3000  # a search draws its orders with noise, so it needs fewer
-_MOST_STARTS = 300
-_RIDGE = 1e-6
-_BINS = 6
+_MOST_STARTS = 300  # of walks, so that the time grows only as the square of the columns
+_RIDGE = 1e-6  # for columns that follow from others
+_BINS = 6  # of a number: enough to show a bend, with rows in every pair of them
 _STRIP = 256  # features in one call of BLAS, which Ctrl-C cannot interrupt
 _BLOCK = 200  # columns
-_NOISE = 0.2
-_DRAWN_STARTS = 32
+_NOISE = 0.2  # in the log of each strength, so that an ensemble's trains differ
+_DRAWN_STARTS = 32  # an order with noise need not be the best walk
 
 
 def associations(batch: Batch, levels: Integers, partial: bool = False) -> Floats:

@@ -9,8 +9,8 @@ from tfde_em.data.batch import Expectation
 from tfde_em.distributions.base import Prior, Trainable
 from tfde_em.kernels.gradients import adam_step
 
-_BOLD_STEP = 0.8
-_BATCHES = 6
+_BOLD_STEP = 0.8  # the newest batch's share of the memory, until the steps shrink
+_BATCHES = 6  # in a pass over a small table
 _PSEUDO_ROWS = 0.05  # in a pass of Adam, for each unit of the prior's strength
 
 

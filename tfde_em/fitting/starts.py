@@ -17,7 +17,7 @@ from tfde_em.kernels.kmeans import tally_clusters
 from tfde_em.kernels.layout import LEVELS, WEIGHTED
 
 _STAY = 0.7  # the share of a state's weight that starts on the edge to its own cluster
-_JITTER = 0.6
+_JITTER = 0.6  # in scales or logits, so that the edges into one state differ
 
 
 def clustered(

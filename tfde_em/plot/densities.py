@@ -13,7 +13,7 @@ from tfde_em.plot.scene import Columns, Scene
 from tfde_em.tables import ByColumn, Table
 
 _DEFAULT_COLUMNS = 6
-_MOST_COLUMNS = 12
+_MOST_COLUMNS = 12  # with more, the panels are too small to read
 
 
 def density(

@@ -13,7 +13,7 @@ from tfde_em.fitted.events import read_event
 from tfde_em.plot.scales import Bins, Levels, Numbers, Scale
 from tfde_em.tables import ByColumn, Table
 
-_MOST_ROWS = 100_000
+_MOST_ROWS = 100_000  # with the next, bounds the time and the memory of a picture
 _MOST_CELLS = 5_000_000
 _NEAR = 0.25  # of a column's spread: rows this near a given number agree with it
 

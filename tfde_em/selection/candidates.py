@@ -18,6 +18,7 @@ from tfde_em.fitting.families import ChainFamily, Family
 from tfde_em.fitting.growth import Growth, Stage
 from tfde_em.fitting.loop import Settings, fit, polish
 from tfde_em.fitting.ordering import Orders
+from tfde_em.workers import Workers
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -55,7 +56,7 @@ class Trainer:
     def _settings(self, design: Design) -> Settings:
         floors = np.maximum(design.view.floors(self.settings.prior.floors), design.floor)
         prior = Prior(floors, design.strength, design.family.dead)
-        return replace(self.settings, prior=prior, workers=self.settings.workers.serial())
+        return replace(self.settings, prior=prior, workers=Workers(1))
 
     def _family(self, design: Design, n_rows: int, rng: np.random.Generator) -> tuple[Family, int]:
         """With the highest rank that the design and so many rows allow."""

@@ -19,12 +19,7 @@ from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import warped
 from tfde_em.encodings.spline import View
 from tfde_em.encodings.views import Views
-from tfde_em.fitting.families import (
-    CPFamily,
-    Family,
-    TaperedTrainFamily,
-    mixture_family,
-)
+from tfde_em.fitting.families import CPFamily, Family, TaperedTrainFamily, mixture_family
 from tfde_em.fitting.growth import Stage
 from tfde_em.fitting.loop import History, Settings, fit, tempered
 from tfde_em.fitting.ordering import Orders
@@ -32,23 +27,24 @@ from tfde_em.selection.candidates import Design, Trainer
 from tfde_em.selection.stacking import Stacking
 from tfde_em.workers import Workers
 
-_SEARCHED_ROWS, _SCORED_ROWS = 250_000, 5000
+_SEARCHED_ROWS, _SCORED_ROWS = 250_000, 5000  # bound the time of a search
 _WORK, _WORK_GROWTH = 1.45e9, 0.75  # the budget for 10,000 cells, and its power of the table's size
 _FIRST_SHARE = 0.1  # of the budget, for the round that tries every kind of member
 _USUAL_SHARE, _MOST_SHARE = 1 / 12, 0.35  # for each later member
 _LONG_ROWS = 12_000  # past which members are fewer and larger
 _WIDE_COLUMNS = 300  # past which the budget grows more slowly
-_LEAST_ALLOWANCE = 4e7
+_LEAST_ALLOWANCE = 4e7  # under which a member would spend it all on starting
 _ASINH_WORK = 1e7  # a budget under this much for each column leaves out the slowest view
 _MOST_LEAP = 12  # of the allowance, from one round to the next
 _ROUND = 6  # members
-# A variant multiplies its parent's rank, starting rank and prior by one of each of these.
-_RANK_FACTORS, _START_FACTORS, _PRIOR_FACTORS = (0.7, 1, 1.4, 2), (0.5, 1, 2, 4), (0.5, 1, 2)
+# A variant multiplies its parent's rank, starting rank and prior by one of each of these. With its
+# parent's start and prior, an ensemble scores about 0.05 nats lower.
+_RANK_FACTORS, _START_FACTORS, _PRIOR_FACTORS = (1, 2), (0.5, 1, 2, 4), (0.5, 1, 2)
 _NEW_VIEW = 0.5  # the chance that a variant draws its view afresh. At 1, large tables fit worse
-_LEAST_WEIGHT = 2e-3
-_LEAST_ROUND_GAIN = 2e-3
+_LEAST_WEIGHT = 2e-3  # under which a candidate is dropped, to free its memory
+_LEAST_ROUND_GAIN = 2e-3  # nats. A plain table ends here, long before its budget
 _LEAST_MEMBER_GAIN = 1.5e-3  # nats, for one of average cost
-_MOST_MEMBERS = 20
+_MOST_MEMBERS = 20  # bounds the time of a query
 _OPEN_WEIGHT = 0.01  # of a member that is there only to give a count's far values a chance
 
 
@@ -188,24 +184,12 @@ class _Search:
             return _ROUND, allowance
         return max(count, 0), allowance * self._left / (max(count, 1) * work)
 
-    def _claims(self) -> Floats:
-        """Each member's claim on the next round: its weight, with a lean toward cheap members.
-
-        A light family gets more than its weight, since more of a heavy one's equals add little.
-        """
-        claims = self._weights / np.array([member.stage.work for member in self._members]) ** 0.3
-        for family in {member.design.family for member in self._members}:
-            own = np.array([member.design.family is family for member in self._members])
-            claims[own] *= self._weights[own].sum() ** 0.6 / claims[own].sum()
-        return claims
-
     def _variants(self, count: int) -> list[Design]:
         """Designs near those of the members with weight, the slowest first to balance threads."""
         rng = self._rng
-        claims = self._claims()
-        marks = (np.arange(count) + rng.random()) / count * claims.sum()
+        marks = (np.arange(count) + rng.random()) / count
         designs = []
-        for index in claims.cumsum()[:-1].searchsorted(marks).tolist():
+        for index in self._weights.cumsum()[:-1].searchsorted(marks).tolist():
             parent = self._members[index]
             view, family, rank, start_rank, strength, _ = parent.design
             factor = math.inf if parent.stage.stunted else rng.choice(_RANK_FACTORS)

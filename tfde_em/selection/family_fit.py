@@ -17,7 +17,7 @@ from tfde_em.fitting.loop import Run, Settings, fit, polish
 from tfde_em.selection.order_search import search_order
 from tfde_em.selection.rank_search import RankSearch
 
-_MOST_ADAM_RANK = 32
+_MOST_ADAM_RANK = 32  # that a search hands to Adam, whose steps are far slower
 _LEAST_SPARSE_RANK = 32  # below it, few of a train's edges are dead
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from tfde_em.arrays import Floats, Integers
 from tfde_em.selection.candidates import prune
 
-_STEPS = 40
+_STEPS = 40  # of EM. Weights that still move then hardly change the score
 _PSEUDO_ROWS = 1.0  # for each member: a few held-out rows should not favour one of two equals
 
 

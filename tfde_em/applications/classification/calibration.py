@@ -8,10 +8,10 @@ from tfde_em.arrays import Floats, Integers
 from tfde_em.distributions.probabilities import normalise_logs
 from tfde_em.selection.candidates import prune
 
-_EVENNESS = 2.0  # nats for a squared difference between weights
+_EVENNESS = 2.0  # nats for a squared difference between weights, which few rows would overfit
 _MOST_WEIGHT = 2.0  # labels that the experts separate would raise the weights without end
 _CHANCE_GAIN = 6.0  # nats: about the most that fitted weights gain on labels that are pure noise
-_LEAST_WEIGHT = 0.01
+_LEAST_WEIGHT = 0.01  # under which an expert is dropped untested, to save a refit
 _PRICE = 0.01  # the share of the loss that the cost of all the experts is worth
 
 

@@ -15,12 +15,12 @@ from tfde_em.distributions.probabilities import choose_many
 from tfde_em.fitting import starts
 from tfde_em.kernels.gradients import adam_step
 
-_BATCH = 512
-_RATE = 0.1
+_BATCH = 512  # rows, enough to outweigh the fixed cost of a step
+_RATE = 0.1  # Adam's: high, since a fit has only some hundred steps
 _WIDTH = 2.0  # the scale of a leaf that ignores its column, which is about standard normal
-_FLOOR = 0.05
-_LASSO, _RIDGE = 0.4, 0.3  # nats for each unit, and each half square, that a parameter moves
-_MOST_HIDDEN = 0.5  # of a row's cells
+_FLOOR = 0.05  # the least scale, so that no leaf fits one row
+_RIDGE = 0.6  # nats for each half square that a parameter moves
+_MOST_HIDDEN = 0.5  # of a row's cells. With none hidden, rows with gaps are predicted worse
 _STEPS = 5.0  # for each square root of the rows
 
 
@@ -45,13 +45,13 @@ def fit_conditional(
 ) -> CP:
     """The last column of `rows` is the class. Their weights sum to their effective number.
 
-    A lasso draws each leaf toward one that ignores its column, so a component comes to depend on
-    few columns. Some cells are hidden in each step, so that the marginals predict well too.
+    A ridge draws each leaf toward one that ignores its column. Some cells are hidden in each step,
+    so that the marginals predict well too.
     """
     floors = np.full(len(levels), _FLOOR)
     model = _start(rows, levels, rank, floors, rng)
     free = model.free()
-    neutral, lasso = _neutral(model)
+    neutral = _neutral(model)
     moments = np.zeros((2, len(free)))
     codes = rows.values[:, -1].astype(np.int64)
     # Every row also counts with all its cells hidden, which holds the classes to their shares.
@@ -71,8 +71,7 @@ def fit_conditional(
         block = np.concatenate([with_label(cells, labels), with_label(cells, np.nan)])
         signed = np.concatenate([weights, -weights])
         gradient = model.gradient(model.statistics(block, signed)[1])
-        moved = free - neutral
-        gradient -= moved * (_RIDGE + lasso / (np.abs(moved) + _RATE))
+        gradient -= _RIDGE * (free - neutral)
         rate = _RATE * min(1.0, 2 * (1 - step / n_steps))
         adam_step(free, gradient, rows.weight, rate, step + 1, moments)
         model = model.from_free(free, floors)
@@ -100,16 +99,12 @@ def _overall(cores: Cores, grid: Floats) -> Floats:
     return (grid[1:, :, 0] @ cores.start)[:, None, None]
 
 
-def _neutral(model: CP) -> tuple[Floats, Floats]:
-    """The free parameters that the penalties draw toward, and the strength of the lasso on each."""
+def _neutral(model: CP) -> Floats:
+    """The free parameters that the ridge draws toward."""
     cores, neutral = model.cores, model.free()
-    lasso = np.zeros(len(neutral))
-    for m, (target, strength) in enumerate(
-        zip(cores.structure.grids(neutral)[:-1], cores.structure.grids(lasso), strict=False)
-    ):
-        strength[1:] = _LASSO
+    for m, target in enumerate(cores.structure.grids(neutral)[:-1]):
         if model.levels[m]:
             target[1:] = np.log(_overall(cores, cores.grids[m]))
         else:
             target[1], target[2] = 0.0, np.log(_WIDTH)
-    return neutral, lasso
+    return neutral

@@ -12,7 +12,7 @@ from tfde_em.arguments import is_word
 from tfde_em.arrays import Floats, Integers
 from tfde_em.tables.cells import is_missing, plain
 
-_MOST_CLASSES = 1000
+_MOST_CLASSES = 1000  # each has densities of its own
 
 
 def read_priors(priors: Any, classes: np.ndarray, shares: Floats) -> Floats:

@@ -12,7 +12,7 @@ from tfde_em.data.sampling import sample_size
 from tfde_em.data.table import PreparedTable
 
 _RARE = 30  # a class with fewer rows borrows the spread of the others
-_LENT_ROWS = 100
+_LENT_ROWS = 100  # draws, enough to show a spread. Together they weigh only a few rows
 
 
 @dataclass(frozen=True)

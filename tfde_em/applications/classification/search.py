@@ -37,16 +37,15 @@ from tfde_em.fitting.loop import Settings
 from tfde_em.selection.candidates import Design, Trainer
 from tfde_em.selection.stacking import Stacking
 
-_FOLDS = 5
+_FOLDS = 5  # so that an expert on trial sees nearly as many rows as the final one
 _ENOUGH_HELD_OUT = 8000  # rows, to weigh a handful of experts
 _NO_FOLD = _FOLDS  # leaves no row out
 _MOST_EVIDENCE = 400_000  # held-out rows times classes
-_PASSES = 8
+_PASSES = 8  # of EM: few, since every expert is fitted once for each fold
 _COMPONENTS = 0.6  # for each square root of a class's rows
 _SMOOTH = 0.05  # the least scale of a smooth mixture, which few tables need, but those badly
-_STRENGTH = 2.0
-_MOST_RANK = 64
-_LEAST_CONDITIONAL_ROWS = 100
+_MOST_RANK = 64  # bounds the time of a prediction
+_LEAST_CONDITIONAL_ROWS = 100  # with fewer, the steps of Adam would be most of a fit's time
 _EXPERT_WEIGHT = 0.15  # that one of a kind's experts carries
 
 
@@ -108,8 +107,8 @@ def _designs(views: Views, levels: Integers) -> list[Design]:
     return [
         # Floors, priors and warps all blur a signal that lies in a narrow direction.
         Design(plain, family, 1, strength=1e-6),
-        Design(plain, family, _MOST_RANK, strength=_STRENGTH, floor=_SMOOTH),
-        Design(View(curved, "asinh"), family, _MOST_RANK, strength=_STRENGTH),
+        Design(plain, family, _MOST_RANK, floor=_SMOOTH),
+        Design(View(curved, "asinh"), family, _MOST_RANK),
     ]
 
 

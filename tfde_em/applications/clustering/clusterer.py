@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from sklearn.utils import Tags
 
 _SAMPLE_ROWS, _ROWS_PER_CLUSTER = 4000, 200  # the clusters are learned from the greater
-_MOST_CLUSTERS = 256
+_MOST_CLUSTERS = 256  # each has a density of its own
 _LEAST_OWN_ROWS = 10  # for a user's density. Fitted to fewer, it would give them away
 
 

@@ -17,9 +17,9 @@ from tfde_em.encodings.nearest import nearest
 _SMALL = 1 / 8  # of the rows. A larger group has its own term in the whole table's tilt
 _BY_CHANCE = 1e-3  # a group's excess of gaps must be less likely than this
 _CONTRAST = 2.0  # times the usual rate. A range with less is part of a trend, and no group
-_MOST_GROUPS = 24
+_MOST_GROUPS = 24  # each costs a tilt in every copy
 _TRIALS, _TRIAL_ROWS = 20, 100  # draws of each observed cell, and the most cells to try
-_LEAST_SHAPE = 0.25
+_LEAST_SHAPE = 0.25  # of the bootstrap's weights, where Student's t has no variance
 _LEAST_FOR_SPREAD = 5  # observed cells
 
 

@@ -22,7 +22,7 @@ from tfde_em.tables.sources import RowSource, open_table
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
-_EFFORT = 0.3
+_EFFORT = 0.3  # the density only draws, and each copy refits it; the means have their own models
 _STRATEGIES = "mean", "median", "sample"
 
 

@@ -24,7 +24,7 @@ from tfde_em.io.checks import check_probabilities, checked_floats, require
 from tfde_em.io.distributions import checked_view_levels
 
 CUTOFF = 7.0  # bits: lighter components hardly move a mean
-_FEW_COMPONENTS = 16
+_FEW_COMPONENTS = 16  # with fewer, pruning costs more than it saves
 _REACH = 2.0  # scales from the other answers, at which one keeps half its weight
 
 

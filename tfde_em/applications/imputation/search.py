@@ -26,12 +26,12 @@ from tfde_em.fitting.loop import Settings
 from tfde_em.fitting.ordering import Orders
 from tfde_em.selection.candidates import Design, Trainer, prune
 
-_MOST_ROWS, _SCORED_CELLS = 250_000, 20_000
+_MOST_ROWS, _SCORED_CELLS = 250_000, 20_000  # bound the time of a search
 _WORK, _WORK_GROWTH = 8e8, 0.6  # for one design on 10,000 cells, and its power of the table's size
 _SMOOTH = 0.12  # a least scale. Some tables need smooth models, and others sharp ones
-_SCORED_LEVELS = 50
-_POOLED_CELLS, _RIDGE = 100, 3.0
-_LEAST_KEPT, _MOST_KEPT = 4, 20
+_SCORED_LEVELS = 50  # the commonest of a column, which bounds the memory of the errors
+_RIDGE = 3.0  # over the root of a column's held-out cells
+_LEAST_KEPT, _MOST_KEPT = 4, 20  # models. Every query pays for each
 _QUERY_WORK = 0.85  # that a row may cost, for each training cell
 
 
@@ -153,17 +153,12 @@ def _query_cost(model: Trainable) -> float:
 def _products(candidates: list[_Candidate], counts: Integers) -> Floats:
     """(column, candidate, candidate): the mean products of errors, in units of the least.
 
-    A column with few held-out cells leans on the other columns, and toward even weights.
+    A column with few held-out cells leans toward even weights.
     """
     columns = map(np.array, zip(*(each.errors for each in candidates), strict=True))
     products = np.array([errors @ errors.T for errors in columns])
-    squares = np.einsum("jcc->jc", products) + 1e-4
-    pooled = (products / squares.mean(axis=1)[:, None, None]).mean(axis=0)
-    pooled /= pooled.diagonal().min() + 1e-4
-    cells = counts[:, None, None]
-    products *= cells / squares.min(axis=1)[:, None, None]
-    products = (products + _POOLED_CELLS * pooled) / (cells + _POOLED_CELLS)
-    return products + _RIDGE / np.sqrt(cells + 1) * np.eye(len(candidates))
+    products /= np.einsum("jcc->jc", products).min(axis=1)[:, None, None] + 1e-4
+    return products + _RIDGE / np.sqrt(counts + 1)[:, None, None] * np.eye(len(candidates))
 
 
 def _least_squares(products: Floats) -> Floats:

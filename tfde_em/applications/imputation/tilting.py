@@ -15,11 +15,11 @@ from tfde_em.distributions.queries.quantised import Quantised
 
 _DRAWS, _MOST_DRAWS = 14, 64  # for each row: of its gaps, and free ones for the normaliser
 _GROUP_DRAWS = 8000  # for all of a small group's rows, at the least
-_BLOCK_CELLS, _LEAST_BLOCK_ROWS = 100_000, 2000
-_MOST_FEATURES, _MOST_LEVELS = 24, 8
+_BLOCK_CELLS, _LEAST_BLOCK_ROWS = 100_000, 2000  # bound the memory of the draws
+_MOST_FEATURES, _MOST_LEVELS = 24, 8  # a tilt has the square of their number to estimate
 _FAR = 5.0  # standard deviations, past which a value counts no more
 _PSEUDO_ROWS, _PSEUDO_ROWS_OF_MEANS = 5.0, 0.1  # that favour no tilt
-_STEPS = 15
+_STEPS = 15  # of L-BFGS, which bounds the time of a copy
 LEAST_OBSERVED = 3  # cells of a column. Fewer would pull every gap to themselves, with no doubt
 
 

@@ -23,7 +23,7 @@ UserRule = Callable[[Table], object]
 
 _REDRAWS = 3  # of a row's faulty cells, before the whole row is refused
 _NEGLIGIBLE = 0.015  # a share of rows that is cheaper to refuse than to mend, and bends little
-_TRIAL_ROWS = 500
+_TRIAL_ROWS = 500  # enough to tell those two shares
 _MOST_REFUSED = 0.9  # the share of draws that the learned rules may refuse
 _MOST_BENT = 0.15  # the share of a column's values that refusing may move
 _ROUND_CELLS = 1 << 22  # bounds the memory of a round of draws

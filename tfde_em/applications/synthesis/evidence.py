@@ -9,7 +9,7 @@ from tfde_em.arrays import Booleans, Floats, Integers
 
 LEAST_ROWS = 20  # that keep a rule; fewer do not tell "always" from "mostly"
 _FALSE_RULES = 1e-3  # the chance that independent columns yield any rule of one kind
-_MOST_CELLS = 1 << 20
+_MOST_CELLS = 1 << 20  # bounds the memory of a batch
 
 
 def threshold(n_candidates: float) -> float:

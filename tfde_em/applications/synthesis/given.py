@@ -16,7 +16,7 @@ from tfde_em.fitted.events import read_event
 from tfde_em.fitted.outside import screen_event
 from tfde_em.tables import ByColumn
 
-_PILOT_ROWS = 20_000
+_PILOT_ROWS = 20_000  # enough to hold some dozen draws at the chance below
 _RARE = 2e-3  # a computed number's values below this chance are met by moving the nearest draws
 _NEAR = 0.01  # the share of draws that are moved
 _KEY_ROUNDS, _KEY_TRIES = 24, 32  # rounds of drawing a key again, and the most for a row in each

@@ -10,7 +10,7 @@ from tfde_em.encodings.spline import Spline, View
 from tfde_em.encodings.stretches import rising
 from tfde_em.fitted.model import Model
 
-_LEAST_ROWS = 500
+_LEAST_ROWS = 500  # with fewer, the rows' own shares are too noisy to copy
 _MOST_ROWS, _MOST_CELLS = 200_000, 1 << 23  # of the rows, and of the draws, that are compared
 _TRUST = 0.9  # in the rows' shares against the model's, so that nothing becomes impossible
 _DEVIATIONS = 4.0  # of a chi-square statistic, past which a marginal is wrong

@@ -18,7 +18,7 @@ from tfde_em.data.table import PreparedTable, RawTable
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.tables import Column, Schema, Table
 
-_LEAST_ROWS = 4
+_LEAST_ROWS = 4  # the draws would give fewer away
 _MOST_NAMED = 10  # columns, in a message
 _SUBJECTS = (
     "Synthesizer cannot model several rows for each subject: its draws would repeat the real "

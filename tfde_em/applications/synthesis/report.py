@@ -12,12 +12,12 @@ from tfde_em.applications.synthesis.evidence import ranks
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.arrays import Floats, Integers
 
-_PAIR_BINS = 8
+_PAIR_BINS = 8  # of each column, so that a pair's table has rows in most of its cells
 _DEALS = 5  # random splits of the pooled rows, which show the distance by chance
 _MOST_PAIRED = 60  # columns
 _MOST_SHOWN = 10  # pairs
 _MOST_QUERIES, _MOST_COMPARED = 3000, 5e8  # rows whose nearest real row is sought, and cells
-_NEAR_SHARE = 0.05
+_NEAR_SHARE = 0.05  # of the real rows, whose distance to another counts as close
 
 
 class Report(dict[str, Any]):

@@ -18,7 +18,7 @@ from tfde_em.applications.synthesis.evidence import ranks, threshold, value_coun
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.copies import hash_rows
 
-_LEAST_SUBJECTS = 8
+_LEAST_SUBJECTS = 8  # fewer groups could agree by chance
 _LEAST_VALUES = 14  # subjects times detail; fewer describe the arms of an experiment
 _LEAST_PANEL = 20  # subjects with numbered visits and little detail; fewer are a factor's levels
 _ROWS, _LABEL_ROWS = 10, 25  # the most rows for each attribute: under any key, and a name or an id

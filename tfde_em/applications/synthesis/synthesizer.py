@@ -19,7 +19,7 @@ from tfde_em.estimators.persistence import not_fitted
 from tfde_em.limits import check_result
 from tfde_em.tables import ByColumn, Table
 
-_EFFORT = 8.0
+_EFFORT = 8.0  # draws cost the same under a large model, so only the fit pays
 _REPORTED_ROWS = 2000, 20_000  # the least and the most that a report draws
 
 

@@ -17,7 +17,7 @@ from tfde_em.distributions import normal
 from tfde_em.distributions.probabilities import NEGLIGIBLE_NATS, log_normalise, log_sums
 from tfde_em.kernels.boxes import REPLICATES, box_masses, box_points
 
-MOST_BOXES = 10_000
+MOST_BOXES = 10_000  # of an event. Each costs an integral for every component
 _TOLERANCE = 1e-3  # of a probability's standard error, as a share of it
 _EFFORTS = (32, 256, 2048, 8192)  # points of each replicate, for a term that is its row's whole sum
 _RARE = 3.0  # a row needs tilting if it is this many nats rarer than its boxes' rarest sides

@@ -47,9 +47,7 @@ _LEFT_OUT = 1e-4  # the share of an event's probability that skipped components 
 _PRODUCT_CELLS = 1000  # the multiplications that take as long as calling a matrix product
 _NOTHING = np.empty((0, 0, 0))
 _NO_PICKS = np.empty(0, np.int64)
-# A split moves its copies by up to this many scales, and takes this share off their width.
-# Without the narrowing, small tables fit better, but some large ones and ensembles fit worse.
-_PARTING, _NARROWING = 0.9, 0.5
+_PARTING = 0.9  # the most scales by which a split moves its copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,8 +269,6 @@ class GaussianMixture(Trainable):
             axes = factors[np.arange(rank), picks] / scales[split.parents, picks, None]
             moves = factors @ axes[:, :, None]
             means += _PARTING * split.sides[:, None] * moves[:, :, 0]
-            narrowing = _NARROWING * (split.shares < 1)[:, None, None]
-            factors = covariances.triangular(factors - narrowing * moves * axes[:, None])
         return GaussianMixture(self.mixture.grown(rank, rng), self.columns, means, factors)
 
     def spilled(self, shares: Mapping[int, Floats]) -> "GaussianMixture":

@@ -12,7 +12,7 @@ from tfde_em.distributions.probabilities import NEGLIGIBLE_NATS, normalise_logs
 from tfde_em.encodings.column import Encoding
 
 _TOLERANCE = 1e-8  # of a quantile, in normal deviates
-_MOST_STEPS = 200
+_MOST_STEPS = 200  # enough halvings to resolve any float64
 _MANY = 64  # components, past which it pays to drop a part's light ones
 _MOST_POINTS = 1 << 11  # cells times levels at once
 
