@@ -1,5 +1,7 @@
 """Weights set shares. They never make one row's name or value into that of many."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,3 +111,13 @@ def test_a_table_of_shares_keeps_its_relations(scale):
     for stars, own in rows.groupby("stars"):
         found = model.probability({"again": True}, {"stars": stars})
         assert found == pytest.approx(own["again"].mean(), abs=0.02)
+
+
+def test_a_classifier_tells_the_runs_of_an_experiment_from_cells():
+    grid, rng = np.array(list(itertools.product(range(2), range(3), range(4)))), generator()
+    runs, noise = np.tile(grid, (3, 1)), rng.random(72) < 0.5
+    model = BayesClassifier(random_state=0).fit(runs, noise, rng.uniform(0.5, 2, 72))
+    assert model.predict_proba(grid).max() < 0.8
+    rates = rng.uniform(0.1, 0.9, 24)
+    model.fit(runs[:48], np.arange(48) < 24, np.append(rates, 1 - rates))
+    assert_allclose(model.predict_proba(grid)[:, 1], rates, atol=0.1)

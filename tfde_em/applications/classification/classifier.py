@@ -24,7 +24,13 @@ from tfde_em.applications.classification.labels import (
     read_classes,
     read_priors,
 )
-from tfde_em.applications.classification.rows import LabelledRows, is_rare, padded, sample_classes
+from tfde_em.applications.classification.rows import (
+    LabelledRows,
+    checked_as_cells,
+    is_rare,
+    padded,
+    sample_classes,
+)
 from tfde_em.applications.classification.search import search_pool
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.table import PreparedTable, RawTable
@@ -120,6 +126,8 @@ class BayesClassifier(Application):
         with working(template.n_jobs, template.progress, name) as work:
             # One encoder serves every class, so that their densities share units and levels.
             table = prepare_for(template, X, sample_weight, name)
+            if table.raw.counted and (weights % 1).any():
+                table = checked_as_cells(table, codes, weights)
             rows = sample_classes(table, codes, shares, rng)
             if self.density is not None:
                 densities = _fit_copies(template, table, codes, rows, rng)

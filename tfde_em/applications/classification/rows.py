@@ -10,6 +10,7 @@ from tfde_em.data.batch import Batch
 from tfde_em.data.copies import hash_rows
 from tfde_em.data.sampling import sample_size
 from tfde_em.data.table import PreparedTable
+from tfde_em.data.weights import as_shares
 
 _RARE = 30  # a class with fewer rows borrows the spread of the others
 _LENT_ROWS = 100  # draws, enough to show a spread. Together they weigh only a few rows
@@ -63,6 +64,20 @@ def sample_classes(
     batch = Batch.encoded(table.encoder, raw, np.concatenate(weights)[order])
     centres = np.where(np.isnan(batch.values), np.nan, table.encoder.midpoints(raw))
     return LabelledRows(batch, centres, labels[order], shares)
+
+
+def checked_as_cells(table: PreparedTable, codes: Integers, weights: Floats) -> PreparedTable:
+    """Rows that fill a grid are the cells of a cross-tabulation only if they do so class by class.
+
+    Otherwise they are the runs of an experiment, and their weights must add no evidence.
+    """
+    raw, numbers = table.raw.take(slice(None))
+    n_rows, n_cells = (
+        len(np.unique(hash_rows(each))) for each in (raw, np.column_stack([raw, codes[numbers]]))
+    )
+    if n_rows < n_cells == len(raw):
+        return table
+    return replace(table, raw=replace(table.raw, weights=as_shares(weights), counted=False))
 
 
 def is_rare(batch: Batch) -> bool:
