@@ -303,3 +303,11 @@ def test_a_common_row_is_not_flagged_with_all_its_equals():
     kinds = np.repeat(range(4), [125, 85, 94, 141])
     table = pd.DataFrame({"student": kinds % 2 > 0, "parents": kinds > 1})
     assert (OutlierDetector(random_state=0).fit_predict(table) < 0).mean() <= 0.05
+
+
+def test_a_counts_new_maximum_is_rare_and_not_absurd():
+    rng = np.random.default_rng(3)
+    counts = rng.permutation(np.repeat(range(6), [370, 370, 170, 60, 20, 10]))
+    X = np.c_[counts, rng.normal(size=1000) + 6 * (counts % 2), rng.normal(size=1000)]
+    density = OutlierDetector(random_state=0).fit(X).density_
+    assert 1e-4 < density.probability({0: (6, None)}) < 1e-2

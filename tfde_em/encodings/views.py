@@ -4,7 +4,6 @@ Every view respects the same atoms, grids and bounds, so that their likelihoods 
 """
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,13 +22,6 @@ _MOST_ROWS = 20_000  # enough to place a spline's few dozen knots
 _QUANTILE_ROWS = 30  # fewer rows do not show a column's shape
 _NEW_ROWS = 0.5  # of as many fresh rows, about so many pass the end of a count
 _NEAR = 0.5  # scales between a bound and the nearest cell
-
-
-class _Count(NamedTuple):
-    """A level for each value in the rows, and a spare one past each open end."""
-
-    bins: Spline
-    spill: Floats  # (to, from): no row teaches a spare level, so it borrows from its neighbour
 
 
 class Views:
@@ -94,7 +86,7 @@ class Views:
         return self._view("quantile", self._quantile(self._others))
 
     @cached_property
-    def _counts(self) -> dict[int, _Count]:
+    def _counts(self) -> Splines:
         found = {j: _count(self._encoder.select([j]), self._block[:, j]) for j in self._others}
         return {j: count for j, count in found.items() if count}
 
@@ -104,12 +96,11 @@ class Views:
         A Gaussian blurs neighbouring values, which matters where they are codes. This view rules
         out values far past the rows, so it must be mixed with one that does not.
         """
-        bins: Splines = {j: count.bins for j, count in self._counts.items()}
-        return self._view(view.name, dict(view.splines), bins)
+        return self._view(view.name, dict(view.splines), self._counts)
 
-    def spills(self, view: View) -> dict[int, Floats]:
-        """For each such count in a view, the (level, level) shares that it should pass on."""
-        return {j: self._counts[j].spill for j in view.binned if j in self._counts}
+    def limits_counts(self, view: View) -> bool:
+        """Whether a view holds such a count as levels."""
+        return not self._counts.keys().isdisjoint(view.binned)
 
     def ordered(self, view: View) -> View | None:
         """The same with few-valued columns as ordered numbers; None if there are none."""
@@ -140,8 +131,8 @@ class Views:
         return self._view("single", smooth, self._quantile(sorted(normal)), ordered)
 
 
-def _count(encoder: Encoder, cells: Floats) -> _Count | None:
-    """None unless the cells lie on a grid, and span few of its steps."""
+def _count(encoder: Encoder, cells: Floats) -> Spline | None:
+    """A level for each value of a short count, and a spare one past each open end."""
     (encoding,), cells = encoder.columns, cells[~np.isnan(cells)]
     if not (encoding.coarse and len(cells)):
         return None
@@ -149,13 +140,19 @@ def _count(encoder: Encoder, cells: Floats) -> _Count | None:
     if not Tally.of(values).is_short_count(step):
         return None
     low, high = max(values.min() - step, encoding.low), min(values.max() + step, encoding.high)
-    rows = np.bincount(
-        np.rint((values - low) / step).astype(int), None, round((high - low) / step) + 1
-    )
-    spill = np.eye(len(rows))
-    for spare, last in (0, 1), (-1, -2):
-        if not rows[spare]:
-            spill[spare, last] = _NEW_ROWS / (rows[last] + 1)
-            spill[last, last] -= spill[spare, last]
-    starts, ends = encoder.edges(np.linspace(low, high, len(rows))[:, None])
-    return _Count(Spline.bins(np.append(starts, ends[-1]).clip(*encoding.latent_bounds)), spill)
+    starts, ends = encoder.edges(np.linspace(low, high, round((high - low) / step) + 1)[:, None])
+    return Spline.bins(np.append(starts, ends[-1]).clip(*encoding.latent_bounds))
+
+
+def spills(view: View, images: Floats) -> dict[int, Floats]:
+    """(to, from) shares by column. No row teaches a spare level, so it borrows from the last."""
+    found: dict[int, Floats] = {}
+    for j in view.binned:
+        cells = images[~np.isnan(images[:, j]), j].astype(np.int64)
+        rows = np.bincount(cells, minlength=len(view.splines[j].slopes))
+        for spare, last in (0, 1), (-1, -2):
+            if len(rows) > 2 and not rows[spare]:
+                spill = found.setdefault(j, np.eye(len(rows)))
+                spill[spare, last] = _NEW_ROWS / (rows[last] + 1)
+                spill[last, last] -= spill[spare, last]
+    return found

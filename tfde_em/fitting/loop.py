@@ -13,6 +13,7 @@ from tfde_em.data.rows import MemoryRows, Rows
 from tfde_em.distributions.base import Distribution, Prior, Trainable
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import unwarped, warped
+from tfde_em.encodings.views import spills
 from tfde_em.fitting.solvers import EM, Adam, Solver
 from tfde_em.workers import Workers
 
@@ -79,7 +80,9 @@ def fit(
     n_batches = settings.count_batches(solver, model, rows)
     settles, end = solver.settles and n_batches > 1, settings.max_iter
     begin = (1 - _SETTLING) * end if settle_from is None else settle_from
-    patience = 2 if settles else 1 if solver.settles and held_out is None else solver.patience
+    patience = 2 if settles else solver.patience
+    if solver.settles and not settles and held_out is None:
+        patience = 1  # full-batch EM never loses on its own rows
     train: list[float] = []
     validation: list[float] = []
     best = (-math.inf, model, np.empty(0))
@@ -141,5 +144,6 @@ def refitted(
     model, view = unwarped(distribution)
     assert isinstance(model, Trainable)
     prior = settings.prior._replace(floors=view.floors(settings.prior.floors))
-    run = fit(model, MemoryRows(rows.warped(view)), None, replace(settings, prior=prior), rng)
-    return warped(run.model, view)
+    rows = rows.warped(view)
+    model = fit(model, MemoryRows(rows), None, replace(settings, prior=prior), rng).model
+    return warped(model.spilled(spills(view, rows.values)), view)

@@ -18,7 +18,7 @@ from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import warped
 from tfde_em.encodings.spline import View
-from tfde_em.encodings.views import Views
+from tfde_em.encodings.views import Views, spills
 from tfde_em.fitting.families import CPFamily, Family, TaperedTrainFamily, mixture_family
 from tfde_em.fitting.growth import Stage
 from tfde_em.fitting.loop import History, Settings, fit, tempered
@@ -119,7 +119,7 @@ class _Search:
         self._usual_share = min(_USUAL_SHARE * math.sqrt(length / effort), _MOST_SHARE)
         self._left = self._budget
         self._views = _distinct(views, self._budget > _ASINH_WORK * np.sum(levels == 0))
-        self._spills = views.spills
+        self._limits_counts = views.limits_counts
         self._linear: list[Member] = []  # of rank 1, which follows a trend past a count's end
         self._most = max(2, round(_MOST_MEMBERS * math.sqrt(effort)))
         self._members: list[Member] = []
@@ -155,7 +155,7 @@ class _Search:
         """The views, best first by a model of rank 1, which is also right for a plain table."""
         designs = [Design(view, self._families(view)[0], 1) for view in self._views]
         members = self._round(designs, 0.0)
-        self._linear = [each for each in members if not self._spills(each.design.view)][:1]
+        self._linear = [each for each in members if not self._limits_counts(each.design.view)][:1]
         members.sort(key=lambda member: -self._mean(member.scores))
         return [member.design.view for member in members]
 
@@ -239,7 +239,7 @@ class _Search:
         least_gains = _LEAST_MEMBER_GAIN / math.sqrt(self._effort) * sizes
         chosen, weights = self._stacking(self._members).choose(least_gains, self._most)
         members = [self._members[index] for index in chosen]
-        if all(self._spills(member.design.view) for member in members):
+        if all(self._limits_counts(member.design.view) for member in members):
             members += self._linear
             weights = np.append((1 - _OPEN_WEIGHT) * weights, _OPEN_WEIGHT)
         ranking = np.argsort(-weights, kind="stable")
@@ -250,8 +250,9 @@ class _Search:
 
         def refitted(member: Member, rng: np.random.Generator) -> Distribution:
             design, model = member.design, member.stage.model
+            viewed = rows.warped(design.view)
             if member.stage.n_rows < rows.n_rows:
-                model = self._trainer.refit(design, model, rows.warped(design.view), rng)
-            return warped(model.spilled(self._spills(design.view)), design.view)
+                model = self._trainer.refit(design, model, viewed, rng)
+            return warped(model.spilled(spills(design.view, viewed.sample.values)), design.view)
 
         return tuple(self._trainer.each(refitted, members, self._rng))
