@@ -82,7 +82,7 @@ def test_a_panel_with_nothing_fixed_is_refused(key):
 
 @pytest.mark.parametrize("key", ["name", "id"])
 def test_subjects_who_were_numbered_arm_by_arm_are_refused(key):
-    table = visits(200, 4)
+    table = visits(200, 4)[: 400 if key == "id" else None]  # numbered visits may be missed
     table = table.assign(name=table.id.map("P{:03}".format), positive=table.id >= 150)
     with pytest.raises(ValueError, match=f"'{key}', 'positive' stay fixed"):
         fit(table[[key, "positive", "pulse", *["visit"] * (key == "id")]])

@@ -146,12 +146,12 @@ def _are_in_arms(
     An age or a year has bands too, but then some measurement follows it.
     """
     sizes, keys = groups.sizes, raw[groups.rows, groups.key[0]]
-    if len(sizes) < _LEAST_PANEL or not groups.all_repeat:
+    if np.count_nonzero(sizes > 1) < _LEAST_PANEL:
         return False
     if not 1 < _n_distinct(raw[groups.rows[groups.starts, None], fixed]) <= len(sizes) / 2:
         return False
     if named:
-        return bool(sizes.max() <= _ROWS)
+        return groups.all_repeat and bool(sizes.max() <= _ROWS)
     if (keys % 1).any() or len(sizes) <= _DENSE * np.ptp(keys) or not _is_panel(raw, groups):
         return False
     measured = [j for j, column in enumerate(raw.T) if len(np.unique(column)) > len(sizes)]
