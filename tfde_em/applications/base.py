@@ -109,10 +109,15 @@ class Application(Estimator, Persistent):
         self._adopt(checked_density(state["density"]))
 
 
-def fit_copy(template: Density, table: PreparedTable, rng: np.random.Generator) -> Density:
+def fit_copy(
+    template: Density,
+    table: PreparedTable,
+    rng: np.random.Generator,
+    validation: PreparedTable | None = None,
+) -> Density:
     """One of several copies of a density, each with a seed of its own."""
     seed = None if template.random_state is None else int(rng.integers(2**63))
-    return template.__sklearn_clone__().set_params(random_state=seed).fit(table)
+    return template.__sklearn_clone__().set_params(random_state=seed).fit(table, X_val=validation)
 
 
 def held_density(

@@ -150,7 +150,9 @@ class Density(Estimator, Queries, Persistent):
             table = prepare_for(self, X, sample_weight, name)
             split = table.split(self._count_held_out if X_val is None else None, rng)
             if X_val is not None:
-                others = match_table(X_val, None, table.schema, table.encoder, name)
+                others = X_val
+                if not isinstance(others, PreparedTable):
+                    others = match_table(X_val, None, table.schema, table.encoder, name)
                 held_out = others.split(None, rng).rows.sample
                 split = split._replace(held_out=held_out, borrowed=False)
             distribution, record = self._train(table, split, work, rng)

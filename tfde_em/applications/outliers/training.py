@@ -118,8 +118,9 @@ class Training:
         table = RawTable(self._table.schema, raw.__getitem__, len(raw), self._weights[rows])
         return PreparedTable(table, self._table.encoder)
 
-    def fit_copy(self, rows: Booleans) -> Density:
-        return fit_copy(self._template, self._prepared(rows), self._rng)
+    def fit_copy(self, rows: Booleans, validation: Booleans | None = None) -> Density:
+        others = None if validation is None else self._prepared(validation)
+        return fit_copy(self._template, self._prepared(rows), self._rng, others)
 
     def refit(self, copy: Copy, rows: Booleans) -> Density:
         """A new search could choose members that are surer than those that were calibrated."""
@@ -132,7 +133,10 @@ class Training:
         for start in range(0, min(most * size, _ENOUGH_HELD), size):
             rows, held_out = usual.copy(), slice(start, start + size)
             rows[held_out] = False
-            copies.append(Copy(self.fit_copy(rows), held_out))
+            # A single copy is chosen on its fold, as a further split would leave it too few rows.
+            validation = usual & ~rows
+            chosen = most == 1 and validation.sum() > 1
+            copies.append(Copy(self.fit_copy(rows, validation if chosen else None), held_out))
         return copies
 
     def score_by_copies(self, copies: list[Copy]) -> Scored:
