@@ -19,6 +19,9 @@ from tfde_em.workers import Workers
 
 _SETTLING = 0.3  # the share of a mini-batch fit over which its steps shrink
 _MANY_BATCHES = 12  # in a pass, from which its last updates outweigh the model's past
+# Bold steps have stalled once a pass gains less than this many tolerances. With more patience,
+# a table of millions of rows takes twice as long, for no better a fit.
+_STALL = 2
 
 
 class History(NamedTuple):
@@ -80,9 +83,10 @@ def fit(
     n_batches = settings.count_batches(solver, model, rows)
     settles, end = solver.settles and n_batches > 1, settings.max_iter
     begin = (1 - _SETTLING) * end if settle_from is None else settle_from
-    patience = 2 if settles else solver.patience
-    if solver.settles and not settles and held_out is None:
-        patience = 1  # full-batch EM never loses on its own rows
+    if settles:
+        patience = 1 if n_batches > _MANY_BATCHES else 2
+    else:
+        patience = 1 if solver.settles and held_out is None else solver.patience
     train: list[float] = []
     validation: list[float] = []
     best = (-math.inf, model, np.empty(0))
@@ -111,7 +115,7 @@ def fit(
             best = merit, model, scores
         if tol is None or converged:
             continue
-        gained = merit > record + tol
+        gained = merit > record + tol * (_STALL if settles else 1)
         record, idle = (merit, 0) if gained else (record, idle + 1)
         if idle >= patience:
             converged = True
