@@ -56,6 +56,7 @@ def main() -> None:
     rate = len(X) / round_seconds(lambda function, _: function(X), len(X))
     print(f"Rank {options.rank}, {options.columns} columns: {rate:,.0f} rows a second on one core")
 
+    here = count_threads(None)  # first, since a local cluster sets OMP_NUM_THREADS=1
     overheads, local = {}, "127.0.0.1:0"
     with (
         LocalCluster(
@@ -75,7 +76,6 @@ def main() -> None:
             overheads[count] = round_seconds(Partitions(table).fold, count)
             print(f"{count:10}  {1000 * overheads[count]:16.1f} ms")
 
-    here = count_threads(None)
     print(f"\nDerived for one partition to a core, against {here} local cores, with no network:")
     print("Cluster cores  Rows at which a round pays")
     for cores, overhead in overheads.items():
