@@ -68,8 +68,9 @@ def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None, domain: Doma
     return encoding if reach == encoding.reach else replace(encoding, reach=reach)
 
 
-def _penalty(tally: Tally, n_lone: float = 0.0) -> float:
-    return math.log((n_lone + 0.5) / (tally.rows.sum() + 1))
+def _penalty(tally: Tally) -> float:
+    """The log chance of something that no row shows."""
+    return -math.log(2 * tally.rows.sum() + 2)
 
 
 def _lone(center: float, value: float) -> Encoding:
@@ -119,7 +120,7 @@ def _few_valued(tally: Tally) -> Encoding:
         center=center,
         scale=scaling.find_scale(tally, center),
         floor=0.1,
-        penalty=_penalty(tally, float(np.sum(tally.rows < 2))),
+        penalty=math.log(tally.new_share()),
         **find_grid(values, few=True)._asdict(),
         low=float(values[0]),
         high=float(values[-1]),

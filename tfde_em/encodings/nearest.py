@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.grids import Grid
 
@@ -25,14 +25,13 @@ def nearest(encoding: Encoding, cells: Floats) -> Floats:
         if encoding.step and not encoding.closed:
             grid = Grid(encoding.step, encoding.origin, encoding.denominator)
             return grid.snap(cells).clip(encoding.low, encoding.high)
-        return nearest_of(np.union1d(encoding.values, [encoding.low, encoding.high]), cells)
+    marks = np.union1d(encoding.values, [encoding.low, encoding.high])
+    marks = marks[np.isfinite(marks)]
+    return marks[nearest_places(marks, cells)] if len(marks) else np.full(len(cells), np.inf)
 
 
-def nearest_of(ascending: Floats, cells: Floats) -> Floats:
-    marks = np.concatenate([[-np.inf], ascending, [np.inf]])
-    places = marks.searchsorted(cells).clip(1, len(marks) - 1)
-    below, above = marks[places - 1], marks[places]
-    return np.where(cells - below < above - cells, below, above)
+def nearest_places(ascending: Floats, values: Floats) -> Integers:
+    return (ascending[:-1] / 2 + ascending[1:] / 2).searchsorted(values)
 
 
 def snapped(columns: Sequence[Encoding], raw: Floats) -> Floats:

@@ -47,7 +47,7 @@ class Tally(NamedTuple):
 
     def new_share(self) -> float:
         """Of fresh rows with a value that is not here: Good and Turing's count of lone values."""
-        return float((np.sum(self.rows < 2) + 0.5) / self.rows.sum())
+        return float((np.sum(self.rows < 2) + 0.5) / (self.rows.sum() + 1))
 
     def is_short_count(self, step: float) -> bool:
         """Whether each point of a grid could be a level of its own."""

@@ -28,6 +28,9 @@ _END_STATES = 6  # of a tapered train: enough for the shape of one column
 _SEARCH_BYTES = 150 << 20  # of one fit, so that two threads stay near 300 MB
 _PARAMETER_WORK = 65.0  # of an update
 _TALLY_WORK = 0.5  # that statistics add to the cost of a CP model, as a share of it
+# A member has few updates in which to find fine structure. Narrower copies gain 0.14 nats on a
+# table of places; a single mixture, which has time, overfits from them.
+_NARROWING = 0.5
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,10 @@ class Family(ABC):
 
     def update_work(self, model: Trainable) -> float:
         return _PARAMETER_WORK * model.n_parameters
+
+    def grown(self, model: Trainable, rank: int, rng: np.random.Generator) -> Trainable:
+        """A growing member's next start."""
+        return model.grown(rank, rng)
 
     def afforded(self, rank: int, n_rows: float) -> int:
         """`rank`, lowered until a search may try it."""
@@ -234,6 +241,10 @@ class GaussianFamily(_MixtureFamily):
     def update_work(self, model: Trainable) -> float:
         d = int(np.sum(self.levels == 0))
         return 2.5 * super().update_work(model) + 2.0 * model.rank * d**3
+
+    def grown(self, model: Trainable, rank: int, rng: np.random.Generator) -> Trainable:
+        assert isinstance(model, GaussianMixture)
+        return model.grown(rank, rng, _NARROWING)
 
     def n_bytes(self, rank: Rank) -> float:
         side = np.count_nonzero(self.levels == 0) + 8.0

@@ -68,7 +68,7 @@ class Growth:
                 break
             stage = self._trained(model, family.updates, 0, work, rng)
             yield stage
-            model = stage.model.grown(rank, rng)
+            model = family.grown(stage.model, rank, rng)
             cost = self._cost(model)
             work = stage.work + self._split_work
         # The updates stretch or shrink to the work that is left, as far as there are rows for them.

@@ -250,9 +250,10 @@ class _Search:
 
         def refitted(member: Member, rng: np.random.Generator) -> Distribution:
             design, model = member.design, member.stage.model
-            viewed = rows.warped(design.view)
             if member.stage.n_rows < rows.n_rows:
-                model = self._trainer.refit(design, model, viewed, rng)
-            return warped(model.spilled(spills(design.view, viewed.sample.values)), design.view)
+                model = self._trainer.refit(design, model, rows.warped(design.view), rng)
+            if len(design.view.binned):
+                model = model.spilled(spills(design.view, rows.sample.warped(design.view).values))
+            return warped(model, design.view)
 
         return tuple(self._trainer.each(refitted, members, self._rng))

@@ -108,10 +108,7 @@ class OutlierDetector(Application):
             if self.density is not None:
                 scored = training.score_by_copies(copies)
             shape = training.tail_shape(copies)
-            if self.density is None:
-                density = training.refit(copies[0], usual)
-            else:
-                density = copies[0].density if training.has_spare_rows else training.fit_copy(usual)
+            density = training.blaming_density(copies, usual, searched=self.density is None)
         self._adopt(density, offset_=scored.offset, _score=scored.score, _tail_shape=shape)
         return self
 

@@ -79,11 +79,6 @@ class Training:
         self._novelty = Novelty.learn(encoder, self._raw, self._weights, lone)
         self._fresh = np.where(lone, UNSEEN, self._raw)
 
-    @property
-    def has_spare_rows(self) -> bool:
-        """Whether one fold holds out enough, and so leaves a density nearly all that it needs."""
-        return len(self._raw) >= DENSITY_FOLDS * _ENOUGH_HELD
-
     def _calibrated(self, encoder: Encoder, groups: Sequence[Group], folds: list[Fold]) -> Scored:
         score, held_out = calibrate_score(
             encoder, self._novelty, groups, folds, self._share, self._work.workers, self._rng
@@ -118,13 +113,17 @@ class Training:
         table = RawTable(self._table.schema, raw.__getitem__, len(raw), self._weights[rows])
         return PreparedTable(table, self._table.encoder)
 
-    def fit_copy(self, rows: Booleans, validation: Booleans | None = None) -> Density:
+    def _fit_copy(self, rows: Booleans, validation: Booleans | None = None) -> Density:
         others = None if validation is None else self._prepared(validation)
         return fit_copy(self._template, self._prepared(rows), self._rng, others)
 
-    def refit(self, copy: Copy, rows: Booleans) -> Density:
+    def blaming_density(self, copies: list[Copy], usual: Booleans, searched: bool) -> Density:
         """A new search could choose members that are surer than those that were calibrated."""
-        return copy.density._refit(self._prepared(rows), self._work, self._rng)  # noqa: SLF001
+        first = copies[0].density
+        if searched:
+            return first._refit(self._prepared(usual), self._work, self._rng)  # noqa: SLF001
+        has_spare_rows = len(self._raw) >= DENSITY_FOLDS * _ENOUGH_HELD
+        return first if has_spare_rows else self._fit_copy(usual)
 
     def fit_copies(self, usual: Booleans, most: int) -> list[Copy]:
         """One for each of up to `most` folds, which it has not met."""
@@ -136,7 +135,7 @@ class Training:
             # A single copy is chosen on its fold, as a further split would leave it too few rows.
             validation = usual & ~rows
             chosen = most == 1 and validation.sum() > 1
-            copies.append(Copy(self.fit_copy(rows, validation if chosen else None), held_out))
+            copies.append(Copy(self._fit_copy(rows, validation if chosen else None), held_out))
         return copies
 
     def score_by_copies(self, copies: list[Copy]) -> Scored:

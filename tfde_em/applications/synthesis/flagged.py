@@ -18,7 +18,7 @@ from tfde_em.data.copies import hash_rows
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.grids import Grid
-from tfde_em.encodings.nearest import nearest_of
+from tfde_em.encodings.nearest import nearest_places
 from tfde_em.tables import Column, Schema, Table
 from tfde_em.tables.dtypes import Dtype
 from tfde_em.tables.sources import open_table
@@ -121,7 +121,7 @@ class FlaggedTable:
         for cells, encoding in zip(raw.T, self.encoder.columns, strict=True):
             # As the table wrote them, which a trip through float32 may have set off the grid.
             if encoding.step and len(encoding.values):
-                near = nearest_of(encoding.values, cells)
+                near = encoding.values[nearest_places(encoding.values, cells)]
                 np.copyto(cells, near, where=np.abs(cells - near) <= encoding.noise(near))
         return self.schema.decode(raw, extra)
 

@@ -15,9 +15,10 @@ from tfde_em.applications.synthesis.evidence import (
     value_counts,
 )
 from tfde_em.applications.synthesis.flagged import FlaggedTable
-from tfde_em.applications.synthesis.steps import Step, look_up, nearest
+from tfde_em.applications.synthesis.steps import Step, look_up
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings.column import Encoding
+from tfde_em.encodings.nearest import nearest_places
 from tfde_em.limits import FEW_VALUES
 
 # A single value that forces another is easily a coincidence. So it also needs ample rows, a fair
@@ -87,7 +88,7 @@ class Nearest(Step):
         io.require(len(io.checked_floats(self.values, "values", None)), "a column needs a value")
 
     def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
-        return self.values[nearest(self.values, block[:, self.column])]
+        return self.values[nearest_places(self.values, block[:, self.column])]
 
 
 io.register("Forced", Forced, Forced.check)

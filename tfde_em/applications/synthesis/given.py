@@ -7,11 +7,11 @@ import numpy as np
 
 from tfde_em.applications.synthesis.forced import Forced, Nearest
 from tfde_em.applications.synthesis.plan import DrawingPlan
-from tfde_em.applications.synthesis.steps import nearest
 from tfde_em.applications.synthesis.traits import Traits
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings import support
+from tfde_em.encodings.nearest import nearest_places
 from tfde_em.fitted.events import read_event
 from tfde_em.fitted.outside import screen_event
 from tfde_em.tables import ByColumn
@@ -85,7 +85,7 @@ class Given:
 
 def _nearest_ends(ranges: Floats, values: Floats) -> tuple[np.ndarray, Floats]:
     ends = ranges.ravel().clip(-1e300, 1e300)
-    index = np.where(np.isnan(values), 0, nearest(ends, values))
+    index = np.where(np.isnan(values), 0, nearest_places(ends, values))
     return index, np.abs(values - ends[index])
 
 

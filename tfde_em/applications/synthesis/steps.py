@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from tfde_em.applications.synthesis.flagged import FlaggedTable
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Floats
+from tfde_em.encodings.nearest import nearest_places
 from tfde_em.tables import Column
 from tfde_em.tables.dtypes import FLOAT64
 
@@ -49,16 +50,12 @@ class Recoding(Step):
         raise NotImplementedError
 
 
-def nearest(ascending: Floats, values: Floats) -> Integers:
-    return (ascending[:-1] / 2 + ascending[1:] / 2).searchsorted(values)
-
-
 def look_up(keys: Floats, answers: Floats, values: Floats, complete: bool) -> Floats:
     """The row of `answers` for each value, or NaN if the value is none of the ascending `keys`.
 
     In a `complete` lookup, any other value gets the answer of the nearest key.
     """
-    index = nearest(keys, values)
+    index = nearest_places(keys, values)
     found = answers[index]
     found[np.isnan(values) if complete else keys[index] != values] = np.nan
     return found

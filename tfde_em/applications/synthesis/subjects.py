@@ -121,8 +121,7 @@ def _are_subjects(raw: Floats, named: bool, groups: _Groups, detail: float, rng:
     if len(groups.key) > 1:
         joint = len(sizes) > _n_distinct(keys[:, -1:])  # or else the last column is the key alone
         return joint and groups.all_repeat and _repeat(sizes[sizes <= _ROWS], len(raw), _MOST)
-    is_id = not (keys % 1).any() and (detail > _SEVERAL or len(sizes) > _DENSE * np.ptp(keys))
-    label = named or is_id
+    label = named or _is_id(keys, len(sizes), detail)
     few = sizes[sizes <= (_LABEL_ROWS if label else _ROWS) * max(detail, 1)]
     # An amount also repeats by chance, so it takes more attributes or more repeats.
     share = _SOME if label or detail > _AMPLE else _MOST
@@ -136,6 +135,10 @@ def _are_subjects(raw: Floats, named: bool, groups: _Groups, detail: float, rng:
     inside, across = (groups.pairs(raw, each, rng) for each in (~groups.starts, groups.starts))
     steady = (j for j in range(raw.shape[1]) if _is_smooth(np.array(inside)[..., j]))
     return named or detail > 1 or any(_is_attribute(across, j, groups.key[0]) for j in steady)
+
+
+def _is_id(keys: Floats, n_groups: int, detail: float = 0.0) -> bool:
+    return not (keys % 1).any() and bool(detail > _SEVERAL or n_groups > _DENSE * np.ptp(keys))
 
 
 def _are_in_arms(
@@ -152,7 +155,7 @@ def _are_in_arms(
         return False
     if named:
         return groups.all_repeat and bool(sizes.max() <= _ROWS)
-    if (keys % 1).any() or len(sizes) <= _DENSE * np.ptp(keys) or not _is_panel(raw, groups):
+    if not (_is_id(keys, len(sizes)) and _is_panel(raw, groups)):
         return False
     measured = [j for j, column in enumerate(raw.T) if len(np.unique(column)) > len(sizes)]
     return not any(_is_smooth(np.array(across)[..., j]) for j in measured)

@@ -256,10 +256,13 @@ class GaussianMixture(Trainable):
     def least_batch(self) -> int:
         return max(super().least_batch, self.n_parameters // 8)
 
-    def grown(self, rank: int, rng: np.random.Generator) -> "GaussianMixture":
+    def grown(
+        self, rank: int, rng: np.random.Generator, narrowing: float = 0.0
+    ) -> "GaussianMixture":
         """Copies part along one column, more often one in which their parent is narrow.
 
-        Such a column has shown fine structure already, and tends to hold more.
+        Such a column has shown fine structure already, and tends to hold more. The copies lose the
+        share `narrowing` of their scale along it.
         """
         split = split_states(self.mixture.cores.start, rank)
         means, factors = self.means[split.parents], self.factors[split.parents]
@@ -269,6 +272,9 @@ class GaussianMixture(Trainable):
             axes = factors[np.arange(rank), picks] / scales[split.parents, picks, None]
             moves = factors @ axes[:, :, None]
             means += _PARTING * split.sides[:, None] * moves[:, :, 0]
+            if narrowing:
+                lost = narrowing * (split.shares < 1)[:, None, None] * moves * axes[:, None]
+                factors = covariances.triangular(factors - lost)
         return GaussianMixture(self.mixture.grown(rank, rng), self.columns, means, factors)
 
     def spilled(self, shares: Mapping[int, Floats]) -> "GaussianMixture":
