@@ -21,7 +21,7 @@ from tfde_em.tables.cells import is_missing
 
 UserRule = Callable[[Table], object]
 
-_REDRAWS = 3  # of a row's faulty cells, before the whole row is refused
+_REDRAWS = 3  # of a row's faulty cells. With none, a table of many rules loses a third of them
 _NEGLIGIBLE = 0.015  # a share of rows that is cheaper to refuse than to mend, and bends little
 _TRIAL_ROWS = 500  # enough to tell those two shares
 _MOST_REFUSED = 0.9  # the share of draws that the learned rules may refuse

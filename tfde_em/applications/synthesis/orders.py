@@ -13,7 +13,6 @@ from tfde_em.tables import Column
 from tfde_em.tables.column import family
 
 _MOST_TRIED = 30  # of the columns above each one, nearest first; running totals have very many
-_TIGHT = 0.5  # the spread of a difference that is worth modelling, as a share of its columns'
 _HEAPED = 0.2  # the share of rows on point masses, from which a ratio would blur too many
 _REACH = 3  # the most that a ratio may give, in multiples of the column's largest value
 
@@ -53,7 +52,7 @@ class Order:
             # A ratio would blur stays of exactly one or two weeks.
             if tame and _dependence(ratios, high[high > 0]) <= _dependence(high - low, high):
                 found.append(Ratio(self.column, first, self.upper))
-        if _spread(high - low) < _TIGHT * _spread(low):
+        if _spread(high - low) < _spread(low):
             found.append(Difference(self.upper, first, self.column))
             found.append(Difference(self.column, first, self.upper))
         return found
