@@ -69,6 +69,18 @@ class Batch:
         found = workers.map(lambda rows: model.log_density(self.values[rows]), parts)
         return np.concatenate(found) + self.offsets
 
+    def completed(self, model: Distribution, workers: Workers, rng: np.random.Generator) -> Floats:
+        """The values, with each row's gaps drawn."""
+        values, gappy = self.values.copy(), np.flatnonzero(np.isnan(self.values).any(axis=1))
+        parts = chunks(len(gappy), model.cost, values.shape[1])
+
+        def fill(task: tuple[slice, np.random.Generator]) -> None:
+            rows = gappy[task[0]]
+            values[rows] = model.draw(values[rows], task[1])
+
+        workers.map(fill, list(zip(parts, rng.spawn(len(parts)), strict=True)))
+        return values
+
     def expectation(self, model: Trainable, workers: Workers) -> Expectation:
         return expectation(self.__getitem__, len(self), model, workers)
 

@@ -38,6 +38,12 @@ def as_shares(weights: Floats) -> Floats:
     return relative
 
 
+def as_evidence(weights: Floats) -> Floats:
+    """Scaled to sum to the number of equal rows that would be as precise (Kish, 1965)."""
+    relative = weights / weights.max()
+    return relative * (relative.sum() / (relative @ relative))
+
+
 def _signs_of_cells(raw: Floats, levels: Integers) -> tuple[float, float]:
     """The share of all combinations that the rows fill, and how many pairs chance would make equal.
 

@@ -28,6 +28,14 @@ class Prior(NamedTuple):
     share: float = 1.0  # of all rows, in these statistics. Cores scale `strength` by it
 
 
+class Traced(NamedTuple):
+    """Draws, with the hidden states that gave them."""
+
+    block: Floats
+    firsts: Integers  # each row's first state, or its component
+    edges: Integers  # (core, row). A mixture has one line, for all its cores
+
+
 class Distribution(Frozen, ABC):
     @property
     @abstractmethod
@@ -99,6 +107,14 @@ class Trainable(Distribution):
     @abstractmethod
     def grown(self, rank: int, rng: np.random.Generator) -> Self:
         """Nearly the same distribution at a higher rank, with its heaviest states split."""
+
+    @abstractmethod
+    def trace(self, n_rows: int, rng: np.random.Generator) -> Traced:
+        """As `sample`."""
+
+    @abstractmethod
+    def tilted(self, draws: Traced, logs: Floats) -> Self:
+        """A step toward its own draws under these log weights, which are small."""
 
     @abstractmethod
     def spilled(self, shares: Mapping[int, Floats]) -> Self:

@@ -21,6 +21,7 @@ from tfde_em.estimators.density import PARAMETERS, Density, FitRecord, settings_
 from tfde_em.fitted import parameters
 from tfde_em.progress import Work
 from tfde_em.selection.ensemble_search import search_ensemble
+from tfde_em.selection.joint_refit import refit_together
 
 _FAMILIES: dict[type, str] = {Train: "TT", CP: "CP", GaussianMixture: "GMM"}
 
@@ -68,11 +69,17 @@ class AutoDensity(Density):
     ) -> tuple[Distribution, FitRecord]:
         settings, levels = settings_for(table.encoder, work), table.schema.levels
         views = Views(table.encoder, split.rows.sample.values, split.rows.sample.weights)
+        rows, held_out = split.all_rows(), split.held_out
         found = search_ensemble(
-            split.rows, split.held_out, split.all_rows(), levels, views, settings, self.effort, rng
+            split.rows, held_out, rows, levels, views, settings, self.effort, rng
         )
+        ensemble = found.ensemble
+        if held_out is not None:
+            ensemble = refit_together(
+                ensemble, table.encoder, rows.sample, held_out, self.effort, work.workers, rng
+            )
         record = FitRecord(found.history, found.converged, table.n_rows, found.member_scores)
-        return found.ensemble, record
+        return ensemble, record
 
     def _state(self) -> io.Fields:
         return super()._state() | {"member_scores": self._record.member_scores}

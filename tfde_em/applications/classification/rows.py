@@ -10,7 +10,7 @@ from tfde_em.data.batch import Batch
 from tfde_em.data.copies import hash_rows
 from tfde_em.data.sampling import sample_size
 from tfde_em.data.table import PreparedTable
-from tfde_em.data.weights import as_shares
+from tfde_em.data.weights import as_evidence, as_shares
 
 _RARE = 30  # a class with fewer rows borrows the spread of the others
 _LENT_ROWS = 100  # draws, enough to show a spread. Together they weigh only a few rows
@@ -40,8 +40,7 @@ class LabelledRows:
     def weights(self) -> Floats:
         """Weights that give each class its share, and sum to the effective number of rows."""
         totals = np.bincount(self.codes, self.batch.weights, len(self.shares))
-        weights = self.batch.weights / totals[self.codes] * self.shares[self.codes]
-        return weights * (weights.sum() / (weights @ weights))
+        return as_evidence(self.batch.weights / totals[self.codes] * self.shares[self.codes])
 
 
 def sample_classes(

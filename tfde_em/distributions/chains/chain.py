@@ -12,7 +12,7 @@ from tfde_em.distributions.chains.cores import Cores, Structure
 from tfde_em.distributions.chains.factored import Factored
 from tfde_em.distributions.chains.splitting import split_grid, split_states
 from tfde_em.distributions.events import Event
-from tfde_em.distributions.probabilities import choose_many, log_matmul
+from tfde_em.distributions.probabilities import log_matmul
 from tfde_em.kernels.edges import Edges, pack_edges
 from tfde_em.kernels.layout import LEVELS, SOURCES, TARGETS, WEIGHTED
 from tfde_em.kernels.paths import sample_paths
@@ -131,10 +131,10 @@ class Chain(Factored):
                 links.append(Link.hidden(logs))
         return links, log_factor
 
-    def sample(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Floats:
+    def _paths(self, firsts: Integers, rng: np.random.Generator) -> Integers:
         layout = self.cores.structure.layout
-        places = np.empty((len(layout) + 1, n_rows), np.int64)
-        places[0] = firsts = choose_many(self.cores.start, n_rows, rng)
-        uniforms = rng.random((len(layout), n_rows))
+        places = np.empty((len(layout) + 1, len(firsts)), np.int64)
+        places[0] = firsts
+        uniforms = rng.random((len(layout), len(firsts)))
         sample_paths(layout, self.cores.sums, firsts, uniforms, places)
-        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), places, rng, event)
+        return places

@@ -13,7 +13,6 @@ from tfde_em.distributions.events import Event
 from tfde_em.distributions.probabilities import (
     NO_WEIGHTS,
     choose,
-    choose_many,
     log_normalise,
     normalise_logs,
 )
@@ -132,9 +131,8 @@ class CP(Factored):
         """Draw each row's component."""
         return choose(normalise_logs(logits[:, : self.rank].T / LOG2_E, 0)[0], rng)
 
-    def sample(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Floats:
-        picks = choose_many(self.cores.start, n_rows, rng)
-        return self.cores.fill(np.full((n_rows, len(self.levels)), np.nan), picks[None], rng, event)
+    def _paths(self, firsts: Integers, rng: np.random.Generator) -> Integers:
+        return firsts[None]
 
     def draw(
         self,

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.distributions.base import Distribution, Prior, Trainable, subset
+from tfde_em.distributions.base import Distribution, Prior, Traced, Trainable, subset
 from tfde_em.distributions.chains.cores import Cores
+from tfde_em.distributions.chains.tilting import tilted_cores
 from tfde_em.distributions.events import Event, boxes, count_boxes
-from tfde_em.distributions.probabilities import NO_WEIGHTS
+from tfde_em.distributions.probabilities import NO_WEIGHTS, choose_many
 from tfde_em.kernels import gradients, updates
 from tfde_em.kernels.edges import Edges, Tallies, add_statistics, new_tallies
 from tfde_em.kernels.layout import LEVELS
@@ -122,6 +123,21 @@ class Factored(Trainable):
 
     def pseudo_statistics(self) -> Floats:
         return self.cores.structure.pseudo_statistics
+
+    def sample(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Floats:
+        return self.trace(n_rows, rng, event).block
+
+    def trace(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Traced:
+        firsts = choose_many(self.cores.start, n_rows, rng)
+        edges, block = self._paths(firsts, rng), np.full((n_rows, len(self.levels)), np.nan)
+        return Traced(self.cores.fill(block, edges, rng, event), firsts, edges)
+
+    @abstractmethod
+    def _paths(self, firsts: Integers, rng: np.random.Generator) -> Integers:
+        """Draw the edges that follow these first states."""
+
+    def tilted(self, draws: Traced, logs: Floats) -> Self:
+        return type(self)(tilted_cores(self.cores, draws, logs))
 
     def spilled(self, shares: Mapping[int, Floats]) -> Self:
         cores = Cores(self.cores.structure, self.cores.values.copy())

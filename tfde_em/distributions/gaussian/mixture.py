@@ -8,10 +8,11 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions import normal
-from tfde_em.distributions.base import Prior, Trainable, batches, renumber, subset
+from tfde_em.distributions.base import Prior, Traced, Trainable, batches, renumber, subset
 from tfde_em.distributions.chains.cp import CP
 from tfde_em.distributions.chains.factored import FAR
 from tfde_em.distributions.chains.splitting import split_states
+from tfde_em.distributions.chains.tilting import mean_shifts, tally_logs
 from tfde_em.distributions.conditional import Cells, Conditional
 from tfde_em.distributions.events import Event, boxes, count_boxes
 from tfde_em.distributions.gaussian import covariances
@@ -426,6 +427,17 @@ class GaussianMixture(Trainable):
     def sample(self, n_rows: int, rng: np.random.Generator, event: Event | None = None) -> Floats:
         """Here and in `draw`, an event bears on categorical columns alone."""
         return self.sample_from(choose_many(self.mixture.cores.start, n_rows, rng), rng, event)
+
+    def trace(self, n_rows: int, rng: np.random.Generator) -> Traced:
+        picks = choose_many(self.mixture.cores.start, n_rows, rng)
+        return Traced(self.sample_from(picks, rng, None), picks, picks[None])
+
+    def tilted(self, draws: Traced, logs: Floats) -> "GaussianMixture":
+        tally = tally_logs(draws.firsts, logs, self.rank)
+        means = self.means.copy()
+        for place, column in enumerate(self.columns):
+            means[:, place] += mean_shifts(draws.firsts, draws.block[:, column], logs, *tally)
+        return replace(self, mixture=self.mixture.tilted(draws, logs), means=means)
 
     def sample_from(self, picks: Integers, rng: np.random.Generator, event: Event | None) -> Floats:
         """A row from each of the picked components."""

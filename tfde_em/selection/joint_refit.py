@@ -1,0 +1,144 @@
+"""Refitting an ensemble's members together, on rows with all but two cells hidden.
+
+Members are fitted one by one, for whole rows. A train drops a weak link between columns that lie
+far apart in its chain, and the average of several trains dilutes the rest. Together, the members
+that can hold a link make up for those that cannot.
+
+Rows with two cells are a pair's table of counts. So each round draws from the ensemble, weighs the
+draws until every pair's table is the rows', and moves each member toward its own weighted draws.
+A draw's hidden states are known, so a round needs no E-step.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.batch import Batch
+from tfde_em.data.weights import as_evidence
+from tfde_em.distributions.base import Distribution, Traced, Trainable
+from tfde_em.distributions.ensemble import Ensemble
+from tfde_em.distributions.warped import sharing_views, unwarped, warped
+from tfde_em.encodings.bins import Bins, Codes
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.fitting.loop import tempered
+from tfde_em.kernels.raking import rake
+from tfde_em.workers import Workers
+
+_ROUNDS = 8  # at an effort of 1 or more. The steps shrink over the last half
+_DRAWS, _LEAST_DRAWS, _MOST_CELLS = 6, 10_000, 1_500_000  # in a round: for each row, and in all
+_MOST_PAIRS = 300  # in a round, which bounds its time
+_BINS, _MOST_GROUPS = 32, 6  # of a column alone; of a number in a pair, where cells need rows
+# A member can hold only part of what the weights say, so a step overshoots. Larger weights than
+# these come from rare cells, and cost likelihood.
+_STEP, _MOST_LOG_WEIGHT = 3.0, 0.35
+_MOST_LOSS = 0.01  # nats for each column, in the held-out rows' likelihood
+_SCORED_ROWS = 1000  # enough for the difference between two close models
+
+
+def refit_together(
+    ensemble: Ensemble,
+    encoder: Encoder,
+    rows: Batch,
+    held_out: Batch,
+    effort: float,
+    workers: Workers,
+    rng: np.random.Generator,
+) -> Ensemble:
+    """The members keep their weights. It stops before the held-out rows lose likelihood."""
+    n_rounds, width = round(_ROUNDS * min(effort, 1)), len(encoder.columns)
+    if not n_rounds or width < 2:
+        return ensemble
+    most = max(_MOST_CELLS // width, _LEAST_DRAWS)
+    tables = _PairTables(ensemble, encoder, rows[:most], workers, rng)
+    n_draws = np.clip(_DRAWS * len(rows), _LEAST_DRAWS, most)
+    held_out = held_out[:_SCORED_ROWS]
+
+    def merit(model: Ensemble) -> float:
+        scores = tempered(held_out.scores(sharing_views(model), workers), width)
+        return float(held_out.weights @ scores) / held_out.weight
+
+    least = merit(ensemble) - _MOST_LOSS * width
+    for left in range(n_rounds, 0, -1):
+        step = _STEP * min(1.0, 2 * left / _ROUNDS)
+        moved = _round(ensemble, tables, n_draws, step, workers, rng)
+        if not merit(moved) > least:
+            break
+        ensemble = moved
+    return ensemble
+
+
+class _PairTables:
+    """The rows' bins. A gap is drawn given its row, as rows with gaps may be unlike the others."""
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        encoder: Encoder,
+        rows: Batch,
+        workers: Workers,
+        rng: np.random.Generator,
+    ) -> None:
+        self._encoder, self._weights = encoder, as_evidence(rows.weights)
+        raw = encoder.decode(rows.completed(sharing_views(ensemble), workers, rng))
+        self._bins = Bins.of(raw, encoder.levels, _BINS)
+        self._rows = self._bins.codes(raw)
+        shares = np.array([np.bincount(codes, minlength=_BINS + 1) for codes in self._rows])
+        self._middles = (shares.cumsum(axis=1) - shares / 2) / len(raw)
+
+    def codes(self, latent: Floats) -> Codes:
+        return self._bins.codes(self._encoder.decode(latent))
+
+    def log_weights(self, draws: Codes, rng: np.random.Generator) -> Floats:
+        pairs, groups = self._tables(rng)
+        weights, counts = np.ones(draws.shape[1]), np.empty((2, pairs[:, 2].max()))
+        rake(self._rows, self._weights, draws, pairs, groups, counts, weights)
+        return np.log(weights / weights.mean())
+
+    def _tables(self, rng: np.random.Generator) -> tuple[Integers, NDArray[np.uint32]]:
+        """Pairs in random order with numbers cut afresh, and then each column alone."""
+        width = len(self._rows)
+        numbers = rng.choice(math.comb(width, 2), min(math.comb(width, 2), _MOST_PAIRS), False)
+        later = ((1 + np.sqrt(1 + 8 * numbers)) / 2).astype(np.int64)
+        pairs = np.column_stack([later, numbers - later * (later - 1) // 2])
+        n_groups = rng.integers(1, _MOST_GROUPS + 1, (len(pairs), 1, 1))
+        groups = (self._middles[pairs] * n_groups + rng.random((len(pairs), 2, 1))).astype(np.int64)
+        levels = self._encoder.levels[pairs, None]
+        groups = np.where(levels > 0, np.minimum(np.arange(_BINS + 1), levels - 1), groups)
+        alone = np.tile(np.outer([1, 0], np.arange(_BINS + 1)), (width, 1, 1))
+        groups = np.concatenate([groups, alone])
+        pairs = np.concatenate([pairs, np.arange(width)[:, None].repeat(2, axis=1)])
+        sizes = groups.max(axis=2) + 1
+        groups[:, 1] *= sizes[:, :1]
+        return np.column_stack([pairs, sizes.prod(axis=1)]), groups.astype(np.uint32)
+
+
+def _round(
+    ensemble: Ensemble,
+    tables: _PairTables,
+    n_draws: int,
+    step: float,
+    workers: Workers,
+    rng: np.random.Generator,
+) -> Ensemble:
+    counts = np.ceil(n_draws * ensemble.weights).astype(np.int64)
+    members, generators = list(map(unwarped, ensemble.members)), rng.spawn(len(counts))
+
+    def draw(index: int) -> tuple[Traced, Codes]:
+        model, view = members[index]
+        assert isinstance(model, Trainable)
+        traced = model.trace(counts[index], generators[index])
+        return traced, tables.codes(view.backward(traced.block.copy()))
+
+    draws, codes = zip(*workers.map(draw, range(len(counts))), strict=True)
+    logs = tables.log_weights(np.concatenate(codes, axis=1), rng)
+    parts = np.split(step * logs.clip(-_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT), counts.cumsum()[:-1])
+
+    def move(index: int) -> Distribution:
+        model, view = members[index]
+        assert isinstance(model, Trainable)
+        return warped(model.tilted(draws[index], parts[index]), view)
+
+    return replace(ensemble, members=tuple(workers.map(move, range(len(counts)))))
