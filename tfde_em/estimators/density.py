@@ -19,6 +19,7 @@ from tfde_em.estimators.persistence import Persistent, not_fitted
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Queries
 from tfde_em.fitted.model import Model
+from tfde_em.fitted.precision import measure_precision
 from tfde_em.fitting.loop import History, Settings, refitted
 from tfde_em.progress import Progress, Work, working
 from tfde_em.tables import ByColumn, Table, read_weights
@@ -175,6 +176,7 @@ class Density(Estimator, Queries, Persistent):
     ) -> Self:
         generator = None if self.random_state is None else rng
         model = Model.penalised(table.schema, table.encoder, distribution, generator)
+        model = replace(model, precision=measure_precision(model.joint, table, record.n_rows))
         # One update, so that an interrupted fit changes nothing.
         vars(self).update(_fitted=model, _fitted_record=record, _stream=stream)
         return self

@@ -13,15 +13,16 @@ from tfde_em import arguments, io
 from tfde_em.analysis.dependence import dependence
 from tfde_em.analysis.description import describe
 from tfde_em.analysis.drift import drift
+from tfde_em.analysis.estimation import estimate
 from tfde_em.analysis.summary import Summary
 from tfde_em.arrays import Floats
 from tfde_em.distributions.base import Distribution
-from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators.persistence import Persistent, not_fitted
 from tfde_em.fitted import events
 from tfde_em.fitted.model import Model
 from tfde_em.fitted.outside import ScreenedReader, screened
+from tfde_em.fitted.precision import Precision
 from tfde_em.fitted.runner import QueryRunner, chunk_generator
 from tfde_em.limits import check_result
 from tfde_em.progress import Progress, compile_notice
@@ -44,7 +45,7 @@ class Queries:
 
     @property
     def model_(self) -> Model:
-        """The fit's immutable parts: `schema`, `encoder`, `distribution` and `generator`."""
+        """The fit's immutable parts: `schema`, `encoder`, `distribution` and others."""
         if "_fitted" not in vars(self):
             raise not_fitted(self)
         return self._fitted
@@ -53,8 +54,9 @@ class Queries:
         return {field.name: getattr(self.model_, field.name) for field in fields(Model)}
 
     def _restore(self, state: io.Fields) -> None:
-        parts = [state[field.name] for field in fields(Model)]
-        model = Model(*parts)
+        parts = [state[field.name] for field in fields(Model)[:-1]]
+        io.check_type(precision := state.get("precision"), Precision | None, "precision")
+        model = Model(*parts, precision)
         kinds = Schema, Encoder, Distribution, np.random.Generator | None
         io.require(
             all(map(isinstance, parts, kinds)),
@@ -65,6 +67,8 @@ class Queries:
             and np.array_equal(model.schema.levels, model.encoder.levels),
             "the distribution's columns and levels are not the schema's",
         )
+        width = model.schema.n_columns
+        io.require(not precision or len(precision.unseen) == width, "the precision is misshapen")
         self._fitted = model
 
     @property
@@ -241,6 +245,52 @@ class Queries:
         """
         with compile_notice(self.progress):
             return describe(self.model_)
+
+    def estimate(
+        self,
+        what: Hashable | Mapping[Any, Any],
+        by: Any = (),
+        given: Mapping[Any, Any] | None = None,
+        coverage: float = 0.95,
+    ) -> Any:
+        """A mean or a probability for each group of rows, with a confidence interval.
+
+        The interval allows for chance in the training rows, and for the model's own error.
+
+        Parameters
+        ----------
+        what : column or event
+            A numeric column, for its mean, or an event as `probability` takes it.
+        by : column, list of columns, or dict
+            The columns whose values form the groups. A dict maps a number to its cut points, and
+            any other column to None: `{"age": [30, 60], "sex": None}`.
+        given : event, optional
+            Only rows in it count.
+        coverage : float
+            Of the intervals.
+
+        Returns
+        -------
+        table of shape (groups, len(by) + 4)
+            Of the kind that was fitted. After the `by` columns come `estimate`, `low`, `high`, and
+            `rows`: the number of training rows to be expected in the group.
+
+        Raises
+        ------
+        ValueError
+            If a column is unknown, `what` is a category, a number in `by` needs cut points, or
+            there are over 20,000 groups.
+
+        Examples
+        --------
+        >>> import tfde_em
+        >>> X = tfde_em.datasets.make_toy("8gaussians", 200, random_state=0)
+        >>> model = tfde_em.GMMDensity(2, random_state=0).fit(X)
+        >>> model.estimate(1, by={0: [-1, 1]}).shape
+        (3, 5)
+        """
+        with compile_notice(self.progress):
+            return estimate(self.model_, self._runner, what, by, given, coverage).table()
 
     def dependence(self) -> Floats:
         """Each pair of columns' mutual information, in nats. No draws are involved.
@@ -491,7 +541,9 @@ class Queries:
         keep = list(map(schema.position, columns if arguments.is_sequence(columns) else [columns]))
         if not keep or len(set(keep)) < len(keep):
             raise ValueError(f"marginal needs one or more different columns, not {columns!r}.")
-        return self._part(keep, self.model_.joint.restrict(keep, np.full(schema.n_columns, np.nan)))
+        joint = self.model_.joint.restrict(keep, np.full(schema.n_columns, np.nan))
+        part = self.model_.part(keep, joint, self.model_.precision)
+        return TableDistribution(part, self.n_jobs, self.progress)
 
     @overload
     def probability(self, event: Mapping[Any, Any], X: None = None) -> float: ...
@@ -567,12 +619,8 @@ class Queries:
         >>> bool((model.condition({0: (1.5, None)}).sample(5)[:, 0] >= 1.5).all())
         True
         """
-        return self._part(*events.conditioned(self.model_, mapping))
-
-    def _part(self, keep: list[int], part: Quantised) -> "TableDistribution":
-        whole = self.model_
-        model = Model(whole.schema.select(keep), part.encoder, part.distribution, whole.generator)
-        return TableDistribution(model, self.n_jobs, self.progress)
+        part = events.conditioned(self.model_, mapping)
+        return TableDistribution(part, self.n_jobs, self.progress)
 
 
 @final

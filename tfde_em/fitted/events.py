@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings import support
 from tfde_em.fitted.model import Model
 from tfde_em.fitted.outside import screen_event
@@ -96,8 +95,12 @@ def _end(schema: Schema, position: int, end: Any, side: int) -> float:
     )
 
 
-def conditioned(model: Model, event: Mapping[Any, Any]) -> tuple[list[int], Quantised]:
-    """The columns that an event leaves, and their distribution given it."""
+class ImpossibleEventError(ValueError):
+    """A column never takes the values that an event asks of it."""
+
+
+def conditioned(model: Model, event: Mapping[Any, Any]) -> Model:
+    """The columns that an event leaves, given it."""
     row, sets = np.full(model.schema.n_columns, np.nan), {}
     for position, (ranges, kind, given) in read_event(model.schema, event).items():
         encoding = model.encoder.columns[position]
@@ -115,12 +118,18 @@ def conditioned(model: Model, event: Mapping[Any, Any]) -> tuple[list[int], Quan
             sets[position] = left
             allowed = len(left if kind == "list" else support.with_mass(encoding, left))
         if not allowed:
-            raise ValueError(
+            raise ImpossibleEventError(
                 f"Column {model.schema.labels[position]!r} is never {given!r}, so the event has "
                 f"probability zero. Its values: {model.column_account(position)}."
             )
     if not (keep := np.flatnonzero(np.isnan(row)).tolist()):
         raise ValueError("condition leaves no column: every one was given a value.")
-    row = screen_event(model.schema, model.encoder, row, sets)
-    joint = model.joint.restrict(keep, row) if len(keep) < len(row) else model.joint
-    return keep, joint.truncate({keep.index(position): sets[position] for position in sets})
+    named = [*sets, *np.flatnonzero(~np.isnan(row)).tolist()]
+    usual = screen_event(model.schema, model.encoder, row, sets)
+    joint, of_values = (
+        model.joint.given(keep, usual) if len(keep) < len(row) else (model.joint, 0.0)
+    )
+    joint, of_sets = joint.within({keep.index(position): sets[position] for position in sets})
+    # No row holds a value that had to be moved or hidden.
+    share = math.exp(of_values + of_sets) * np.array_equal(usual, row, equal_nan=True)
+    return model.part(keep, joint, model.precision and model.precision.given(named, share))

@@ -9,6 +9,7 @@ from tfde_em import arguments
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings.encoder import Encoder
+from tfde_em.fitted.precision import Precision
 from tfde_em.frozen import Frozen
 from tfde_em.tables import Schema
 from tfde_em.tables.column import MONTH
@@ -26,6 +27,7 @@ class Model(Frozen):
     distribution: Distribution
     # For draws that bring no seed. An unseeded model has none, or its copies would draw alike.
     generator: np.random.Generator | None
+    precision: Precision | None = None  # None if it was never compared with its rows
 
     @classmethod
     def penalised(
@@ -44,6 +46,11 @@ class Model(Frozen):
     def joint(self) -> Quantised:
         """Answers every query on raw blocks."""
         return Quantised(self.encoder, self.distribution)
+
+    def part(self, keep: list[int], joint: Quantised, precision: Precision | None) -> "Model":
+        """A marginal or a conditional, in which the columns `keep` are left."""
+        parts = self.schema.select(keep), joint.encoder, joint.distribution, self.generator
+        return Model(*parts, precision and precision.select(keep))
 
     def column_account(self, position: int) -> str:
         """What was learned of one column."""

@@ -29,6 +29,9 @@ from tfde_em.workers import Workers
 
 _SEARCHED_ROWS, _SCORED_ROWS = 250_000, 5000  # bound the time of a search
 _WORK, _WORK_GROWTH = 1.45e9, 0.75  # the budget for 10,000 cells, and its power of the table's size
+# A table of fewer tens of thousands of cells gets up to so many times the effort. That gains 0.2
+# nats, and takes about a second.
+_SMALL, _MOST_BOOST = 16, 3
 _FIRST_SHARE = 0.1  # of the budget, for the round that tries every kind of member
 _USUAL_SHARE, _MOST_SHARE = 1 / 12, 0.35  # for each later member
 _LONG_ROWS = 12_000  # past which members are fewer and larger
@@ -109,10 +112,12 @@ class _Search:
         self._held_out = held_out[: int(_SCORED_ROWS * max(effort, 1))]
         self._levels = levels
         self._trainer = Trainer(levels, settings)
-        self._effort = effort
         self._rng = rng
         width = max(8, min(len(levels), math.sqrt(_WIDE_COLUMNS * len(levels))))
         size = len(self._rows) * width / 10_000
+        # A low effort asks for speed, and a high one is ample already.
+        effort += min(effort, 1) ** 2 * (min(max(math.sqrt(_SMALL / size), 1), _MOST_BOOST) - 1)
+        self._effort = effort
         # A long table is far from overfitted, and gains more from size than from averaging.
         length = max(1.0, len(self._rows) / _LONG_ROWS)
         self._budget = effort * _WORK * size**_WORK_GROWTH * max(1.0, math.sqrt(length) / 2)

@@ -27,14 +27,14 @@ from tfde_em.fitting.loop import tempered
 from tfde_em.kernels.raking import rake
 from tfde_em.workers import Workers
 
-_ROUNDS = 8  # at an effort of 1 or more. The steps shrink over the last half
+_ROUNDS = 12  # at an effort of 1 or more. The steps shrink over the last half
 _DRAWS, _LEAST_DRAWS, _MOST_CELLS = 6, 10_000, 1_500_000  # in a round: for each row, and in all
 _MOST_PAIRS = 300  # in a round, which bounds its time
-_BINS, _MOST_GROUPS = 32, 6  # of a column alone; of a number in a pair, where cells need rows
+_BINS, _MOST_GROUPS = 32, 9  # of a column alone; of a number in a pair, where cells need rows
 # A member can hold only part of what the weights say, so a step overshoots. Larger weights than
 # these come from rare cells, and cost likelihood.
 _STEP, _MOST_LOG_WEIGHT = 3.0, 0.35
-_MOST_LOSS = 0.01  # nats for each column, in the held-out rows' likelihood
+_MOST_LOSS = 0.007  # nats for each column, in the held-out rows' likelihood
 _SCORED_ROWS = 1000  # enough for the difference between two close models
 
 
@@ -47,7 +47,7 @@ def refit_together(
     workers: Workers,
     rng: np.random.Generator,
 ) -> Ensemble:
-    """The members keep their weights. It stops before the held-out rows lose likelihood."""
+    """The members keep their weights. A round that costs the held-out rows too much is undone."""
     n_rounds, width = round(_ROUNDS * min(effort, 1)), len(encoder.columns)
     if not n_rounds or width < 2:
         return ensemble
@@ -61,12 +61,14 @@ def refit_together(
         return float(held_out.weights @ scores) / held_out.weight
 
     least = merit(ensemble) - _MOST_LOSS * width
+    step = _STEP
     for left in range(n_rounds, 0, -1):
-        step = _STEP * min(1.0, 2 * left / _ROUNDS)
+        step = min(step, 2 * _STEP * left / _ROUNDS)
         moved = _round(ensemble, tables, n_draws, step, workers, rng)
-        if not merit(moved) > least:
-            break
-        ensemble = moved
+        if merit(moved) > least:
+            ensemble = moved
+        else:
+            step /= 2
     return ensemble
 
 

@@ -115,7 +115,7 @@ def condition(
     free = np.flatnonzero(np.isnan(row)).tolist()
     evidence = screen_event(plan.schema, joint.encoder, row, sets)
     joint = joint.restrict(free, evidence) if len(free) < len(row) else joint
-    joint = joint.truncate({free.index(place): own for place, own in sets.items()})
+    joint = joint.within({free.index(place): own for place, own in sets.items()})[0]
     given = Given(plan, joint, free, row, ranges)
     encodings = plan.cells.encodings
     movable = [

@@ -14,6 +14,9 @@ from tfde_em.kernels.updates import LEAST_PROBABILITY
 
 _PSEUDO_DRAWS = 10.0  # of no weight, which keep a parameter that few draws used where it is
 
+# A Gaussian's mean holds nearly all of what the weights say of it, so a full step would overshoot.
+_MEAN_STEP = 0.5
+
 
 def tilted_cores(cores: Cores, draws: Traced, logs: Floats) -> Cores:
     """Weights, levels' probabilities and means move. Scales stay, and so do cut edges."""
@@ -41,7 +44,8 @@ def mean_shifts(
 ) -> Floats:
     """The covariance of cells and log weights in each group, given the groups' `tally_logs`."""
     totals, products = (np.bincount(groups, each, len(counts)) for each in (cells, cells * logs))
-    return (products - totals * sums / np.maximum(counts, 1)) / (counts + _PSEUDO_DRAWS)
+    covariances = (products - totals * sums / np.maximum(counts, 1)) / (counts + _PSEUDO_DRAWS)
+    return _MEAN_STEP * covariances
 
 
 def tally_logs(groups: Integers, logs: Floats, size: int) -> tuple[Floats, Floats]:

@@ -18,6 +18,7 @@ from tfde_em.encodings import support
 from tfde_em.encodings.encoder import Encoded, Encoder
 from tfde_em.frozen import Frozen
 
+_NEAR = 0.2  # in scales: the width of the values that one of a continuous column stands for
 _FAR = -1e7  # a cell's log density under which dividing it out of its row loses too many digits
 
 
@@ -46,15 +47,21 @@ class Quantised(Frozen):
 
     def restrict(self, keep: list[int], row: Floats) -> "Quantised":
         """The columns `keep`, given the observed cells of one row."""
+        return self.given(keep, row)[0]
+
+    def given(self, keep: list[int], row: Floats) -> tuple["Quantised", float]:
+        """The same, with the log of the share of rows that hold those cells, or all but do."""
         block, highs, *_ = self.encoder.encode(row[None])
         tops = None if highs is None else highs[0]
-        found = self.distribution.restrict(np.array(keep, np.int64), block[0], tops)[0]
-        return Quantised(self.encoder.select(keep), found)
+        found, log_share = self.distribution.restrict(np.array(keep, np.int64), block[0], tops)
+        points = (block[0] == (block[0] if tops is None else tops)) & (self.encoder.levels == 0)
+        log_share += np.count_nonzero(points) * math.log(_NEAR)
+        return Quantised(self.encoder.select(keep), found), min(log_share, 0.0)
 
-    def truncate(self, sets: Mapping[int, Floats]) -> "Quantised":
-        """Given that some columns lie in ranges, which `support.possible` has left."""
+    def within(self, sets: Mapping[int, Floats]) -> tuple["Quantised", float]:
+        """Given that some columns lie in `support.possible` ranges, and the log chance of that."""
         if not sets:
-            return self
+            return self, 0.0
         columns, held = list(self.encoder.columns), {}
         for j, ranges in sets.items():
             held[j] = support.with_mass(columns[j], ranges)
@@ -62,9 +69,8 @@ class Quantised(Frozen):
                 columns[j], held[j] = support.with_atoms(columns[j], ranges[:, 0]), ranges
             columns[j] = columns[j].narrowed(held[j])
         encoder = Encoder(tuple(columns))
-        return Quantised(
-            encoder, truncate(self.distribution, support.latent_regions(encoder, held))[0]
-        )
+        found, log_share = truncate(self.distribution, support.latent_regions(encoder, held))
+        return Quantised(encoder, found), log_share
 
     def probability(self, sets: Mapping[int, Floats], raw: Floats | None = None) -> Floats:
         """That some columns lie in closed ranges, given each row's cells in the other columns."""
