@@ -63,7 +63,12 @@ def _gappiest_range(gaps: Booleans, rates: Floats, edges: Integers) -> slice:
 
 
 def draw_group(
-    joint: Quantised, raw: Floats, column: int, strength: float, rng: np.random.Generator
+    joint: Quantised,
+    raw: Floats,
+    shares: Floats,
+    column: int,
+    strength: float,
+    rng: np.random.Generator,
 ) -> Floats:
     """A group's rows with their gaps drawn, under a tilt of their own.
 
@@ -83,7 +88,7 @@ def draw_group(
             moves[j] = own.mean() - stretch * usual.mean(), stretch
     for j, (shift, stretch) in moves.items():
         met[:, j] = _possible(joint.encoder, j, (raw[:, j] - shift) / stretch)
-    drawn = draw_tilted(joint, met, _bootstrap_weights(gaps, rng), strength, rng, column)
+    drawn = draw_tilted(joint, met, shares * _bootstrap_weights(gaps, rng), strength, rng, column)
     for j, (shift, stretch) in moves.items():
         drawn[:, j] = _possible(joint.encoder, j, shift + stretch * drawn[:, j])
     return np.where(gaps, drawn, raw)

@@ -13,10 +13,12 @@ from tfde_em.applications.base import PARAMETERS, Application, checked_density
 from tfde_em.applications.imputation.mean_stack import MeanStack, check_stack_suits
 from tfde_em.applications.imputation.replicates import Observed, draw_copy
 from tfde_em.applications.imputation.search import search_means
+from tfde_em.data.weights import as_shares
 from tfde_em.estimators.density import Density, prepare_for, settings_for
 from tfde_em.estimators.queries import fill_table, impute_quantile
 from tfde_em.limits import check_result
 from tfde_em.progress import working
+from tfde_em.tables import read_weights
 from tfde_em.tables.sources import RowSource, open_table
 
 if TYPE_CHECKING:
@@ -123,7 +125,13 @@ class Imputer(Application):
         """
         return self.fit(X, y, sample_weight).transform(X)
 
-    def draws(self, X: Any, n: int = 5, random_state: arguments.Seed = None) -> list[Any]:
+    def draws(
+        self,
+        X: Any,
+        n: int = 5,
+        random_state: arguments.Seed = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> list[Any]:
         """Proper multiple imputation: copies that vary as much as the gaps and the fit leave open.
 
         Each copy comes from its own bootstrap replicate of the density, refitted on `X`. Run your
@@ -137,6 +145,8 @@ class Imputer(Application):
             The number of copies.
         random_state : int, generator or None
             By default the imputer's own sequence of draws goes on.
+        sample_weight : array of shape (rows,), optional
+            Survey weights, if your analysis will use them.
 
         Returns
         -------
@@ -162,6 +172,8 @@ class Imputer(Application):
             raw = reader.numbers(slice(None))
         density, observed, model = self.density_, self._observed, self.density_.model_
         rng = None if random_state is None else arguments.generator(random_state)
+        weights = None if sample_weight is None else read_weights(sample_weight, len(raw))
+        shares = np.ones(len(raw)) if weights is None else as_shares(weights)
         check_result(n * len(raw), raw.shape[1])
         prior = getattr(density, "prior", "auto")
         strength = 1.0 if arguments.is_word(prior, "auto") else float(prior)
@@ -175,7 +187,7 @@ class Imputer(Application):
                 elif observed is None:
                     drawn = model.joint.draw_gaps(raw, own)
                 else:
-                    drawn = draw_copy(model.joint, observed, strength, raw, own)
+                    drawn = draw_copy(model.joint, observed, strength, raw, shares, own)
                 work.advance()
                 return drawn
 

@@ -10,6 +10,7 @@ from tfde_em.applications.imputation.tilting import draw_tilted
 from tfde_em.arrays import Floats
 from tfde_em.data.batch import Batch
 from tfde_em.data.table import PreparedTable
+from tfde_em.data.weights import as_shares
 from tfde_em.distributions.base import Prior
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.fitting.loop import Settings, refitted, tempered
@@ -36,12 +37,22 @@ class Observed(NamedTuple):
 
 
 def draw_copy(
-    joint: Quantised, observed: Observed, strength: float, raw: Floats, rng: np.random.Generator
+    joint: Quantised,
+    observed: Observed,
+    strength: float,
+    raw: Floats,
+    shares: Floats,
+    rng: np.random.Generator,
 ) -> Floats:
-    """Refit on `raw` under the Bayesian bootstrap's weights and this prior, and draw its gaps."""
-    rows = np.concatenate([raw, _stand_ins(joint, observed, raw, rng)])
+    """Refit on `raw` under the Bayesian bootstrap's weights and this prior, and draw its gaps.
+
+    `shares` are the rows' own weights. A row of weight 0 is drawn, but teaches nothing.
+    """
+    rows = np.concatenate([raw, _stand_ins(joint, observed, raw, shares, rng)])
     weights = np.ones(len(rows))  # fresh draws vary by themselves
     weights[: len(raw)] = len(raw) * rng.dirichlet(np.ones(len(raw)))
+    shares = np.append(shares, np.ones(len(rows) - len(raw)))
+    weights *= shares
     values, offsets = joint.encoder.encode_training(rows, rng.integers(2**31, size=len(rows)))
     # A row that the fit holds to be absurd must not steer the others' gaps.
     scores = joint.latent.log_density(values)
@@ -58,16 +69,19 @@ def draw_copy(
     drawn = draw_tilted(replicate, rows, weights, strength, rng)
     for _, column, members in find_gappy_groups(joint.encoder, rows):
         if len(members := members[weights[members] > 0]):
-            drawn[members] = draw_group(replicate, rows[members], column, strength, rng)
+            own = as_shares(shares[members])
+            drawn[members] = draw_group(replicate, rows[members], own, column, strength, rng)
     return drawn[: len(raw)]
 
 
 def _stand_ins(
-    joint: Quantised, observed: Observed, raw: Floats, rng: np.random.Generator
+    joint: Quantised, observed: Observed, raw: Floats, shares: Floats, rng: np.random.Generator
 ) -> Floats:
     """Draws in place of the training cells that `raw` lacks. The training table lacks none."""
     n_rows, counts = observed
-    lacking = np.maximum(counts - (~np.isnan(raw)).sum(axis=0), 0.0)
+    # The table of a weighted fit lacks nothing either, with its weights or without.
+    held = np.maximum(shares @ ~np.isnan(raw), np.count_nonzero(~np.isnan(raw), axis=0))
+    lacking = np.maximum(counts - held, 0.0)
     wanted = n_rows * np.max(lacking / np.maximum(counts, 1e-300))
     if not (size := round(min(wanted, _AMPLE_ROWS + len(raw) / _NEGLIGIBLE))):
         return raw[:0]

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from tfde_em.distributions.warped import warped
 from tfde_em.encodings.spline import View
 from tfde_em.estimators.queries import Queries
 from tfde_em.fitted.runner import QueryRunner, chunk_generator
+from tfde_em.fitting.tilting import Tilt
 from tfde_em.tables import ByColumn, Table
 from tfde_em.tables.cells import is_missing
+from tfde_em.workers import serial_blas
 
 UserRule = Callable[[Table], object]
 
 _REDRAWS = 3  # of a row's faulty cells. With none, a table of many rules loses a third of them
-_NEGLIGIBLE = 0.015  # a share of rows that is cheaper to refuse than to mend, and bends little
+_MOST_UNMENDED = 0.5  # a share of rows that is cheaper to refuse. The tilt corrects for that
 _TRIAL_ROWS = 500  # enough to tell those two shares
 _MOST_REFUSED = 0.9  # the share of draws that the learned rules may refuse
 _MOST_BENT = 0.15  # the share of a column's values that refusing may move
@@ -50,16 +52,17 @@ def apply_rule(rule: UserRule, index: int, table: Table, n_rows: int) -> Boolean
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
-    """All that a synthesizer learns. `view` corrects the marginals of `density`."""
+    """All that a synthesizer learns."""
 
     plan: DrawingPlan
     density: Queries
-    view: View
+    tilt: Tilt | None = None
+    view: View = field(default_factory=View)  # what a file of version 2 has in place of a tilt
 
     def _given(self, event: ByColumn | None, rng: np.random.Generator) -> Given:
         joint = self.density.model_.joint
-        corrected = Quantised(joint.encoder, warped(joint.latent, self.view))
-        return condition(self.plan, corrected, event, rng)
+        joint = Quantised(joint.encoder, warped(joint.latent, self.view))
+        return condition(self.plan, joint, event, rng)
 
     def feasible(self, rng: np.random.Generator) -> "Sampler":
         """Without the learned rules that would refuse nearly every draw, or bend a column."""
@@ -83,7 +86,8 @@ class Sampler:
         patience = min(_TRIED_ROWS, 10 * _ROUND_CELLS // width)
         found = np.empty((n_rows, width))
         refused: Counter[str] = Counter()
-        n_found = n_tried = 0
+        tilt, n_found, n_tried, n_drawn = self.tilt, 0, 0, 0
+        excess = tilt.most if tilt else 1.0  # draws for each that the tilt lets through
         while n_found < n_rows:
             if n_tried >= patience and n_found < _LEAST_SHARE * n_tried:
                 causes = "; ".join(f"{n:,} {cause}" for cause, n in refused.most_common() if n)
@@ -91,14 +95,22 @@ class Sampler:
                     f"Only {n_found} of {n_tried:,} draws passed, which is too few: {causes}."
                 )
             wanted = 1.15 * (n_rows - n_found) * (n_tried + 1) / (n_found + 1) + 16
-            size = int(min(wanted, _ROUND_CELLS // width, max(_TRIED_ROWS, n_tried)))
+            size = int(min(wanted * excess, _ROUND_CELLS // width, max(_TRIED_ROWS, n_drawn)))
             own = int(seeds.integers(2**63))
 
             def answer(rows: slice, own: int = own) -> Floats:
-                return _attempt(given, rows.stop - rows.start, chunk_generator(own, rows))
+                rng = chunk_generator(own, rows)
+                block = _attempt(given, rows.stop - rows.start, rng)
+                chances = tilt.chances(block) if tilt else 1.0
+                return np.column_stack([block, rng.random(len(block)) < chances])
 
-            block = runner.gather(size, (width + 2,), answer)
-            outside, broken = block[:, width:].T == 1
+            # Rejection, and not resampling, so that no draw comes twice.
+            with serial_blas():
+                block = runner.gather(size, (width + 3,), answer, drawing=True)
+            block = block[block[:, -1] == 1]
+            n_drawn, n_tried = n_drawn + size, n_tried + len(block)
+            excess = (n_drawn + excess) / (n_tried + 1)
+            outside, broken = block[:, width:-1].T == 1
             refused["lay outside the given event"] += int(outside.sum())
             refused["broke a learned rule"] += int(np.sum(broken & ~outside))
             block = block[~(outside | broken), :width]
@@ -109,7 +121,7 @@ class Sampler:
                     block = block[kept]
             block = block[: n_rows - n_found]
             found[n_found : n_found + len(block)] = block
-            n_found, n_tried = n_found + len(block), n_tried + size
+            n_found += len(block)
         return found
 
 
@@ -123,7 +135,7 @@ def _attempt(given: Given, n_rows: int, rng: np.random.Generator) -> Floats:
     for left in range(_REDRAWS, -1, -1):
         faults = plan.faults(block if len(rows) == n_rows else block[rows])
         rows, faults = rows[faults.any(axis=1)], faults[faults.any(axis=1)]
-        if not left or len(rows) <= _NEGLIGIBLE * inside.sum():
+        if not left or len(rows) <= _MOST_UNMENDED * inside.sum():
             break
         # Only the offending cells, so that the other columns keep their distribution.
         holed = draws[rows]

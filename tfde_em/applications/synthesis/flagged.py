@@ -13,7 +13,7 @@ import numpy as np
 from tfde_em import io
 from tfde_em.analysis.summary import format_value
 from tfde_em.applications.synthesis.identifiers import Identifiers
-from tfde_em.arrays import Booleans, Floats
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.copies import hash_rows
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
@@ -130,14 +130,23 @@ io.register("Cells", FlaggedTable, FlaggedTable.check)
 
 
 def find_gaps(
-    schema: Schema, X: Table, raw: Floats, texts: Collection[Hashable]
+    schema: Schema,
+    X: Table,
+    raw: Floats,
+    texts: Collection[Hashable],
+    rows: Integers | slice = slice(None),
 ) -> dict[Hashable, Booleans]:
-    """Of the modelled columns and of those that get placeholders, which `X` may lack."""
+    """Of the modelled columns and of those that get placeholders, which `X` may lack.
+
+    `raw` holds these `rows` of `X`.
+    """
     source = open_table(X)
     places = {source.label(j): j for j in range(source.n_columns)}
     gaps = dict(zip(schema.labels, np.isnan(raw).T, strict=True))
     for column in schema.ignored:
         if column.name in texts:
             place = places.get(column.name)
-            gaps[column.name] = np.zeros(len(raw), bool) if place is None else source.missing(place)
+            gaps[column.name] = (
+                np.zeros(len(raw), bool) if place is None else source.missing(place)[rows]
+            )
     return gaps

@@ -7,7 +7,6 @@ import numpy as np
 
 from tfde_em.applications.synthesis.forced import Forced, Nearest
 from tfde_em.applications.synthesis.plan import DrawingPlan
-from tfde_em.applications.synthesis.traits import Traits
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings import support
@@ -19,7 +18,6 @@ from tfde_em.tables import ByColumn
 _PILOT_ROWS = 20_000  # enough to hold some dozen draws at the chance below
 _RARE = 2e-3  # a computed number's values below this chance are met by moving the nearest draws
 _NEAR = 0.01  # the share of draws that are moved
-_KEY_ROUNDS, _KEY_TRIES = 24, 32  # rounds of drawing a key again, and the most for a row in each
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,29 +34,10 @@ class Given:
     def sample(self, n_rows: int, rng: np.random.Generator) -> Floats:
         draws = np.tile(self.row, (n_rows, 1))
         draws[:, self.free] = self.joint.sample(n_rows, rng)
-        return self._with_agreeing_keys(draws, rng)
+        return draws
 
     def redraw(self, draws: Floats, rng: np.random.Generator) -> Floats:
         """With their gaps drawn given the rest."""
-        return self._with_agreeing_keys(self._filled(draws, rng), rng)
-
-    def _with_agreeing_keys(self, draws: Floats, rng: np.random.Generator) -> Floats:
-        """A key is drawn given the rest of its row, so that it keeps its own links too."""
-        for step, key, traits in self.plan.traits:
-            rows = np.flatnonzero(step.compare(draws[:, key], draws[:, traits])[1])
-            for _ in range(_KEY_ROUNDS if key in self.free else 0):
-                if not len(rows):
-                    break
-                tried = rows.repeat(min(len(draws) // len(rows), _KEY_TRIES))
-                holed = draws[tried]
-                holed[:, key] = np.nan
-                keys = self._filled(holed, rng)[:, key]
-                agree = step.compare(keys, holed[:, traits])[0]
-                draws[tried[agree], key] = keys[agree]
-                rows = np.setdiff1d(rows, tried[agree])
-        return draws
-
-    def _filled(self, draws: Floats, rng: np.random.Generator) -> Floats:
         filled = np.tile(self.row, (len(draws), 1))
         filled[:, self.free] = self.joint.draw_gaps(np.ascontiguousarray(draws[:, self.free]), rng)
         return filled
@@ -97,13 +76,6 @@ def condition(
     told: dict[int, Floats] = {}
     for j, own in ranges.items():
         _tell(plan, j, own, told)
-    for step, _, traits in plan.traits:
-        if step.column in told:
-            inside = plan.cells.encodings[step.column].within(told[step.column], step.keys)
-            # A value with no traits of its own may be drawn beside any.
-            if inside.any() and (step.complete or inside.sum() == len(told[step.column])):
-                for j, codes in zip(plan.drawn[traits].tolist(), step.codes[inside].T, strict=True):
-                    told[j] = np.unique(codes)[:, None].repeat(2, axis=1)
     places = {j: place for place, j in enumerate(plan.drawn.tolist())}
     row, sets = np.full(len(places), np.nan), {}
     for j, own in told.items():
@@ -154,7 +126,7 @@ def _tell(plan: DrawingPlan, j: int, ranges: Floats, told: dict[int, Floats]) ->
     cells, encoding = plan.cells, plan.cells.encodings[j]
     if j in cells.flags:
         _tell(plan, cells.flags[j], np.zeros((1, 2)), told)
-    steps = [step for step in plan.steps_of[j] if not isinstance(step, Nearest | Traits)]
+    steps = [step for step in plan.steps_of[j] if not isinstance(step, Nearest)]
     forced = [step for step in steps if isinstance(step, Forced)]
     if len(forced) < len(steps):
         return

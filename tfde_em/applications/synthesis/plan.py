@@ -12,7 +12,6 @@ from tfde_em.applications.synthesis.forced import Forced
 from tfde_em.applications.synthesis.orders import Order
 from tfde_em.applications.synthesis.steps import Recoding, Step
 from tfde_em.applications.synthesis.sums import Sum
-from tfde_em.applications.synthesis.traits import Traits
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables import Column, Schema
 
@@ -53,8 +52,6 @@ class DrawingPlan:
         for each in (*self.rules, *self.steps):
             if isinstance(each, Forced):
                 written += [(each.source, each.keys), (each.column, each.values)]
-            elif isinstance(each, Traits):
-                written.append((each.column, each.keys))
             else:
                 read = each.column, *each.parents
                 io.require(not any(levels[j] for j in read), "a category is taken for a number")
@@ -83,18 +80,6 @@ class DrawingPlan:
         found: dict[int, list[Step]] = {j: [] for j in self.order.tolist()}
         for step in self.steps:
             found[step.column].append(step)
-        return found
-
-    @cached_property
-    def traits(self) -> list[tuple[Traits, int, Integers]]:
-        """Each with the places of its key and its traits among the density's columns."""
-        found = []
-        for step in self.steps:
-            if isinstance(step, Traits):
-                columns = [step.column, *step.added(self.cells)]
-                if np.isin(columns, self.drawn).all():
-                    places = self.drawn.searchsorted(columns)
-                    found.append((step, int(places[0]), places[1:]))
         return found
 
     @property
@@ -164,8 +149,7 @@ class DrawingPlan:
         places = {j: place for place, j in enumerate(self.drawn.tolist())}
         found: dict[int, set[int]] = {}
         for j, steps in self.steps_of.items():
-            # Traits stay, so that the key is drawn again given them.
-            recodings = [s for s in steps if isinstance(s, Recoding) and not isinstance(s, Traits)]
+            recodings = [s for s in steps if isinstance(s, Recoding)]
             columns = {j}.union(*(step.added(self.cells) for step in recodings))
             own = {places[k] for k in columns if k in places}
             found[j] = own or set().union(*(found[k] for step in steps for k in step.parents))

@@ -12,7 +12,6 @@ from tfde_em.applications.synthesis.patterns import Magnitude, Tie, find_symmetr
 from tfde_em.applications.synthesis.plan import DrawingPlan, Rule
 from tfde_em.applications.synthesis.steps import Recoding, Step
 from tfde_em.applications.synthesis.sums import Sum, find_sums
-from tfde_em.applications.synthesis.traits import choose_traits
 from tfde_em.arrays import Floats, Integers
 
 _MOST_TIES = 3  # of one column
@@ -99,15 +98,6 @@ class _Planner:
             if j not in self.whole:
                 self.add(Magnitude(j, self.width), True)
 
-    def add_traits(self) -> None:
-        lookups: dict[int, list[Forced]] = {}
-        for step in self.steps:
-            if isinstance(step, Forced) and step.source not in self.whole:
-                lookups.setdefault(step.source, []).append(step)
-        for own in lookups.values():
-            if traits := choose_traits(own, self.cells, self.width):
-                self.add(traits, False)
-
 
 def _follows(order: Order, rules: list[Rule], block: Floats) -> bool:
     """Whether one column determines the other, or is a total of it and other amounts."""
@@ -134,7 +124,6 @@ def make_plan(block: Floats, rows: Integers, cells: FlaggedTable) -> tuple[Drawi
     chosen.add_lookups()
     chosen.add_orders()
     chosen.add_patterns()
-    chosen.add_traits()
     full = np.full((len(block), chosen.width), np.nan, order="F")
     full[:, : block.shape[1]] = block
     seen = full.copy(order="F")

@@ -2,8 +2,10 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfde_em.applications.synthesis.flagged import OTHER, PLACEHOLDER, FlaggedTable, find_gaps
 from tfde_em.applications.synthesis.identifiers import choose_identifiers
@@ -27,19 +29,33 @@ _SUBJECTS = (
 )
 
 
+class Prepared(NamedTuple):
+    plan: DrawingPlan
+    table: PreparedTable  # that the density sees
+    block: Floats  # the same rows, in the user's columns
+    weights: Floats
+
+
 def prepare(
     template: Density,
     X: Table,
+    sample_weight: ArrayLike | None,
     identifiers: object,
     subject: Hashable,
     owner: str,
     rng: np.random.Generator,
-) -> tuple[DrawingPlan, PreparedTable]:
+) -> Prepared:
     """The template's `categorical`, `bounds` and `encoding` speak of the columns of `X`."""
     if subject is not None and not is_word(subject, "auto"):
         raise ValueError(f"subject={subject!r} says that a subject has several rows. {_SUBJECTS}")
-    table = prepare_for(template, X, None, owner)
-    schema, raw = table.schema, np.array(table.raw.read(slice(None)))
+    table = prepare_for(template, X, sample_weight, owner)
+    schema, weights = table.schema, table.raw.weights
+    raw, numbers = table.raw.take(slice(None))
+    if table.raw.counted:  # a row of a table of frequencies stands for several
+        raw, numbers, weights = table.raw.sample[:3]
+    elif weights is not None:
+        weights = weights[numbers]
+    raw = np.array(raw)
     if len(raw) < _LEAST_ROWS:
         raise ValueError(
             f"The table has too few rows (n_samples={len(raw)}). Synthesizer needs {_LEAST_ROWS}, "
@@ -47,7 +63,7 @@ def prepare(
         )
     rows = _without_copies(raw)
     fresh = choose_identifiers(identifiers, schema, raw[rows])
-    gaps = find_gaps(schema, X, raw, fresh.texts)
+    gaps = find_gaps(schema, X, raw, fresh.texts, numbers)
     raw[table.encoder.set_aside(raw)] = np.nan
     keys = [j for j, label in enumerate(schema.labels) if label in fresh.labels]
     if keys:
@@ -69,16 +85,19 @@ def prepare(
     schema = replace(schema, columns=tuple(columns))
 
     def prepared(
-        schema: Schema, raw: Floats, bounds: dict[int, tuple[float, float]]
+        schema: Schema, raw: Floats, rows: Integers | slice, bounds: dict[int, tuple[float, float]]
     ) -> PreparedTable:
-        table = RawTable(schema, np.ascontiguousarray(raw).__getitem__, len(raw))
+        raw, own = np.ascontiguousarray(raw[rows]), None if weights is None else weights[rows]
+        table = RawTable(schema, raw.__getitem__, len(raw), own)
         return PreparedTable(table, table.learn_encoder(template.encoding == "plain", bounds))
 
     gappy = tuple(label for label, blank in gaps.items() if blank.any())
-    cells = FlaggedTable(schema, prepared(schema, raw[rows], bounds).encoder, fresh, gappy)
-    plan, seen = make_plan(cells.extended(raw, gaps), rng.permutation(rows), cells)
+    cells = FlaggedTable(schema, prepared(schema, raw, rows, bounds).encoder, fresh, gappy)
+    block = cells.extended(raw, gaps)
+    plan, seen = make_plan(block, rng.permutation(rows), cells)
     kept = {place: bounds[j] for place, j in enumerate(plan.drawn.tolist()) if j in bounds}
-    return plan, prepared(plan.schema, seen, kept)
+    table = prepared(plan.schema, seen, slice(None), kept)
+    return Prepared(plan, table, block, np.ones(len(raw)) if weights is None else weights)
 
 
 def _without_copies(raw: Floats) -> Integers:

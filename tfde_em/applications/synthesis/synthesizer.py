@@ -1,22 +1,26 @@
 """The estimator that users call."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Self, final
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfde_em import arguments, io
 from tfde_em.applications.base import PARAMETERS, Application, checked_density
 from tfde_em.applications.synthesis.drawing import Sampler, UserRule, apply_rule, rule_name
-from tfde_em.applications.synthesis.marginals import matching_view
+from tfde_em.applications.synthesis.moments import fit_tilt
 from tfde_em.applications.synthesis.plan import DrawingPlan
 from tfde_em.applications.synthesis.preparation import prepare
 from tfde_em.applications.synthesis.report import Report, compare
 from tfde_em.encodings.spline import View
 from tfde_em.estimators.density import Density
 from tfde_em.estimators.persistence import not_fitted
+from tfde_em.fitting.tilting import Tilt
 from tfde_em.limits import check_result
+from tfde_em.progress import working
 from tfde_em.tables import ByColumn, Table
 
 _EFFORT = 8.0  # draws cost the same under a large model, so only the fit pays
@@ -69,14 +73,16 @@ class Synthesizer(Application):
     identifiers: str | Sequence[Hashable] = "auto"
     subject: Hashable = "auto"
 
-    def fit(self, X: Table, y: object = None) -> Self:
+    def fit(self, X: Table, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn a table's rules, and the density of what they leave free.
 
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
-            Each row is one observation. It takes no weights.
+            Each row is one observation.
         y : ignored
+        sample_weight : array of shape (rows,), optional
+            Survey weights, or the counts of a table of frequencies. The draws need no weights.
 
         Returns
         -------
@@ -95,9 +101,15 @@ class Synthesizer(Application):
             raise ValueError("density cannot start from a fitted model, as it sees other columns.")
         self._refuse_dask(X)
         rng = arguments.generator(template.random_state)
-        plan, table = prepare(template, X, self.identifiers, self.subject, type(self).__name__, rng)
+        name = type(self).__name__
+        plan, table, block, weights = prepare(
+            template, X, sample_weight, self.identifiers, self.subject, name, rng
+        )
         density = template.set_params(categorical=None, bounds=None).fit(table)
-        sampler = Sampler(plan, density, matching_view(density.model_, table, rng)).feasible(rng)
+        plain = Sampler(plan, density).feasible(rng)
+        draw = partial(plain.draw, rules=(), event=None, seed=int(rng.integers(2**63)))
+        with working(density.n_jobs, density.progress, name) as work:
+            sampler = replace(plain, tilt=fit_tilt(plan.cells, block, weights, draw, work.workers))
         if rules:
             # So that a rule which is almost never met fails now, and not in `sample`.
             sampler.draw(100, rules, None, int(rng.integers(2**63)))
@@ -235,7 +247,8 @@ class Synthesizer(Application):
         return super()._arguments()
 
     def _state(self) -> io.Fields:
-        return super()._state() | {"plan": self._sampler.plan, "view": self._sampler.view}
+        sampler = self._sampler
+        return super()._state() | {"plan": sampler.plan, "view": sampler.view, "tilt": sampler.tilt}
 
     def _restore(self, state: io.Fields) -> None:
         density, plan = checked_density(state["density"]), state["plan"]
@@ -245,4 +258,7 @@ class Synthesizer(Application):
         io.check_type(view := state["view"], View, "view")
         numeric = set(np.flatnonzero(plan.schema.levels == 0).tolist())
         io.require(view.splines.keys() <= numeric and not len(view.binned), "the view is not valid")
-        self._adopt(density, _learned=Sampler(plan, density, view))
+        io.check_type(tilt := state.get("tilt"), Tilt | None, "tilt")
+        known = not tilt or (tilt.features.columns < len(plan.cells.columns)).all()
+        io.require(known, "the tilt's columns are not the plan's")
+        self._adopt(density, _learned=Sampler(plan, density, tilt, view))

@@ -1,0 +1,120 @@
+"""The tilt under which a regression on synthetic rows gives the real coefficients."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tfde_em.applications.synthesis.evidence import observed
+from tfde_em.applications.synthesis.flagged import FlaggedTable
+from tfde_em.arrays import Floats
+from tfde_em.data.sampling import row_slices
+from tfde_em.data.weights import as_evidence
+from tfde_em.encodings.bins import quantile_edges
+from tfde_em.fitting.tilting import (
+    ABOVE,
+    FAR,
+    LEVEL,
+    VALUE,
+    Features,
+    Singles,
+    Tilt,
+    TiltProblem,
+    moments_of,
+    whitener,
+)
+from tfde_em.workers import Workers
+
+_DRAWS, _LEAST_DRAWS, _MOST_DRAWS = 15, 20_000, 150_000  # for each row, and in all
+_MOST_CELLS = 1 << 22  # of the draws, which bounds the memory
+_MOST_WEIGHT = 8.0  # so one draw in eight is kept. At 16 the draws were no more realistic
+_MOST_FEATURES, _ROWS_A_FEATURE = 256, 5
+_BINS, _MOST_LEVELS = 10, 16  # of a column. With five bins, realism is 0.02 lower
+_LEAST_ROWS = 10  # that an indicator stands for, so that it tells of no one person
+_COMMON = 0.02  # the share from which a level is matched as closely as a number
+_SOURCES = 3  # the rows that must lie as far out, for a value to count in full
+_BLUR = 1e-3  # of a feature's variance: slopes on columns more collinear than this mean little
+# Ridges, as shares of the rows: the least; the factor on that of James and Stein, as few steps
+# shrink too; and that of a regression's moments, if they are as many as the rows.
+_LEAST_RIDGE, _STEIN, _CROWDED_RIDGE = 0.02, 0.3, 6.0
+_STEPS, _LINEAR_STEPS = 15, 40  # on all the features, and then on the few of a regression
+
+
+def fit_tilt(
+    cells: FlaggedTable,
+    block: Floats,
+    weights: Floats,
+    draw: Callable[[int], Floats],
+    workers: Workers,
+) -> Tilt | None:
+    """`block` has the table's rows, and `draw` gives untilted ones. None for a tiny table."""
+    evidence, shares = float(as_evidence(weights).sum()), weights / weights.sum()
+    most = min(_MOST_DRAWS, _MOST_CELLS // block.shape[1])
+    draws = draw(max(min(_DRAWS * len(block), most), _LEAST_DRAWS))
+    features, n_linear = _choose_features(cells, block, draws[:_LEAST_DRAWS], evidence)
+    if n_linear < 2:
+        return None
+    white = whitener(features.of(draws[:_LEAST_DRAWS]), _BLUR)
+    drawn, moments = np.empty((len(draws), len(white)), np.float32), np.zeros(white.shape)
+    for rows in row_slices(*draws.shape):
+        drawn[rows] = features.of(draws[rows]) @ white
+    for rows in row_slices(*block.shape):
+        moments += moments_of(features.of(block[rows]) @ white, shares[rows])
+    ridges = _ridges(moments, drawn[:_LEAST_DRAWS], n_linear, evidence)
+    problem = TiltProblem(moments, drawn, ridges, _MOST_WEIGHT, workers)
+    error = evidence**-0.5
+    matrix = problem.solve(_STEPS, error)
+    matrix[:n_linear, :n_linear] += problem.leading(n_linear, matrix).solve(_LINEAR_STEPS, error)
+    return Tilt(features, white @ matrix @ white.T, _MOST_WEIGHT)
+
+
+def _ridges(moments: Floats, drawn: Singles, n_linear: int, evidence: float) -> Floats:
+    """To match chance too would bring the draws nearer to the rows than fresh rows are.
+
+    So moments are shrunk unless they are off beyond chance. Those of a regression are spared, as
+    far as they are few beside the rows: a weak effect matters although its error is within chance.
+    """
+    own, squares = drawn.T @ drawn / len(drawn), drawn**2
+    noise = (squares.T @ squares / len(drawn) - own**2).clip(0.1) * (1 / evidence + 1 / len(drawn))
+    errors, linear = (moments - own) ** 2 / noise, np.zeros(moments.shape, bool)
+    linear[:n_linear, :n_linear] = True
+    ridges = np.empty(moments.shape)
+    for part, factor in (linear, 1.0), (~linear, _STEIN):
+        ridges[part] = factor / max(errors[part].sum() / max(part.sum(), 1) - 1, 0.05)
+    ridges[linear] = min(ridges[0, 0], _CROWDED_RIDGE * (n_linear**2 / 2 / evidence) ** 2)
+    ridges += _LEAST_RIDGE
+    ridges[0, 0] = 0
+    return ridges
+
+
+def _choose_features(
+    cells: FlaggedTable, block: Floats, draws: Floats, evidence: float
+) -> tuple[Features, int]:
+    """With the number of those, from the constant on, that a regression would use.
+
+    Centres and thresholds come from the draws, so that none is a row's value.
+    """
+    least = _LEAST_ROWS / evidence
+    entries: list[tuple[float, ...]] = []  # how far behind it stands, and then as in `Features`
+    for j, column in enumerate(cells.columns):
+        values = observed(draws[:, j])
+        if len(values) <= least * len(draws) or not np.ptp(values):
+            continue
+        if column.levels:
+            shares = np.bincount(values.astype(np.int64)) / len(draws)
+            for code in np.argsort(-shares, kind="stable")[1:_MOST_LEVELS]:
+                if (share := shares[code]) >= least:
+                    entries.append((1 + (share < _COMMON) - share, j, LEVEL, code, 1, 1))
+            continue
+        center, scale = cells.encodings[j].center, cells.encodings[j].scale
+        spread = scale * max(((values - center) / scale).clip(-1e3, 1e3).std(), 1e-6)
+        farthest = np.sort(np.nan_to_num(np.abs(block[:, j] - center)))[-_SOURCES]
+        entries.append((0, j, VALUE, center, spread, max(FAR, math.floor(farthest / spread))))
+        for edge in quantile_edges(values, _BINS):
+            share = min(np.sum(values > edge), np.sum(values < edge)) / len(draws)
+            if share >= least:
+                entries.append((2 - share, j, ABOVE, edge, 1, 1))
+    kept = sorted(entries)[: min(_MOST_FEATURES, int(evidence / _ROWS_A_FEATURE))]
+    behind, columns, kinds, *numbers = np.array(kept, np.float64).reshape(-1, 6).T.copy()
+    features = Features(columns.astype(np.int64), kinds.astype(np.int64), *numbers)
+    return features, 1 + int(np.sum(behind < 1))
