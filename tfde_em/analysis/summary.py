@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 
-from tfde_em.tables import Cell
+from tfde_em.tables import Cell, Table
 
 Row = Mapping[Cell, Cell]  # keys are headings, or a user's labels
 
@@ -35,6 +35,10 @@ class Summary(Mapping[Hashable, Row]):
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def to_frame(self) -> Table:
+        """A pandas frame with a row for each name, and NaN where a row lacks a key."""
+        return pandas_frame(self._rows)
 
     def _columns(self) -> list[tuple[list[str], bool]]:
         """Each printed column's texts from its heading down, and whether they are all words."""
@@ -68,6 +72,14 @@ class Summary(Mapping[Hashable, Row]):
             f'<table class="tex2jax_ignore mathjax_ignore">{caption}'
             f"<thead>{head}</thead><tbody>{''.join(body)}</tbody></table>"
         )
+
+
+def pandas_frame(rows: Mapping[Cell, Row]) -> Table:
+    import pandas as pd
+
+    keys = list(dict.fromkeys(key for row in rows.values() for key in row))
+    cells = [[row.get(key, np.nan) for key in keys] for row in rows.values()]
+    return pd.DataFrame(cells, pd.Index(list(rows)), pd.Index(keys, tupleize_cols=False))
 
 
 def format_value(value: object, digits: int = 4) -> str:

@@ -2,6 +2,7 @@
 
 from tfde_em.plot.bars import blame, drift, report
 from tfde_em.plot.densities import density, pairs, quantile_band
+from tfde_em.plot.intervals import estimate
 from tfde_em.plot.summaries import dependence, learning_curve
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "density",
     "dependence",
     "drift",
+    "estimate",
     "learning_curve",
     "pairs",
     "quantile_band",

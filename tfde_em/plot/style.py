@@ -62,10 +62,13 @@ def _condition(name: object, value: object) -> str:
     return f"{name} = {shorten(value)}"
 
 
+def conditions(event: Any) -> str:
+    return ", ".join(_condition(name, value) for name, value in event.items())
+
+
 def title(ax: Axes, given: ByColumn | None) -> None:
     if given:
-        cells = ", ".join(_condition(name, value) for name, value in given.items())
-        ax.set_title(f"given {cells}", fontsize="medium", **LITERAL)
+        ax.set_title(f"given {conditions(given)}", fontsize="medium", **LITERAL)
 
 
 def placement(crowded: bool) -> Look:

@@ -2,35 +2,73 @@
 
 import html
 import itertools
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfde_em.analysis.summary import Summary
+from tfde_em.analysis.summary import Row, Summary, pandas_frame
+from tfde_em.applications.synthesis.disclosure import Neighbours
 from tfde_em.applications.synthesis.evidence import ranks
 from tfde_em.applications.synthesis.flagged import FlaggedTable
+from tfde_em.applications.synthesis.regressions import compare_regressions, effects_kept, share_off
 from tfde_em.arrays import Floats, Integers
+from tfde_em.tables import Table
 
 _PAIR_BINS = 8  # of each column, so that a pair's table has rows in most of its cells
 _DEALS = 5  # random splits of the pooled rows, which show the distance by chance
 _MOST_PAIRED = 60  # columns
-_MOST_SHOWN = 10  # pairs
-_MOST_QUERIES, _MOST_COMPARED = 3000, 5e8  # rows whose nearest real row is sought, and cells
-_NEAR_SHARE = 0.05  # of the real rows, whose distance to another counts as close
+_MOST_SHOWN = 10  # lines of a long table
+_SUSPECT = 3.0  # standard errors, from which a guess does better than chance
 
 
 class Report(dict[str, Any]):
-    """The summaries "columns", "pairs" and "rules", "closeness" and the "identifiers"."""
+    """Summaries, such as "columns" and "regressions", and single figures, such as "closeness"."""
 
     def _tables(self) -> list[Summary]:
         return [part for part in self.values() if isinstance(part, Summary) and part]
 
     def _verdict(self) -> list[str]:
-        lines = [f"Closeness to the real rows: {self['closeness']:.2f} (well over 1 means copying)"]
+        lines = []
+        if self["regressions"]:
+            kept, off = self["effects kept"], self["coefficients off"]
+            lines += [f"The draws keep {kept:.0%} of a clear effect, at the median"] * (
+                kept == kept
+            )
+            lines.append(f"{off:.0%} of the coefficients are off by over two standard errors")
+        lines.append(
+            f"Closeness to the real rows: {self['closeness']:.2f} (well over 1 means copying)"
+        )
+        if found := self.get("membership"):
+            auc, error = found["AUC"], found["standard error"]
+            leaks = abs(auc - 0.5) > _SUSPECT * error
+            lines.append(
+                f"Guessing who was in the table: AUC {auc:.3f} ± {error:.3f}, which is "
+                + ("BEYOND chance" if leaks else "within chance")
+            )
+            exposed = [name for name, row in self["inference"].items() if _edge(row) > _SUSPECT]
+            names = ", ".join(map(repr, exposed)) or "none"
+            lines.append(f"Columns that are easier to guess for those who were: {names}")
+        else:
+            lines.append("Pass held_out= to test whether the draws tell who was in the table")
         if names := ", ".join(map(repr, self["identifiers"])):
             lines.append(f"Identifiers, which get fresh values and are not compared: {names}")
         return lines
+
+    def to_frame(self) -> Table:
+        """A pandas frame with a row for each figure: its part, item, measure and value."""
+        figures: list[tuple[str, Hashable, Hashable, float]] = []
+        for part, found in self.items():
+            if isinstance(found, Summary):
+                figures += [
+                    (part, item, *each) for item, row in found.items() for each in row.items()
+                ]
+            elif isinstance(found, dict):
+                figures += [(part, None, *each) for each in found.items()]
+            elif isinstance(found, float):
+                figures.append((part, None, part, found))
+        headings = "part", "item", "measure", "value"
+        return pandas_frame({k: dict(zip(headings, x, strict=True)) for k, x in enumerate(figures)})
 
     def __repr__(self) -> str:
         return "\n\n".join([*map(repr, self._tables()), "\n".join(self._verdict())])
@@ -40,53 +78,100 @@ class Report(dict[str, Any]):
         return tables + "".join(f"<p>{html.escape(line)}</p>" for line in self._verdict())
 
 
+class Blocks(NamedTuple):
+    """The shuffled rows that a report compares."""
+
+    real: Floats
+    weights: Floats  # of the real rows
+    draws: Floats
+    n_released: int  # the first draws, about as many as the real rows. Regressions take all
+    held_out: Floats | None
+
+
 def compare(
-    cells: FlaggedTable, real: Floats, draws: Floats, rules: Mapping[str, tuple[float, float]]
+    cells: FlaggedTable, blocks: Blocks, rules: Mapping[str, tuple[float, float]]
 ) -> Report:
-    """Of two shuffled blocks. `rules` has the share of each block that keeps each rule."""
+    """`rules` has the share of the real rows and of the draws that keep each rule."""
+    real, weights, draws, n_released, held_out = blocks
     fresh = [label for label in cells.schema.all_labels if label in cells.identifiers.labels]
     labels = {j: label for j, label in enumerate(cells.schema.labels) if label not in fresh}
+    compared, released = list(labels), draws[:n_released]
+    slopes = compare_regressions(cells, compared[:_MOST_PAIRED], real, weights, draws)
+    kept = {rule: {"real": shares[0], "drawn": shares[1]} for rule, shares in rules.items()}
+    lines = [shares | {"rule": rule} for rule, shares in kept.items()]
+    near = Neighbours(real[:, compared], released[:, compared], cells.schema.levels[compared] > 0)
+    report = Report(
+        _distances(cells, labels, real, weights, released),
+        rules=Summary(kept, "The share of rows that keep each rule", dict(enumerate(lines, 1))),
+        regressions=_worst(slopes, "coefficients", lambda row: abs(row["off by"]), "{} on {}"),
+    )
+    report |= {"effects kept": effects_kept(slopes), "coefficients off": share_off(slopes)}
+    report |= {"closeness": near.closeness(), "identifiers": fresh}
+    if held_out is not None and compared:
+        guesses = dict(zip(labels.values(), near.inference(held_out[:, compared]), strict=True))
+        report["membership"] = near.membership(held_out[:, compared])
+        report["inference"] = _worst(guesses, "columns, by how often a draw gives one away", _edge)
+    return report
+
+
+def _distances(
+    cells: FlaggedTable,
+    labels: Mapping[int, Hashable],
+    real: Floats,
+    weights: Floats,
+    draws: Floats,
+) -> dict[str, Summary]:
     both, is_real = np.concatenate([real, draws]), np.arange(len(real) + len(draws)) < len(real)
+    weights = np.append(weights, np.ones(len(draws)))
     # The same numbers of rows, dealt at random, differ by chance alone.
-    deals = np.random.default_rng(0).permuted(np.tile(is_real, (_DEALS, 1)), axis=1)
+    deals = np.random.default_rng(0).permuted(np.tile(np.arange(len(both)), (_DEALS, 1)), axis=1)
 
     def distances(codes: Integers, ordered: bool = False) -> dict[str, float]:
-        own, *dealt = (distance(codes, side, ordered) for side in (is_real, *deals))
+        own, *dealt = (distance(each, is_real, ordered, weights) for each in (codes, *codes[deals]))
         return {"distance": own, "by chance": float(np.mean(dealt))}
 
     columns: dict[Hashable, dict[str, float]] = {}
     for j, label in labels.items():
         own, ordered = both[:, j], not cells.columns[j].levels
-        codes = np.unique(own, return_inverse=True)[1]
-        columns[label] = distances(codes, ordered)
+        columns[label] = distances(np.unique(own, return_inverse=True)[1], ordered)
         gaps = both[:, cells.flags[j]] if j in cells.flags else np.isnan(own) & ordered
-        columns[label] |= {"real gaps": gaps[is_real].mean(), "drawn gaps": gaps[~is_real].mean()}
+        for name, side in ("real gaps", is_real), ("drawn gaps", ~is_real):
+            columns[label][name] = float(np.average(gaps[side], weights=weights[side]))
     bins = {j: _binned(both[:, j], cells.columns[j].levels) for j in list(labels)[:_MOST_PAIRED]}
-    pairs = {}
-    for j, k in itertools.combinations([j for j in bins if np.ptp(bins[j])], 2):
-        codes = bins[j] * (_PAIR_BINS + 1) + bins[k]
-        pairs[labels[j], labels[k]] = distances(codes)
-    worst = sorted(pairs, key=lambda pair: pairs[pair]["by chance"] - pairs[pair]["distance"])
-    shown = {f"{one}, {other}": pairs[one, other] for one, other in worst[:_MOST_SHOWN]}
-    kept = {rule: {"real": shares[0], "drawn": shares[1]} for rule, shares in rules.items()}
-    lines = [shares | {"rule": rule} for rule, shares in kept.items()]
-    compared = list(labels)
-    return Report(
-        columns=Summary(columns, "Columns", _rounded(columns)),
-        pairs=Summary(pairs, f"The {len(shown)} worst of {len(pairs)} pairs", _rounded(shown)),
-        rules=Summary(kept, "The share of rows that keep each rule", dict(enumerate(lines, 1))),
-        closeness=_closeness(both[:, compared], len(real), cells.schema.levels[compared] > 0),
-        identifiers=fresh,
-    )
+    pairs = {
+        (labels[j], labels[k]): distances(bins[j] * (_PAIR_BINS + 1) + bins[k])
+        for j, k in itertools.combinations([j for j in bins if np.ptp(bins[j])], 2)
+    }
+    return {
+        "columns": Summary(columns, "Columns", _rounded(columns)),
+        "pairs": _worst(pairs, "pairs", lambda row: row["distance"] - row["by chance"], "{}, {}"),
+    }
+
+
+def _worst(
+    rows: Mapping[Any, Row], noun: str, fault: Callable[[Row], float], pair: str = ""
+) -> Summary:
+    """All the rows, worst first, of which the first few print. `pair` writes a pair of names."""
+    rows = {name: rows[name] for name in sorted(rows, key=lambda name: -fault(rows[name]))}
+    shown = {pair.format(*name) if pair else name: rows[name] for name in list(rows)[:_MOST_SHOWN]}
+    return Summary(rows, f"The {len(shown)} worst of {len(rows)} {noun}", _rounded(shown))
+
+
+def _edge(guesses: Row) -> float:
+    return float((guesses["members"] - guesses["others"]) / (guesses["standard error"] + 1e-12))
 
 
 def _rounded(rows: Mapping[Any, Mapping[str, float]]) -> dict[Any, dict[str, float]]:
-    return {name: {key: round(v, 3) for key, v in row.items()} for name, row in rows.items()}
+    return {name: {key: float(f"{v:.3g}") for key, v in row.items()} for name, row in rows.items()}
 
 
-def distance(codes: Integers, side: np.ndarray, ordered: bool = False) -> float:
+def distance(
+    codes: Integers, side: np.ndarray, ordered: bool = False, weights: Floats | float = 1.0
+) -> float:
     """The largest difference in the share of any set of codes; if `ordered`, of the first few."""
-    excess = np.bincount(codes, np.where(side, 1 / side.sum(), -1 / np.sum(~side)))
+    excess = np.bincount(
+        codes, np.where(side, weights / np.sum(weights * side), -weights / np.sum(weights * ~side))
+    )
     return float(np.abs(excess.cumsum()).max() if ordered else np.abs(excess).sum() / 2)
 
 
@@ -100,33 +185,3 @@ def _binned(values: Floats, levels: tuple[Any, ...]) -> Integers:
     else:
         bins[known] = ranks(values[known]) * _PAIR_BINS // known.sum()
     return bins
-
-
-def _closeness(both: Floats, n_real: int, categorical: np.ndarray) -> float:
-    """How often a draw is as near a real row as the nearest 5% of real rows are to another."""
-    from scipy.spatial.distance import cdist
-
-    if n_real < 2 or not both.shape[1]:
-        return np.nan
-    numbers, codes = both[:, ~categorical], np.nan_to_num(both[:, categorical], nan=-1)
-    low, high = np.fmin.reduce(numbers[:n_real]), np.fmax.reduce(numbers[:n_real])
-    numbers = np.nan_to_num((numbers - low) / np.where(high > low, high - low, 1), nan=-1)
-    count = int(np.clip(_MOST_COMPARED / n_real / both.shape[1], 200, _MOST_QUERIES))
-
-    def nearest(rows: Integers) -> Floats:
-        distances = np.zeros((len(rows), n_real))
-        if numbers.shape[1]:
-            distances += cdist(numbers[rows], numbers[:n_real], "cityblock")
-        if codes.shape[1]:
-            distances += 2 * codes.shape[1] * cdist(codes[rows], codes[:n_real], "hamming")
-        own = np.flatnonzero(rows < n_real)
-        distances[own, rows[own]] = np.inf
-        return distances.min(axis=1)
-
-    def in_batches(rows: Integers) -> Floats:
-        n_batches = min(len(rows), 1 + (len(rows) * n_real >> 21))
-        return np.concatenate([nearest(batch) for batch in np.array_split(rows, n_batches)])
-
-    fresh, drawn = (in_batches(rows[:count]) for rows in np.split(np.arange(len(both)), [n_real]))
-    near = np.quantile(fresh, _NEAR_SHARE) + 1e-12
-    return float(np.mean(drawn <= near) / np.mean(fresh <= near))

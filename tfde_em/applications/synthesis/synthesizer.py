@@ -10,21 +10,24 @@ from numpy.typing import ArrayLike
 
 from tfde_em import arguments, io
 from tfde_em.applications.base import PARAMETERS, Application, checked_density
+from tfde_em.applications.synthesis.disclosure import LEAST_HELD_OUT
 from tfde_em.applications.synthesis.drawing import Sampler, UserRule, apply_rule, rule_name
 from tfde_em.applications.synthesis.moments import fit_tilt
 from tfde_em.applications.synthesis.plan import DrawingPlan
 from tfde_em.applications.synthesis.preparation import prepare
-from tfde_em.applications.synthesis.report import Report, compare
+from tfde_em.applications.synthesis.report import Blocks, Report, compare
+from tfde_em.data.weights import as_shares
 from tfde_em.encodings.spline import View
 from tfde_em.estimators.density import Density
 from tfde_em.estimators.persistence import not_fitted
 from tfde_em.fitting.tilting import Tilt
 from tfde_em.limits import check_result
 from tfde_em.progress import working
-from tfde_em.tables import ByColumn, Table
+from tfde_em.tables import ByColumn, Table, read_weights
 
 _EFFORT = 8.0  # draws cost the same under a large model, so only the fit pays
-_REPORTED_ROWS = 2000, 20_000  # the least and the most that a report draws
+_REPORTED_ROWS = 2000, 20_000  # the least and the most whose distances a report measures
+_DRAWS_A_ROW = 10  # for its regressions, so that their noise is small beside the rows'
 
 
 class Rules(list[str]):
@@ -173,22 +176,46 @@ class Synthesizer(Application):
         seed = self.density_.model_.next_seed(random_state)
         return cells.table(self._sampler.draw(n, self._user_rules(), given, seed), seed)
 
-    def report(self, real: Table, random_state: arguments.Seed = 0) -> Report:
+    def report(
+        self,
+        real: Table,
+        random_state: arguments.Seed = 0,
+        *,
+        held_out: Table | None = None,
+        draws: Table | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Report:
         """Compare draws with real rows. Print the result, or give it to `plot.report`.
 
         Parameters
         ----------
         real : array or frame of shape (rows, columns)
-            The training rows, to look for copying; or held-out rows, to judge realism fairly.
+            The training rows, to check regressions and to look for copying; or other real rows,
+            to judge realism fairly.
         random_state : int, generator or None
+        held_out : array or frame, optional
+            At least 20 rows from the same source that the fit never saw. With them, the report
+            tests whether the draws tell anything about the rows of `real` in particular.
+        draws : array or frame, optional
+            The synthetic rows to judge, such as those of a release. By default, new ones.
+        sample_weight : array of shape (rows,), optional
+            The weights of `real`, if the fit had any.
 
         Returns
         -------
         mapping
             `["columns"][column]` and `["pairs"][one, other]` have a "distance" from 0 to 1, and
             the one that arises "by chance". `["rules"][sentence]` has the share of "real" and of
-            "drawn" rows that keep it. `["closeness"]` is well over 1 if the draws copy `real`.
-            `["identifiers"]` lists the columns that get fresh values.
+            "drawn" rows that keep it. `["regressions"][outcome, predictor]` has the "real" and the
+            "drawn" coefficient, and by how many standard errors it is off. `["effects kept"]` and
+            `["coefficients off"]` sum those up. `["closeness"]` is well over 1 if the draws copy
+            `real`. `["identifiers"]` lists the columns that get fresh values. `held_out` adds
+            `["membership"]` and `["inference"][column]`.
+
+        Raises
+        ------
+        ValueError
+            If a table's columns are not those of the fit, or `held_out` is too small.
 
         Examples
         --------
@@ -199,17 +226,29 @@ class Synthesizer(Application):
         True
         """
         plan, rng = self._sampler.plan, arguments.generator(random_state)
-        cells, seed = plan.cells, int(rng.integers(2**63))
-        block = cells.read(real, type(self).__name__)
-        rules = self._user_rules()
-        draws = self._sampler.draw(int(np.clip(len(block), *_REPORTED_ROWS)), rules, None, seed)
-        kept = [[~rule.broken(rows, cells) for rows in (block, draws)] for rule in plan.rules]
+        cells, seed, name = plan.cells, int(rng.integers(2**63)), type(self).__name__
+        block, rules = cells.read(real, name), self._user_rules()
+        weights = read_weights(sample_weight, len(block))
+        weights = np.ones(len(block)) if weights is None else as_shares(weights)
+        others = None if held_out is None else rng.permutation(cells.read(held_out, name))
+        if others is not None and len(others) < LEAST_HELD_OUT:
+            raise ValueError(f"held_out has {len(others)} rows, and needs {LEAST_HELD_OUT}.")
+        least, most = _REPORTED_ROWS
+        if draws is None:
+            count = int(np.clip(len(block), least, most))
+            ample = max(count, min(_DRAWS_A_ROW * len(block), 2 * most))
+            drawn = self._sampler.draw(ample, rules, None, seed)
+            draws = cells.table(drawn, seed) if rules else None
+        else:
+            drawn, count = cells.read(draws, name), most
+        kept = [[~rule.broken(rows, cells) for rows in (block, drawn)] for rule in plan.rules]
         for index, rule in enumerate(rules):
-            tables = (real, len(block)), (cells.table(draws, seed), len(draws))
+            tables = (real, len(block)), (draws, len(drawn))
             kept.append([apply_rule(rule, index, *table) for table in tables])
         shares = [(float(one.mean()), float(other.mean())) for one, other in kept]
-        rows = rng.permutation(len(block))[: 5 * _REPORTED_ROWS[1]]
-        return compare(cells, block[rows], draws, dict(zip(self.rules_, shares, strict=True)))
+        rows = rng.permutation(np.flatnonzero(weights))[: 5 * most]
+        blocks = Blocks(block[rows], weights[rows], rng.permutation(drawn), count, others)
+        return compare(cells, blocks, dict(zip(self.rules_, shares, strict=True)))
 
     @property
     def rules_(self) -> list[str]:
