@@ -29,7 +29,7 @@ _RAREST = 1e-4  # the share past a count's last group, at either end
 _SCORES = np.linspace(-4, 4, 25)  # normal scores of the quantiles that give a group's spread
 
 
-class Grouping(NamedTuple):
+class ByGroups(NamedTuple):
     """A column's groups: each is one raw value, or else one range."""
 
     position: int
@@ -40,7 +40,7 @@ class Grouping(NamedTuple):
 
 class Estimates(NamedTuple):
     schema: Schema
-    groupings: list[Grouping]
+    groupings: list[ByGroups]
     target: int | None  # the column whose mean it is
     cells: Floats  # (group, grouping)
     figures: Floats  # (group, figure), in raw units
@@ -134,7 +134,7 @@ def _read_by(schema: Schema, by: Any) -> dict[int, Any]:
     return found
 
 
-def _groupings(model: Model, wanted: Mapping[int, tuple[Hashable, Any]]) -> list[Grouping]:
+def _groupings(model: Model, wanted: Mapping[int, tuple[Hashable, Any]]) -> list[ByGroups]:
     found = [
         _by_value(model, j, label) if cuts is None else _by_range(model, j, label, cuts)
         for j, (label, cuts) in wanted.items()
@@ -149,7 +149,7 @@ def _groupings(model: Model, wanted: Mapping[int, tuple[Hashable, Any]]) -> list
     return found
 
 
-def _by_value(model: Model, j: int, label: Hashable) -> Grouping:
+def _by_value(model: Model, j: int, label: Hashable) -> ByGroups:
     encoding = model.encoder.columns[j]
     values = (
         np.arange(encoding.n_levels, dtype=np.float64) if encoding.n_levels else encoding.values
@@ -167,10 +167,10 @@ def _by_value(model: Model, j: int, label: Hashable) -> Grouping:
         grid = Grid(encoding.step, encoding.origin, encoding.denominator)
         values = grid.snap(np.linspace(low, high, round((high - low) / encoding.step) + 1))
     values = values[encoding.allows(values)] if len(encoding.support) else values
-    return Grouping(j, model.schema.columns[j], values, [])
+    return ByGroups(j, model.schema.columns[j], values, [])
 
 
-def _by_range(model: Model, j: int, label: Hashable, cuts: Any) -> Grouping:
+def _by_range(model: Model, j: int, label: Hashable, cuts: Any) -> ByGroups:
     """A group runs from one cut point to just under the next, and the outer two are open."""
     schema, encoding = model.schema, model.encoder.columns[j]
     if encoding.n_levels:
@@ -188,7 +188,7 @@ def _by_range(model: Model, j: int, label: Hashable, cuts: Any) -> Grouping:
     ranges = [support.with_mass(encoding, support.possible(encoding, each[None])) for each in ends]
     held = np.flatnonzero(list(map(len, ranges)))
     column = Column(Dtype("text"), levels=tuple(labels))
-    return Grouping(j, column, held.astype(np.float64), [ranges[k] for k in held])
+    return ByGroups(j, column, held.astype(np.float64), [ranges[k] for k in held])
 
 
 def _answers(
@@ -196,7 +196,7 @@ def _answers(
     runner: QueryRunner,
     target: int | None,
     event: dict[int, Floats],
-    groupings: list[Grouping],
+    groupings: list[ByGroups],
 ) -> tuple[Floats, Floats]:
     """The groups' cells, and (3, group): their estimates, standard deviations and shares."""
     asked = list(event) if target is None else [target]
@@ -242,7 +242,7 @@ def _answer(joint: Quantised, raw: Floats, target: int | None, sets: dict[int, F
 
 
 def _evidence(
-    model: Model, kind: int, asked: list[int], groupings: list[Grouping], labels: list[Hashable]
+    model: Model, kind: int, asked: list[int], groupings: list[ByGroups], labels: list[Hashable]
 ) -> tuple[float, float]:
     """The training rows, and by how much an answer's variance exceeds that of counting them."""
     if model.precision is None:

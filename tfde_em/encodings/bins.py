@@ -11,15 +11,15 @@ from tfde_em.kernels.paths import pick_many
 Codes = NDArray[np.uint8]
 
 
-class Bins(NamedTuple):
+class Binning(NamedTuple):
     """A number's quantile bins, and a category's levels by frequency, with the rarest merged."""
 
     edges: dict[int, Floats]  # ascending, and ending with infinity. A bin holds its lower edge
     ranks: dict[int, Codes]  # of each level
-    count: int  # the most for a column. It is also the code of a gap
+    gap: int  # its code, which follows those of the bins
 
     @classmethod
-    def of(cls, raw: Floats, levels: Integers, count: int) -> "Bins":
+    def of(cls, raw: Floats, levels: Integers, count: int) -> "Binning":
         edges, ranks = {}, {}
         for j, cells in enumerate(raw.T):
             if levels[j]:
@@ -36,10 +36,10 @@ class Bins(NamedTuple):
         codes = np.empty(columns.shape, np.uint8)
         for j, edges in self.edges.items():
             pick_many(edges, columns[j], picks)
-            codes[j] = np.where(np.isnan(columns[j]), self.count, picks)
+            codes[j] = np.where(np.isnan(columns[j]), self.gap, picks)
         for j, ranks in self.ranks.items():
             known = columns[j] >= 0
-            codes[j] = np.where(known, ranks[np.fmax(columns[j], 0).astype(np.int64)], self.count)
+            codes[j] = np.where(known, ranks[np.fmax(columns[j], 0).astype(np.int64)], self.gap)
         return codes
 
 

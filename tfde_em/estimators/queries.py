@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Self, final, overload
 
@@ -56,7 +56,7 @@ class Queries:
     def _restore(self, state: io.Fields) -> None:
         parts = [state[field.name] for field in fields(Model)[:-1]]
         io.check_type(precision := state.get("precision"), Precision | None, "precision")
-        model = Model(*parts, precision)
+        model = replace(Model(*parts), precision=precision)
         kinds = Schema, Encoder, Distribution, np.random.Generator | None
         io.require(
             all(map(isinstance, parts, kinds)),

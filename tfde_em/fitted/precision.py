@@ -16,7 +16,7 @@ from tfde_em.data.sampling import row_slices, sample_rows
 from tfde_em.data.table import PreparedTable
 from tfde_em.data.weights import as_evidence
 from tfde_em.distributions.queries.quantised import Quantised
-from tfde_em.encodings.bins import Bins
+from tfde_em.encodings.bins import Binning
 from tfde_em.frozen import Frozen
 
 MEANS, SHARES = 0, 1
@@ -74,7 +74,7 @@ def measure_precision(joint: Quantised, table: PreparedTable, n_rows: int) -> Pr
     raw, weights = sample.raw[chosen], as_evidence(sample.weights[chosen])
     raw = np.where(encoder.set_aside(raw), np.nan, raw)
     draws = joint.sample(_DRAWS * max(len(raw), 2 * _LEAST_GROUP), rng)
-    tables = _Tables(joint, Bins.of(draws, encoder.levels, _BINS), rng)
+    tables = _Tables(joint, Binning.of(draws, encoder.levels, _BINS), rng)
     excess, dilution, unseen = tables.compare(raw, weights, draws)
     # Pasted copies and uneven weights make the rows count for fewer.
     sampled = table.raw.streams or table.raw.remote is not None
@@ -85,19 +85,19 @@ def measure_precision(joint: Quantised, table: PreparedTable, n_rows: int) -> Pr
     evidence = min(evidence, 2 * weights.sum()) if len(raw) < len(sample.raw) else evidence
     inflation = dilution * rows * (1 / evidence + excess / weights.sum())
     if width > _MOST_PAIRED:
-        inflation, unseen = inflation.mean(axis=2, keepdims=True), unseen.any(axis=1, keepdims=True)
+        inflation, unseen = inflation.mean(axis=2, keepdims=True), unseen.sum(axis=1)[:, None] > 0
     return Precision(float(rows), inflation, unseen)
 
 
 class _Tables:
     """Sums of every column's value and bins, over the rows in each bin of the grouping columns."""
 
-    def __init__(self, joint: Quantised, bins: Bins, rng: np.random.Generator) -> None:
+    def __init__(self, joint: Quantised, bins: Binning, rng: np.random.Generator) -> None:
         self._encoder, self._bins = joint.encoder, bins
         self._by = sample_rows(len(joint.encoder.columns), _MOST_PAIRED, rng)
 
     def _sums(self, raw: Floats, weights: Floats) -> Floats:
-        """(column, term, grouping column, bin). The terms are each bin, the value and its square."""
+        """(column, term, grouping column, bin). The terms: each bin, the value, its square."""
         width, encoder = raw.shape[1], self._encoder
         sums = np.zeros((width * (_BINS + 2), len(self._by) * _BINS))
         for rows in row_slices(len(raw), width * _BINS):

@@ -40,8 +40,8 @@ class Features(Frozen):
     reaches: Floats  # the scales past which a value counts no more
 
     def take(self, kept: Integers) -> "Features":
-        parts = self.columns, self.kinds, self.marks, self.scales, self.reaches
-        return Features(*(part[kept] for part in parts))
+        numbers = self.marks[kept], self.scales[kept], self.reaches[kept]
+        return Features(self.columns[kept], self.kinds[kept], *numbers)
 
     def of(self, raw: Floats) -> Singles:
         """(row, feature). A gap counts as the centre, and as no level."""

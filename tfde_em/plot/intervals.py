@@ -68,7 +68,7 @@ def estimate(
     if found.target is not None and found.schema.columns[found.target].is_time:
         figures, ends = (found.schema.decode_column(found.target, each) for each in (figures, ends))
         if figures.dtype.kind == "m":
-            figures, ends = (each / np.timedelta64(1, "D") for each in (figures, ends))
+            figures, ends = (np.divide(each, np.timedelta64(1, "D")) for each in (figures, ends))
             what = f"{what}, in days"
 
     ax = style.axes(ax, 1.5 + 0.32 * len(shown))
@@ -77,7 +77,7 @@ def estimate(
         ax.plot(figures[own, 0], heights[own], "o", color=colour)
     ax.set_yticks(heights, _names(found, shown), **style.LITERAL)
     ax.set(xlim=ends, ylim=(len(shown) - 0.5, -0.5))
-    for height in np.flatnonzero(np.isfinite(rows)):
+    for height in np.flatnonzero(np.isfinite(rows)).tolist():
         note = f"{rows[height]:,.0f} rows" if rows[height] >= 1.5 else "1 row or none"
         ax.text(1.02, height, note, transform=ax.get_yaxis_transform(), va="center", **style.NOTE)
     if found.target is None:
@@ -98,7 +98,7 @@ def estimate(
 
 
 def _names(found: estimation.Estimates, shown: np.ndarray) -> list[str]:
-    def texts(grouping: estimation.Grouping, cells: np.ndarray) -> list[str]:
+    def texts(grouping: estimation.ByGroups, cells: np.ndarray) -> list[str]:
         if levels := grouping.column.levels:
             return [style.shorten(levels[int(code)]) for code in cells]
         return [format_value(x, 7) for x in found.schema.decode_column(grouping.position, cells)]

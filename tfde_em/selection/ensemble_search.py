@@ -115,8 +115,8 @@ class _Search:
         self._rng = rng
         width = max(8, min(len(levels), math.sqrt(_WIDE_COLUMNS * len(levels))))
         size = len(self._rows) * width / 10_000
-        # A low effort asks for speed, and a high one is ample already.
-        effort += min(effort, 1) ** 2 * (min(max(math.sqrt(_SMALL / size), 1), _MOST_BOOST) - 1)
+        if effort >= 1:  # a lower one asks for speed
+            effort += min(max(math.sqrt(_SMALL / size), 1), _MOST_BOOST) - 1
         self._effort = effort
         # A long table is far from overfitted, and gains more from size than from averaging.
         length = max(1.0, len(self._rows) / _LONG_ROWS)

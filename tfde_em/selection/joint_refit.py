@@ -21,7 +21,7 @@ from tfde_em.data.weights import as_evidence
 from tfde_em.distributions.base import Distribution, Traced, Trainable
 from tfde_em.distributions.ensemble import Ensemble
 from tfde_em.distributions.warped import sharing_views, unwarped, warped
-from tfde_em.encodings.bins import Bins, Codes
+from tfde_em.encodings.bins import Binning, Codes
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.fitting.loop import tempered
 from tfde_em.kernels.raking import rake
@@ -85,7 +85,7 @@ class _PairTables:
     ) -> None:
         self._encoder, self._weights = encoder, as_evidence(rows.weights)
         raw = encoder.decode(rows.completed(sharing_views(ensemble), workers, rng))
-        self._bins = Bins.of(raw, encoder.levels, _BINS)
+        self._bins = Binning.of(raw, encoder.levels, _BINS)
         self._rows = self._bins.codes(raw)
         shares = np.array([np.bincount(codes, minlength=_BINS + 1) for codes in self._rows])
         self._middles = (shares.cumsum(axis=1) - shares / 2) / len(raw)

@@ -123,7 +123,7 @@ def pool_estimates(
 def _names(estimates: Any) -> list[Hashable] | None:
     if hasattr(estimates, "columns"):
         return list(estimates.columns)
-    first = estimates[0] if isinstance(estimates, list | tuple) and estimates else None
+    first: Any = estimates[0] if isinstance(estimates, list | tuple) and estimates else None
     return list(first.keys()) if hasattr(first, "keys") else None
 
 

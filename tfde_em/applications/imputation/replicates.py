@@ -86,7 +86,8 @@ def _stand_ins(
     if not (size := round(min(wanted, _AMPLE_ROWS + len(raw) / _NEGLIGIBLE))):
         return raw[:0]
     drawn = joint.sample(size, rng)
-    return np.where(rng.random(drawn.shape) < counts / n_rows * wanted / size, drawn, np.nan)
+    shown = rng.random(drawn.shape) < counts / n_rows * wanted / size
+    return np.where(shown, drawn, np.nan)[shown.any(axis=1)]  # an empty row only adds noise
 
 
 register("Observed", Observed)

@@ -68,7 +68,8 @@ def _draw_block(
     if not gappy.any():
         return raw
     # The fewer cells are observed, the more the draws' own noise moves the tilt.
-    n_draws = round(_DRAWS / max(1 - gaps.mean(axis=0).max(), _DRAWS / _MOST_DRAWS))
+    seen = max(1 - gaps.mean(axis=0).max(), _DRAWS / _MOST_DRAWS)
+    n_draws = round(_DRAWS / seen)
     if fixed is None:
         free = joint.sample(n_draws * len(raw), rng)
     else:
@@ -92,7 +93,9 @@ def _draw_block(
         Workers(1),
         offered,
     )
-    logs = log_odds(offered.features, problem.solve(_STEPS, total**-0.5)).reshape(n_draws, -1)
+    # Only the observed cells pull on the moments, so they must be matched the more closely.
+    matrix = problem.solve(_STEPS, seen / math.sqrt(total))
+    logs = log_odds(offered.features, matrix).reshape(n_draws, -1)
     picks = choose(normalise_logs(logs, 0)[0], rng)
     drawn[gappy] = candidates[picks * len(picks) + np.arange(len(picks))]
     return drawn

@@ -107,7 +107,7 @@ class Neighbours:
                 nearest = rest <= rest.min(axis=1, keepdims=True) + 1e-9
                 guesses[part, j] = drawn[nearest.argmax(axis=1)]
         right = guesses == rows
-        for j in np.flatnonzero(~self._categorical):
+        for j in np.flatnonzero(~self._categorical).tolist():
             ascending = np.sort(observed(self._real[:, j]))
             ends = np.sort([guesses[:, j], rows[:, j]], axis=0)
             between = ascending.searchsorted(ends[1]) - ascending.searchsorted(ends[0])

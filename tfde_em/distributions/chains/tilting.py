@@ -49,7 +49,8 @@ def mean_shifts(
 
 
 def tally_logs(groups: Integers, logs: Floats, size: int) -> tuple[Floats, Floats]:
-    return np.bincount(groups, minlength=size) * 1.0, np.bincount(groups, logs, size)
+    counts, sums = np.bincount(groups, minlength=size), np.bincount(groups, logs, size)
+    return counts.astype(np.float64), sums.astype(np.float64, copy=False)
 
 
 def _reweigh(chances: Floats, counts: Floats, sums: Floats, axis: int, least: float = 0.0) -> None:
