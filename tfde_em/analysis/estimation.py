@@ -20,6 +20,7 @@ from tfde_em.fitted.precision import MEANS, SHARES
 from tfde_em.fitted.runner import QueryRunner
 from tfde_em.tables import Column, Schema, Table
 from tfde_em.tables.dtypes import FLOAT64, Dtype
+from tfde_em.tables.sources import NewColumn, source_class
 
 FIGURES = "estimate", "low", "high", "rows"
 
@@ -46,16 +47,19 @@ class Estimates(NamedTuple):
     figures: Floats  # (group, figure), in raw units
 
     def table(self) -> Table:
-        schema, number = self.schema, Column(FLOAT64)
-        asked = number if self.target is None else schema.columns[self.target]
-        columns = [each.column for each in self.groupings]
-        columns += [asked if asked.is_time else number] * 3 + [number]
+        schema = self.schema
         labels = [schema.labels[each.position] for each in self.groupings]
-        names = (*(f"{each}_" if each in FIGURES else each for each in labels), *FIGURES)
-        block = np.hstack([self.cells, self.figures])
-        if asked.is_time:
-            block[np.isinf(block)] = np.nan  # no date stands for an open end
-        return Schema(tuple(columns), schema.names and names, schema.backend).decode(block)
+        names = [*(f"{each}_" if each in FIGURES else each for each in labels), *FIGURES]
+        owners = [each.column for each in self.groupings]
+        is_time = self.target is not None and schema.columns[self.target].is_time
+        owners += [schema.columns[self.target or 0]] * 3 * is_time
+        block, columns = np.hstack([self.cells, self.figures]), []
+        for owner, raw in zip(owners, block.T, strict=False):
+            gaps, dtype = ~np.isfinite(raw), schema.output_dtype(owner)  # no date is an open end
+            cells = owner.decode(np.where(gaps, 0.0, raw), dtype)
+            columns.append(NewColumn(cells, dtype.written, gaps if gaps.any() else None))
+        columns += [NewColumn(raw, FLOAT64) for raw in block.T[len(owners) :]]
+        return source_class(schema.backend).build(names, columns)
 
 
 def estimate(

@@ -28,12 +28,15 @@ from tfde_em.kernels.raking import rake
 from tfde_em.workers import Workers
 
 _ROUNDS = 12  # at an effort of 1 or more. The steps shrink over the last half
+_SHORT_ROWS = (
+    5000  # a longer table shows more errors beyond chance, and gets up to twice the rounds
+)
 _DRAWS, _LEAST_DRAWS, _MOST_CELLS = 6, 10_000, 1_500_000  # in a round: for each row, and in all
 _MOST_PAIRS = 300  # in a round, which bounds its time
 _BINS, _MOST_GROUPS = 32, 9  # of a column alone; of a number in a pair, where cells need rows
-# A member can hold only part of what the weights say, so a step overshoots. Larger weights than
-# these come from rare cells, and cost likelihood.
-_STEP, _MOST_LOG_WEIGHT = 3.0, 0.35
+# A member can hold only part of what the weights say, so a step overshoots. Weights past
+# these mostly come from rare cells, and cost likelihood.
+_STEP, _LEAST_LOG_WEIGHT, _MOST_LOG_WEIGHT = 3.0, -0.7, 0.25
 _MOST_LOSS = 0.007  # nats for each column, in the held-out rows' likelihood
 _SCORED_ROWS = 1000  # enough for the difference between two close models
 
@@ -48,7 +51,8 @@ def refit_together(
     rng: np.random.Generator,
 ) -> Ensemble:
     """The members keep their weights. A round that costs the held-out rows too much is undone."""
-    n_rounds, width = round(_ROUNDS * min(effort, 1)), len(encoder.columns)
+    length = _ROUNDS * np.clip(math.sqrt(len(rows) / _SHORT_ROWS), 1, 2)
+    n_rounds, width = round(length * min(effort, 1)), len(encoder.columns)
     if not n_rounds or width < 2:
         return ensemble
     most = max(_MOST_CELLS // width, _LEAST_DRAWS)
@@ -63,7 +67,7 @@ def refit_together(
     least = merit(ensemble) - _MOST_LOSS * width
     step = _STEP
     for left in range(n_rounds, 0, -1):
-        step = min(step, 2 * _STEP * left / _ROUNDS)
+        step = min(step, 2 * _STEP * left / length)
         moved = _round(ensemble, tables, n_draws, step, workers, rng)
         if merit(moved) > least:
             ensemble = moved
@@ -136,7 +140,7 @@ def _round(
 
     draws, codes = zip(*workers.map(draw, range(len(counts))), strict=True)
     logs = tables.log_weights(np.concatenate(codes, axis=1), rng)
-    parts = np.split(step * logs.clip(-_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT), counts.cumsum()[:-1])
+    parts = np.split(step * logs.clip(_LEAST_LOG_WEIGHT, _MOST_LOG_WEIGHT), counts.cumsum()[:-1])
 
     def move(index: int) -> Distribution:
         model, view = members[index]

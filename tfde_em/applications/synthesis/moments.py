@@ -34,9 +34,9 @@ _LEAST_ROWS = 10  # that an indicator stands for, so that it tells of no one per
 _COMMON = 0.02  # the share from which a level is matched as closely as a number
 _SOURCES = 3  # the rows that must lie as far out, for a value to count in full
 _BLUR = 1e-3  # of a feature's variance: slopes on columns more collinear than this mean little
-# Ridges, as shares of the rows: the least; the factor on that of James and Stein, as few steps
-# shrink too; and that of a regression's moments, if they are as many as the rows.
-_LEAST_RIDGE, _STEIN, _CROWDED_RIDGE = 0.02, 0.3, 6.0
+# The least ridge, as a share of the rows; and the factor on James and Stein's, as few steps shrink
+# too.
+_LEAST_RIDGE, _STEIN = 0.02, 0.3
 _STEPS, _LINEAR_STEPS = 15, 40  # on all the features, and then on the few of a regression
 
 
@@ -81,7 +81,7 @@ def _ridges(moments: Floats, drawn: Singles, n_linear: int, evidence: float) -> 
     ridges = np.empty(moments.shape)
     for part, factor in (linear, 1.0), (~linear, _STEIN):
         ridges[part] = factor / max(errors[part].sum() / max(part.sum(), 1) - 1, 0.05)
-    ridges[linear] = min(ridges[0, 0], _CROWDED_RIDGE * (n_linear**2 / 2 / evidence) ** 2)
+    ridges[linear] = min(ridges[0, 0], _ROWS_A_FEATURE * n_linear / evidence)
     ridges += _LEAST_RIDGE
     ridges[0, 0] = 0
     return ridges
