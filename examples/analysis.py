@@ -33,32 +33,19 @@ for j in np.argsort(-nats)[:4]:
     print(f"  {columns[j]:10} {nats[j]:.3f}")
 
 late = {"arr_delay": (60, None)}
+times = {"origin": None, "hour": [9, 17]}
+found = model.estimate(late, by=times)
+landed = held_out.dropna()
+bands = np.digitize(landed["hour"], times["hour"])
+found["held out"] = (landed["arr_delay"] >= 60).groupby([landed["origin"], bands]).mean().to_numpy()
+print("\nThe chance of arriving an hour late or more, beside the share of held-out flights:")
+print(found.round(3))
+
+print("\nThe mean delay on arrival, after leaving 30 to 45 minutes late:")
+print(model.estimate("arr_delay", by="origin", given={"dep_delay": (30, 45)}).round(1))
+
 evening = {"hour": (17, 21), "carrier": ["EV", "9E"]}
-groups = {
-    "any flight": {},
-    "before 9": {"hour": (None, 8)},
-    "an evening on ExpressJet or Endeavor": evening,
-    "after leaving 30 to 45 minutes late": {"dep_delay": (30, 45)},
-}
-
-
-def agreeing(rows, event):
-    for column, wanted in event.items():
-        if isinstance(wanted, list):
-            rows = rows[rows[column].isin(wanted)]
-        else:
-            rows = rows[rows[column].clip(*wanted) == rows[column]]
-    return rows
-
-
-print("\nThe chance of arriving an hour late or more, and the count among held-out flights:")
-for name, event in groups.items():
-    chance = model.condition(event).probability(late)
-    rows = agreeing(held_out.dropna(), event)
-    count = len(agreeing(rows, late))
-    print(f"  {name:38} {chance:6.1%}   {count} of {len(rows):,} = {count / len(rows):.1%}")
-
-print("\nThose evening flights, when they are that late:")
+print("\nEvening flights of ExpressJet and Endeavor that are an hour late:")
 print(model.condition(evening | late).describe())
 
 half = len(held_out) // 2
@@ -67,7 +54,7 @@ print(f"\nJuly against January: {model.drift(july[:half], held_out)}")
 
 figure, axes = plt.subplots(2, 2, figsize=(13, 9), layout="constrained")
 plot.dependence(model, ax=axes[0, 0])
-plot.density(model, "arr_delay", held_out, given=evening, ax=axes[0, 1])
+plot.estimate(model, late, times, ax=axes[0, 1])
 plot.drift(model, july[:half], held_out, ax=axes[1, 0])
 plot.quantile_band(
     model, "distance", "air_time", july, limits={"distance": (0, 2600)}, ax=axes[1, 1]

@@ -32,6 +32,7 @@ save(
 )
 save(plot.pairs(model, penguins, [*bill, flipper, "island"], by="species")[0, 0].figure, "pairs")
 save(plot.quantile_band(model, flipper, mass, penguins).figure, "quantile_band")
+save(plot.estimate(model, mass, ["species", "sex"]).figure, "estimate")
 save(plot.dependence(model).figure, "dependence")
 save(plot.learning_curve(model).figure, "learning_curve")
 save(plot.blame(model, odd).figure, "blame")

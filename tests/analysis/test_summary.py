@@ -21,6 +21,13 @@ def test_it_reads_as_a_mapping_and_prints_as_a_table():
     ]
 
 
+def test_as_a_frame_it_keeps_every_cell_and_its_type():
+    frame = Summary(ROWS).to_frame()
+    assert list(frame.index) == ["a", 7] and list(frame) == ["size", "note", "on"]
+    assert frame["size"].tolist() == [0.123456, 123456.7] and frame["on"][7].year == 2020
+    assert frame.isna().to_numpy().tolist() == [[False, False, True], [False, True, False]]
+
+
 def test_short_and_negative_durations_stay_legible():
     assert format_value(np.timedelta64(-90, "s")) == "-0:01:30"
     assert format_value(np.timedelta64(12, "ns")) == "12 nanoseconds"

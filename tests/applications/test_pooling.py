@@ -3,6 +3,7 @@
 import statistics
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -61,3 +62,27 @@ def test_copies_that_agree_and_variances_of_zero():
 def test_bad_input(estimates, variances, options, message):
     with pytest.raises(ValueError, match=message):
         pool_estimates(estimates, variances, **options)
+
+
+def test_p_values_and_the_fraction_of_missing_information():
+    pooled = pool_estimates(ESTIMATES, VARIANCES, degrees_of_freedom=18)
+    for j, (estimates, variances) in enumerate(zip(ESTIMATES.T, VARIANCES.T, strict=True)):
+        mean, error, freedom, *_ = textbook(list(estimates), list(variances), 18, 0.95)
+        increase = 1.25 * statistics.variance(estimates) / statistics.mean(variances)
+        fraction = (increase + 2 / (freedom + 3)) / (1 + increase)
+        assert pooled.p_value[j] == pytest.approx(2 * stats.t.sf(mean / error, freedom))
+        assert pooled.missing_information[j] == pytest.approx(fraction)
+
+
+def test_coefficients_keep_their_names_in_any_order():
+    names, plain = ["slope", "level"], pool_estimates(ESTIMATES, VARIANCES)
+    estimates = [pd.Series(each, names) for each in ESTIMATES]
+    estimates[2] = estimates[2][::-1]
+    matrices = [pd.DataFrame(np.diag(each), names, names).iloc[::-1, ::-1] for each in VARIANCES]
+    frames = pd.DataFrame(estimates), pd.DataFrame(VARIANCES, columns=names)[names[::-1]]
+    for pooled in pool_estimates(estimates, matrices), pool_estimates(*frames):
+        frame = pooled.to_frame()
+        assert pooled.names == list(frame.index) == names and "slope" in str(pooled)
+        assert_allclose(frame[["estimate", "low", "high"]].T, [plain.estimate, *plain.interval])
+    with pytest.raises(ValueError, match=r"lack the coefficients \['level'\]"):
+        pool_estimates([*estimates[:3], estimates[3][:1]], matrices)

@@ -7,7 +7,10 @@ import sys
 
 import numpy as np
 import reference as ref
+from densities import mixed
 from numba.core.dispatcher import Dispatcher
+
+from tfde_em import AutoDensity
 
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -67,6 +70,10 @@ def _answers(model, n_rows):
     return np.concatenate([answer.ravel() for answer in found])
 
 
+def _refit():
+    return AutoDensity(0.1, random_state=0, n_jobs=1).fit(mixed()).score_samples(mixed())
+
+
 def _models():
     for levels in ([0], [17], [3, 0], [0, 0, 0, 0, 0, 0, 0, 0, 33]):
         for k, scale in ((1, 0.5), (3, 1e-6), (8, 0.5), (17, 0.5)):
@@ -82,12 +89,14 @@ def main():
     faulthandler.enable()
     sizes = [1, 65, 64]
     expected = [_answers(model, sizes[n % 3]) for n, model in enumerate(_models())]
+    scores = _refit()
     for module in [m for name, m in sys.modules.items() if name.startswith("tfde_em.")]:
         for name, value in vars(module).items():
             if isinstance(value, Dispatcher) and value.targetoptions.get("nogil"):
                 setattr(module, name, _guarded(value))
     for n, model in enumerate(_models()):
         np.testing.assert_array_equal(_answers(model, sizes[n % 3]), expected[n])
+    np.testing.assert_array_equal(_refit(), scores)
     print(*called)
 
 

@@ -25,4 +25,5 @@ def test_kernels_stay_inside_their_arrays_and_ignore_stale_scratch():
         "heavy_tails",
         "box_masses",
         "box_points",
+        "rake",
     } <= set(called)

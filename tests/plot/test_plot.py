@@ -271,6 +271,21 @@ def test_drift_puts_the_changed_column_first(model, table):
     assert ax.patches[0].get_facecolor() != ax.patches[1].get_facecolor()
 
 
+def test_estimate_draws_each_groups_interval(model):
+    by = {"kind": None, "x": [6.5]}
+    ax, found = plot.estimate(model, "y", by), model.estimate("y", by)
+    assert ticks(ax.yaxis) == [
+        f"{kind}, {x}" for kind in "ab" for x in ("under 6.5", "6.5 or more")
+    ]
+    ample, few = ax.lines
+    assert list(few.get_ydata()) == [1, 3] == list(np.flatnonzero(found["rows"] < 10))
+    assert_allclose(ample.get_xdata(), found["estimate"][::2])
+    assert_allclose(np.array(ax.collections[0].get_segments())[..., 0], found[["low", "high"]][::2])
+    assert ax.texts[0].get_text() == f"{found['rows'][0]:.0f} rows"
+    for what in "day", "wait", "flag":
+        plot.estimate(model, what, "count").figure.draw_without_rendering()
+
+
 def test_learning_curve_is_the_history(model, table):
     train, validation, best = plot.learning_curve(model).lines
     assert_array_equal(train.get_ydata(), model.history_.train)
@@ -390,6 +405,7 @@ def test_users_text_stays_text(table):
         plot.quantile_band(model, "_k", broken, X),
         plot.blame(model, X),
         plot.dependence(model),
+        plot.estimate(model, broken, "_k"),
         plot.drift(model, X.assign(_k=levels[0]), X),
     ):
         ax.figure.draw_without_rendering()  # raises if any of it is parsed

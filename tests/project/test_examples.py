@@ -53,21 +53,21 @@ def test_an_example_runs(command, expected, tmp_path):
 def test_no_example_is_left_out():
     scripts = {*EXAMPLES.glob("*.py"), *EXAMPLES.glob("benchmarks/*.py")}
     tested = {EXAMPLES / command[0] for command, _ in RUNS}
-    tested |= {EXAMPLES / f"benchmarks/{name}.py" for name in ("events", "synthesis", "yardstick")}
+    others = "agreement", "synthesis", "yardstick"
+    tested |= {EXAMPLES / f"benchmarks/{name}.py" for name in others}
     assert scripts - tested == {
         EXAMPLES / f"benchmarks/{name}.py" for name in ("measure", "answers")
     }
 
 
-def test_the_events_benchmark_reads_a_folder(tmp_path):
+def test_the_agreement_benchmark_reads_a_folder(tmp_path):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.normal(size=(8000, 3)), columns=["a", "b", "c"])
+    table = pd.DataFrame(rng.normal(size=(1200, 3)).cumsum(axis=1), columns=["a", "b", "c"])
     table.assign(kind=rng.choice(["x", "y"], len(table))).to_csv(tmp_path / "t.csv", index=False)
-    options = ["--rows", "300", "--events", "30", "--effort", "0.01"]
-    result = run(tmp_path, "benchmarks/events.py", ".", *options)
+    result = run(tmp_path, "benchmarks/agreement.py", ".", "--models", "AutoDensity")
     assert result.returncode == 0, result.stderr
-    counting, model = map(float, result.stdout.splitlines()[-1].split("|")[5:7])
-    assert model < counting
+    events, kept, _, width = map(float, result.stdout.splitlines()[-1].split("|")[2:6])
+    assert events < 1 and (kept, width) == pytest.approx((1, 1), abs=0.2)
 
 
 def test_the_synthesis_benchmark_reads_a_folder(tmp_path):

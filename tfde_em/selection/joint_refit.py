@@ -28,9 +28,7 @@ from tfde_em.kernels.raking import rake
 from tfde_em.workers import Workers
 
 _ROUNDS = 12  # at an effort of 1 or more. The steps shrink over the last half
-_SHORT_ROWS = (
-    5000  # a longer table shows more errors beyond chance, and gets up to twice the rounds
-)
+_SHORT_ROWS = 5000  # a longer table shows more errors, and gets up to twice the rounds
 _DRAWS, _LEAST_DRAWS, _MOST_CELLS = 6, 10_000, 1_500_000  # in a round: for each row, and in all
 _MOST_PAIRS = 300  # in a round, which bounds its time
 _BINS, _MOST_GROUPS = 32, 9  # of a column alone; of a number in a pair, where cells need rows

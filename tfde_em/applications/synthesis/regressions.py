@@ -47,7 +47,7 @@ def compare_regressions(
         for x, slope, error, other, noise in zip(
             used[1:], slopes, errors, drawn, noises, strict=True
         ):
-            unit = terms[y].scale / terms[x].scale
+            unit = float(terms[y].scale) / float(terms[x].scale)
             found[terms[y].name, terms[x].name] = {
                 "real": float(unit * slope),
                 "drawn": float(unit * other),

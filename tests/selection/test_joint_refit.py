@@ -1,0 +1,76 @@
+"""The joint refit and its parts, against textbook raking and tables with known links."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from densities import each_family, mixed
+from numpy.testing import assert_allclose
+
+from tfde_em import AutoDensity
+from tfde_em.distributions.warped import unwarped
+from tfde_em.encodings.bins import quantile_edges
+from tfde_em.estimators import auto
+from tfde_em.kernels.raking import rake
+
+
+def raked(rows, draws):
+    """The draws' weights for the one table of two columns with three codes each."""
+    groups, weights = np.array([[[0, 1, 2], [0, 3, 6]]], np.uint32), np.ones(draws.shape[1])
+    pairs, counts = np.array([[0, 1, 9]]), np.empty((2, 9))
+    rake(rows, np.ones(rows.shape[1]), draws, pairs, groups, counts, weights)
+    return weights
+
+
+def test_raking_gives_the_draws_the_rows_table():
+    rng = np.random.default_rng(0)
+    rows, draws = rng.integers(3, size=(2, 2, 200_000), dtype=np.uint8)
+    assert_allclose(raked(rows, draws), 1, atol=0.02)
+    rows[1, ::2] = rows[0, ::2]
+    shares = np.bincount(draws[0] + 3 * draws[1], raked(rows, draws)) / 200_000
+    assert_allclose(shares, (np.eye(3) / 6 + 1 / 18).ravel(), atol=0.002)
+
+
+def test_no_bin_edge_cuts_through_a_common_value():
+    cells = np.r_[np.zeros(500), np.arange(1.0, 501), np.nan]
+    assert quantile_edges(cells, 4).tolist() == [0.5, 250.5]
+    assert not len(quantile_edges(np.ones(9), 4))
+
+
+@each_family
+def test_a_member_moves_toward_its_heavier_draws_and_only_then(family):
+    model = unwarped(family(3, random_state=0).fit(mixed(600)).model_.distribution)[0]
+    draws = model.trace(100_000, np.random.default_rng(0))
+    assert_allclose(
+        model.tilted(draws, np.full(100_000, 0.3)).log_density(draws.block[:50]),
+        model.log_density(draws.block[:50]),
+        atol=1e-4,
+    )
+    rare = draws.block[:, 1] == 2
+    moved = model.tilted(draws, 0.3 * rare).trace(100_000, np.random.default_rng(1))
+    wanted = np.average(rare, weights=np.exp(0.3 * rare))
+    assert np.mean(moved.block[:, 1] == 2) == pytest.approx(wanted, abs=0.005)
+
+
+def weak_links(n, seed):
+    """A chain of strong links, and weak ones between columns that lie far apart in it."""
+    rng = np.random.default_rng(seed)
+    cells = np.zeros((n, 12), bool)
+    for j in range(12):
+        odds = 2.4 * (cells[:, j - 1] - 0.5) * (j > 0) + 0.8 * (cells[:, j - 6] - 0.5) * (j >= 6)
+        cells[:, j] = rng.logistic(size=n) < odds
+    return pd.DataFrame(cells)
+
+
+def test_it_brings_pairs_nearer_to_the_population_at_no_real_cost(monkeypatch):
+    rows, population = weak_links(4000, 0), weak_links(200_000, 1)
+
+    def errors():
+        model = AutoDensity(0.7, random_state=0).fit(rows)
+        drawn = model.sample(200_000).corr()
+        return np.mean((drawn - rows.corr()).to_numpy() ** 2), -model.score(population[:20_000])
+
+    refitted = errors()
+    monkeypatch.setattr(auto, "refit_together", lambda ensemble, *_: ensemble)
+    plain = errors()
+    assert refitted[0] < 0.5 * plain[0]
+    assert refitted[1] < plain[1] + 0.02
