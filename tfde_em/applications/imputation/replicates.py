@@ -52,7 +52,7 @@ def draw_copy(
     weights = np.ones(len(rows))  # fresh draws vary by themselves
     weights[: len(raw)] = len(raw) * rng.dirichlet(np.ones(len(raw)))
     shares = np.append(shares, np.ones(len(rows) - len(raw)))
-    weights *= shares
+    weights *= shares * ~np.isnan(rows).all(axis=1)  # an empty row only adds noise
     values, offsets = joint.encoder.encode_training(rows, rng.integers(2**31, size=len(rows)))
     # A row that the fit holds to be absurd must not steer the others' gaps.
     scores = joint.latent.log_density(values)
@@ -87,7 +87,7 @@ def _stand_ins(
         return raw[:0]
     drawn = joint.sample(size, rng)
     shown = rng.random(drawn.shape) < counts / n_rows * wanted / size
-    return np.where(shown, drawn, np.nan)[shown.any(axis=1)]  # an empty row only adds noise
+    return np.where(shown, drawn, np.nan)
 
 
 register("Observed", Observed)
