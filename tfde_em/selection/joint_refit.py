@@ -33,8 +33,8 @@ _DRAWS, _LEAST_DRAWS, _MOST_CELLS = 6, 10_000, 1_500_000  # in a round: for each
 _MOST_PAIRS = 300  # in a round, which bounds its time
 _BINS, _MOST_GROUPS = 32, 9  # of a column alone; of a number in a pair, where cells need rows
 # A member can hold only part of what the weights say, so a step overshoots. Weights past
-# these mostly come from rare cells, and cost likelihood.
-_STEP, _LEAST_LOG_WEIGHT, _MOST_LOG_WEIGHT = 3.0, -0.7, 0.25
+# the bound mostly come from rare cells, and cost likelihood.
+_STEP, _MOST_LOG_WEIGHT = 4.0, 0.5
 _MOST_LOSS = 0.007  # nats for each column, in the held-out rows' likelihood
 _SCORED_ROWS = 1000  # enough for the difference between two close models
 
@@ -138,7 +138,7 @@ def _round(
 
     draws, codes = zip(*workers.map(draw, range(len(counts))), strict=True)
     logs = tables.log_weights(np.concatenate(codes, axis=1), rng)
-    parts = np.split(step * logs.clip(_LEAST_LOG_WEIGHT, _MOST_LOG_WEIGHT), counts.cumsum()[:-1])
+    parts = np.split(step * logs.clip(-_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT), counts.cumsum()[:-1])
 
     def move(index: int) -> Distribution:
         model, view = members[index]

@@ -12,7 +12,9 @@ from tfde_em.distributions.chains.cores import Cores
 from tfde_em.kernels.layout import COLUMN, LEVELS, WEIGHTED
 from tfde_em.kernels.updates import LEAST_PROBABILITY
 
-_PSEUDO_DRAWS = 10.0  # of no weight, which keep a parameter that few draws used where it is
+# Of no weight, which keep a parameter that few draws used where it is. A full Gaussian gets more for
+# each column, as noise in its mean adds up over them. Without either, a refit costs 0.03 nats.
+_PSEUDO_DRAWS, _PSEUDO_DRAWS_A_COLUMN = 40.0, 6.0
 
 # A Gaussian's mean holds nearly all of what the weights say of it, so a full step would overshoot.
 _MEAN_STEP = 0.5
@@ -40,12 +42,15 @@ def tilted_cores(cores: Cores, draws: Traced, logs: Floats) -> Cores:
 
 
 def mean_shifts(
-    groups: Integers, cells: Floats, logs: Floats, counts: Floats, sums: Floats
+    groups: Integers, cells: Floats, logs: Floats, counts: Floats, sums: Floats, width: int = 1
 ) -> Floats:
-    """The covariance of cells and log weights in each group, given the groups' `tally_logs`."""
+    """The covariance of cells and log weights in each group, given the groups' `tally_logs`.
+
+    `width` is the number of columns of the Gaussians.
+    """
     totals, products = (np.bincount(groups, each, len(counts)) for each in (cells, cells * logs))
-    covariances = (products - totals * sums / np.maximum(counts, 1)) / (counts + _PSEUDO_DRAWS)
-    return _MEAN_STEP * covariances
+    pseudo = max(_PSEUDO_DRAWS, _PSEUDO_DRAWS_A_COLUMN * width)
+    return _MEAN_STEP * (products - totals * sums / np.maximum(counts, 1)) / (counts + pseudo)
 
 
 def tally_logs(groups: Integers, logs: Floats, size: int) -> tuple[Floats, Floats]:

@@ -436,7 +436,8 @@ class GaussianMixture(Trainable):
         tally = tally_logs(draws.firsts, logs, self.rank)
         means = self.means.copy()
         for place, column in enumerate(self.columns):
-            means[:, place] += mean_shifts(draws.firsts, draws.block[:, column], logs, *tally)
+            cells = draws.block[:, column]
+            means[:, place] += mean_shifts(draws.firsts, cells, logs, *tally, len(self.columns))
         return replace(self, mixture=self.mixture.tilted(draws, logs), means=means)
 
     def sample_from(self, picks: Integers, rng: np.random.Generator, event: Event | None) -> Floats:
