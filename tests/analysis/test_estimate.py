@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy.stats import binomtest
 
-from tfde_em import CPDensity, GMMDensity, TTDensity, load
+from tfde_em import AutoDensity, CPDensity, GMMDensity, TTDensity, load
 
 FIGURES = ["estimate", "low", "high", "rows"]
 MEANS = {"a": 10.0, "b": 12.0, "c": 17.0}
@@ -72,6 +72,13 @@ def test_intervals_cover_the_population(rank, n_rows):
     assert np.mean(covered) >= 0.9
 
 
+def test_a_small_groups_interval_allows_for_the_pull_of_the_others():
+    kind = np.repeat([*"abc"], [500, 500, 8])
+    table = pd.DataFrame({"kind": kind, "sure": (kind == "c") | (np.arange(1008) % 5 == 0)})
+    found = AutoDensity(random_state=0).fit(table).estimate("sure", "kind")
+    assert found["estimate"][2] < 1 == found["high"][2]
+
+
 def test_cut_points_make_groups_that_hold_their_lower_end():
     found = fitted().estimate("pay", {"age": [30, 60], "owner": None})
     assert list(found["age"][::2]) == ["under 30", "30 to under 60", "60 or more"]
@@ -82,13 +89,18 @@ def test_cut_points_make_groups_that_hold_their_lower_end():
     assert found["estimate"][3] == pytest.approx(mean, rel=1e-3)
     assert found["rows"].sum() == pytest.approx(1500, rel=1e-4)
     years = fitted().estimate("owner", {"day": ["2021", "2022"]})
+    assert list(years["day"]) == ["before 2021", "2021 to before 2022", "2022 or later"]
     assert years["rows"][1] == pytest.approx(1500 * fitted().probability({"day": "2021"}), 1e-3)
 
 
 def test_given_a_conditional_and_a_marginal_agree():
     event = {"owner": True, "age": (40, None)}
     found = fitted().estimate("pay", "kind", event)
-    assert_frame_equal(fitted().condition(event).estimate("pay", "kind"), found)
+    conditional = fitted().condition(event).estimate("pay", "kind")
+    assert_frame_equal(conditional[["estimate", "rows"]], found[["estimate", "rows"]])
+    assert_frame_equal(conditional, found, rtol=0.01)
+    one = fitted().estimate("pay", given=event | {"kind": "c"})
+    assert_allclose(one, found[FIGURES][2:], rtol=0.01)
     part = fitted().marginal(["owner", "pay", "age", "kind"])
     assert_frame_equal(part.estimate("pay", "kind", event), found, rtol=1e-3)
     assert found["rows"].sum() == pytest.approx(1500 * fitted().probability(event), rel=1e-4)
@@ -114,7 +126,8 @@ def test_gaps_and_uneven_weights_widen_the_intervals():
     table, rng = people(2000)[["kind", "pay"]], np.random.default_rng(1)
     whole = width(table)
     gappy = table.assign(pay=table["pay"].mask(rng.random(2000) < 0.75))
-    assert width(gappy) / whole == pytest.approx(2, rel=0.25)
+    with pytest.warns(UserWarning, match="'pay' is missing in 7.% of the training rows"):
+        assert width(gappy) / whole == pytest.approx(2, rel=0.25)
     weights = rng.exponential(size=2000)  # Kish's design effect is 2
     assert width(table, weights) / whole == pytest.approx(2**0.5, rel=0.25)
     assert width(pd.concat([table] * 4)) / whole == pytest.approx(1, rel=0.25)
@@ -159,6 +172,8 @@ def test_a_file_keeps_the_intervals(tmp_path):
     [
         (["kind"], ValueError, "categorical, and has no mean"),
         ([["pay", "age"]], TypeError, "one column"),
+        ([people()["pay"] > 9], TypeError, "not a Series"),
+        (["pay", people()["kind"]], TypeError, "names of columns"),
         ([{}], ValueError, "names no column"),
         (["age", "pay"], ValueError, "Give cut points"),
         (["pay", {"age": [60, 30]}], ValueError, "rising"),

@@ -86,3 +86,11 @@ def test_coefficients_keep_their_names_in_any_order():
         assert_allclose(frame[["estimate", "low", "high"]].T, [plain.estimate, *plain.interval])
     with pytest.raises(ValueError, match=r"lack the coefficients \['level'\]"):
         pool_estimates([*estimates[:3], estimates[3][:1]], matrices)
+
+
+def test_coefficients_are_not_pooled_with_each_other_in_silence():
+    one = pd.Series(ESTIMATES[0], ["slope", "level"])
+    with pytest.warns(UserWarning, match="such as 'slope'"):
+        pool_estimates(one, one**2)
+    with pytest.raises(TypeError, match="lists with each copy's numbers"):
+        pool_estimates([one, one], [one.var, one.var])

@@ -116,6 +116,29 @@ def test_the_report_shows_draws_that_lose_an_effect():
     assert fitted().report(study(), draws=fitted().density_.sample(9000))["effects kept"] < 0.2
 
 
+@pytest.mark.parametrize("n_draws", [150, 3000])
+def test_fresh_rows_are_seldom_off_however_few(n_draws):
+    found = [fitted().report(study(1500), draws=study(n_draws, seed)) for seed in range(1, 9)]
+    misses = [row["off by"] for each in found for row in each["regressions"].values()]
+    assert np.std(misses) == pytest.approx(1, abs=0.3)
+
+
+def test_the_report_counts_copies_that_hide_behind_one_column():
+    real, draws = study(1000), study(1000, 2)
+    assert "match a real row: within" in repr(fitted().report(real, draws=draws))
+    draws[:50] = real[:50]
+    draws[50:150] = real[50:150].assign(gain=real["gain"] + 1000)
+    found = fitted().report(real, draws=draws)
+    assert [row["share"] for row in found["copies"].values()] == [0.05, 0.15]
+    assert "match a real row: BEYOND" in repr(found)
+    shifted = fitted().report(real, draws=real.assign(gain=real["gain"] + 5))
+    assert "unlike the rows: 'gain'\n" in repr(shifted)
+    with pytest.warns(UserWarning, match="of held_out are also in `real`"):
+        fitted().report(real, held_out=pd.concat([real, study(1000, 1)]))
+    with pytest.raises(TypeError, match="draws must be a table"):
+        fitted().report(real, draws=1000)
+
+
 def test_the_report_tells_copies_from_new_rows():
     real, held_out = study(1000), study(1000, 1)
     fair = fitted().report(real, held_out=held_out, draws=study(1000, 2))

@@ -19,7 +19,7 @@ from tfde_em.fitted.model import Model
 from tfde_em.fitted.precision import MEANS, SHARES
 from tfde_em.fitted.runner import QueryRunner
 from tfde_em.tables import Column, Schema, Table
-from tfde_em.tables.dtypes import FLOAT64, Dtype
+from tfde_em.tables.dtypes import DATES, FLOAT64, Dtype
 from tfde_em.tables.sources import NewColumn, source_class
 
 FIGURES = "estimate", "low", "high", "rows"
@@ -28,6 +28,10 @@ _MOST_GROUPS, _MOST_VALUES = 20_000, 200  # in all; of a number that has no cut 
 _MOST_RANGES = 500  # combinations of them, each of which is a conditional of its own
 _RAREST = 1e-4  # the share past a count's last group, at either end
 _SCORES = np.linspace(-4, 4, 25)  # normal scores of the quantiles that give a group's spread
+# A model pulls a small group toward the whole table, as so many rows would. Without allowing for
+# that, 91% of the intervals of a probability cover in groups of under 30 rows, and with it 99%.
+_PULLING_ROWS = 4.0
+_MOSTLY_MISSING = 0.5  # a share of a column, past which the rows that have it may say otherwise
 
 
 class ByGroups(NamedTuple):
@@ -91,14 +95,21 @@ def estimate(
     cells, (values, spreads, shares) = _answers(part, runner, inner, sets, groupings)
     kind, names = SHARES if target is None else MEANS, [schema.labels[j] for j in asked]
     total, inflation = _evidence(part, kind, list(map(place, asked)), groupings, names)
+    _warn_of_gaps(model, [*asked, *wanted, *constraints])
     rows = total * shares
     if inner is None:
-        low, high = _wilson(values, rows / inflation, deviate)
+        (low, high), ends = _wilson(values, rows / inflation, deviate), (0.0, 1.0)
     else:
         encoding, counts = part.encoder.columns[inner], np.maximum(rows, 1) / inflation
         # Under one row says nothing, however sure the model is.
         reach = np.where(rows < 1, np.inf, deviate * spreads / np.sqrt(counts))
-        low, high = np.clip([values - reach, values + reach], encoding.low, encoding.high)
+        low, high, ends = values - reach, values + reach, (encoding.low, encoding.high)
+    if groupings or constraints:
+        overall = _answers(model, runner, target, event, [])[1][0]
+        pull = (values - overall) * (_PULLING_ROWS / np.maximum(rows, 1))
+        low = values - np.hypot(values - low, np.minimum(pull, 0))
+        high = values + np.hypot(high - values, np.maximum(pull, 0))
+    low, high = np.clip([low, high], *ends)
     figures = np.column_stack([values, low, high, rows])
     if not possible:
         figures[:] = np.nan, np.nan, np.nan, 0
@@ -108,9 +119,12 @@ def estimate(
 
 def _question(schema: Schema, what: Any) -> tuple[int | None, dict[int, Floats]]:
     """A column whose mean is wanted, or else an event."""
-    if not hasattr(what, "items"):
+    if not isinstance(what, Mapping):
         if not isinstance(what, Hashable):
-            raise TypeError(f"what must be one column, or an event as a dict, not {what!r}.")
+            raise TypeError(
+                "what must be the name of one column, or an event such as {'age': (65, None)}, "
+                f"not a {type(what).__name__}."
+            )
         levels = schema.columns[position := schema.position(what)].levels
         if not levels:
             return position, {}
@@ -127,6 +141,8 @@ def _question(schema: Schema, what: Any) -> tuple[int | None, dict[int, Floats]]
 
 def _read_by(schema: Schema, by: Any) -> dict[int, Any]:
     """Each column's cut points, or None."""
+    if type(by).__name__ == "Series":
+        raise TypeError("by takes the names of columns, and not their cells.")
     several = arguments.is_sequence(by) and not isinstance(by, Mapping)
     pairs = [
         pair
@@ -160,9 +176,8 @@ def _by_value(model: Model, j: int, label: Hashable) -> ByGroups:
     )
     if not (encoding.n_levels or encoding.closed):
         joint, gaps = model.joint, np.full((1, model.schema.n_columns), np.nan)
-        low, high = joint.quantiles(joint.posterior(gaps, j), j, np.array([_RAREST, 1 - _RAREST]))[
-            0
-        ]
+        levels = np.array([_RAREST, 1 - _RAREST])
+        low, high = joint.quantiles(joint.posterior(gaps, j), j, levels)[0]
         if not (encoding.coarse and high - low < _MOST_VALUES * encoding.step):
             raise ValueError(
                 f"Column {label!r} has too many values for a group each. Give cut points, as in "
@@ -183,10 +198,13 @@ def _by_range(model: Model, j: int, label: Hashable, cuts: Any) -> ByGroups:
     points = np.array([x if x in (-np.inf, np.inf) else schema.raw_span(j, x)[0] for x in cuts])
     if not (np.isfinite(points).any() and (np.diff(points) > 0).all()):
         raise ValueError(f"The cut points of column {label!r} must be a list of rising values.")
-    texts = [format_value(x, 10) for x in itertools.compress(cuts, np.isfinite(points))]
+    finite = itertools.compress(cuts, np.isfinite(points))
+    texts = [format_value(x, 10).removesuffix(" 00:00:00") for x in finite]
     points = points[np.isfinite(points)]
-    labels = [f"under {texts[0]}", *map("{} to under {}".format, texts, texts[1:])]
-    labels.append(f"{texts[-1]} or more")
+    dated = schema.columns[j].dtype.kind in DATES
+    under, more = ("before", "later") if dated else ("under", "more")
+    labels = [f"{under} {texts[0]}", *map(f"{{}} to {under} {{}}".format, texts, texts[1:])]
+    labels.append(f"{texts[-1]} or {more}")
     highs = np.append(np.nextafter(points - 2 * encoding.noise(points), -np.inf), np.inf)
     ends = np.column_stack([np.append(-np.inf, points), highs])
     ranges = [support.with_mass(encoding, support.possible(encoding, each[None])) for each in ends]
@@ -238,9 +256,8 @@ def _answer(joint: Quantised, raw: Floats, target: int | None, sets: dict[int, F
         return np.column_stack([joint.probability(sets, raw), np.zeros(len(raw)), shares])
     posterior, encoding = joint.posterior(raw, target), joint.encoder.columns[target]
     means, weights = posterior.mean(encoding), np.exp(-(_SCORES**2) / 2)
-    deviations = (
-        joint.quantiles(posterior, target, ndtr(_SCORES)) - means[:, None]
-    ) / encoding.scale
+    quantiles = joint.quantiles(posterior, target, ndtr(_SCORES))
+    deviations = (quantiles - means[:, None]) / encoding.scale
     spreads = encoding.scale * np.sqrt(deviations**2 @ weights / weights.sum())
     return np.column_stack([means, spreads, shares])
 
@@ -267,11 +284,20 @@ def _evidence(
     return model.precision.rows, inflation
 
 
+def _warn_of_gaps(model: Model, columns: list[int]) -> None:
+    if model.precision and model.precision.missing[columns].max() > _MOSTLY_MISSING:
+        j = columns[model.precision.missing[columns].argmax()]
+        warnings.warn(
+            f"Column {model.schema.labels[j]!r} is missing in {model.precision.missing[j]:.0%} of "
+            "the training rows. estimate speaks of all rows, with their gaps filled in, so it may "
+            "differ much from the rows that have a value. To ask about those, fit on them alone.",
+            stacklevel=4,
+        )
+
+
 def _wilson(shares: Floats, counts: Floats, deviate: float) -> Floats:
     """Wilson's interval, which stays honest near 0 and 1."""
     square = deviate**2
     middle = (counts * shares + square / 2) / (counts + square)
     reach = deviate * np.sqrt(counts * shares * (1 - shares) + square / 4) / (counts + square)
-    return np.array([np.minimum(middle - reach, shares), np.maximum(middle + reach, shares)]).clip(
-        0, 1
-    )
+    return np.array([np.minimum(middle - reach, shares), np.maximum(middle + reach, shares)])

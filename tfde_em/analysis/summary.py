@@ -79,6 +79,9 @@ def pandas_frame(rows: Mapping[Cell, Row]) -> Table:
 
     keys = list(dict.fromkeys(key for row in rows.values() for key in row))
     cells = [[row.get(key, np.nan) for key in keys] for row in rows.values()]
+    # Beside numbers, pandas would leave NumPy's times as they are, which print badly.
+    times = {np.datetime64: pd.Timestamp, np.timedelta64: pd.Timedelta}
+    cells = [[times[type(x)](x) if type(x) in times else x for x in row] for row in cells]
     return pd.DataFrame(cells, pd.Index(list(rows)), pd.Index(keys, tupleize_cols=False))
 
 

@@ -35,10 +35,12 @@ class Precision(Frozen):
     rows: float  # of the training table, or those to be expected in a conditional's event
     inflation: Floats  # (MEANS or SHARES, column, column or 1)
     unseen: Booleans  # (column, column or 1): whether some group holds none of its cells
+    missing: Floats  # the share of each column's cells
 
     def check(self) -> None:
         shape = io.checked_floats(self.inflation, "the inflation", 2, None, None).shape
         io.require(self.unseen.shape == shape[1:] and shape[2] in (1, shape[1]), "shapes disagree")
+        io.checked_floats(self.missing, "the missing shares", shape[1])
         io.require(0 <= self.rows < np.inf and self.inflation.min() > 0, "a variance is not valid")
 
     def given(self, columns: Sequence[int], share: float) -> "Precision":
@@ -46,12 +48,12 @@ class Precision(Frozen):
         places = self._places(columns)
         worst = self.inflation[:, :, places].max(axis=2, keepdims=True, initial=0)
         unseen = self.unseen | self.unseen[:, places].any(axis=1, keepdims=True)
-        return Precision(self.rows * share, np.maximum(self.inflation, worst), unseen)
+        return Precision(self.rows * share, np.maximum(self.inflation, worst), unseen, self.missing)
 
     def select(self, columns: Sequence[int]) -> "Precision":
         rows, places = list(columns), self._places(columns)
         inflation, unseen = self.inflation[:, rows][:, :, places], self.unseen[rows][:, places]
-        return Precision(self.rows, np.ascontiguousarray(inflation), np.ascontiguousarray(unseen))
+        return Precision(self.rows, inflation.copy(), unseen.copy(), self.missing[rows])
 
     def of(self, kind: int, asked: Sequence[int], by: Sequence[int]) -> tuple[float, bool]:
         """The inflation of one question, and whether some of its groups hold no cell asked for."""
@@ -86,7 +88,7 @@ def measure_precision(joint: Quantised, table: PreparedTable, n_rows: int) -> Pr
     inflation = dilution * rows * (1 / evidence + excess / weights.sum())
     if width > _MOST_PAIRED:
         inflation, unseen = inflation.mean(axis=2, keepdims=True), unseen.sum(axis=1)[:, None] > 0
-    return Precision(float(rows), inflation, unseen)
+    return Precision(float(rows), inflation, unseen, weights @ np.isnan(raw) / weights.sum())
 
 
 class _Tables:

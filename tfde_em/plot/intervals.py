@@ -51,20 +51,15 @@ def estimate(
     runner = QueryRunner([fitted.model_.joint.latent], fitted.n_jobs, fitted.progress, "estimate")
     found = estimation.estimate(fitted.model_, runner, what, by, given, coverage)
     shown = np.sort(np.argsort(-found.figures[:, 3], kind="stable")[:_MOST_GROUPS])
-    figures, rows, heights = (
-        found.figures[shown, :3],
-        found.figures[shown, 3],
-        np.arange(len(shown)),
-    )
-    few = rows < _FEW_ROWS
+    figures, rows = found.figures[shown, :3], found.figures[shown, 3]
+    heights = np.arange(len(shown))
+    few = rows.round() < _FEW_ROWS
     setting = figures[~few] if not few.all() else figures
     setting = np.append(setting[np.isfinite(setting)], figures[np.isfinite(figures[:, 0]), 0])
     low, high = (setting.min(), setting.max()) if len(setting) else (0.0, 1.0)
     margin = 0.06 * (high - low) or 1.0
-    figures, ends = (
-        figures.clip(low - margin, high + margin),
-        np.array([low - margin, high + margin]),
-    )
+    ends = np.array([low - margin, high + margin])
+    figures = figures.clip(*ends)
     if found.target is not None and found.schema.columns[found.target].is_time:
         figures, ends = (found.schema.decode_column(found.target, each) for each in (figures, ends))
         if figures.dtype.kind == "m":

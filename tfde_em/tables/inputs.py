@@ -33,6 +33,8 @@ def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:
     check_rows(n_rows)
     if sample_weight is None:
         return None
+    if isinstance(sample_weight, str):
+        raise TypeError(f"sample_weight takes the weights themselves, as in X[{sample_weight!r}].")
     given = np.asarray(sample_weight)
     if given.dtype.kind not in "fiubO":
         raise TypeError(f"sample_weight must hold real numbers, not {given.dtype}.")

@@ -1,5 +1,6 @@
 """Rubin's rules, which turn the analyses of several imputed copies into one."""
 
+import warnings
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -94,7 +95,13 @@ def pool_estimates(
     from scipy.special import stdtr, stdtrit
 
     tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
-    names = _names(estimates)
+    names, index = _names(estimates), getattr(estimates, "index", None)
+    if getattr(index, "inferred_type", None) == "string":
+        warnings.warn(
+            "Each row of estimates is taken for one copy, but they have names, such as "
+            f"{estimates.index[0]!r}. If those are coefficients, pass a list of each copy's.",
+            stacklevel=2,
+        )
     values, spreads = _checked(_in_order(estimates, names), _in_order(variances, names))
     within = spreads.mean(axis=0)
     between = (1 + 1 / len(values)) * values.var(axis=0, ddof=1)
@@ -147,7 +154,13 @@ def _in_order(copies: Any, names: list[Hashable] | None) -> Any:
 
 
 def _checked(estimates: Any, variances: Any) -> tuple[Floats, Floats]:
-    values, spreads = np.asarray(estimates, np.float64), np.asarray(variances, np.float64)
+    try:
+        values, spreads = np.asarray(estimates, np.float64), np.asarray(variances, np.float64)
+    except TypeError as error:
+        raise TypeError(
+            "estimates and variances must be lists with each copy's numbers, such as "
+            "[fit.params for fit in fits] and [fit.cov_params() for fit in fits]."
+        ) from error
     if not values.ndim or len(values) < 2:
         raise ValueError("Pooling needs the estimates of at least two copies.")
     if values.ndim == 2 and spreads.shape == (*values.shape, values.shape[1]):

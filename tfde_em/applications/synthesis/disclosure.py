@@ -1,4 +1,4 @@
-"""What synthetic rows tell about the people in the table, by who lies nearest to whom."""
+"""What synthetic rows tell about the people in the table."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,37 @@ import numpy as np
 
 from tfde_em.applications.synthesis.evidence import observed
 from tfde_em.arrays import Booleans, Floats
+from tfde_em.data.copies import hash_rows
 
 _MOST_QUERIES, _MOST_COMPARED = 3000, 5e8  # rows whose nearest neighbour is sought, and cells
 _NEAR_SHARE = 0.05  # of the real rows, whose distance to another counts as close
 _GOOD_GUESS = 0.05  # the share of the rows that may lie between a number and a good guess of it
 _TIE = 1e-12
 LEAST_HELD_OUT = 20
+
+
+def matches(real: Floats, others: Floats) -> dict[str, dict[str, float]]:
+    """The share of `others` that equal a real row, beside that of real rows that equal another."""
+    both, n, m = np.concatenate([real, others]), len(real), len(others)
+    cells = hash_rows(np.where(np.isnan(both), np.inf, both).reshape(-1, 1)).reshape(both.shape)
+    cells *= np.random.default_rng(0).integers(2**63, size=both.shape[1], dtype=np.uint64) | 1
+    whole = cells.sum(axis=1)
+
+    def matched(hashes: np.ndarray) -> Booleans:
+        codes = np.unique(hashes, return_inverse=True)[1]
+        return np.bincount(codes[:n], minlength=n + m)[codes] > (np.arange(n + m) < n)
+
+    exact = near = matched(whole)
+    for column in cells.T:
+        near = near | matched(whole - column)
+    return {
+        name: {
+            "share": float(found[n:].mean()),
+            "by chance": float(found[:n].mean()),
+            "standard error": float(found.std()) * (1 / n + 1 / m) ** 0.5,
+        }
+        for name, found in {"all columns": exact, "all but one": near}.items()
+    }
 
 
 class Neighbours:

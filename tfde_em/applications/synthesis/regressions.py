@@ -32,28 +32,26 @@ def compare_regressions(
     if len(terms) < 2:
         return {}
     ours, theirs = np.array([t.real for t in terms]).T, np.array([t.drawn for t in terms]).T
-    owners, known, filled = (
-        np.array([t.column for t in terms]),
-        ~np.isnan(ours),
-        np.nan_to_num(ours),
-    )
+    owners, known = np.array([t.column for t in terms]), ~np.isnan(ours)
+    filled = np.nan_to_num(ours)
     products, found = filled.T @ filled, {}
+    fewer = max(len(real) / len(draws), 1) ** 0.5
     for y in np.unique(owners, return_index=True)[1].tolist():
         used = [y, *_predictors(ours, known, products, y, owners != owners[y])]
         if len(used) < 2:
             continue
         slopes, errors = _least_squares(ours[:, used], weights)
         drawn, noises = _least_squares(theirs[:, used], np.ones(len(theirs)))
-        for x, slope, error, other, noise in zip(
-            used[1:], slopes, errors, drawn, noises, strict=True
-        ):
+        # Draws that are noisier than as many real rows must not hide a fault.
+        misses = (drawn - slopes) / (np.hypot(errors, np.minimum(noises, fewer * errors)) + 1e-12)
+        figures = np.array([slopes, drawn, errors, misses]).T.tolist()
+        for x, (slope, other, error, miss) in zip(used[1:], figures, strict=True):
             unit = float(terms[y].scale) / float(terms[x].scale)
             found[terms[y].name, terms[x].name] = {
-                "real": float(unit * slope),
-                "drawn": float(unit * other),
-                "standard error": float(unit * error),
-                # Draws that are noisier than the rows must not hide a fault.
-                "off by": float((other - slope) / (np.hypot(error, min(noise, error)) + 1e-12)),
+                "real": unit * slope,
+                "drawn": unit * other,
+                "standard error": unit * error,
+                "off by": miss,
             }
     return found
 

@@ -2,13 +2,14 @@
 
 import html
 import itertools
+import warnings
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfde_em.analysis.summary import Row, Summary, pandas_frame
-from tfde_em.applications.synthesis.disclosure import Neighbours
+from tfde_em.applications.synthesis.disclosure import Neighbours, matches
 from tfde_em.applications.synthesis.evidence import ranks
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.regressions import compare_regressions, effects_kept, share_off
@@ -20,6 +21,7 @@ _DEALS = 5  # random splits of the pooled rows, which show the distance by chanc
 _MOST_PAIRED = 60  # columns
 _MOST_SHOWN = 10  # lines of a long table
 _SUSPECT = 3.0  # standard errors, from which a guess does better than chance
+_SLIGHT = 0.01  # a distance that is not worth a mention, however many rows prove it
 
 
 class Report(dict[str, Any]):
@@ -29,16 +31,17 @@ class Report(dict[str, Any]):
         return [part for part in self.values() if isinstance(part, Summary) and part]
 
     def _verdict(self) -> list[str]:
-        lines = []
-        if self["regressions"]:
-            kept, off = self["effects kept"], self["coefficients off"]
-            lines += [f"The draws keep {kept:.0%} of a clear effect, at the median"] * (
-                kept == kept
-            )
+        unlike = [name for name, row in self["columns"].items() if _is_unlike(row)]
+        lines = [f"Columns whose draws are unlike the rows: {_listed(unlike)}"]
+        if not np.isnan(kept := self["effects kept"]):
+            lines.append(f"The draws keep {kept:.0%} of a clear effect, at the median")
+        if not np.isnan(off := self["coefficients off"]):
             lines.append(f"{off:.0%} of the coefficients are off by over two standard errors")
-        lines.append(
-            f"Closeness to the real rows: {self['closeness']:.2f} (well over 1 means copying)"
-        )
+        copied = any(_excess(row) > _SUSPECT for row in self["copies"].values())
+        lines += [
+            f"Draws that match a real row: {'BEYOND' if copied else 'within'} chance",
+            f"Closeness to the real rows: {self['closeness']:.2f} (about 2 or more means copying)",
+        ]
         if found := self.get("membership"):
             auc, error = found["AUC"], found["standard error"]
             leaks = abs(auc - 0.5) > _SUSPECT * error
@@ -47,11 +50,11 @@ class Report(dict[str, Any]):
                 + ("BEYOND chance" if leaks else "within chance")
             )
             exposed = [name for name, row in self["inference"].items() if _edge(row) > _SUSPECT]
-            names = ", ".join(map(repr, exposed)) or "none"
-            lines.append(f"Columns that are easier to guess for those who were: {names}")
+            lines.append(f"Columns that are easier to guess for those who were: {_listed(exposed)}")
         else:
             lines.append("Pass held_out= to test whether the draws tell who was in the table")
-        if names := ", ".join(map(repr, self["identifiers"])):
+        if self["identifiers"]:
+            names = _listed(self["identifiers"])
             lines.append(f"Identifiers, which get fresh values and are not compared: {names}")
         return lines
 
@@ -106,8 +109,17 @@ def compare(
         regressions=_worst(slopes, "coefficients", lambda row: abs(row["off by"]), "{} on {}"),
     )
     report |= {"effects kept": effects_kept(slopes), "coefficients off": share_off(slopes)}
+    copies = matches(real[:, compared], released[:, compared])
+    report["copies"] = Summary(copies, "Draws that equal a real row", _rounded(copies))
     report |= {"closeness": near.closeness(), "identifiers": fresh}
     if held_out is not None and compared:
+        shared = matches(real[:, compared], held_out[: len(real), compared])["all columns"]
+        if _excess(shared) > _SUSPECT:
+            warnings.warn(
+                f"{shared['share']:.0%} of the rows of held_out are also in `real`. Unless that is "
+                'chance, "membership" and "inference" are wrong: pass rows that the fit never saw.',
+                stacklevel=3,
+            )
         guesses = dict(zip(labels.values(), near.inference(held_out[:, compared]), strict=True))
         report["membership"] = near.membership(held_out[:, compared])
         report["inference"] = _worst(guesses, "columns, by how often a draw gives one away", _edge)
@@ -155,6 +167,18 @@ def _worst(
     rows = {name: rows[name] for name in sorted(rows, key=lambda name: -fault(rows[name]))}
     shown = {pair.format(*name) if pair else name: rows[name] for name in list(rows)[:_MOST_SHOWN]}
     return Summary(rows, f"The {len(shown)} worst of {len(rows)} {noun}", _rounded(shown))
+
+
+def _listed(names: list[Hashable]) -> str:
+    return ", ".join(map(repr, names)) or "none"
+
+
+def _is_unlike(column: Row) -> bool:
+    return bool(column["distance"] > _SUSPECT * column["by chance"] + _SLIGHT)
+
+
+def _excess(match: Row) -> float:
+    return float((match["share"] - match["by chance"]) / (match["standard error"] + 1e-12))
 
 
 def _edge(guesses: Row) -> float:

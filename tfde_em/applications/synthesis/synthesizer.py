@@ -208,9 +208,10 @@ class Synthesizer(Application):
             the one that arises "by chance". `["rules"][sentence]` has the share of "real" and of
             "drawn" rows that keep it. `["regressions"][outcome, predictor]` has the "real" and the
             "drawn" coefficient, and by how many standard errors it is off. `["effects kept"]` and
-            `["coefficients off"]` sum those up. `["closeness"]` is well over 1 if the draws copy
-            `real`. `["identifiers"]` lists the columns that get fresh values. `held_out` adds
-            `["membership"]` and `["inference"][column]`.
+            `["coefficients off"]` sum those up. `["copies"]` has the share of draws that equal a
+            real row, and `["closeness"]` is well over 1 if they lie near one. `["identifiers"]`
+            lists the columns that get fresh values. `held_out` adds `["membership"]` and
+            `["inference"][column]`.
 
         Raises
         ------
@@ -227,6 +228,9 @@ class Synthesizer(Application):
         """
         plan, rng = self._sampler.plan, arguments.generator(random_state)
         cells, seed, name = plan.cells, int(rng.integers(2**63)), type(self).__name__
+        for argument, table in {"held_out": held_out, "draws": draws}.items():
+            if np.isscalar(table):
+                raise TypeError(f"{argument} must be a table of rows, not {table!r}.")
         block, rules = cells.read(real, name), self._user_rules()
         weights = read_weights(sample_weight, len(block))
         weights = np.ones(len(block)) if weights is None else as_shares(weights)

@@ -12,8 +12,8 @@ from tfde_em.distributions.chains.cores import Cores
 from tfde_em.kernels.layout import COLUMN, LEVELS, WEIGHTED
 from tfde_em.kernels.updates import LEAST_PROBABILITY
 
-# Of no weight, which keep a parameter that few draws used where it is. A full Gaussian gets more for
-# each column, as noise in its mean adds up over them. Without either, a refit costs 0.03 nats.
+# Of no weight, which keep a parameter that few draws used where it is. A full Gaussian gets more
+# for each column, as noise in its mean adds up over them. Without either, a refit costs 0.03 nats.
 _PSEUDO_DRAWS, _PSEUDO_DRAWS_A_COLUMN = 40.0, 6.0
 
 # A Gaussian's mean holds nearly all of what the weights say of it, so a full step would overshoot.
