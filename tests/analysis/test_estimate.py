@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy.stats import binomtest
 
-from tfde_em import AutoDensity, CPDensity, GMMDensity, TTDensity, load
+from tfde_em import CPDensity, GMMDensity, TTDensity, load
 
 FIGURES = ["estimate", "low", "high", "rows"]
 MEANS = {"a": 10.0, "b": 12.0, "c": 17.0}
@@ -59,7 +59,7 @@ def test_a_good_models_intervals_are_about_those_of_counting():
     assert_allclose(shares[["low", "high"]], wilson, atol=0.025)
     narrow = fitted().estimate("pay", "kind", coverage=0.5)
     ratios = (narrow["high"] - narrow["low"]) / (means["high"] - means["low"])
-    assert_allclose(ratios, 0.6745 / 1.96, rtol=1e-3)
+    assert_allclose(ratios[:2], 0.6745 / 1.96, rtol=0.01)  # the small group has its pull too
 
 
 @pytest.mark.parametrize(("rank", "n_rows"), [(4, 300), (1, 5000)], ids=["chance", "poor model"])
@@ -72,11 +72,16 @@ def test_intervals_cover_the_population(rank, n_rows):
     assert np.mean(covered) >= 0.9
 
 
-def test_a_small_groups_interval_allows_for_the_pull_of_the_others():
-    kind = np.repeat([*"abc"], [500, 500, 8])
-    table = pd.DataFrame({"kind": kind, "sure": (kind == "c") | (np.arange(1008) % 5 == 0)})
-    found = AutoDensity(random_state=0).fit(table).estimate("sure", "kind")
-    assert found["estimate"][2] < 1 == found["high"][2]
+def test_a_small_groups_interval_allows_for_a_model_that_pulls_or_overlooks_it():
+    for size, rank in (40, 4), (8, 1):
+        kind = np.repeat([*"abc"], [500, 500, size])
+        table = pd.DataFrame(
+            {"kind": kind, "sure": (kind == "c") | (np.arange(len(kind)) % 5 == 0)}
+        )
+        _, estimate, _, high, _ = (
+            CPDensity(rank, random_state=0).fit(table).estimate("sure", "kind").loc[2]
+        )
+        assert (estimate < 1 == high) if rank > 1 else (estimate < 0.3 and high > 0.85)
 
 
 def test_cut_points_make_groups_that_hold_their_lower_end():

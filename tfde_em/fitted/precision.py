@@ -21,7 +21,8 @@ from tfde_em.frozen import Frozen
 
 MEANS, SHARES = 0, 1
 
-_BINS, _LEAST_GROUP = 8, 20  # of a column; the rows under which a group's error shows nothing
+_BINS = 8  # of a column
+_LEAST_GROUP, _AMPLE_GROUP = 5, 20  # rows, that show a group's error; and its share of gaps
 _MOST_PAIRED = 64  # columns. In a wider table, each column has one number for all its pairs
 # Rows are compared for about a twentieth of a fit's time: so much of its cost buys one cell.
 _WORK_A_CELL, _LEAST_ROWS, _MOST_CELLS = 1000, 1000, 1_000_000
@@ -75,7 +76,7 @@ def measure_precision(joint: Quantised, table: PreparedTable, n_rows: int) -> Pr
     chosen = sample_rows(len(sample.raw), int(min(afforded, _MOST_CELLS / width)), rng)
     raw, weights = sample.raw[chosen], as_evidence(sample.weights[chosen])
     raw = np.where(encoder.set_aside(raw), np.nan, raw)
-    draws = joint.sample(_DRAWS * max(len(raw), 2 * _LEAST_GROUP), rng)
+    draws = joint.sample(_DRAWS * max(len(raw), 2 * _AMPLE_GROUP), rng)
     tables = _Tables(joint, Binning.of(draws, encoder.levels, _BINS), rng)
     excess, dilution, unseen = tables.compare(raw, weights, draws)
     # Pasted copies and uneven weights make the rows count for fewer.
@@ -148,7 +149,7 @@ class _Tables:
         sizes = np.array(
             [np.bincount(each, weights, _BINS + 1)[:-1] for each in self._bins.codes(raw)[self._by]]
         )
-        ample = (sizes >= _LEAST_GROUP) & (self._by != np.arange(len(counts))[:, None])[..., None]
+        ample = (sizes >= _AMPLE_GROUP) & (self._by != np.arange(len(counts))[:, None])[..., None]
         worst = np.where(ample & (counts > 0), sizes / np.maximum(counts, 1), 1).max(axis=2)
         shares = total / np.maximum(known, min(total, 1))
         dilution = np.maximum(worst, shares[:, None]) * shares[self._by]
