@@ -25,14 +25,17 @@ from tfde_em.fitting.tilting import (
 )
 from tfde_em.workers import Workers
 
-_DRAWS, _LEAST_DRAWS, _MOST_DRAWS = 15, 20_000, 150_000  # for each row, and in all
+# For each row, and in all. With 15 for each row, the tilt overfits the draws' tails.
+_DRAWS, _LEAST_DRAWS, _MOST_DRAWS = 50, 20_000, 150_000
 _MOST_CELLS = 1 << 22  # of the draws, which bounds the memory
 _MOST_WEIGHT = 8.0  # so one draw in eight is kept. At 16 the draws were no more realistic
 _MOST_FEATURES, _ROWS_A_FEATURE = 256, 5
 _BINS, _MOST_LEVELS = 10, 16  # of a column. With five bins, realism is 0.02 lower
 _LEAST_ROWS = 10  # that an indicator stands for, so that it tells of no one person
 _COMMON = 0.02  # the share from which a level is matched as closely as a number
-_SOURCES = 3  # the rows that must lie as far out, for a value to count in full
+# A value counts in full up to `_ROOM` times as far out as that many rows lie. With no room, the
+# draws' tails go unchecked.
+_SOURCES, _ROOM = 3, 3
 _BLUR = 1e-3  # of a feature's variance: slopes on columns more collinear than this mean little
 # The least ridge, as a share of the rows; and the factor on James and Stein's, as few steps shrink
 # too.
@@ -109,7 +112,8 @@ def _choose_features(
         center, scale = cells.encodings[j].center, cells.encodings[j].scale
         spread = scale * max(((values - center) / scale).clip(-1e3, 1e3).std(), 1e-6)
         farthest = np.sort(np.nan_to_num(np.abs(block[:, j] - center)))[-_SOURCES]
-        entries.append((0, j, VALUE, center, spread, max(FAR, math.floor(farthest / spread))))
+        reach = _ROOM * max(FAR, math.floor(farthest / spread))
+        entries.append((0, j, VALUE, center, spread, reach))
         for edge in quantile_edges(values, _BINS):
             share = min(np.sum(values > edge), np.sum(values < edge)) / len(draws)
             if share >= least:
