@@ -24,6 +24,7 @@ MEANS, SHARES = 0, 1
 _BINS = 8  # of a column
 _LEAST_GROUP, _AMPLE_GROUP = 5, 20  # rows, that show a group's error; and its share of gaps
 _MOST_PAIRED = 64  # columns. In a wider table, each column has one number for all its pairs
+_SAMPLED_PAIRS = 2000  # that such a table measures
 # Rows are compared for about a twentieth of a fit's time: so much of its cost buys one cell.
 _WORK_A_CELL, _LEAST_ROWS, _MOST_CELLS = 1000, 1000, 1_000_000
 _DRAWS = 2  # for each row
@@ -97,14 +98,17 @@ class _Tables:
 
     def __init__(self, joint: Quantised, bins: Binning, rng: np.random.Generator) -> None:
         self._encoder, self._bins = joint.encoder, bins
-        self._by = sample_rows(len(joint.encoder.columns), _MOST_PAIRED, rng)
+        width = len(joint.encoder.columns)
+        count = width if width <= _MOST_PAIRED else max(_SAMPLED_PAIRS // width, 2)
+        self._by = sample_rows(width, count, rng)
 
     def _sums(self, raw: Floats, weights: Floats) -> Floats:
         """(column, term, grouping column, bin). The terms: each bin, the value, its square."""
         width, encoder = raw.shape[1], self._encoder
         sums = np.zeros((width * (_BINS + 2), len(self._by) * _BINS))
+        every = self._bins.codes(raw)
         for rows in row_slices(len(raw), width * _BINS):
-            codes = self._bins.codes(raw[rows])
+            codes = every[:, rows]
             terms = np.empty((width, _BINS + 2, codes.shape[1]), np.float32)
             terms[:, :_BINS] = codes[:, None] == np.arange(_BINS, dtype=np.uint8)[:, None]
             with np.errstate(over="ignore"):
