@@ -84,6 +84,19 @@ def test_a_small_groups_interval_allows_for_a_model_that_pulls_or_overlooks_it()
         assert (estimate < 1 == high) if rank > 1 else (estimate < 0.3 and high > 0.85)
 
 
+def test_intervals_allow_for_an_effect_of_two_columns_together():
+    one, other, noise = np.random.default_rng(0).random((3, 4000)) < [[0.5], [0.5], [0.4]]
+    table = pd.DataFrame({"one": one, "other": other, "odd": one ^ other ^ noise})
+    model = TTDensity(1, random_state=0).fit(table)  # right for every pair of columns
+    truth, found = [0.4, 0.6, 0.6, 0.4], model.estimate("odd", ["one", "other"])
+    assert_allclose(found["estimate"], 0.5, atol=0.02)
+    assert ((found["low"] < truth) & (found["high"] > truth)).all()
+    given = model.estimate("odd", "other", {"one": True})
+    assert_allclose(given[FIGURES], found[FIGURES][2:], rtol=1e-3)
+    single = model.estimate("odd", "one")
+    assert (single["high"] - single["low"]).max() < (found["high"] - found["low"]).min() / 2
+
+
 def test_cut_points_make_groups_that_hold_their_lower_end():
     found = fitted().estimate("pay", {"age": [30, 60], "owner": None})
     assert list(found["age"][::2]) == ["under 30", "30 to under 60", "60 or more"]

@@ -94,15 +94,14 @@ def estimate(
     sets = {place(j): ranges for j, ranges in event.items()}
     cells, (values, spreads, shares) = _answers(part, runner, inner, sets, groupings)
     kind, names = SHARES if target is None else MEANS, [schema.labels[j] for j in asked]
-    total, inflation = _evidence(part, kind, list(map(place, asked)), groupings, names)
+    rows, counts = _evidence(part, kind, list(map(place, asked)), groupings, shares, names)
     _warn_of_gaps(model, [*asked, *wanted, *constraints])
-    rows = total * shares
     if inner is None:
-        (low, high), ends = _wilson(values, rows / inflation, deviate), (0.0, 1.0)
+        (low, high), ends = _wilson(values, counts, deviate), (0.0, 1.0)
     else:
-        encoding, counts = part.encoder.columns[inner], np.maximum(rows, 1) / inflation
+        encoding = part.encoder.columns[inner]
         # Under one row says nothing, however sure the model is.
-        reach = np.where(rows < 1, np.inf, deviate * spreads / np.sqrt(counts))
+        reach = np.where(rows < 1, np.inf, deviate * spreads / np.sqrt(counts.clip(1e-9)))
         low, high, ends = values - reach, values + reach, (encoding.low, encoding.high)
     if groupings or constraints:
         overall = _answers(model, runner, target, event, [])[1][0]
@@ -263,17 +262,23 @@ def _answer(joint: Quantised, raw: Floats, target: int | None, sets: dict[int, F
 
 
 def _evidence(
-    model: Model, kind: int, asked: list[int], groupings: list[ByGroups], labels: list[Hashable]
-) -> tuple[float, float]:
-    """The training rows, and by how much an answer's variance exceeds that of counting them."""
+    model: Model,
+    kind: int,
+    asked: list[int],
+    groupings: list[ByGroups],
+    shares: Floats,
+    labels: list[Hashable],
+) -> tuple[Floats, Floats]:
+    """Each group's training rows, and how many rows a count would need to be as precise."""
     if model.precision is None:
         warnings.warn(
             "This model was never compared with its rows, so `low`, `high` and `rows` are missing. "
             "Fit a density, such as AutoDensity, with this release.",
             stacklevel=4,
         )
-        return math.nan, math.nan
-    inflation, unseen = model.precision.of(kind, asked, [each.position for each in groupings])
+        return np.nan * shares, np.nan * shares
+    by, rows = [each.position for each in groupings], model.precision.rows * shares
+    inflation, unseen = model.precision.of(kind, asked, by)
     if unseen:
         names = ", ".join(map(repr, labels))
         warnings.warn(
@@ -281,7 +286,7 @@ def _evidence(
             "estimate there is extrapolated, and its interval does not show that.",
             stacklevel=4,
         )
-    return model.precision.rows, inflation
+    return rows, rows / inflation
 
 
 def _warn_of_gaps(model: Model, columns: list[int]) -> None:

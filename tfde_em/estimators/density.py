@@ -18,8 +18,8 @@ from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators.persistence import Persistent, not_fitted
 from tfde_em.estimators.protocol import Estimator
 from tfde_em.estimators.queries import Queries
+from tfde_em.fitted.comparison import measure_precision
 from tfde_em.fitted.model import Model
-from tfde_em.fitted.precision import measure_precision
 from tfde_em.fitting.loop import History, Settings, refitted
 from tfde_em.progress import Progress, Work, working
 from tfde_em.tables import ByColumn, Table, read_weights
