@@ -11,6 +11,7 @@ Effects kept: the median share that draws keep of the slopes that are over three
 in regressions of one column on five others. Off: the share of all slopes that are off by over two.
 Coverage: how often `estimate`'s 95% intervals hold the fresh rows' mean of a group, allowing for
 that mean's own noise. Width: their median width over that of the training rows' usual interval.
+Membership: the AUC of `report`'s guess at who was in the table, from as many draws as rows.
 """
 
 import argparse
@@ -157,12 +158,13 @@ def synthesizer(train, fresh):
     model = tfde_em.Synthesizer(identifiers=(), subject=None, random_state=0).fit(train)
     draws = model.sample(10 * len(train))
     some = draws[: len(fresh)]
-    return *effects(train, draws), realism(fresh, some), closeness(train, fresh, draws)
+    guess = model.report(train, held_out=fresh, draws=some)["membership"]["AUC"]
+    return *effects(train, draws), realism(fresh, some), closeness(train, fresh, draws), guess
 
 
 MODELS = {
     "AutoDensity": (density, ["Small events", "Effects kept", "Coverage", "Width"]),
-    "Synthesizer": (synthesizer, ["Effects kept", "Off", "Realism", "Closeness"]),
+    "Synthesizer": (synthesizer, ["Effects kept", "Off", "Realism", "Closeness", "Membership"]),
 }
 
 
