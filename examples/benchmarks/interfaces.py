@@ -332,6 +332,7 @@ def queries():
         "`probability` of two ranges": lambda model: model.probability(
             {"c0": (0, 2), "c1": (0, 2)}
         ),
+        "`estimate` of a mean in five groups": lambda model: model.estimate("c0", "c7"),
         "`describe`": lambda model: model.describe(),
         "`dependence`": lambda model: model.dependence(),
         "`save`, then `load`": lambda model: (model.save(path), tfde_em.load(path)),

@@ -51,9 +51,10 @@ def refit_together(
     """The members keep their weights. A round that costs the held-out rows too much is undone."""
     length = _ROUNDS * np.clip(math.sqrt(len(rows) / _SHORT_ROWS), 1, 2)
     n_rounds, width = round(length * min(effort, 1)), len(encoder.columns)
-    if not n_rounds or width < 2:
+    most = _MOST_CELLS // width
+    # The rounds would reach few of a wide table's pairs.
+    if not n_rounds or width < 2 or most < _LEAST_DRAWS:
         return ensemble
-    most = max(_MOST_CELLS // width, _LEAST_DRAWS)
     tables = _PairTables(ensemble, encoder, rows[:most], workers, rng)
     n_draws = np.clip(_DRAWS * len(rows), _LEAST_DRAWS, most)
     held_out = held_out[:_SCORED_ROWS]

@@ -50,17 +50,20 @@ def fit_tilt(
     draw: Callable[[int], Floats],
     workers: Workers,
 ) -> Tilt | None:
-    """`block` has the table's rows, and `draw` gives untilted ones. None for a tiny table."""
+    """`block` has the table's rows, and `draw` gives new, untilted ones. None if it is tiny."""
     evidence, shares = float(as_evidence(weights).sum()), weights / weights.sum()
     most = min(_MOST_DRAWS, _MOST_CELLS // block.shape[1])
-    draws = draw(max(min(_DRAWS * len(block), most), _LEAST_DRAWS))
+    count = max(min(_DRAWS * len(block), most), _LEAST_DRAWS)
+    draws = draw(min(count, most))
     features, n_linear = _choose_features(cells, block, draws[:_LEAST_DRAWS], evidence)
     if n_linear < 2:
         return None
     white = whitener(features.of(draws[:_LEAST_DRAWS]), _BLUR)
-    drawn, moments = np.empty((len(draws), len(white)), np.float32), np.zeros(white.shape)
-    for rows in row_slices(*draws.shape):
-        drawn[rows] = features.of(draws[rows]) @ white
+    drawn, moments = np.empty((count, len(white)), np.float32), np.zeros(white.shape)
+    for first in range(0, count, most):  # a wide table takes several batches
+        draws = draw(min(count - first, most)) if first else draws
+        for rows in row_slices(*draws.shape):
+            drawn[first : first + most][rows] = features.of(draws[rows]) @ white
     for rows in row_slices(*block.shape):
         moments += moments_of(features.of(block[rows]) @ white, shares[rows])
     ridges = _ridges(moments, drawn[:_LEAST_DRAWS], n_linear, evidence)

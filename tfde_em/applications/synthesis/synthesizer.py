@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Self, final
 
 import numpy as np
@@ -16,6 +15,7 @@ from tfde_em.applications.synthesis.moments import fit_tilt
 from tfde_em.applications.synthesis.plan import DrawingPlan
 from tfde_em.applications.synthesis.preparation import prepare
 from tfde_em.applications.synthesis.report import Blocks, Report, compare
+from tfde_em.arrays import Floats
 from tfde_em.data.weights import as_shares
 from tfde_em.encodings.spline import View
 from tfde_em.estimators.density import Density
@@ -110,7 +110,10 @@ class Synthesizer(Application):
         )
         density = template.set_params(categorical=None, bounds=None).fit(table)
         plain = Sampler(plan, density).feasible(rng)
-        draw = partial(plain.draw, rules=(), event=None, seed=int(rng.integers(2**63)))
+
+        def draw(n_rows: int) -> Floats:
+            return plain.draw(n_rows, (), None, int(rng.integers(2**63)))
+
         with working(density.n_jobs, density.progress, name) as work:
             sampler = replace(plain, tilt=fit_tilt(plan.cells, block, weights, draw, work.workers))
         if rules:
