@@ -40,7 +40,7 @@ class Report(dict[str, Any]):
         copied = any(_excess(row) > _SUSPECT for row in self["copies"].values())
         lines += [
             f"Draws that match a real row: {'BEYOND' if copied else 'within'} chance",
-            f"Closeness to the real rows: {self['closeness']:.2f} (about 2 or more means copying)",
+            f"Closeness to the real rows: {self['closeness']:.2f} (well over 1 means copying)",
         ]
         if found := self.get("membership"):
             auc, error = found["AUC"], found["standard error"]
