@@ -183,6 +183,19 @@ def test_a_small_groups_copies_follow_its_own_observed_cells(shift, n_others, nu
     assert 0.75 < np.std(means) / spread < 1.5
 
 
+def test_weighted_copies_follow_the_weighted_rows():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 3000))
+    heavy = rng.random(3000) < 0.3  # their slope is 1, and the others' is 0
+    weights, hidden = np.where(heavy, 7.0, 1.0), np.arange(3000) < 1500
+    X = np.column_stack([x, np.where(hidden, np.nan, heavy * x + noise)])
+    imputer = Imputer(GMMDensity(1), random_state=0).fit(X)
+    for own, slope in (None, 0.3), (weights, 0.75):
+        copies = imputer.draws(X, 10, sample_weight=own)
+        found = np.mean([np.polyfit(*copy[hidden].T, 1)[0] for copy in copies])
+        assert found == pytest.approx(slope, abs=0.1)
+
+
 def test_a_small_groups_pooled_interval_covers_its_mean():
     covered = []
     for seed in range(30):

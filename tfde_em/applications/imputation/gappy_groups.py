@@ -72,7 +72,7 @@ def draw_group(
 ) -> Floats:
     """A group's rows with their gaps drawn, under a tilt of their own.
 
-    A tilt only chooses among the density's draws. So a number that lies beyond those is first
+    A tilt only chooses among the density's draws. So a number whose mean is not theirs is first
     moved and stretched to meet them, and its draws are moved back.
     """
     gaps, met, moves = np.isnan(raw), raw.copy(), {}
@@ -82,7 +82,8 @@ def draw_group(
         rows = raw[~gaps[:, j]][:_TRIAL_ROWS]
         trials = joint.draw_gaps(np.tile(np.where(partial, np.nan, rows), (_TRIALS, 1)), rng)
         own, usual = rows[:, j], trials[:, j].reshape(_TRIALS, -1)
-        if abs(own.mean() - usual.mean()) > strength * np.sqrt(usual.var(axis=0).mean()) > 0:
+        error = np.sqrt(usual.var(axis=0).mean() / len(own))
+        if abs(own.mean() - usual.mean()) > strength * error > 0:
             spread = len(own) >= _LEAST_FOR_SPREAD and np.ptp(own) > 0
             stretch = own.std(ddof=1) / usual.std() if spread else 1.0
             moves[j] = own.mean() - stretch * usual.mean(), stretch
