@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tfde_em.analysis import estimation
 from tfde_em.analysis.summary import format_value
@@ -76,6 +76,7 @@ def estimate(
         note = f"{rows[height]:,.0f} rows" if rows[height] >= 1.5 else "1 row or none"
         ax.text(1.02, height, note, transform=ax.get_yaxis_transform(), va="center", **style.NOTE)
     if found.target is None:
+        ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         label = f"share with {style.conditions(what if hasattr(what, 'items') else {what: True})}"
     else:
