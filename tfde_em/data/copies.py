@@ -38,13 +38,19 @@ def _multipliers(width: int) -> Hashes:
     return np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
 
 
+def hash_cells(raw: Floats) -> Hashes:
+    """They add up to the hash of their row."""
+    bits = (raw + 0.0).view(np.uint64)
+    # Small whole numbers differ only in their top bits, which a product would push out.
+    bits ^= bits >> np.uint64(32)
+    bits *= _multipliers(raw.shape[1])
+    return bits
+
+
 def hash_rows(raw: Floats) -> Hashes:
     hashes = np.empty(len(raw), np.uint64)
     for rows in row_slices(*raw.shape):
-        bits = (raw[rows] + 0.0).view(np.uint64)
-        # Small whole numbers differ only in their top bits, which a product would push out.
-        bits ^= bits >> np.uint64(32)
-        hashes[rows] = bits @ _multipliers(raw.shape[1])
+        hashes[rows] = np.einsum("ij->i", hash_cells(raw[rows]))
     return hashes
 
 

@@ -76,13 +76,13 @@ class _Tables:
         merged = own.clip(max=count - 1) if edges is None else own * count // len(edges)
         return np.where(own == _BINS, _BINS, merged)
 
-    def _sums(self, raw: Floats, weights: Floats) -> Floats:
+    def _sums(self, raw: Floats, codes: Codes, weights: Floats) -> Floats:
         """(column, term, grouping, bin). The terms: each bin, the value, its square."""
-        width, encoder, codes = raw.shape[1], self._encoder, self._bins.codes(raw)
-        crossed = [
-            2 * self._coarse(codes, j, _BINS // 2) + self._coarse(codes, k, 2)
-            for j, k in self._crossed.tolist()
-        ]
+        width, encoder = raw.shape[1], self._encoder
+        paired = np.unique(self._crossed).tolist()
+        firsts = {j: 2 * self._coarse(codes, j, _BINS // 2) for j in paired}
+        seconds = {j: self._coarse(codes, j, 2) for j in paired}
+        crossed = [firsts[j] + seconds[k] for j, k in self._crossed.tolist()]
         groupings = np.array([*codes[self._by], *crossed], np.uint8)
         sums, bins = np.zeros((width * (_BINS + 2), len(groupings) * _BINS)), np.arange(_BINS)
         for rows in row_slices(len(raw), width * _BINS):
@@ -100,7 +100,9 @@ class _Tables:
         self, raw: Floats, weights: Floats, draws: Floats
     ) -> tuple[Floats, Floats, Floats, Booleans]:
         """Each pair's squared errors beyond chance, each triple's worst, and as `_gaps`."""
-        real, drawn = self._sums(raw, weights), self._sums(draws, np.ones(len(draws)))
+        codes = self._bins.codes(raw)
+        real = self._sums(raw, codes, weights)
+        drawn = self._sums(draws, self._bins.codes(draws), np.ones(len(draws)))
         own, single = np.arange(len(self._by)), len(self._by)
         for sums in (real, drawn):  # a column beside itself stands for no groups at all
             sums[self._by, :, own, 0] = sums[self._by, :, own].sum(axis=2)
@@ -122,16 +124,16 @@ class _Tables:
             first, second = self._crossed.T
             found = _by_kind(errors[:, :, single:], ample, (1,)).max(axis=3)
             worst[:, :, first, second] = worst[:, :, second, first] = found
-        return excess, worst, *self._gaps(raw, weights, counts[:, 0, :single])
+        return excess, worst, *self._gaps(raw, codes, weights, counts[:, 0, :single])
 
-    def _gaps(self, raw: Floats, weights: Floats, counts: Floats) -> tuple[Floats, Booleans]:
+    def _gaps(
+        self, raw: Floats, codes: Codes, weights: Floats, counts: Floats
+    ) -> tuple[Floats, Booleans]:
         """The most rows for each observed cell in any group, and whether a group has none."""
         if not np.isnan(raw).any():
             return np.ones(counts.shape[:2]), np.zeros(counts.shape[:2], bool)
         total, known = weights.sum(), weights @ ~np.isnan(raw)
-        sizes = np.array(
-            [np.bincount(each, weights, _BINS + 1)[:-1] for each in self._bins.codes(raw)[self._by]]
-        )
+        sizes = np.array([np.bincount(each, weights, _BINS + 1)[:-1] for each in codes[self._by]])
         ample = (sizes >= _AMPLE_GROUP) & (self._by != np.arange(len(counts))[:, None])[..., None]
         worst = np.where(ample & (counts > 0), sizes / np.maximum(counts, 1), 1).max(axis=2)
         shares = total / np.maximum(known, min(total, 1))

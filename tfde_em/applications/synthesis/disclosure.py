@@ -6,7 +6,7 @@ import numpy as np
 
 from tfde_em.applications.synthesis.evidence import observed
 from tfde_em.arrays import Booleans, Floats
-from tfde_em.data.copies import hash_rows
+from tfde_em.data.copies import hash_cells
 
 _MOST_QUERIES, _MOST_COMPARED = 3000, 5e8  # rows whose nearest neighbour is sought, and cells
 _NEAR_SHARE = 0.05  # of the real rows, whose distance to another counts as close
@@ -18,8 +18,7 @@ LEAST_HELD_OUT = 20
 def matches(real: Floats, others: Floats) -> dict[str, dict[str, float]]:
     """The share of `others` that equal a real row, beside that of real rows that equal another."""
     both, n, m = np.concatenate([real, others]), len(real), len(others)
-    cells = hash_rows(np.where(np.isnan(both), np.inf, both).reshape(-1, 1)).reshape(both.shape)
-    cells *= np.random.default_rng(0).integers(2**63, size=both.shape[1], dtype=np.uint64) | 1
+    cells = hash_cells(np.where(np.isnan(both), np.inf, both))
     whole = cells.sum(axis=1)
 
     def matched(hashes: np.ndarray) -> Booleans:

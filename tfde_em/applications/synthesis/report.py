@@ -177,12 +177,13 @@ def _is_unlike(column: Row) -> bool:
     return bool(column["distance"] > _SUSPECT * column["by chance"] + _SLIGHT)
 
 
-def _excess(match: Row) -> float:
-    return float((match["share"] - match["by chance"]) / (match["standard error"] + 1e-12))
+def _excess(row: Row, found: str = "share", usual: str = "by chance") -> float:
+    """In standard errors."""
+    return float((row[found] - row[usual]) / (row["standard error"] + 1e-12))
 
 
 def _edge(guesses: Row) -> float:
-    return float((guesses["members"] - guesses["others"]) / (guesses["standard error"] + 1e-12))
+    return _excess(guesses, "members", "others")
 
 
 def _rounded(rows: Mapping[Any, Mapping[str, float]]) -> dict[Any, dict[str, float]]:
