@@ -88,7 +88,7 @@ def test_one_far_answer_does_not_carry_the_stack_with_it():
 
 def test_a_stack_that_does_not_suit_its_table_is_refused():
     imputer = Imputer(random_state=0).fit(pairs(60, 0))
-    stack, encoder = imputer._stack, imputer.density_.model_.encoder
+    stack, encoder = imputer._parts.stack, imputer.density_.model_.encoder
     check_stack_suits(stack, encoder)
     narrow = GMMDensity(1, encoding="plain").fit(pairs(60, 0)[:, :1]).model_.distribution
     strangers = tuple(each._replace(model=narrow) for each in stack.predictors)

@@ -13,7 +13,6 @@ from tfde_em.analysis.summary import format_value
 from tfde_em.arrays import Floats
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings import support
-from tfde_em.encodings.grids import Grid
 from tfde_em.fitted.events import ImpossibleEventError, conditioned, read_event
 from tfde_em.fitted.model import Model
 from tfde_em.fitted.precision import MEANS, SHARES
@@ -182,7 +181,7 @@ def _by_value(model: Model, j: int, label: Hashable) -> ByGroups:
                 f"Column {label!r} has too many values for a group each. Give cut points, as in "
                 f"by={{{label!r}: [first, second, ...]}}."
             )
-        grid = Grid(encoding.step, encoding.origin, encoding.denominator)
+        grid = encoding.grid
         values = grid.snap(np.linspace(low, high, round((high - low) / encoding.step) + 1))
     values = values[encoding.allows(values)] if len(encoding.support) else values
     return ByGroups(j, model.schema.columns[j], values, [])

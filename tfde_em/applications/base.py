@@ -10,6 +10,7 @@ import numpy as np
 from tfde_em import io
 from tfde_em.arguments import Seed, is_word
 from tfde_em.arrays import Floats
+from tfde_em.data.subjects import SubjectArgument
 from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.ensemble import Ensemble
@@ -28,6 +29,12 @@ PARAMETERS = """random_state : int, generator or None
     n_jobs : int or None
     progress : bool or "auto"
         As for a density. Where they are set, they replace those of `density`."""
+SUBJECTS = """subject : column, list of columns, "auto" or None
+        What says whose row it is, if a person has several. "auto" looks for it, and warns if it
+        finds one. None says that the rows are independent.
+    time : column, "auto" or None
+        What orders a subject's rows. "auto" looks for a date or a column that numbers the visits.
+        Without one, they are in the table's order."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -53,6 +60,12 @@ class Application(Estimator, Persistent):
             if value is not None and not is_word(value, "auto")
         }
         return template.set_params(**given)
+
+    @staticmethod
+    def _with_subject(template: Density, subject: SubjectArgument) -> Density:
+        """ "auto" leaves a subject that the density names."""
+        named = is_word(subject, "auto") and template.subject is not None
+        return template if named else template.set_params(subject=subject)
 
     def _refuse_dask(self, X: Any) -> None:
         if is_dask(X):

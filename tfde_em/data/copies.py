@@ -24,13 +24,14 @@ _MOST_REPEATS = 200_000  # rows into which a table of frequencies is expanded
 
 
 class Sample(NamedTuple):
-    """Rows of a table in memory, each of which is a separate observation."""
+    """Rows of a table in memory, each of which is a separate observation, or a subject's."""
 
     raw: Floats
     numbers: Integers  # their positions in the table
     weights: Floats
     table_scale: float = 1.0  # turns the whole table's weights into counts of observations
     copied: Booleans | None = None  # the rows whose duplicates are copies, if there are any
+    subjects: Integers | None = None  # whose each row is, if a subject may have several
 
 
 @cache
@@ -52,6 +53,11 @@ def hash_rows(raw: Floats) -> Hashes:
     for rows in row_slices(*raw.shape):
         hashes[rows] = np.einsum("ij->i", hash_cells(raw[rows]))
     return hashes
+
+
+def distinct_rows(raw: Floats) -> Integers:
+    """The first of each set of equal rows, ascending."""
+    return np.sort(np.unique(hash_rows(raw), return_index=True)[1])
 
 
 def merge_copies(
@@ -101,6 +107,12 @@ def merge_copies(
     return Sample(
         raw[rows], numbers[rows], weights, table_scale, copied[kept] if repeated else None
     )
+
+
+def without_copies(raw: Floats) -> Integers:
+    """The rows that are separate observations: not duplicates, unless they are equal by chance."""
+    # With no column named as a category, it also merges the duplicates of a row with its own level.
+    return merge_copies(raw, np.arange(len(raw)), None, np.zeros(raw.shape[1], np.int64)).numbers
 
 
 def _find_copies(raw: Floats, firsts: Integers, counts: Integers, levels: Integers) -> Booleans:

@@ -1,6 +1,6 @@
 """A table's weighted rows as raw blocks, wherever they are held, and the encoder that they need."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from tfde_em.data.sampling import row_slices, sample_rows, sample_size
 from tfde_em.encodings.bounds import Domain
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.learning import learn_encoder
-from tfde_em.tables import Schema
+from tfde_em.tables import Ignored, Schema
 from tfde_em.tables.dtypes import FLOAT64, Dtype
 
 _Find = Callable[[list[Floats]], Floats]  # some of the rows of some blocks
@@ -39,10 +39,16 @@ class RawTable:
     weights: Floats | None = None
     remote: RemoteTable | None = None  # a Dask table of which these rows are a sample
     counted: bool = False  # whether the weights are frequencies, and not just shares
+    subjects: Integers | None = None  # whose each row is, if a subject may have several
 
     @cached_property
     def _kept(self) -> Integers | None:
         return None if self.weights is None or self.weights.all() else np.flatnonzero(self.weights)
+
+    @property
+    def positions(self) -> Integers | slice:
+        """Of the rows of positive weight."""
+        return slice(None) if self._kept is None else self._kept
 
     @property
     def n_rows(self) -> int:
@@ -77,8 +83,30 @@ class RawTable:
         else:
             raw, numbers = self.take(slice(None))
         weights = None if self.weights is None else self.weights[numbers]
+        if self.subjects is not None:  # a subject's rows count as one, and so do their copies
+            weights = np.ones(len(raw)) if weights is None else weights
+            return Sample(raw, numbers, weights, subjects=self.subjects[numbers])
         share = len(raw) / (self.remote.n_rows if self.remote else self.n_rows)
         return merge_copies(raw, numbers, weights, self.schema.levels, share, self.counted)
+
+    def select(self, columns: list[int]) -> "RawTable":
+        read, schema = self.read, self.schema.select(columns)
+        return replace(self, schema=schema, read=lambda rows: read(rows).take(columns, axis=1))
+
+    def without(self, reasons: Mapping[Hashable, str]) -> "RawTable":
+        """With some more columns ignored, each for its reason."""
+        schema = self.schema
+        kept = [j for j, label in enumerate(schema.labels) if label not in reasons]
+        if not kept:
+            raise ValueError(f"No column is left to model, without {list(reasons)}.")
+        ignored = [c._replace(reason=reasons.get(c.name, c.reason)) for c in schema.ignored]
+        for place, label, column in zip(schema.places, schema.labels, schema.columns, strict=True):
+            if label in reasons:
+                dtype = column.dtype._replace(declared=())  # which would list the names
+                ignored.append(Ignored(place, label, dtype, reasons[label]))
+        table = self.select(kept) if len(kept) < schema.n_columns else self
+        schema = replace(table.schema, ignored=tuple(sorted(ignored)), subject=schema.subject)
+        return replace(table, schema=schema)
 
     def in_memory(self) -> "RawTable":
         """With its cells read once and for all, unless it is too large or leaves rows out."""
@@ -96,7 +124,8 @@ class RawTable:
         learn = partial(
             learn_encoder, levels=self.schema.levels, plain=plain, bounds=bounds, domains=domains
         )
-        encoder = learn(raw, None if (weights == 1).all() else weights)
+        subjects = None if sample.subjects is None else sample.subjects[rows]
+        encoder = learn(raw, None if (weights == 1).all() else weights, subjects=subjects)
         find = partial(unsupported_rows, encoder, bounds)
         if self.remote is not None:
             missed = self.remote.fold(partial(_search_part, self.remote.open, find), find)
@@ -109,7 +138,9 @@ class RawTable:
             return encoder
         check_bounds(self.schema, bounds, missed)
         weights = np.append(weights, np.full(len(missed), weights.min()))
-        return learn(np.concatenate([raw, missed]), weights)
+        if subjects is not None:  # for all that is known, one subject holds them all
+            subjects = np.append(subjects, np.full(len(missed), -1))
+        return learn(np.concatenate([raw, missed]), weights, subjects=subjects)
 
 
 def _domains(schema: Schema) -> dict[int, Domain]:

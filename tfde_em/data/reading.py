@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,12 +13,14 @@ from tfde_em.arrays import Floats
 from tfde_em.data.bounds import raw_bounds
 from tfde_em.data.raw import RawTable, RemoteTable
 from tfde_em.data.sampling import sample_rows, sample_size
+from tfde_em.data.subjects import named_columns, with_subjects
 from tfde_em.data.table import PreparedTable
 from tfde_em.data.weights import weighted
 from tfde_em.encodings.column import NO_REACH
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.limits import check_table
 from tfde_em.tables import ByColumn, Schema, Table, count_rows, infer_schema, is_dask, read_weights
+from tfde_em.tables.subjects import number_subjects, read_key
 
 
 def prepare_table(
@@ -27,10 +30,15 @@ def prepare_table(
     categorical: object = None,
     plain: bool = False,
     bounds: ByColumn | None = None,
+    subject: object = None,
     owner: str = "the model",
 ) -> PreparedTable:
     """Learn a table's schema and encoder. `owner` is the class that errors name."""
-    raw = _read(X, sample_weight, None, categorical, owner)
+    if is_dask(X) and named_columns(subject):
+        raise ValueError("subject is not supported with a Dask table. Call compute() first.")
+    raw = _read(X, sample_weight, None, categorical, owner, named_columns(subject))
+    if not is_dask(X):
+        raw = with_subjects(raw, X, subject).in_memory()
     return encoded(raw, plain, bounds)
 
 
@@ -69,7 +77,8 @@ def match_table(
 
 def open_raw(schema: Schema, owner: str, X: Table) -> RawTable:
     reader = schema.read(X, owner)
-    return RawTable(schema, reader.numbers, reader.n_rows)
+    subjects = number_subjects(read_key(X, schema, schema.subject)) if schema.subject else None
+    return RawTable(schema, reader.numbers, reader.n_rows, subjects=subjects)
 
 
 def _read(
@@ -78,6 +87,7 @@ def _read(
     schema: Schema | None,
     categorical: object,
     owner: str,
+    subject: Sequence[Hashable] = (),
 ) -> RawTable:
     if is_dask(X):
         if sample_weight is not None:
@@ -89,7 +99,7 @@ def _read(
     n_rows = count_rows(X)
     check_table(n_rows, np.shape(X)[-1] if hasattr(X, "shape") else 1)
     weights = read_weights(sample_weight, n_rows)
-    raw = open_raw(schema or infer_schema(X, categorical, weights), owner, X)
+    raw = open_raw(schema or infer_schema(X, categorical, weights, subject), owner, X)
     return (raw if weights is None else weighted(raw, weights)).in_memory()
 
 
@@ -137,4 +147,7 @@ def with_draws(chunk: RawTable, draws: Floats, n_rows: int) -> RawTable:
     block = np.concatenate([draws, sample.raw])
     own = sample.weights * (chunk.n_rows / sample.weights.sum())
     weights = np.append(np.full(len(draws), n_rows / len(draws)), own)
-    return RawTable(chunk.schema, block.__getitem__, len(block), weights / weights.mean())
+    table = RawTable(chunk.schema, block.__getitem__, len(block), weights / weights.mean())
+    if sample.subjects is None:
+        return table
+    return replace(table, subjects=np.append(np.arange(-len(draws), 0), sample.subjects))

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.batch import Batch
+from tfde_em.data.bounds import Bounds
 from tfde_em.data.copies import Hashes, Sample, hash_rows
 from tfde_em.data.raw import RawTable, unsupported_rows
 from tfde_em.data.rows import MemoryRows, RemoteRows, Split, StreamedRows
@@ -63,16 +64,13 @@ class PreparedTable:
             counted = raw.counted and not (weights % 1).any()
             raw = replace(raw, weights=weights if counted else as_shares(weights), counted=counted)
         if columns is not None:
-            read, places = raw.read, list(columns)
-            schema = raw.schema.select(places)
-            encoder = encoder.select(places)
-            raw = replace(raw, schema=schema, read=lambda rows: read(rows).take(places, axis=1))
+            raw, encoder = raw.select(list(columns)), encoder.select(columns)
         return PreparedTable(raw, encoder)
 
     def split(self, count_held_out: Callable[[int], int] | None, rng: np.random.Generator) -> Split:
         """Shuffle and encode the rows, and hold out some, given how many there are.
 
-        A row and its copies are either all held out or all kept.
+        A row and its copies are either all held out or all kept, and so are a subject's rows.
         """
         table, sample = self.raw, self.raw.sample
         n_rows = table.n_rows if table.streams else len(sample.raw)
@@ -81,8 +79,13 @@ class PreparedTable:
         n_held = min(n_held, _MOST_HELD_OUT, most // 4, len(sample.raw) - 1)
         order = rng.permutation(len(sample.raw))
         batch = self._encoded(sample, order)
-        if n_held and (dominant := _dominant_rows(batch, n_held, self.encoder.levels)).any():
-            # Models chosen without such a row would be ruined when it returned for the refit.
+        # Models chosen without a dominant row would be ruined when it returned for the refit.
+        if n_held and count_held_out and sample.subjects is not None:
+            dominant = _dominant_rows(batch, len(batch), self.encoder.levels)
+            chosen = _held_subjects(sample.subjects[order], dominant, n_held, count_held_out, rng)
+            moved, n_held = np.argsort(~chosen, kind="stable"), int(chosen.sum())
+            order, batch = order[moved], batch[moved]
+        elif n_held and (dominant := _dominant_rows(batch, n_held, self.encoder.levels)).any():
             moved = np.r_[np.flatnonzero(~dominant), n_held : len(order), np.flatnonzero(dominant)]
             order, batch = order[moved], batch[moved]
         rows = batch[n_held:]
@@ -90,7 +93,10 @@ class PreparedTable:
         if table.streams:
             held = order[:n_held]
             copied = held[:0] if sample.copied is None else held[sample.copied[held]]
-            hidden = np.sort(sample.numbers[held]), np.sort(hash_rows(sample.raw[copied]))
+            numbers = np.sort(sample.numbers[held])
+            if table.subjects is not None:
+                numbers = np.flatnonzero(np.isin(table.subjects, table.subjects[numbers]))
+            hidden = numbers, np.sort(hash_rows(sample.raw[copied]))
             read = partial(self.batch, scale=sample.table_scale)
             return Split(
                 StreamedRows(partial(read, hidden=hidden), read, table.n_rows, rows), held_out
@@ -127,6 +133,37 @@ class PreparedTable:
             weights[_among(hash_rows(raw), hidden[1])] = 0
         values, offsets = self.encoder.encode_training(raw, numbers)
         return Batch(values, weights, offsets)
+
+
+def prepared(
+    schema: Schema,
+    raw: Floats,
+    weights: Floats | None,
+    subjects: Integers | None,
+    plain: bool = False,
+    bounds: Bounds | None = None,
+) -> PreparedTable:
+    """A block in memory, with an encoder of its own."""
+    read = np.ascontiguousarray(raw).__getitem__
+    table = RawTable(schema, read, len(raw), weights, subjects=subjects)
+    return PreparedTable(table, table.learn_encoder(plain, bounds))
+
+
+def _held_subjects(
+    subjects: Integers,
+    needed: Booleans,
+    n_rows: int,
+    count_held_out: Callable[[int], int],
+    rng: np.random.Generator,
+) -> Booleans:
+    """The rows of enough subjects to make `n_rows`, and to be a fair count of subjects too."""
+    _, subjects, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
+    free = (np.bincount(subjects, needed) == 0) & (sizes <= len(subjects) / 3)
+    order = rng.permutation(np.flatnonzero(free))
+    totals = sizes[order].cumsum()
+    count = max(1 + int(totals.searchsorted(n_rows)), min(count_held_out(len(sizes)), n_rows))
+    count = min(count, int(totals.searchsorted(len(subjects) / 3, "right")), len(sizes) // 2)
+    return np.isin(subjects, order[:count])
 
 
 def _dominant_rows(batch: Batch, count: int, levels: Integers) -> Booleans:

@@ -110,6 +110,16 @@ class Encoding(Frozen):
         bounds = np.array([[self.low, self.high]])
         return self.within(self.support if len(self.support) else bounds, cells)
 
+    def takes(self, cells: Floats) -> Booleans:
+        """Which cells a density of the column could draw, if they lie on its grid."""
+        if self.closed:
+            return self.within(self.values[:, None].repeat(2, axis=1), cells)
+        return self.allows(cells)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.step, self.origin, self.denominator)
+
     def nearest_allowed(self, cells: Floats) -> Floats:
         low, high = self.support.T
         pieces = ((high[:-1] + low[1:]) / 2).searchsorted(cells)
@@ -206,7 +216,7 @@ class Encoding(Frozen):
         if self.closed or not self.coarse:
             return bounds
         near = np.concatenate([bounds, self.values[self.atoms], [self.center]])
-        grid = Grid(self.step, self.origin, self.denominator)
+        grid = self.grid
         points = grid.snap(near[:, None] + self.step * np.arange(-10, 11)).clip(self.low, self.high)
         known = np.abs(points.reshape(-1, 1) - self.values) < self.step / 2
         return points.ravel()[~known.any(axis=1)]

@@ -13,7 +13,7 @@ from tfde_em.encodings.column import LEAST_SCALE, NO_REACH, Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.grids import Grid, find_grid
 from tfde_em.encodings.heaps import find_heaps, lay_out
-from tfde_em.encodings.tally import Tally
+from tfde_em.encodings.tally import Tally, independent_cells
 
 Bounds = tuple[float, float]
 
@@ -28,11 +28,14 @@ def learn_encoder(
     plain: bool = False,
     bounds: Mapping[int, Bounds] | None = None,
     domains: Mapping[int, Domain] | None = None,
+    subjects: Integers | None = None,
 ) -> Encoder:
     """`weights` are positive shares, never evidence. `levels` is 0 for a numeric column.
 
     `plain` learns only a centre and a scale. `bounds` replace the learned ones.
     """
+    if weights is None and subjects is not None:
+        weights = np.ones(len(sample))
     if weights is not None:
         # A power of two, so that sums neither overflow nor round differently.
         weights = np.maximum(np.ldexp(weights, -np.frexp(weights.max())[1]), 1e-100)
@@ -41,7 +44,8 @@ def learn_encoder(
         if n_levels:
             columns.append(Encoding(n_levels, penalty=-math.log(2 * len(sample) + 2)))
         else:
-            tally = Tally.of(sample[:, j], weights)
+            rows = None if subjects is None else independent_cells(sample[:, j], subjects)
+            tally = Tally.of(sample[:, j], weights, None if rows is None else rows.astype(float))
             own = (bounds or {}).get(j), (domains or {}).get(j, Domain())
             columns.append(_learn_number(tally, plain, *own))
     return Encoder(tuple(columns))

@@ -6,7 +6,6 @@ import numpy as np
 
 from tfde_em.arrays import Floats, Integers
 from tfde_em.encodings.column import Encoding
-from tfde_em.encodings.grids import Grid
 
 ROUNDING = 0.01  # of a spacing
 _CONTINUOUS = 0.01  # the spacing of a column with no grid, in scales
@@ -23,7 +22,7 @@ def nearest(encoding: Encoding, cells: Floats) -> Floats:
     """Each cell's nearest point of the grid, atom or bound. It is infinite if there is none."""
     with np.errstate(over="ignore"):
         if encoding.step and not encoding.closed:
-            grid = Grid(encoding.step, encoding.origin, encoding.denominator)
+            grid = encoding.grid
             return grid.snap(cells).clip(encoding.low, encoding.high)
     marks = np.union1d(encoding.values, [encoding.low, encoding.high])
     marks = marks[np.isfinite(marks)]

@@ -8,7 +8,6 @@ import numpy as np
 from tfde_em.arrays import Floats
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
-from tfde_em.encodings.grids import Grid
 
 _SLIVER = 1e-7  # in scales: half the width that a point of a continuous column is given
 
@@ -45,7 +44,7 @@ def _on_values(encoding: Encoding, ranges: Floats) -> Floats:
         first = values.searchsorted(wide[:, 0]).clip(1)
         last = (values.searchsorted(wide[:, 1], "right") - 1).clip(max=len(values) - 2)
         return values[np.array([first, last]).T[first <= last]]
-    grid, inward = Grid(encoding.step, encoding.origin, encoding.denominator), np.array([1, -1])
+    grid, inward = encoding.grid, np.array([1, -1])
     with np.errstate(over="ignore"):
         snapped = grid.snap(ranges)
         return grid.snap(snapped + encoding.step * inward * (snapped * inward < wide * inward))

@@ -10,6 +10,16 @@ from tfde_em.limits import FEW_VALUES
 _LEVEL_ROWS = 200  # with fewer, a count predicts held-out rows better as an ordered number
 
 
+def independent_cells(cells: Floats, subjects: Integers | None) -> Booleans:
+    """The cells that count as evidence: of a subject's equal ones, only the first."""
+    if subjects is None:
+        return np.ones(len(cells), bool)
+    order, found = np.lexsort([cells, subjects]), np.ones(len(cells), bool)
+    cells, subjects = cells[order], subjects[order]
+    found[order[1:]] = (cells[1:] != cells[:-1]) | (subjects[1:] != subjects[:-1])
+    return found
+
+
 class Tally(NamedTuple):
     values: Floats  # ascending
     weights: Floats

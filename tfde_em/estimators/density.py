@@ -12,6 +12,7 @@ from tfde_em import arguments, io
 from tfde_em.arrays import Floats
 from tfde_em.data.reading import match_table, prepare_table
 from tfde_em.data.rows import Split
+from tfde_em.data.subjects import SubjectArgument, named_columns
 from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.base import Distribution, Prior
 from tfde_em.encodings.encoder import Encoder
@@ -37,6 +38,9 @@ PARAMETERS = """encoding : "auto" or "plain"
         The share of rows held out for early stopping and selection. They return for a last refit.
     categorical : list of columns, optional
         Numeric columns to treat as categories.
+    subject : column, list of columns, "auto" or None
+        What says whose row it is, if a person has several. A subject's rows are held out together,
+        and count once as evidence. One column is left out of the model. "auto" looks for it.
     random_state : int, generator or None
         Fixes the fit, and the sequence of later draws. With None, every call draws afresh.
     n_jobs : int or None
@@ -73,6 +77,7 @@ class Density(Estimator, Queries, Persistent):
     bounds: ByColumn | None = None
     validation_fraction: float | None = 0.1
     categorical: Iterable[Hashable] | Hashable = None
+    subject: SubjectArgument = None
     random_state: arguments.Seed = None
     n_jobs: int | None = None
     progress: Progress = "auto"
@@ -222,6 +227,11 @@ class Density(Estimator, Queries, Persistent):
         return tags
 
     @property
+    def subject_(self) -> SubjectArgument:
+        """The column that tells subjects apart, a list of several, or None."""
+        return self.model_.schema.subject_label
+
+    @property
     def history_(self) -> History:
         """`train` and `validation`: the mean log-likelihood of each pass, before any refit."""
         return self._record.history
@@ -283,9 +293,18 @@ def prepare_for(
     if bounds is not None and not isinstance(bounds, Mapping):
         raise ValueError(f"bounds must be a dict of column: (low, high), not {bounds!r}.")
     if isinstance(start := getattr(density, "init", None), Density):
-        return match_table(X, sample_weight, start.model_.schema, start.model_.encoder, owner)
+        schema = start.model_.schema
+        if (named := named_columns(density.subject)) and tuple(named) != schema.subject:
+            raise ValueError(f"subject is {density.subject!r}, but init has {start.subject_!r}.")
+        return match_table(X, sample_weight, schema, start.model_.encoder, owner)
     return prepare_table(
-        X, sample_weight, categorical=density.categorical, plain=plain, bounds=bounds, owner=owner
+        X,
+        sample_weight,
+        categorical=density.categorical,
+        plain=plain,
+        bounds=bounds,
+        subject=density.subject,
+        owner=owner,
     )
 
 

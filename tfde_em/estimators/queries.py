@@ -28,6 +28,10 @@ from tfde_em.limits import check_result
 from tfde_em.progress import Progress, compile_notice
 from tfde_em.tables import Reader, Schema, is_dask, read_weights
 
+Fill = Callable[[Floats, slice], Floats]  # completes some rows of a chunk
+
+STRATEGIES = "mean", "median", "sample"
+
 
 class Queries:
     """Columns are names after a fit on a frame, and positions after a fit on an array.
@@ -403,17 +407,9 @@ class Queries:
         >>> float(model.impute([[2.0, float("nan")]])[0, 0])
         2.0
         """
-        model, runner = self.model_, self._runner
-        arguments.one_of("strategy", strategy, "mean", "median", "sample")
-        with screened(model, self._read(X), filling=True) as reader:
-            if strategy != "sample":
-                return impute_quantile(model, runner, reader, 0.5 if strategy == "median" else None)
-            seed = model.next_seed(random_state)
-            return fill_table(
-                runner,
-                reader,
-                lambda raw, rows: model.joint.draw_gaps(raw, chunk_generator(seed, rows)),
-            )
+        fill = filler(self.model_, strategy, random_state)
+        with screened(self.model_, self._read(X), filling=True) as reader:
+            return fill_table(self._runner, reader, fill)
 
     def quantile(self, X: Any, column: Hashable, q: ArrayLike) -> np.ndarray:
         """Quantiles of a numeric column given each row's other cells.
@@ -684,19 +680,32 @@ def _by_cell(query: Callable[[Floats], Floats], runner: QueryRunner, reader: Rea
     return runner.gather(reader.n_rows, (width,), lambda rows: query(reader.numbers(rows)), width)
 
 
-def impute_quantile(model: Model, runner: QueryRunner, reader: Reader, level: float | None) -> Any:
-    """The table with a quantile, or else the mean, in each numeric gap, and the mode in others."""
-    return fill_table(runner, reader, lambda raw, _: model.joint.fill_gaps(raw, level))
+def filler(model: Model, strategy: str, random_state: arguments.Seed) -> Fill:
+    if arguments.one_of("strategy", strategy, *STRATEGIES) != "sample":
+        return quantile_filler(model, 0.5 if strategy == "median" else None)
+    seed = model.next_seed(random_state)
+    return lambda raw, rows: model.joint.draw_gaps(raw, chunk_generator(seed, rows))
 
 
-def fill_table(runner: QueryRunner, reader: Reader, fill: Callable[[Floats, slice], Floats]) -> Any:
-    """The table with its gaps taken from `fill`, which sees each chunk's rows that have any."""
+def quantile_filler(model: Model, level: float | None) -> Fill:
+    """A quantile, or else the mean, in each numeric gap, and the mode in others."""
+    return lambda raw, _: model.joint.fill_gaps(raw, level)
+
+
+def fill_table(runner: QueryRunner, reader: Reader, fill: Fill) -> Any:
+    return reader.filled(fill_rows(runner, reader.n_rows, reader.numbers, fill))
+
+
+def fill_rows(
+    runner: QueryRunner, n_rows: int, read: Callable[[slice], Floats], fill: Fill
+) -> Floats:
+    """The rows with their gaps taken from `fill`, which sees each chunk's rows that have any."""
 
     def answer(rows: slice) -> Floats:
-        raw = reader.numbers(rows)
+        raw = read(rows)
         # A NaN spreads to its row's sum.
         if len(gappy := np.flatnonzero(np.isnan(np.einsum("ij->i", raw)))):
             raw[gappy] = fill(raw.take(gappy, axis=0), rows)
         return raw
 
-    return reader.filled(runner.gather(reader.n_rows, (runner.width,), answer, runner.width / 3))
+    return runner.gather(n_rows, (runner.width,), answer, runner.width / 3)

@@ -8,6 +8,7 @@ bounded calibration of surveys, so that no draw gets a huge one.
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from tfde_em import io
 from tfde_em.arrays import Floats, Integers
+from tfde_em.data.histories import Histories
 from tfde_em.data.sampling import row_slices
 from tfde_em.distributions.probabilities import normalise_logs
 from tfde_em.frozen import Frozen
@@ -86,10 +88,10 @@ class Tilt(Frozen):
         valid = np.isin(own.kinds, (VALUE, LEVEL, ABOVE)) & (own.scales > 0) & (own.columns >= 0)
         io.require(valid.all() and 2 <= self.most <= 100, "a tilt is not valid")
 
-    def chances(self, raw: Floats) -> Floats:
-        """Of keeping each draw."""
+    def chances(self, raw: Floats, histories: Histories | None = None) -> Floats:
+        """Of keeping each draw, or each subject."""
         logs = log_odds(self.features.of(raw), self.matrix)
-        return _weights(logs, self.most)[0] / self.most
+        return _weights(histories.means(logs) if histories else logs, self.most)[0] / self.most
 
 
 io.register("Features", Features)
@@ -128,6 +130,7 @@ class TiltProblem:
     workers: Workers
     candidates: Candidates | None = None
     offsets: Floats | None = None  # the draws' log odds under an earlier tilt
+    histories: Histories | None = None  # if a subject's draws share the mean of their log odds
 
     def leading(self, count: int, matrix: Floats) -> "TiltProblem":
         """The first features alone, on top of a tilt of all."""
@@ -140,18 +143,25 @@ class TiltProblem:
             offsets=log_odds(self.draws, matrix),
         )
 
+    @cached_property
+    def _chunks(self) -> list[tuple[slice, Histories | None]]:
+        edges = np.arange(0, len(self.draws), _CHUNK_ROWS)
+        if (whole := self.histories) is not None:
+            edges = np.unique(whole.starts[whole.subjects[edges]])
+        parts = map(slice, edges, [*edges[1:], None])
+        return [(rows, whole and Histories.of(whole.subjects[rows])) for rows in parts]
+
     def _loss(self, matrix: Floats) -> tuple[float, Floats]:
-        def add(first: int) -> tuple[float, Floats]:
-            rows = slice(first, first + _CHUNK_ROWS)
+        def add(chunk: tuple[slice, Histories | None]) -> tuple[float, Floats]:
+            rows, histories = chunk
             logs = log_odds(draws := self.draws[rows], matrix)
-            weights, integral = _weights(
-                logs + (0 if self.offsets is None else self.offsets[rows]), self.most
-            )
+            logs += 0 if self.offsets is None else self.offsets[rows]
+            if histories:
+                logs = histories.means(logs)[histories.subjects]
+            weights, integral = _weights(logs, self.most)
             return integral, moments_of(draws, weights)
 
-        integrals, sums = zip(
-            *self.workers.map(add, range(0, len(self.draws), _CHUNK_ROWS)), strict=True
-        )
+        integrals, sums = zip(*self.workers.map(add, self._chunks), strict=True)
         value = sum(integrals) / len(self.draws) - np.sum(matrix * self.moments) / 2
         excess = np.sum(sums, axis=0) / len(self.draws) - self.moments
         if self.candidates:

@@ -17,6 +17,7 @@ from tfde_em.distributions.gaussian.mixture import GaussianMixture
 from tfde_em.distributions.queries.truncated import Truncated
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.column import Encoding
+from tfde_em.data.histories import Clock
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import Spline, View
 from tfde_em.io import distributions, schemas
@@ -120,6 +121,7 @@ register("Dtype", Dtype, schemas.check_dtype)
 register("Column", Column, schemas.check_column)
 register("Ignored", Ignored, schemas.check_ignored)
 register("Schema", Schema, schemas.check_schema)
+register("Clock", Clock)
 register("Encoding", Encoding, distributions.check_encoding)
 register("Encoder", Encoder)
 register("Spline", Spline, Spline.check)

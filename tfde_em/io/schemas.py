@@ -107,3 +107,4 @@ def check_schema(schema: Schema) -> None:
         _check_distinct(schema.all_labels, "names")
         texts = all(isinstance(name, str) for name in schema.all_labels)
         require(texts or schema.backend == "pandas", f"names must be text in {schema.backend}")
+    require(set(schema.subject) <= set(schema.all_labels), "the subject's column is unknown")

@@ -17,7 +17,6 @@ from matplotlib.axis import Axis
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions.queries.quantised import Quantised
-from tfde_em.encodings.grids import Grid
 from tfde_em.plot.style import LITERAL, Look, shorten
 from tfde_em.tables.column import Column
 from tfde_em.tables.dtypes import DAY, NANOSECONDS
@@ -163,7 +162,7 @@ class Numbers(Scale):
         self.label = str(name)
         self.marginal = marginal
         self._encoding = encoding = marginal.encoder.columns[0]
-        self._grid = Grid(encoding.step, encoding.origin, encoding.denominator)
+        self._grid = encoding.grid
         self._tolerance = encoding.step / 4 or 1e-9 * encoding.scale
         # A column that is conditioned on a list has only those values.
         self._is_list = len(encoding.support) > 0 and not np.ptp(encoding.support, axis=1).any()

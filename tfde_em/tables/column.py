@@ -14,6 +14,7 @@ from tfde_em.tables.cells import Cell
 from tfde_em.tables.dtypes import (
     DATES,
     DAY,
+    FLOAT64,
     MONTH,
     NANOSECONDS,
     NUMBERS,
@@ -30,6 +31,7 @@ UNSEEN = -1.0
 # Why a column may be left out of a model, and how a message says so.
 REASONS = {
     "identifier": "a name or identifier",
+    "subject": "it says whose row it is",
     "free text": "free text",
     "many categories": f"over {MAX_LEVELS} categories",
     "unparsed dates": "dates that are not in ISO form",
@@ -248,6 +250,9 @@ class Column(NamedTuple):
             return cells.to_exact(numbers, target)
         fractional = target.kind != "float" and (numbers != np.rint(numbers)).any()
         return numbers if fractional else numbers.astype(target.storage)
+
+
+NUMBER = Column(FLOAT64)
 
 
 def family(dtype: Dtype) -> str:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -88,8 +88,16 @@ class Scan:
         return rows[np.unique(groups, return_index=True)[1]]
 
 
-def infer_schema(X: Table, categorical: object = None, weights: Floats | None = None) -> Schema:
-    """Learn each column's kind and levels, or why it is left out. Rows of weight 0 play no part."""
+def infer_schema(
+    X: Table,
+    categorical: object = None,
+    weights: Floats | None = None,
+    subject: Sequence[Hashable] = (),
+) -> Schema:
+    """Learn each column's kind and levels, or why it is left out. Rows of weight 0 play no part.
+
+    A `subject` of one column is left out unread, so that it may hold any ids. A date is no id.
+    """
     source = open_table(X)
     _check_shape(source)
     if weights is not None and not weights.all() and source.holds_objects:
@@ -101,10 +109,13 @@ def infer_schema(X: Table, categorical: object = None, weights: Floats | None = 
     scan = Scan(source, weights)
 
     # For each position: a column, or the reason to leave it out.
-    found: dict[int, Column | str] = {}
+    key = named_positions(source, subject)
+    found: dict[int, Column | str] = {
+        j: "subject" for j in key if len(key) == 1 and source.dtype(j).kind not in TIMES
+    }
     numeric: list[int] = []
     errors: list[Exception] = []
-    for position in range(source.n_columns):
+    for position in sorted(set(range(source.n_columns)) - found.keys()):
         try:
             if source.dtype(position).kind in NUMBERS and position not in named:
                 _check_digits(scan, position)
@@ -126,9 +137,13 @@ def infer_schema(X: Table, categorical: object = None, weights: Floats | None = 
             ignored.append(Ignored(position, label, source.dtype(position), column))
     if not columns:
         raise ValueError(f"No column is left to model: {_explain(ignored)}")
-    if ignored:
-        warnings.warn(f"Left out of the model: {_explain(ignored)}", stacklevel=2)
+    warn_of_ignored([column for column in ignored if column.reason != "subject"])
     return Schema(tuple(columns), source.names and tuple(names), source.backend, tuple(ignored))
+
+
+def warn_of_ignored(ignored: list[Ignored]) -> None:
+    if ignored:
+        warnings.warn(f"Left out of the model: {_explain(ignored)}", stacklevel=3)
 
 
 def _check_shape(source: Source) -> None:
@@ -274,12 +289,21 @@ def _labelled_column(scan: Scan, position: int, named: bool) -> Column | str:
     return Column(dtype, levels=tuple(levels))
 
 
-def _is_identifier(scan: Scan, position: int, counts: dict[Cell, float]) -> bool:
-    """Whether a column tells rows apart, if weights and duplicate rows are not counted."""
-    source, dtype = scan.source, scan.source.dtype(position)
-    # A category type may hold names too, unless it ranks its levels or they are not text.
-    textual = not dtype.ordered or dtype.flavour == "enum"
-    if not (textual and any(isinstance(level, str | bytes) for level in counts)):
+def is_identifier(dtype: Dtype, counts: Mapping[Cell, float]) -> bool:
+    """Whether levels are names, given how many independent rows hold each."""
+    return _is_text(dtype, counts) and text.are_identifiers(counts)
+
+
+def _is_text(dtype: Dtype, levels: Iterable[Cell]) -> bool:
+    """A category type may hold names too, unless it ranks its levels or they are not text."""
+    unranked = not dtype.ordered or dtype.flavour == "enum"
+    return unranked and any(isinstance(level, str | bytes) for level in levels)
+
+
+def _tells_rows_apart(scan: Scan, position: int, counts: dict[Cell, float]) -> bool:
+    """Whether a column is an identifier, if weights and duplicate rows are not counted."""
+    source = scan.source
+    if not _is_text(source.dtype(position), counts):
         return False
     if len(counts) <= FEW_VALUES:
         is_list_of_counts = scan.is_weighted and source.n_columns == 1
@@ -297,9 +321,9 @@ def _is_identifier(scan: Scan, position: int, counts: dict[Cell, float]) -> bool
 
 def _reason_to_ignore(scan: Scan, position: int, counts: dict[Cell, float]) -> str | None:
     label, dtype = scan.source.label(position), scan.source.dtype(position)
-    is_identifier = _is_identifier(scan, position, counts)
+    unique = _tells_rows_apart(scan, position, counts)
     if dtype.kind == "text" and text.are_other_dates(counts):
-        if is_identifier or len(counts) > MAX_LEVELS:
+        if unique or len(counts) > MAX_LEVELS:
             return "unparsed dates"
         warnings.warn(
             f"Column {label!r} seems to hold dates, such as {next(iter(counts))!r}, but not in ISO "
@@ -308,7 +332,7 @@ def _reason_to_ignore(scan: Scan, position: int, counts: dict[Cell, float]) -> s
         )
     elif dtype.kind == "text":
         text.check_not_numbers(label, counts)
-    if is_identifier:
+    if unique:
         return "free text" if text.is_prose(counts) else "identifier"
     return "many categories" if len(counts) > MAX_LEVELS else None
 

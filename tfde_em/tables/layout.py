@@ -15,12 +15,18 @@ from tfde_em.tables.dtypes import FLOAT64, NUMBERS, Dtype
 
 @dataclass(frozen=True)
 class Layout:
-    """All but `ignored`, `reasons` and `all_labels` is about the modelled columns alone."""
+    """All but `ignored`, `subject`, `reasons` and `all_labels` is about the modelled columns."""
 
     columns: tuple[Column, ...]
     names: tuple[Hashable, ...] | None
     backend: str
     ignored: tuple[Ignored, ...] = ()
+    subject: tuple[Hashable, ...] = ()  # the labels of the columns that tell subjects apart
+
+    @property
+    def subject_label(self) -> Hashable | list[Hashable]:
+        """As the argument `subject` would say it."""
+        return list(self.subject) if len(self.subject) > 1 else next(iter(self.subject), None)
 
     @property
     def n_columns(self) -> int:

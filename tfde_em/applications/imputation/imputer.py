@@ -2,36 +2,61 @@
 
 import importlib
 import sys
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Self, final
+from collections.abc import Callable, Hashable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tfde_em import arguments, io
-from tfde_em.applications.base import PARAMETERS, Application, checked_density
+from tfde_em.applications.base import PARAMETERS, SUBJECTS, Application, checked_density
 from tfde_em.applications.imputation.mean_stack import MeanStack, check_stack_suits
-from tfde_em.applications.imputation.replicates import Observed, draw_copy
+from tfde_em.applications.imputation.panel import Arranged, Panel, prepare_panel
+from tfde_em.applications.imputation.replicates import Observed, bootstrap
 from tfde_em.applications.imputation.search import search_means
+from tfde_em.arrays import Floats
+from tfde_em.data.bounds import raw_bounds
+from tfde_em.data.histories import time_label
+from tfde_em.data.subjects import SubjectArgument
 from tfde_em.data.weights import as_shares
 from tfde_em.estimators.density import Density, prepare_for, settings_for
-from tfde_em.estimators.queries import fill_table, impute_quantile
+from tfde_em.estimators.persistence import not_fitted
+from tfde_em.estimators.queries import (
+    STRATEGIES,
+    Fill,
+    Queries,
+    TableDistribution,
+    fill_rows,
+    fill_table,
+    filler,
+    quantile_filler,
+)
+from tfde_em.fitted.runner import QueryRunner
 from tfde_em.limits import check_result
 from tfde_em.progress import working
-from tfde_em.tables import read_weights
+from tfde_em.tables import Reader, Schema, read_weights
 from tfde_em.tables.sources import RowSource, open_table
+from tfde_em.tables.subjects import number_subjects, read_key
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
 _EFFORT = 0.3  # the density only draws, and each copy refits it; the means have their own models
-_STRATEGIES = "mean", "median", "sample"
+
+
+class _Learned(NamedTuple):
+    density: Queries  # of the table's columns, and then of any guides
+    panel: Panel | None
+    stack: MeanStack | None  # None if the means are the density's own
+    observed: Observed | None  # None for a file of version 1, whose draws leave out the fit's error
 
 
 @final
 @dataclass(eq=False, repr=False)
 class Imputer(Application):
-    __doc__ = f"""Fill each gap given the rest of its row, in columns of any kind.
+    __doc__ = f"""Fill each gap given the rest of its row, and its subject's other rows.
 
     Parameters
     ----------
@@ -39,6 +64,7 @@ class Imputer(Application):
         By default a quick `AutoDensity`. The fitted copy is `density_`.
     strategy : "mean", "median" or "sample"
         What `transform` puts in a gap. A category gets its mode unless sampled.
+    {SUBJECTS}
     {PARAMETERS}
 
     Examples
@@ -54,6 +80,8 @@ class Imputer(Application):
     density: Density | None = None
     _: KW_ONLY
     strategy: str = "mean"
+    subject: SubjectArgument = "auto"
+    time: Hashable = "auto"
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the density of a table, gaps and all.
@@ -75,16 +103,38 @@ class Imputer(Application):
         TypeError
             If `density` is not a density.
         """
-        arguments.one_of("strategy", self.strategy, *_STRATEGIES)
-        template = self._template(self.density, _EFFORT)
+        arguments.one_of("strategy", self.strategy, *STRATEGIES)
+        template = self._with_subject(self._template(self.density, _EFFORT), self.subject)
         table = prepare_for(template, X, sample_weight, type(self).__name__)
+        schema, bounds = table.schema, raw_bounds(table.schema, template.bounds or {})
+        found = prepare_panel(table, self.time, template.encoding == "plain", bounds)
+        if found:
+            panel, rows, table = found
         density, stack = template.fit(table), None
         if self.density is None and self.strategy == "mean":
             with working(density.n_jobs, density.progress, type(self).__name__) as work:
                 settings = settings_for(table.encoder, work)
                 stack = search_means(table, settings, arguments.generator(density.random_state))
-        self._adopt(density, _fitted_stack=stack, _fitted_observed=Observed.of(table))
+        own = None
+        if found:
+            own = panel.calibrated(rows, density.model_, arguments.generator(density.random_state))
+        self._learn(density, schema, own, stack, Observed.of(table))
         return self
+
+    def _learn(
+        self,
+        density: Queries,
+        schema: Schema,
+        panel: Panel | None,
+        stack: MeanStack | None,
+        observed: Observed | None,
+    ) -> None:
+        """With a panel, the density also holds guides, and `density_` is its marginal."""
+        shown = density
+        if panel is not None:
+            model = replace(density.marginal(list(range(schema.n_columns))).model_, schema=schema)
+            shown = TableDistribution(model, density.n_jobs, density.progress)
+        self._adopt(shown, _learned=_Learned(density, panel, stack, observed))
 
     def transform(self, X: Any) -> Any:
         """Fill the gaps as `strategy` says.
@@ -99,14 +149,48 @@ class Imputer(Application):
             A copy, with its columns in the order of the fit. Observed cells and ignored columns
             are unchanged.
         """
-        density, stack = self.density_, self._stack
+        density, _, stack, _ = self._parts
+        model = density.model_
         if stack is None or self.strategy != "mean":
-            return self._output(density.impute(self._read(X), self.strategy, None))
-        encoder = density.model_.encoder
-        runner = self._runner(*(predictor.model for predictor in stack.predictors))
-        with self._given(X, filling=True) as reader:
-            filled = fill_table(runner, reader, lambda raw, _: stack.fill_gaps(encoder, raw))
-        return self._output(filled)
+            fill, runner = filler(model, self.strategy, None), self._runner(model.joint.latent)
+        else:
+            runner = self._runner(*(predictor.model for predictor in stack.predictors))
+
+            def fill(raw: Floats, _: slice, /) -> Floats:
+                return stack.fill_gaps(model.encoder, raw)
+
+        return self._filled(X, runner, {None if self.strategy == "sample" else 0.5: fill})[0]
+
+    def _filled(self, X: Any, runner: QueryRunner, fills: dict[float | None, Fill]) -> list[Any]:
+        """A table for each of `fills`, whose key is its quantile's level, or None if it draws."""
+        density, panel, *_ = self._parts
+        if panel is None:
+            with self._given(X, filling=True) as screened:
+                return [self._output(fill_table(runner, screened, f)) for f in fills.values()]
+        (reader, rows), model, tables = self._arranged(X, panel), density.model_, []
+        for level, fill in fills.items():
+            complete = partial(_fill_block, runner, fill)
+            if level is None:
+                rng = np.random.default_rng(model.next_seed(None))
+                found = panel.draw(rows, model.encoder, complete, rng)
+            else:
+                found = panel.fill(rows, model.encoder, complete, level)
+            tables.append(self._output(reader.filled(found)))
+        return tables
+
+    def _arranged(self, X: Any, panel: Panel) -> tuple[Reader, Arranged]:
+        """A level that the fit never saw gets a new code, so that it too can be copied."""
+        with self._given(X, filling=True) as screened:
+            screened.numbers(slice(None))  # for its warning
+        schema, reader = self.density_.model_.schema, self._read(X)
+        raw, columns = reader.numbers(slice(None)), list(schema.columns)
+        for j in reader.unseen:
+            if (labels := reader.labels(slice(None), j)) is not None:
+                levels = *columns[j].levels, *dict.fromkeys(labels[raw[:, j] < 0])
+                columns[j] = columns[j]._replace(levels=levels)
+        reader = replace(schema, columns=tuple(columns)).read(X, type(self).__name__)
+        subjects = number_subjects(read_key(X, schema, schema.subject))
+        return reader, Arranged.of(reader.numbers(slice(None)), subjects, panel.clock)
 
     def fit_transform(
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
@@ -168,12 +252,20 @@ class Imputer(Application):
         3
         """
         n = arguments.whole_number("n", n)
-        with self._given(X, filling=True) as reader:
-            raw = reader.numbers(slice(None))
-        density, observed, model = self.density_, self._observed, self.density_.model_
+        density, panel, _, observed = self._parts
+        model = density.model_
+        if panel is None:
+            with self._given(X, filling=True) as screened:
+                raw = screened.numbers(slice(None))
+            reader: Reader = screened
+            order = subjects = np.arange(len(raw))
+        else:
+            reader, rows = self._arranged(X, panel)
+            order, subjects = rows.order, rows.histories.subjects
+            raw = panel.widened(rows, rows.copied(rows.raw, panel.fixed), model.encoder)
         rng = None if random_state is None else arguments.generator(random_state)
         weights = None if sample_weight is None else read_weights(sample_weight, len(raw))
-        shares = np.ones(len(raw)) if weights is None else as_shares(weights)
+        shares = np.ones(len(raw)) if weights is None else as_shares(weights)[order]
         check_result(n * len(raw), raw.shape[1])
         prior = getattr(density, "prior", "auto")
         strength = 1.0 if arguments.is_word(prior, "auto") else float(prior)
@@ -182,12 +274,12 @@ class Imputer(Application):
 
             def draw(seed: int) -> Any:
                 own = np.random.default_rng(seed)
+                fill: Callable[[Floats], Floats] = partial(model.joint.draw_gaps, rng=own)
                 if complete:
-                    drawn = raw.copy()
-                elif observed is None:
-                    drawn = model.joint.draw_gaps(raw, own)
-                else:
-                    drawn = draw_copy(model.joint, observed, strength, raw, shares, own)
+                    fill = np.copy
+                elif observed is not None:
+                    fill = bootstrap(model.joint, observed, strength, raw, shares, subjects, own)
+                drawn = fill(raw) if panel is None else panel.draw(rows, model.encoder, fill, own)
                 work.advance()
                 return drawn
 
@@ -212,12 +304,10 @@ class Imputer(Application):
             If `coverage` is not between 0 and 1, or the columns are not those of the fit.
         """
         tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
-        with self._given(X, filling=True) as reader:
-            low, high = (
-                impute_quantile(self.density_.model_, self._runner(), reader, level)
-                for level in (tail, 1 - tail)
-            )
-        return self._output(low), self._output(high)
+        model = self._parts.density.model_
+        fills: dict[float | None, Fill] = {q: quantile_filler(model, q) for q in (tail, 1 - tail)}
+        found = self._filled(X, self._runner(model.joint.latent), fills)
+        return found[0], found[-1]
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The names of the columns that `transform` returns.
@@ -275,16 +365,22 @@ class Imputer(Application):
         return self
 
     @property
-    def _stack(self) -> MeanStack | None:
-        """None if the means are the density's own."""
-        stack: MeanStack | None = vars(self)["_fitted_stack"]
-        return stack
+    def subject_(self) -> SubjectArgument:
+        """The column that tells subjects apart, a list of several, or None."""
+        return self.density_.model_.schema.subject_label
 
     @property
-    def _observed(self) -> Observed | None:
-        """None for a file of version 1, whose draws leave out the uncertainty of the fit."""
-        observed: Observed | None = vars(self)["_fitted_observed"]
-        return observed
+    def time_(self) -> Hashable:
+        """The column that orders each subject's rows, or None if the table's order does."""
+        panel = self._parts.panel
+        return time_label(self.density_.model_.schema, panel.clock if panel else None)
+
+    @property
+    def _parts(self) -> _Learned:
+        if not self.__sklearn_is_fitted__():
+            raise not_fitted(self)
+        learned: _Learned = vars(self)["_learned"]
+        return learned
 
     def _output(self, table: Any) -> Any:
         wanted = getattr(self, "_sklearn_output_config", {}).get("transform")
@@ -324,11 +420,8 @@ class Imputer(Application):
 
     def _state(self) -> io.Fields:
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
-        return super()._state() | {
-            "output": output,
-            "observed": self._observed,
-            "stack": self._stack,
-        }
+        schema = self.density_.model_.schema if self._parts.panel else None
+        return self._parts._asdict() | {"output": output, "schema": schema}
 
     def _restore(self, state: io.Fields) -> None:
         density, observed = checked_density(state["density"]), state["observed"]
@@ -340,8 +433,14 @@ class Imputer(Application):
         io.check_type(stack := state["stack"], MeanStack | None, "stack")
         if stack is not None:
             check_stack_suits(stack, density.model_.encoder)
+        io.check_type(panel := state.get("panel"), Panel | None, "panel")
+        io.check_type(
+            schema := state["schema"] if panel else density.model_.schema, Schema, "schema"
+        )
+        if panel is not None:
+            panel.check_suits(schema.levels, density.model_.schema.levels)
         self.set_output(transform=state["output"])
-        self._adopt(density, _fitted_stack=stack, _fitted_observed=observed)
+        self._learn(density, schema, panel, stack, observed)
 
     def __sklearn_tags__(self) -> "Tags":
         from sklearn.utils import TransformerTags
@@ -349,6 +448,10 @@ class Imputer(Application):
         tags = super().__sklearn_tags__()
         tags.transformer_tags = TransformerTags(preserves_dtype=["float64", "float32"])
         return tags
+
+
+def _fill_block(runner: QueryRunner, fill: Fill, block: Floats) -> Floats:
+    return fill_rows(runner, len(block), block.copy().__getitem__, fill)
 
 
 def _renamed(frame: Any, backend: str, names: list[str]) -> Any:

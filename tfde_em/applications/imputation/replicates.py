@@ -1,13 +1,14 @@
 """Proper multiple imputation: each copy is drawn from its own bootstrap replicate of a fit."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from tfde_em.applications.imputation.gappy_groups import draw_group, find_gappy_groups
 from tfde_em.applications.imputation.tilting import draw_tilted
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.table import PreparedTable
 from tfde_em.data.weights import as_shares
@@ -36,21 +37,24 @@ class Observed(NamedTuple):
         return cls(scale * float(weights.sum()), scale * counts)
 
 
-def draw_copy(
+def bootstrap(
     joint: Quantised,
     observed: Observed,
     strength: float,
     raw: Floats,
     shares: Floats,
+    subjects: Integers,
     rng: np.random.Generator,
-) -> Floats:
-    """Refit on `raw` under the Bayesian bootstrap's weights and this prior, and draw its gaps.
+) -> Callable[[Floats], Floats]:
+    """Refit on `raw` under the Bayesian bootstrap's weights, one for each subject, and this prior.
 
-    `shares` are the rows' own weights. A row of weight 0 is drawn, but teaches nothing.
+    The result draws the gaps of those rows. `shares` are the rows' own weights. A row of weight 0
+    is drawn, but teaches nothing.
     """
     rows = np.concatenate([raw, _stand_ins(joint, observed, raw, shares, rng)])
     weights = np.ones(len(rows))  # fresh draws vary by themselves
-    weights[: len(raw)] = len(raw) * rng.dirichlet(np.ones(len(raw)))
+    n_subjects = subjects.max() + 1
+    weights[: len(raw)] = n_subjects * rng.dirichlet(np.ones(n_subjects))[subjects]
     shares = np.append(shares, np.ones(len(rows) - len(raw)))
     weights *= shares * ~np.isnan(rows).all(axis=1)  # an empty row only adds noise
     values, offsets = joint.encoder.encode_training(rows, rng.integers(2**31, size=len(rows)))
@@ -66,12 +70,17 @@ def draw_copy(
     replicate = Quantised(joint.encoder, refitted(joint.distribution, batch, settings, rng))
     # A tilt must not undo a strong prior, and needs some prior of its own.
     strength = max(strength, 1.0)
-    drawn = draw_tilted(replicate, rows, weights, strength, rng)
-    for _, column, members in find_gappy_groups(joint.encoder, rows):
-        if len(members := members[weights[members] > 0]):
-            own = as_shares(shares[members])
-            drawn[members] = draw_group(replicate, rows[members], own, column, strength, rng)
-    return drawn[: len(raw)]
+
+    def draw(block: Floats) -> Floats:
+        rows[: len(raw)] = block
+        drawn = draw_tilted(replicate, rows, weights, strength, rng)
+        for _, column, members in find_gappy_groups(joint.encoder, rows):
+            if len(members := members[weights[members] > 0]):
+                own = as_shares(shares[members])
+                drawn[members] = draw_group(replicate, rows[members], own, column, strength, rng)
+        return drawn[: len(raw)]
+
+    return draw
 
 
 def _stand_ins(

@@ -12,7 +12,6 @@ import numpy as np
 from tfde_em.arguments import is_word
 from tfde_em.arrays import Floats
 from tfde_em.data.table import PreparedTable
-from tfde_em.tables import Ignored
 
 _LEAST_ROWS = 20  # fewer may be nearly in order by chance
 _LEAST_VALUES = 3  # two in order are sorted classes
@@ -37,13 +36,8 @@ def without_rising(table: PreparedTable, rising: object) -> PreparedTable:
     kept = [j for j in range(schema.n_columns) if j not in found]
     if not kept:
         raise ValueError("rising names every column, so none is left to model.")
-    ignored = [
-        Ignored(schema.places[j], schema.labels[j], schema.columns[j].dtype, "rising")
-        for j in found
-    ]
-    table = table.select(columns=kept)
-    schema = replace(table.schema, ignored=tuple(sorted([*schema.ignored, *ignored])))
-    return replace(table, raw=replace(table.raw, schema=schema))
+    raw = table.raw.without({schema.labels[j]: "rising" for j in found})
+    return PreparedTable(replace(raw, remote=None), table.encoder.select(kept))
 
 
 def _find(table: PreparedTable) -> set[int]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfde_em.applications.synthesis.evidence import observed
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.copies import hash_cells
+from tfde_em.data.evidence import observed
 
 _MOST_QUERIES, _MOST_COMPARED = 3000, 5e8  # rows whose nearest neighbour is sought, and cells
 _NEAR_SHARE = 0.05  # of the real rows, whose distance to another counts as close

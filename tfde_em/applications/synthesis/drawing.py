@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -50,6 +51,12 @@ def apply_rule(rule: UserRule, index: int, table: Table, n_rows: int) -> Boolean
     return answer
 
 
+class Round(NamedTuple):
+    passed: Floats
+    n_drawn: int
+    n_tried: int  # the rows that the tilt let through
+
+
 @dataclass(frozen=True, eq=False)
 class Sampler:
     """All that a synthesizer learns."""
@@ -64,13 +71,13 @@ class Sampler:
         joint = Quantised(joint.encoder, warped(joint.latent, self.view))
         return condition(self.plan, joint, event, rng)
 
-    def feasible(self, rng: np.random.Generator) -> "Sampler":
+    def feasible(self, rng: np.random.Generator) -> Self:
         """Without the learned rules that would refuse nearly every draw, or bend a column."""
         given, plan = self._given(None, rng), self.plan
         while True:
-            trial = _attempt(replace(given, plan=plan), _TRIAL_ROWS, rng)
+            _, trial, refused = attempt(replace(given, plan=plan), _TRIAL_ROWS, rng)
             broken = np.array([rule.broken(trial, plan.cells).sum() for rule in plan.rules])
-            if not (broken.any() and _refuses_badly(trial[:, :-2], trial[:, -1] == 1)):
+            if not (broken.any() and _refuses_badly(trial[:, : len(plan.order)], refused)):
                 return replace(self, plan=plan)
             kept = itertools.compress(plan.rules, broken < broken.max() / 2)
             plan = replace(plan, rules=tuple(kept))
@@ -79,15 +86,15 @@ class Sampler:
         self, n_rows: int, rules: Sequence[UserRule], event: ByColumn | None, seed: int
     ) -> Floats:
         """Exactly so many rows of the table's block. Raises ValueError if hardly any pass."""
-        given, density = self._given(event, np.random.default_rng([seed, 1])), self.density
-        runner = QueryRunner([given.joint.latent], density.n_jobs, density.progress, "Synthesizer")
-        cells, seeds = self.plan.cells, np.random.default_rng(seed)
-        width = len(cells.columns)
+        given, seeds = (
+            self._given(event, np.random.default_rng([seed, 1])),
+            np.random.default_rng(seed),
+        )
+        width = self.plan.cells.width
         patience = min(_TRIED_ROWS, 10 * _ROUND_CELLS // width)
         found = np.empty((n_rows, width))
         refused: Counter[str] = Counter()
-        tilt, n_found, n_tried, n_drawn = self.tilt, 0, 0, 0
-        excess = tilt.most if tilt else 1.0  # draws for each that the tilt lets through
+        excess, n_found, n_tried, n_drawn = self._excess, 0, 0, 0
         while n_found < n_rows:
             if n_tried >= patience and n_found < _LEAST_SHARE * n_tried:
                 causes = "; ".join(f"{n:,} {cause}" for cause, n in refused.most_common() if n)
@@ -96,37 +103,56 @@ class Sampler:
                 )
             wanted = 1.15 * (n_rows - n_found) * (n_tried + 1) / (n_found + 1) + 16
             size = int(min(wanted * excess, _ROUND_CELLS // width, max(_TRIED_ROWS, n_drawn)))
-            own = int(seeds.integers(2**63))
-
-            def answer(rows: slice, own: int = own) -> Floats:
-                rng = chunk_generator(own, rows)
-                block = _attempt(given, rows.stop - rows.start, rng)
-                chances = tilt.chances(block) if tilt else 1.0
-                return np.column_stack([block, rng.random(len(block)) < chances])
-
-            # Rejection, and not resampling, so that no draw comes twice.
             with serial_blas():
-                block = runner.gather(size, (width + 3,), answer, drawing=True)
-            block = block[block[:, -1] == 1]
-            n_drawn, n_tried = n_drawn + size, n_tried + len(block)
+                new = self._round(given, size, rules, int(seeds.integers(2**63)), refused)
+            n_drawn, n_tried = n_drawn + new.n_drawn, n_tried + new.n_tried
             excess = (n_drawn + excess) / (n_tried + 1)
-            outside, broken = block[:, width:-1].T == 1
-            refused["lay outside the given event"] += int(outside.sum())
-            refused["broke a learned rule"] += int(np.sum(broken & ~outside))
-            block = block[~(outside | broken), :width]
-            for index, rule in enumerate(rules):
-                if len(block):
-                    kept = apply_rule(rule, index, cells.table(block, seed), len(block))
-                    refused[f"broke {rule_name(rule, index)}"] += int(np.sum(~kept))
-                    block = block[kept]
-            block = block[: n_rows - n_found]
+            block = new.passed[: n_rows - n_found]
             found[n_found : n_found + len(block)] = block
             n_found += len(block)
         return found
 
+    @property
+    def _excess(self) -> float:
+        """The draws for each that the tilt lets through."""
+        return self.tilt.most if self.tilt else 1.0
 
-def _attempt(given: Given, n_rows: int, rng: np.random.Generator) -> Floats:
-    """Rows of the table's block, then two 0/1 columns: outside the event, and breaking a rule."""
+    def _round(
+        self, given: Given, n_rows: int, rules: Sequence[UserRule], seed: int, refused: Counter[str]
+    ) -> Round:
+        density, width = self.density, len(self.plan.order)
+        runner = QueryRunner([given.joint.latent], density.n_jobs, density.progress, "Synthesizer")
+
+        def answer(rows: slice) -> Floats:
+            rng = chunk_generator(seed, rows)
+            _, block, broken = attempt(given, rows.stop - rows.start, rng)
+            # Rejection, and not resampling, so that no draw comes twice.
+            kept = rng.random(len(block)) < (self.tilt.chances(block) if self.tilt else 1.0)
+            return np.column_stack([block[:, :width], ~given.holds(block), broken, kept])
+
+        block = runner.gather(n_rows, (width + 3,), answer, drawing=True)
+        block = block[block[:, -1] == 1]
+        outside, broken = block[:, width:-1].T == 1
+        refused["lay outside the given event"] += int(outside.sum())
+        refused["broke a learned rule"] += int(np.sum(broken & ~outside))
+        passed = block[~(outside | broken), :width]
+        return Round(passed[self._keeps(passed, rules, seed, refused)], n_rows, len(block))
+
+    def _keeps(
+        self, block: Floats, rules: Sequence[UserRule], seed: int, refused: Counter[str]
+    ) -> Booleans:
+        """Which rows keep all of the user's rules. Each is taken for a subject of its own."""
+        kept = np.ones(len(block), bool)
+        for index, rule in enumerate(rules):
+            if count := int(kept.sum()):
+                table = self.plan.cells.table(block[kept, : len(self.plan.order)], seed)
+                kept[kept] = apply_rule(rule, index, table, count)
+                refused[f"broke {rule_name(rule, index)}"] += count - int(kept.sum())
+        return kept
+
+
+def attempt(given: Given, n_rows: int, rng: np.random.Generator) -> tuple[Floats, Floats, Booleans]:
+    """The density's draws, their block, and which of its rows break a rule."""
     plan = given.plan
     draws = given.sample(n_rows, rng)
     block = given.restore(draws, rng)
@@ -143,8 +169,7 @@ def _attempt(given: Given, n_rows: int, rng: np.random.Generator) -> Floats:
             holed[np.ix_(faults[:, j], plan.causes[j])] = np.nan
         draws[rows] = given.redraw(holed, rng)
         block[rows] = given.restore(draws[rows], rng)
-    broken = np.bincount(rows, minlength=n_rows)
-    return np.column_stack([block[:, : len(plan.order)], ~given.holds(block), broken])
+    return draws, block, np.bincount(rows, minlength=n_rows) > 0
 
 
 def _refuses_badly(block: Floats, refused: Booleans) -> bool:

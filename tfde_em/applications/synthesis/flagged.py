@@ -1,7 +1,8 @@
 """A table as one block: its raw columns, then a 0/1 column for each one that has gaps.
 
 A flag of 1 says that the cell is blank in the user's table. So NaN without a flag means that a
-value is unknown or does not matter, and the density may draw one.
+value is unknown or does not matter, and the density may draw one. A table with subjects has one
+more column, which is equal in a subject's rows.
 """
 
 from collections.abc import Collection, Hashable
@@ -15,13 +16,14 @@ from tfde_em.analysis.summary import format_value
 from tfde_em.applications.synthesis.identifiers import Identifiers
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.copies import hash_rows
+from tfde_em.data.histories import Histories
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
-from tfde_em.encodings.grids import Grid
 from tfde_em.encodings.nearest import nearest_places
 from tfde_em.tables import Column, Schema, Table
 from tfde_em.tables.dtypes import Dtype
 from tfde_em.tables.sources import open_table
+from tfde_em.tables.subjects import number_subjects, read_key
 
 FLAG = Column(Dtype("boolean", "bool"), levels=(False, True))
 PLACEHOLDER = Column(Dtype("text"), levels=("",))
@@ -58,6 +60,10 @@ class FlaggedTable:
         pairs = enumerate(self.gappy, first)
         return {positions[label]: flag for flag, label in pairs if label in positions}
 
+    @property
+    def width(self) -> int:
+        return len(self.columns) + bool(self.schema.subject)
+
     def is_flag(self, j: int) -> bool:
         return j >= self.schema.n_columns
 
@@ -82,15 +88,10 @@ class FlaggedTable:
         return repr(value) if isinstance(value, str) else format_value(value, 10)
 
     def snap(self, j: int, values: Floats) -> Floats:
-        encoding = self.encodings[j]
-        return Grid(encoding.step, encoding.origin, encoding.denominator).snap(values) + 0.0
+        return self.encodings[j].grid.snap(values) + 0.0
 
     def allows(self, j: int, values: Floats) -> Booleans:
-        """Which values a density of the table itself could draw."""
-        encoding = self.encodings[j]
-        if encoding.closed:
-            return encoding.within(encoding.values[:, None].repeat(2, axis=1), values)
-        return encoding.allows(values)
+        return self.encodings[j].takes(values)
 
     def extended(self, raw: Floats, gaps: dict[Hashable, Booleans]) -> Floats:
         """The block of some raw rows: with flags, on the grids, and without real identifiers."""
@@ -107,7 +108,12 @@ class FlaggedTable:
 
     def read(self, X: Table, owner: str) -> Floats:
         raw = self.schema.read(X, owner).with_rows().numbers(slice(None))
-        return self.extended(raw, find_gaps(self.schema, X, raw, self.identifiers.texts))
+        block = self.extended(raw, find_gaps(self.schema, X, raw, self.identifiers.texts))
+        if not (key := self.schema.subject):
+            return block
+        if np.isnan(codes := read_key(X, self.schema, key)).all(axis=0).any():
+            raise ValueError(f"{owner} needs {list(key)}, to tell the table's subjects apart.")
+        return np.column_stack([block, number_subjects(codes)])
 
     def table(self, block: Floats, seed: int) -> Table:
         """The rows of a block, with fresh identifiers, as the kind of table seen at fit."""
@@ -116,7 +122,8 @@ class FlaggedTable:
         extra = {column.name: np.full(len(block), None) for column in self.schema.ignored}
         # So that a model of synthetic rows, with the same seed, does not repeat their text.
         seed ^= int(hash_rows(block[:1]).sum())
-        extra |= self.identifiers.fresh(len(block), blank, seed)
+        tags = block[:, -1] if block.shape[1] > len(self.columns) else np.arange(len(block))
+        extra |= self.identifiers.fresh(Histories.of(tags).subjects, blank, seed)
         raw = np.array(block[:, :width])
         for cells, encoding in zip(raw.T, self.encoder.columns, strict=True):
             # As the table wrote them, which a trip through float32 may have set off the grid.

@@ -6,19 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.evidence import (
-    LEAST_ROWS,
-    observed,
-    shares,
-    threshold,
-    unbroken,
-    value_counts,
-)
+from tfde_em.applications.synthesis.evidence import LEAST_ROWS, shares, unbroken
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.steps import Step, look_up
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.evidence import observed, threshold, value_counts
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.nearest import nearest_places
+from tfde_em.encodings.tally import independent_cells
 from tfde_em.limits import FEW_VALUES
 
 # A single value that forces another is easily a coincidence. So it also needs ample rows, a fair
@@ -95,12 +90,25 @@ io.register("Forced", Forced, Forced.check)
 io.register("Nearest", Nearest, Nearest.check)
 
 
-def find_forced(block: Floats, cells: FlaggedTable) -> list[Forced]:
-    """Those that determine a column come first, and then the others by their evidence."""
-    counts = value_counts(block)
+def find_forced(
+    block: Floats, cells: FlaggedTable, subjects: Integers | None, clock: int | None
+) -> list[Forced]:
+    """Those that determine a column come first, and then the others by their evidence.
+
+    Of two columns that determine each other, `clock` is the source.
+    """
+    # A subject's further rows with a value are no evidence for a rule, but they must keep it.
+    evident = [~np.isnan(own) & independent_cells(own, subjects) for own in block.T]
+    counts = [value_counts(own[rows]) for own, rows in zip(block.T, evident, strict=True)]
+
+    def holds(rule: Forced) -> bool:
+        return subjects is None or not rule.broken(block, cells).any()
+
     sizes = np.array(list(map(len, counts)))
     sources = [j for j, each in enumerate(counts) if len(each) > 1 and each.max() > 1]
-    sources.sort(key=lambda j: (-sizes[j], cells.is_flag(j), not cells.columns[j].levels))
+    sources.sort(
+        key=lambda j: (-sizes[j], j != clock, cells.is_flag(j), not cells.columns[j].levels)
+    )
     n_keys = sum(min(int(np.sum(counts[j] >= LEAST_ROWS)), _MOST_KEYS) for j in sources)
     least_whole, least_part = threshold(len(sources) ** 2), threshold(n_keys * len(sources))
     free = np.zeros(len(sizes), bool)
@@ -115,12 +123,15 @@ def find_forced(block: Floats, cells: FlaggedTable) -> list[Forced]:
         if not free[source]:
             continue
         targets = np.setdiff1d(np.flatnonzero(free), [source, cells.flags.get(source, source)])
-        order = block[:, source].argsort(kind="stable")[: counts[source].sum()]
+        order = np.flatnonzero(evident[source])
+        order = order[block[order, source].argsort(kind="stable")]
         # A missing value that is not flagged as blank was a level that only its row held.
         blank = block[:, cells.flags[source]].sum() if source in cells.flags else 0
-        n_lone = np.sum(counts[source] == 1) + len(block) - blank - len(order)
+        n_lone = np.sum(counts[source] == 1) + np.isnan(block[:, source]).sum() - blank
         if n_lone <= _LONE_SHARE * len(order):
-            for rule in _determined(block, cells, source, order, targets, least_whole):
+            for rule in filter(
+                holds, _determined(block, cells, source, order, targets, least_whole)
+            ):
                 complete.append(rule)
                 targets = targets[targets != rule.column]
                 # A column that only renames the source would repeat all its rules.
@@ -131,7 +142,7 @@ def find_forced(block: Floats, cells: FlaggedTable) -> list[Forced]:
     known = {(r.column, r.source) for r in complete if len(set(r.values)) == len(r.keys)}
     kept = []
     for _, rule in sorted(partial, key=lambda pair: (-round(pair[0], 6), -pair[1].values[0])):
-        if free[rule.column] and (rule.source, rule.column) not in known:
+        if free[rule.column] and (rule.source, rule.column) not in known and holds(rule):
             kept.append(rule)
             # Between two flags, the reverse rule is the same rule.
             if sizes[rule.column] == sizes[rule.source] == 2:

@@ -72,12 +72,12 @@ def condition(
     plan: DrawingPlan, joint: Quantised, event: ByColumn | None, rng: np.random.Generator
 ) -> Given:
     """Raises ValueError for an event that names an identifier, or a value that never occurs."""
-    ranges = {} if event is None else _read(plan, event)
+    ranges = {} if event is None else read_ranges(plan, event)
     told: dict[int, Floats] = {}
     for j, own in ranges.items():
         _tell(plan, j, own, told)
     places = {j: place for place, j in enumerate(plan.drawn.tolist())}
-    row, sets = np.full(len(places), np.nan), {}
+    row, sets = np.full(len(joint.encoder.columns), np.nan), {}
     for j, own in told.items():
         encoding = joint.encoder.columns[places[j]]
         if len(own) == 1 and own[0, 0] == own[0, 1] and np.isnan(row).sum() > 1:
@@ -104,7 +104,7 @@ def condition(
     return Given(plan, joint, free, row, ranges, reaches)
 
 
-def _read(plan: DrawingPlan, event: ByColumn) -> dict[int, Floats]:
+def read_ranges(plan: DrawingPlan, event: ByColumn) -> dict[int, Floats]:
     cells, found = plan.cells, {}
     for j, (ranges, kind, given) in read_event(cells.schema, event).items():
         label, encoding = cells.label(j), cells.encodings[j]

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.evidence import observed, ranks
 from tfde_em.arguments import is_word
-from tfde_em.arrays import Booleans, Floats
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.evidence import observed, ranks
 from tfde_em.data.sampling import sample_rows, sample_size
-from tfde_em.tables import Schema
+from tfde_em.tables import Schema, Table
 from tfde_em.tables.dtypes import NUMBERS, number_range
 from tfde_em.tables.layout import find_column
+from tfde_em.tables.sources import open_table
 
 _TEXTS = ("identifier", "free text")  # the reasons for leaving out a column that gets placeholders
 _LEAST_ROWS = 100  # with fewer, a correlation of 0.3 would pass for none
@@ -25,6 +26,7 @@ _HIGHEST = np.iinfo(np.int64).max  # as fresh values are counted in int64
 class Identifiers(NamedTuple):
     starts: Mapping[Hashable, int]  # the first fresh value of each numeric one
     texts: tuple[Hashable, ...]
+    shared: tuple[Hashable, ...] = ()  # those that have one value for each subject
 
     def check(self) -> None:
         io.require(all(abs(n) < 2**62.5 for n in self.starts.values()), "a start is out of range")
@@ -34,12 +36,15 @@ class Identifiers(NamedTuple):
         return {*self.starts, *self.texts}
 
     def fresh(
-        self, n_rows: int, blank: Mapping[Hashable, Booleans], seed: int
+        self, subjects: Integers, blank: Mapping[Hashable, Booleans], seed: int
     ) -> dict[Hashable, np.ndarray]:
-        found = {label: start + np.arange(n_rows) for label, start in self.starts.items()}
+        rows = np.arange(len(subjects))
+        numbers = {label: subjects if label in self.shared else rows for label in self.labels}
+        found = {label: start + numbers[label] for label, start in self.starts.items()}
         for index, label in enumerate(self.texts):
             token = np.random.default_rng([seed, index]).bytes(4).hex()
-            found[label] = np.array([f"synthetic-{token}-{row}" for row in range(n_rows)], object)
+            names = [f"synthetic-{token}-{number}" for number in numbers[label].tolist()]
+            found[label] = np.array(names, object)
         for label in found.keys() & blank.keys():
             found[label] = np.where(blank[label], np.array(None), found[label])
         return found
@@ -48,8 +53,8 @@ class Identifiers(NamedTuple):
 io.register("Identifiers", Identifiers, Identifiers.check)
 
 
-def choose_identifiers(wanted: object, schema: Schema, raw: Floats) -> Identifiers:
-    """From the argument `identifiers`. `raw` has no duplicate rows."""
+def choose_identifiers(wanted: object, schema: Schema, X: Table, raw: Floats) -> Identifiers:
+    """From the argument `identifiers`. `raw` has the rows of `X` that are no duplicates."""
     labels, starts, texts = schema.all_labels, {}, []
     if is_word(wanted, "auto"):
         wanted = _find_identifiers(schema, raw)
@@ -58,13 +63,13 @@ def choose_identifiers(wanted: object, schema: Schema, raw: Floats) -> Identifie
     places = {label: place for place, label in enumerate(labels)}
     dtypes = {column.name: column.dtype for column in schema.ignored}
     dtypes |= {label: schema.columns[j].dtype for label, j in schema.positions.items()}
-    for place in sorted({find_column(places, label) for label in wanted}):
+    ids = [label for label, reason in schema.reasons.items() if reason == "subject"]
+    for place in sorted({find_column(places, label) for label in [*wanted, *ids]}):
         label = labels[place]
         if dtypes[label].kind in ("text", "category"):
             texts.append(label)
-        elif dtypes[label].kind in NUMBERS and label in schema.positions:
-            j = schema.positions[label]
-            values = np.array(schema.columns[j].levels or raw[:, j], float)
+        elif dtypes[label].kind in NUMBERS:
+            values = open_table(X).numbers(slice(None), [place])
             starts[label] = _first_fresh(values, number_range(dtypes[label])[1])
         else:
             raise ValueError(f"Column {label!r} holds no numbers or text, so it is no identifier.")

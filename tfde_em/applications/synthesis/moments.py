@@ -1,16 +1,17 @@
 """The tilt under which a regression on synthetic rows gives the real coefficients."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tfde_em.applications.synthesis.evidence import observed
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.arrays import Floats
+from tfde_em.data.evidence import observed
 from tfde_em.data.sampling import row_slices
 from tfde_em.data.weights import as_evidence
 from tfde_em.encodings.bins import quantile_edges
+from tfde_em.encodings.column import Encoding
 from tfde_em.fitting.tilting import (
     ABOVE,
     FAR,
@@ -55,7 +56,13 @@ def fit_tilt(
     most = min(_MOST_DRAWS, _MOST_CELLS // block.shape[1])
     count = max(min(_DRAWS * len(block), most), _LEAST_DRAWS)
     draws = draw(min(count, most))
-    features, n_linear = _choose_features(cells, block, draws[:_LEAST_DRAWS], evidence)
+    features, n_linear = choose_features(
+        cells.encodings,
+        block,
+        draws[:_LEAST_DRAWS],
+        evidence,
+        min(_MOST_FEATURES, int(evidence / _ROWS_A_FEATURE)),
+    )
     if n_linear < 2:
         return None
     white = whitener(features.of(draws[:_LEAST_DRAWS]), _BLUR)
@@ -93,8 +100,8 @@ def _ridges(moments: Floats, drawn: Singles, n_linear: int, evidence: float) -> 
     return ridges
 
 
-def _choose_features(
-    cells: FlaggedTable, block: Floats, draws: Floats, evidence: float
+def choose_features(
+    encodings: Sequence[Encoding], block: Floats, draws: Floats, evidence: float, most: int
 ) -> tuple[Features, int]:
     """With the number of those, from the constant on, that a regression would use.
 
@@ -102,17 +109,17 @@ def _choose_features(
     """
     least = _LEAST_ROWS / evidence
     entries: list[tuple[float, ...]] = []  # how far behind it stands, and then as in `Features`
-    for j, column in enumerate(cells.columns):
+    for j, encoding in enumerate(encodings):
         values = observed(draws[:, j])
         if len(values) <= least * len(draws) or not np.ptp(values):
             continue
-        if column.levels:
+        if encoding.n_levels:
             shares = np.bincount(values.astype(np.int64)) / len(draws)
             for code in np.argsort(-shares, kind="stable")[1:_MOST_LEVELS]:
                 if (share := shares[code]) >= least:
                     entries.append((1 + (share < _COMMON) - share, j, LEVEL, code, 1, 1))
             continue
-        center, scale = cells.encodings[j].center, cells.encodings[j].scale
+        center, scale = encoding.center, encoding.scale
         spread = scale * max(((values - center) / scale).clip(-1e3, 1e3).std(), 1e-6)
         farthest = np.sort(np.nan_to_num(np.abs(block[:, j] - center)))[-_SOURCES]
         reach = _ROOM * max(FAR, math.floor(farthest / spread))
@@ -121,7 +128,7 @@ def _choose_features(
             share = min(np.sum(values > edge), np.sum(values < edge)) / len(draws)
             if share >= least:
                 entries.append((2 - share, j, ABOVE, edge, 1, 1))
-    kept = sorted(entries)[: min(_MOST_FEATURES, int(evidence / _ROWS_A_FEATURE))]
+    kept = sorted(entries)[:most]
     behind, columns, kinds, *numbers = np.array(kept, np.float64).reshape(-1, 6).T.copy()
     features = Features(columns.astype(np.int64), kinds.astype(np.int64), *numbers)
     return features, 1 + int(np.sum(behind < 1))

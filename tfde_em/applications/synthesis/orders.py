@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.evidence import LEAST_ROWS, ranks, threshold, unbroken
+from tfde_em.applications.synthesis.evidence import LEAST_ROWS, unbroken
 from tfde_em.applications.synthesis.flagged import FlaggedTable
-from tfde_em.applications.synthesis.steps import NUMBER, Recoding
+from tfde_em.applications.synthesis.steps import Recoding
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.evidence import ranks, threshold
 from tfde_em.tables import Column
-from tfde_em.tables.column import family
+from tfde_em.tables.column import NUMBER, family
 
 _MOST_TRIED = 30  # of the columns above each one, nearest first; running totals have very many
 _HEAPED = 0.2  # the share of rows on point masses, from which a ratio would blur too many

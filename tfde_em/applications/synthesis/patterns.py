@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.evidence import observed, threshold
 from tfde_em.applications.synthesis.flagged import FLAG, FlaggedTable
-from tfde_em.applications.synthesis.steps import NUMBER, Recoding
+from tfde_em.applications.synthesis.steps import Recoding
 from tfde_em.arrays import Floats
+from tfde_em.data.evidence import observed, threshold
 from tfde_em.tables import Column
+from tfde_em.tables.column import NUMBER
 from tfde_em.tables.dtypes import Dtype
 
 _ROWS = 4000  # enough to show a pattern in 2% of them

@@ -103,7 +103,7 @@ class DrawingPlan:
         cells = self.cells
         block = np.empty((len(draws), len(self.constants)), order="F")
         block[:] = self.constants
-        block[:, self.drawn] = draws
+        block[:, self.drawn] = draws[:, : len(self.drawn)]
         for j, steps in self.steps_of.items():
             for step in steps:
                 values = step.compute(block, cells)

@@ -1,28 +1,40 @@
 """Choosing which columns to compute, from the rules and patterns of a table."""
 
 import graphlib
+from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em.applications.synthesis.evidence import observed
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.forced import Forced, Nearest, find_forced
-from tfde_em.applications.synthesis.orders import Order, find_orders
+from tfde_em.applications.synthesis.orders import Order, Ratio, find_orders
 from tfde_em.applications.synthesis.patterns import Magnitude, Tie, find_symmetric, find_ties
 from tfde_em.applications.synthesis.plan import DrawingPlan, Rule
 from tfde_em.applications.synthesis.steps import Recoding, Step
 from tfde_em.applications.synthesis.sums import Sum, find_sums
 from tfde_em.arrays import Floats, Integers
+from tfde_em.data.evidence import observed
+from tfde_em.encodings.tally import independent_cells
 
 _MOST_TIES = 3  # of one column
 _LEAST_SEEN = 50  # cells of a column that the density sometimes has to draw
 
 
+class SubjectFacts(NamedTuple):
+    """What a plan must know of a table with subjects."""
+
+    subjects: Integers  # of the rows that are evidence
+    fixed: set[int]  # the columns that a subject's rows share
+    clock: int | None
+
+
 class _Planner:
     """Gathers steps that form no cycle. An earlier step overrides a later one."""
 
-    def __init__(self, evidence: Floats, cells: FlaggedTable) -> None:
-        self.evidence, self.cells = evidence, cells
+    def __init__(self, evidence: Floats, cells: FlaggedTable, panel: SubjectFacts | None) -> None:
+        self.evidence, self.cells, self.panel = evidence, cells, panel
+        self.subjects = panel.subjects if panel else None
+        self.fixed, self.clock = (panel.fixed, panel.clock) if panel else (set[int](), None)
         self.rules: list[Rule] = []
         self.steps: list[Step] = []
         self.width = len(cells.columns)
@@ -42,7 +54,11 @@ class _Planner:
 
     def add(self, step: Step, whole: bool) -> bool:
         """Whether the step was taken. One that would close a cycle is not."""
-        if step.column in self.ancestors(*step.parents):
+        if step.column in self.ancestors(*step.parents) or step.column == self.clock:
+            return False
+        # A fixed column would change with the others, unless it is merely looked up.
+        changing = not (isinstance(step, Forced) or self.fixed.issuperset(step.parents))
+        if step.column in self.fixed and changing:
             return False
         self.steps.append(step)
         self.parents[step.column].update(step.parents)
@@ -54,12 +70,13 @@ class _Planner:
 
     def add_sums(self) -> None:
         for rule in find_sums(self.evidence, self.cells):
-            if self.add(rule, True):
+            others = [j for j in rule.terms if self.panel and j not in self.whole]
+            if any(self.add(step, True) for step in [rule, *map(rule.solved_for, others)]):
                 self.rules.append(rule)
 
     def add_lookups(self) -> None:
         linear = {frozenset((rule.column, *rule.parents)) for rule in self.rules}
-        for rule in find_forced(self.evidence, self.cells):
+        for rule in find_forced(self.evidence, self.cells, self.subjects, self.clock):
             if {rule.column, rule.source} in linear:
                 continue
             self.rules.append(rule)
@@ -72,7 +89,8 @@ class _Planner:
     def _keep_to_keys(self, j: int) -> None:
         known = any(isinstance(step, Nearest) and step.column == j for step in self.steps)
         if not (known or self.cells.columns[j].levels or self.cells.encodings[j].closed):
-            values, counts = np.unique(observed(self.evidence[:, j]), return_counts=True)
+            cells = self.evidence[independent_cells(self.evidence[:, j], self.subjects), j]
+            values, counts = np.unique(observed(cells), return_counts=True)
             self.steps.insert(0, Nearest(j, values[counts > 1]))
 
     def add_orders(self) -> None:
@@ -80,6 +98,9 @@ class _Planner:
             if not _follows(order, self.rules, self.evidence):
                 self.rules.append(order)
                 for step in order.recodings(self.evidence, self.cells, self.width):
+                    # A ratio would hide that a spell starts where the last one ended.
+                    if self.panel and isinstance(step, Ratio):
+                        continue
                     if step.column not in self.whole and self.add(step, True):
                         break
 
@@ -114,16 +135,19 @@ def _follows(order: Order, rules: list[Rule], block: Floats) -> bool:
     return False
 
 
-def make_plan(block: Floats, rows: Integers, cells: FlaggedTable) -> tuple[DrawingPlan, Floats]:
+def make_plan(
+    block: Floats, rows: Integers, cells: FlaggedTable, panel: SubjectFacts | None
+) -> tuple[DrawingPlan, Floats]:
     """The plan, and the rows of `block` as its density sees them.
 
     `rows` are those that count as evidence: shuffled, and without duplicates.
     """
-    chosen = _Planner(block[rows], cells)
+    chosen = _Planner(block[rows], cells, panel)
     chosen.add_sums()
     chosen.add_lookups()
     chosen.add_orders()
-    chosen.add_patterns()
+    if not panel:  # where a cell is tied to its own past
+        chosen.add_patterns()
     full = np.full((len(block), chosen.width), np.nan, order="F")
     full[:, : block.shape[1]] = block
     seen = full.copy(order="F")

@@ -8,25 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfde_em.applications.synthesis.flagged import OTHER, PLACEHOLDER, FlaggedTable, find_gaps
-from tfde_em.applications.synthesis.identifiers import choose_identifiers
+from tfde_em.applications.synthesis.history_drawing import MOST_ROWS
+from tfde_em.applications.synthesis.identifiers import Identifiers, choose_identifiers
 from tfde_em.applications.synthesis.plan import DrawingPlan
-from tfde_em.applications.synthesis.planning import make_plan
-from tfde_em.applications.synthesis.subjects import find_subjects
-from tfde_em.arguments import is_word
+from tfde_em.applications.synthesis.planning import SubjectFacts, make_plan
 from tfde_em.arrays import Floats, Integers
-from tfde_em.data.copies import merge_copies
+from tfde_em.data.copies import distinct_rows, without_copies
+from tfde_em.data.histories import Clock, arrange, check_timeless, choose_clock
 from tfde_em.data.reading import raw_bounds
-from tfde_em.data.table import PreparedTable, RawTable
+from tfde_em.data.table import PreparedTable, prepared
+from tfde_em.encodings.tally import independent_cells
 from tfde_em.estimators.density import Density, prepare_for
 from tfde_em.tables import Column, Schema, Table
+from tfde_em.tables.subjects import read_key
 
 _LEAST_ROWS = 4  # the draws would give fewer away
-_MOST_NAMED = 10  # columns, in a message
-_SUBJECTS = (
-    "Synthesizer cannot model several rows for each subject: its draws would repeat the real "
-    "subjects' fixed values. Keep one row for each subject, or pass subject=None if the rows are "
-    "independent or those values are no secret, and then list any id in `identifiers`."
-)
 
 
 class Prepared(NamedTuple):
@@ -34,6 +30,7 @@ class Prepared(NamedTuple):
     table: PreparedTable  # that the density sees
     block: Floats  # the same rows, in the user's columns
     weights: Floats
+    clock: Clock | None
 
 
 def prepare(
@@ -41,15 +38,16 @@ def prepare(
     X: Table,
     sample_weight: ArrayLike | None,
     identifiers: object,
-    subject: Hashable,
+    time: object,
     owner: str,
     rng: np.random.Generator,
 ) -> Prepared:
-    """The template's `categorical`, `bounds` and `encoding` speak of the columns of `X`."""
-    if subject is not None and not is_word(subject, "auto"):
-        raise ValueError(f"subject={subject!r} says that a subject has several rows. {_SUBJECTS}")
+    """The template's `categorical`, `bounds`, `encoding` and `subject` speak of the columns of `X`.
+
+    A table with subjects comes back subject by subject, in the order of time.
+    """
     table = prepare_for(template, X, sample_weight, owner)
-    schema, weights = table.schema, table.raw.weights
+    schema, weights, subjects = table.schema, table.raw.weights, table.raw.subjects
     raw, numbers = table.raw.take(slice(None))
     if table.raw.counted:  # a row of a table of frequencies stands for several
         raw, numbers, weights = table.raw.sample[:3]
@@ -61,59 +59,84 @@ def prepare(
             f"The table has too few rows (n_samples={len(raw)}). Synthesizer needs {_LEAST_ROWS}, "
             "as its draws would otherwise give the rows away."
         )
-    rows = _without_copies(raw)
-    fresh = choose_identifiers(identifiers, schema, raw[rows])
+    if subjects is None:
+        check_timeless(time)
+    else:
+        _check_sizes(schema, subjects := subjects[numbers])
+    rows = without_copies(raw) if subjects is None else np.arange(len(raw))
+    fresh = choose_identifiers(identifiers, schema, X, raw[rows])
     gaps = find_gaps(schema, X, raw, fresh.texts, numbers)
     raw[table.encoder.set_aside(raw)] = np.nan
     keys = [j for j, label in enumerate(schema.labels) if label in fresh.labels]
-    if keys:
-        raw[:, keys] = 0.0
-        rows = _without_copies(raw)
-    if subject is not None:
-        _refuse_subjects(schema, raw[rows])
+    raw[:, keys] = 0.0
+    if subjects is not None:
+        fresh = fresh._replace(shared=_shared_labels(schema, X, fresh, numbers, subjects))
+    elif keys:
+        rows = without_copies(raw)
 
     columns = list(schema.columns)
     for j, label in enumerate(schema.labels):
         if label in fresh.labels:
             columns[j] = PLACEHOLDER if label in fresh.texts else columns[j]._replace(levels=())
         elif columns[j].levels:
-            columns[j], raw[:, j] = _pool_lone_levels(columns[j], raw[:, j], rows)
+            evident = rows[independent_cells(raw[rows, j], subjects)]
+            columns[j], raw[:, j] = _pool_lone_levels(columns[j], raw[:, j], evident)
             gaps[label] = np.isnan(raw[:, j])
     bounds = {
         j: ends for j, ends in raw_bounds(schema, template.bounds or {}).items() if j not in keys
     }
-    schema = replace(schema, columns=tuple(columns))
-
-    def prepared(
-        schema: Schema, raw: Floats, rows: Integers | slice, bounds: dict[int, tuple[float, float]]
-    ) -> PreparedTable:
-        raw, own = np.ascontiguousarray(raw[rows]), None if weights is None else weights[rows]
-        table = RawTable(schema, raw.__getitem__, len(raw), own)
-        return PreparedTable(table, table.learn_encoder(template.encoding == "plain", bounds))
-
+    schema, plain = replace(schema, columns=tuple(columns)), template.encoding == "plain"
+    own = None if weights is None else weights[rows]
+    encoder = prepared(schema, raw[rows], own, subjects, plain, bounds).encoder
     gappy = tuple(label for label, blank in gaps.items() if blank.any())
-    cells = FlaggedTable(schema, prepared(schema, raw, rows, bounds).encoder, fresh, gappy)
-    block = cells.extended(raw, gaps)
-    plan, seen = make_plan(block, rng.permutation(rows), cells)
+    cells = FlaggedTable(schema, encoder, fresh, gappy)
+    block, panel, clock = cells.extended(raw, gaps), None, None
+    if subjects is not None:
+        clock = choose_clock(time, schema, block[:, : schema.n_columns], subjects)
+        if clock is not None:  # or else equal rows may be separate visits
+            rows = distinct_rows(np.column_stack([block, subjects]))
+        order, histories = arrange(block[rows], subjects[rows], clock)
+        block, subjects = block[rows[order]], histories.subjects
+        weights = None if weights is None else weights[rows[order]]
+        rows = np.arange(len(block))
+    rows = rng.permutation(rows)
+    if subjects is not None:
+        fixed = set(np.flatnonzero(histories.fixed(block)).tolist())
+        panel = SubjectFacts(subjects[rows], fixed, clock and clock.column)
+    plan, seen = make_plan(block, rows, cells, panel)
     kept = {place: bounds[j] for place, j in enumerate(plan.drawn.tolist()) if j in bounds}
-    table = prepared(plan.schema, seen, slice(None), kept)
-    return Prepared(plan, table, block, np.ones(len(raw)) if weights is None else weights)
+    table = prepared(plan.schema, seen, weights, subjects, plain, kept)
+    block = block if subjects is None else np.column_stack([block, subjects])
+    return Prepared(plan, table, block, np.ones(len(block)) if weights is None else weights, clock)
 
 
-def _without_copies(raw: Floats) -> Integers:
-    """The rows that are separate observations: not duplicates, unless they are equal by chance."""
-    # With no column named as a category, it also merges the duplicates of a row with its own level.
-    return merge_copies(raw, np.arange(len(raw)), None, np.zeros(raw.shape[1], np.int64)).numbers
-
-
-def _refuse_subjects(schema: Schema, raw: Floats) -> None:
-    named = np.array([bool(column.levels) for column in schema.columns])
-    if found := find_subjects(raw, named):
-        names = ", ".join(repr(schema.labels[j]) for j in found[:_MOST_NAMED])
+def _check_sizes(schema: Schema, subjects: Integers) -> None:
+    sizes, name = np.bincount(subjects), repr(schema.subject_label)
+    if sizes.max() > MOST_ROWS:
         raise ValueError(
-            "The table seems to have several rows for each person or other subject, in which the "
-            f"columns {names} stay fixed. {_SUBJECTS}"
+            f"One subject of {name} has {sizes.max():,} rows, and Synthesizer draws histories of "
+            f"at most {MOST_ROWS:,}. Drop that subject, cut its rows into shorter histories, or "
+            "pass subject=None if the rows are independent."
         )
+    if (count := np.count_nonzero(sizes > 1)) < _LEAST_ROWS:
+        raise ValueError(
+            f"Only {count} subjects of {name} have several rows, and Synthesizer needs "
+            f"{_LEAST_ROWS} to learn how a history goes. Keep one row for each, and pass "
+            f"subject=None and identifiers={list(schema.subject)}."
+        )
+
+
+def _shared_labels(
+    schema: Schema, X: Table, fresh: Identifiers, numbers: Integers, subjects: Integers
+) -> tuple[Hashable, ...]:
+    """The identifiers that are the same in most subjects' rows, as a name is."""
+    found = []
+    for label in sorted(fresh.labels, key=schema.all_labels.index):
+        codes = read_key(X, schema, [label])[numbers, 0]
+        known = ~np.isnan(codes)
+        least, distinct = len(np.unique(subjects[known])), independent_cells(codes, subjects)[known]
+        found += [label] * bool(distinct.sum() - least <= (known.sum() - least) / 2)
+    return tuple(found)
 
 
 def _pool_lone_levels(column: Column, codes: Floats, rows: Integers) -> tuple[Column, Floats]:

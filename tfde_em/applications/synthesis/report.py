@@ -10,10 +10,10 @@ import numpy as np
 
 from tfde_em.analysis.summary import Row, Summary, pandas_frame
 from tfde_em.applications.synthesis.disclosure import Neighbours, matches
-from tfde_em.applications.synthesis.evidence import ranks
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.regressions import compare_regressions, effects_kept, share_off
 from tfde_em.arrays import Floats, Integers
+from tfde_em.data.evidence import ranks
 from tfde_em.tables import Table
 
 _PAIR_BINS = 8  # of each column, so that a pair's table has rows in most of its cells

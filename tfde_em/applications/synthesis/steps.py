@@ -9,9 +9,6 @@ from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.arrays import Floats
 from tfde_em.encodings.nearest import nearest_places
 from tfde_em.tables import Column
-from tfde_em.tables.dtypes import FLOAT64
-
-NUMBER = Column(FLOAT64)
 
 
 @dataclass(frozen=True, eq=False)

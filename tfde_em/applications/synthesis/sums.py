@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.evidence import observed, shares, threshold, unbroken
+from tfde_em.applications.synthesis.evidence import shares, unbroken
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.steps import Step
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.evidence import observed, threshold
 
 _SPARE_ROWS = 10  # beyond the number of coefficients
 _MOST_SOLVED = 1000  # columns
@@ -73,7 +74,11 @@ def find_sums(block: Floats, cells: FlaggedTable) -> list[Sum]:
     """Each has a different column on the left: the total, where there is one."""
     numeric = [j for j in np.flatnonzero(cells.schema.levels == 0).tolist() if _varies(block[:, j])]
     gappy = np.isnan(block[:, numeric]).any()
-    searches = [_of_two, _linear] if gappy and len(numeric) <= _MOST_PAIRED else [_linear]
+    searches = (
+        [_of_two, linear_relations]
+        if gappy and len(numeric) <= _MOST_PAIRED
+        else [linear_relations]
+    )
     found: dict[int, Sum] = {}
     for search in searches:
         for rule in search(block, [j for j in numeric if j not in found]):
@@ -100,7 +105,7 @@ def _is_proven(rule: Sum, block: Floats, cells: FlaggedTable, n_columns: int) ->
 
 
 def _of_two(block: Floats, columns: list[int]) -> list[Sum]:
-    """Every sum of two columns. Unlike `_linear`, this needs no complete rows."""
+    """Every sum of two columns. Unlike `linear_relations`, this needs no complete rows."""
     pairs = np.array(columns)[np.column_stack(np.triu_indices(len(columns), 1))]
     found = []
     for total in columns:
@@ -118,8 +123,9 @@ def _of_two(block: Floats, columns: list[int]) -> list[Sum]:
     return found
 
 
-def _linear(block: Floats, columns: list[int]) -> list[Sum]:
+def linear_relations(block: Floats, columns: list[int]) -> list[Sum]:
     """From the complete rows. Columns are taken by rising size, so a total follows its parts."""
+    columns = [j for j in columns if _varies(block[:, j])]
     known = ~np.isnan(block[:, columns])
     by_gaps = np.argsort(-known.sum(axis=0), kind="stable")[:_MOST_SOLVED]
     complete = np.logical_and.accumulate(known[:, by_gaps], axis=1)

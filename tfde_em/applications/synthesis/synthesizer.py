@@ -1,5 +1,6 @@
 """The estimator that users call."""
 
+import os
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self, final
@@ -11,11 +12,13 @@ from tfde_em import arguments, io
 from tfde_em.applications.base import PARAMETERS, Application, checked_density
 from tfde_em.applications.synthesis.disclosure import LEAST_HELD_OUT
 from tfde_em.applications.synthesis.drawing import Sampler, UserRule, apply_rule, rule_name
+from tfde_em.applications.synthesis.history_fit import fit_histories
 from tfde_em.applications.synthesis.moments import fit_tilt
 from tfde_em.applications.synthesis.plan import DrawingPlan
-from tfde_em.applications.synthesis.preparation import prepare
+from tfde_em.applications.synthesis.preparation import Prepared, prepare
 from tfde_em.applications.synthesis.report import Blocks, Report, compare
 from tfde_em.arrays import Floats
+from tfde_em.data.subjects import SubjectArgument
 from tfde_em.data.weights import as_shares
 from tfde_em.encodings.spline import View
 from tfde_em.estimators.density import Density
@@ -74,7 +77,8 @@ class Synthesizer(Application):
     rules: Sequence[UserRule] = ()
     _: KW_ONLY
     identifiers: str | Sequence[Hashable] = "auto"
-    subject: Hashable = "auto"
+    subject: SubjectArgument = "auto"
+    time: Hashable = "auto"
 
     def fit(self, X: Table, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn a table's rules, and the density of what they leave free.
@@ -105,17 +109,16 @@ class Synthesizer(Application):
         self._refuse_dask(X)
         rng = arguments.generator(template.random_state)
         name = type(self).__name__
-        plan, table, block, weights = prepare(
-            template, X, sample_weight, self.identifiers, self.subject, name, rng
-        )
-        density = template.set_params(categorical=None, bounds=None).fit(table)
-        plain = Sampler(plan, density).feasible(rng)
-
-        def draw(n_rows: int) -> Floats:
-            return plain.draw(n_rows, (), None, int(rng.integers(2**63)))
-
-        with working(density.n_jobs, density.progress, name) as work:
-            sampler = replace(plain, tilt=fit_tilt(plan.cells, block, weights, draw, work.workers))
+        template = self._with_subject(template, self.subject)
+        found = prepare(template, X, sample_weight, self.identifiers, self.time, name, rng)
+        template.set_params(categorical=None, bounds=None, subject=None)
+        if found.plan.cells.schema.subject:
+            sampler = fit_histories(
+                template, self._template(self.density, float(os.environ.get("EF", 1))), found, rng
+            )
+        else:
+            sampler = _fit_rows(template, found, rng)
+        density = sampler.density
         if rules:
             # So that a rule which is almost never met fails now, and not in `sample`.
             sampler.draw(100, rules, None, int(rng.integers(2**63)))
@@ -308,3 +311,15 @@ class Synthesizer(Application):
         known = not tilt or (tilt.features.columns < len(plan.cells.columns)).all()
         io.require(known, "the tilt's columns are not the plan's")
         self._adopt(density, _learned=Sampler(plan, density, tilt, view))
+
+
+def _fit_rows(template: Density, found: Prepared, rng: np.random.Generator) -> Sampler:
+    density = template.fit(found.table)
+    plain = Sampler(found.plan, density).feasible(rng)
+
+    def draw(n_rows: int) -> Floats:
+        return plain.draw(n_rows, (), None, int(rng.integers(2**63)))
+
+    with working(density.n_jobs, density.progress, "Synthesizer") as work:
+        tilt = fit_tilt(found.plan.cells, found.block, found.weights, draw, work.workers)
+    return replace(plain, tilt=tilt)

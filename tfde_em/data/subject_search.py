@@ -1,4 +1,4 @@
-"""Finding out whether a table has several rows for each person, or for any other subject.
+"""Finding the columns that tell people apart, or other subjects, where each has several rows.
 
 A key is a column, or a set of them, that cuts the table into groups of rows. An attribute is a
 further column that is constant within each group, and is not derived from the key as a date's
@@ -6,17 +6,23 @@ weekday is. The groups are subjects if they are small and have attributes, or if
 numbered visits. A town has too many rows to be one.
 
 `detail` counts the attributes, each by the chance that two groups differ in it: a salary counts as
-one, and sex as a half. Most limits below are there to let independent rows through.
+one, and sex as a half. An id needs no attribute, if its rows are visits that resemble each other.
+Most limits below are there to let independent rows through.
 """
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from tfde_em.applications.synthesis.evidence import ranks, threshold, value_counts
 from tfde_em.arrays import Booleans, Floats, Integers
-from tfde_em.data.copies import hash_rows
+from tfde_em.data.copies import hash_rows, without_copies
+from tfde_em.data.evidence import observed, ranks, threshold, value_counts
+from tfde_em.data.histories import count_repeats, numbers_visits
+from tfde_em.data.raw import RawTable
+from tfde_em.tables import Table
+from tfde_em.tables.subjects import read_key
 
 _LEAST_SUBJECTS = 8  # fewer groups could agree by chance
 _LEAST_VALUES = 14  # subjects times detail; fewer describe the arms of an experiment
@@ -33,9 +39,14 @@ _SMOOTH = 0.5  # the distance between neighbours, over that of any two, in a der
 _PERIODS = range(2, 8)  # of a derived column that goes round, as quarters and weekdays do
 _PAIRS = 400  # of rows, that are compared
 _SEEDS, _LONGEST_KEY = 3, 8  # to bound the time: how many keys are grown, and to what length
+_MOST_IDS = 8  # columns that are tried as an id, which bounds the time
+_MANY = 100  # groups. So many are no levels of a factor, even if their rows are not numbered
+_FULL = 0.5  # the share of its range that such an id fills
+_LEAST_LEVEL = 0.2  # the variance between subjects, over that within them
 _LONE_SHARE = 0.1  # of subjects with one row; values that repeat by chance leave more
 
 _Pairs = tuple[Floats, Floats]  # two blocks, whose rows are compared one to one
+_Found = tuple[list[int], list[int]] | None  # a key, and the columns that it fixes
 
 
 class _Groups(NamedTuple):
@@ -69,11 +80,124 @@ class _Groups(NamedTuple):
         return raw[self.rows[places]], raw[self.rows[places - 1]]
 
 
-def find_subjects(raw: Floats, named: Booleans) -> list[int]:
-    """A key and the columns that it fixes, if any. `raw` has no duplicates. `named` marks names."""
+def find_key(table: RawTable, X: Table) -> tuple[list[Hashable], bool]:
+    """The columns that tell subjects apart, if any, and whether they are one mere id."""
+    schema, (raw, numbers, *_) = table.schema, table.sample
+    labels, named = list(schema.labels), schema.levels > 0
+    if texts := [c.name for c in schema.ignored if c.dtype.kind in ("text", "category")]:
+        raw = np.column_stack([raw, read_key(X, schema, texts)[numbers]])
+        labels, named = labels + texts, np.append(named, np.ones(len(texts), bool))
+    counts = list(map(value_counts, raw.T))
+    # Pasted rows are no visits, even if each has a row number of its own.
+    kept = [
+        j
+        for j, sizes in enumerate(counts)
+        if len(sizes) < len(raw) or not _is_id(raw[:, j], len(raw))
+    ]
+    if not any(_repeat(counts[j], len(raw)) for j in kept):
+        return [], False
+    raw, labels, named = raw[:, kept], [labels[j] for j in kept], named[kept]
+    raw = raw[without_copies(raw)]
+    times = {schema.labels[j] for j, column in enumerate(schema.columns) if column.is_time}
+    dated = np.array([label in times for label in labels])
+    key, is_id = _find_by_attributes(raw, named, dated)
+    # Where ids are nested, as patients are in hospitals, the inner one is the subject.
+    least = len(value_counts(raw[:, key[0]])) + 1 if is_id else 0
+    if (found := _find_id(raw, named, dated, least)) is not None:
+        key, is_id = [found], True
+    return [labels[j] for j in key], is_id
+
+
+def _find_by_attributes(raw: Floats, named: Booleans, dated: Booleans) -> tuple[list[int], bool]:
+    if not (found := _find_fixed(raw, named)):
+        return [], False
+    key, fixed = found
+    n_groups = _n_distinct(raw[:, key][~np.isnan(raw[:, key]).any(axis=1)])
+    for j in sorted(key + fixed, key=lambda j: not named[j]):
+        ids = observed(raw[:, j])
+        fine = len(np.unique(ids)) >= n_groups and not dated[j]
+        if fine and (named[j] or _is_listed(ids) or _is_id(ids, n_groups)):
+            return [j], True
+    # Two people may share a birth date, and another attribute then tells them apart.
+    for j in fixed:
+        finer = _n_distinct(raw[:, [*key, j]]) > _n_distinct(raw[:, key])
+        key += [j] * (finer and not np.isnan(raw[:, j]).any())
+    return sorted(key), False
+
+
+def _is_listed(ids: Floats) -> bool:
+    """Whether the table is sorted by these whole numbers, as it often is by an id."""
+    return not (ids % 1).any() and bool((np.diff(ids) >= 0).all())
+
+
+def _find_id(raw: Floats, named: Booleans, dated: Booleans, least: int) -> int | None:
+    """A name or a number whose rows are visits, and are more alike than those of the next id."""
+    counts = list(map(value_counts, raw.T))
+    candidates = [
+        j
+        for j, sizes in enumerate(counts)
+        if len(sizes) >= max(least, _LEAST_PANEL if named[j] else _LEAST_VALUES)
+        and _repeat(sizes, len(raw), _MOST)
+        and not (dated[j] or (observed(raw[:, j]) % 1).any())
+    ]
+    for j in sorted(candidates, key=lambda j: -len(counts[j]))[:_MOST_IDS]:
+        sizes, rows = counts[j], raw[~np.isnan(raw[:, j])]
+        ids, subjects = np.unique(rows[:, j], return_inverse=True)
+        if named[j]:
+            evident = len(ids) >= _MANY and bool(dated.any())
+        else:
+            evident = _is_listed(rows[:, j]) or len(ids) >= max(_MANY, _FULL * np.ptp(ids))
+        # The rows of a scattered number may be numbered by a category, as a year's by its towns.
+        numberings = (
+            numbers_visits(*count_repeats(rows[:, k], subjects))
+            for k, own in enumerate(counts)
+            if sizes.max() / 2 <= len(own) <= _MOST_ROWS + 2 * sizes.max()
+            and (named[j] or evident or _is_id(ids, len(ids)) or not named[k])
+        )
+        small = sizes @ sizes / sizes.sum() <= len(sizes) / 2
+        numbered = any(numberings)
+        # To draw real names is worse than to give fresh ones to the levels of a factor.
+        if named[j] and numbered and sizes.max() <= _MOST_ROWS:
+            return j
+        others = np.delete(rows, j, axis=1)
+        if (numbered or (evident and small)) and _has_own_levels(others, subjects, named[j]):
+            return j
+    return None
+
+
+def _has_own_levels(raw: Floats, groups: Integers, named: bool) -> bool:
+    """Whether groups differ from their neighbours, in more columns than follow the key's order.
+
+    So a year or an age is no id. It is an analysis of variance, on ranks.
+    """
+    from scipy.special import fdtrc
+
+    own = smooth = 0
+    for column in raw.T:
+        known = ~np.isnan(column)
+        values, sizes = ranks(column[known]), np.bincount(groups[known])
+        means = np.bincount(groups[known], values) / sizes.clip(1)
+        within = np.sum((values - means[groups[known]]) ** 2)
+        means, sizes = means[sizes > 0], sizes[sizes > 0]
+        if len(sizes) < _LEAST_SUBJECTS or (spare := len(values) - len(sizes)) < _LEAST_SUBJECTS:
+            continue
+        within = within / spare + 1e-9
+        between = sizes @ (means - values.mean()) ** 2 / (len(sizes) - 1)
+        near = np.mean(np.diff(means) ** 2 / (1 / sizes[1:] + 1 / sizes[:-1]))
+        # Neighbouring differences overlap, so they have two thirds of the degrees of freedom.
+        chance = fdtrc(2 / 3 * len(sizes), spare, (between if named else near) / within)
+        if not named and near < _SMOOTH * between and within < between / sizes.mean():
+            smooth += 1
+        elif chance < np.exp(-threshold(raw.shape[1] * _MOST_IDS)):
+            own += (between if named else near) / within - 1 > _LEAST_LEVEL * sizes.mean()
+    return own > smooth
+
+
+def _find_fixed(raw: Floats, named: Booleans) -> _Found:
+    """`raw` has no duplicates. `named` marks the columns of names."""
     rng = np.random.default_rng(0)
     shuffled = rng.permutation(len(raw))
-    counts = value_counts(raw)
+    counts = list(map(value_counts, raw.T))
     keys = [j for j, sizes in enumerate(counts) if _repeat(sizes, len(raw))]
     for place, j in enumerate(sorted(keys, key=lambda j: -len(counts[j]))):
         if place >= _SEEDS and not _repeat(counts[j][counts[j] <= _MOST_ROWS], len(raw)):
@@ -81,7 +205,7 @@ def find_subjects(raw: Floats, named: Booleans) -> list[int]:
         longest = _LONGEST_KEY if place < _SEEDS else 1
         if found := _grow(raw, named[j], _Groups.of(raw, [j], shuffled), longest, rng):
             return found
-    return []
+    return None
 
 
 def _repeat(sizes: Integers, n_rows: int, share: float = _SOME) -> bool:
@@ -90,7 +214,7 @@ def _repeat(sizes: Integers, n_rows: int, share: float = _SOME) -> bool:
     return len(repeated) >= _LEAST_SUBJECTS and bool(repeated.sum() >= share * n_rows)
 
 
-def _grow(raw: Floats, named: bool, groups: _Groups, longest: int, rng: Generator) -> list[int]:
+def _grow(raw: Floats, named: bool, groups: _Groups, longest: int, rng: Generator) -> _Found:
     """Join columns to the key while a group's rows agree in them more than neighbours do."""
     least = threshold(raw.shape[1] ** 2)
     while _repeat(sizes := groups.sizes, len(raw)):
@@ -105,36 +229,32 @@ def _grow(raw: Floats, named: bool, groups: _Groups, longest: int, rng: Generato
         detail = np.sum(np.abs(across[0] - across[1])[:, attributes] > 0) / len(across[0])
         crossing = not named and _is_crossing(raw[groups.rows[groups.starts, None], fixed], rng)
         in_arms = len(key) == 1 and _are_in_arms(raw, named, groups, fixed, across)
-        if not crossing and (in_arms or _are_subjects(raw, named, groups, detail, rng)):
-            return key + fixed.tolist()
+        if not crossing and (in_arms or _are_subjects(raw, named, groups, detail)):
+            return key, fixed.tolist()
         kappa, surprise = np.minimum((kappa, surprise), _agreement(inside, across))
         likely = [j for j in np.argsort(-kappa).tolist() if surprise[j] > least and j not in fixed]
         joined = next((j for j in likely if _is_attribute(across, j, key[0])), None)
         if joined is None or len(key) == longest:
             break
         groups = _Groups.of(raw, [*key, joined], groups.rows)
-    return []
+    return None
 
 
-def _are_subjects(raw: Floats, named: bool, groups: _Groups, detail: float, rng: Generator) -> bool:
+def _are_subjects(raw: Floats, named: bool, groups: _Groups, detail: float) -> bool:
     sizes, keys = groups.sizes, raw[groups.rows[:, None], groups.key]
     if len(groups.key) > 1:
         joint = len(sizes) > _n_distinct(keys[:, -1:])  # or else the last column is the key alone
         return joint and groups.all_repeat and _repeat(sizes[sizes <= _ROWS], len(raw), _MOST)
     label = named or _is_id(keys, len(sizes), detail)
-    few = sizes[sizes <= (_LABEL_ROWS if label else _ROWS) * max(detail, 1)]
+    # A few large groups are towns, however much is known of each.
+    usual = _LABEL_ROWS if label else _ROWS
+    few = sizes[sizes <= max(usual, min(usual * detail, len(sizes) / 2))]
     # An amount also repeats by chance, so it takes more attributes or more repeats.
     share = _SOME if label or detail > _AMPLE else _MOST
     telling = detail * len(sizes) >= _LEAST_VALUES
     if telling and 2 * few.sum() > sizes.sum() and _repeat(few, len(raw), share):
         return True
-    least = _LEAST_VALUES if detail > 1 else _LEAST_PANEL if label else np.inf
-    if len(sizes) < least or not _is_panel(raw, groups):
-        return False
-    # An age or a salary that creeps up over the years describes a person as well as a fixed one.
-    inside, across = (groups.pairs(raw, each, rng) for each in (~groups.starts, groups.starts))
-    steady = (j for j in range(raw.shape[1]) if _is_smooth(np.array(inside)[..., j]))
-    return named or detail > 1 or any(_is_attribute(across, j, groups.key[0]) for j in steady)
+    return detail > 1 and len(sizes) >= _LEAST_VALUES and _is_panel(raw, groups)
 
 
 def _is_id(keys: Floats, n_groups: int, detail: float = 0.0) -> bool:
@@ -172,13 +292,9 @@ def _n_distinct(block: Floats) -> int:
 
 
 def _is_panel(raw: Floats, groups: _Groups) -> bool:
-    """Whether some column numbers the visits: all groups share its values, and none repeats one."""
-    numbers, most = groups.starts.cumsum(), min(2 * groups.sizes.max(), len(groups.rows) / 4)
-    for column in raw.T:
-        values, codes = np.unique(column[groups.rows], return_inverse=True)
-        if len(values) <= most and np.diff(np.sort(numbers * len(values) + codes)).all():
-            return True
-    return False
+    """Whether some column numbers the visits."""
+    subjects = groups.starts.cumsum()
+    return any(numbers_visits(*count_repeats(column[groups.rows], subjects)) for column in raw.T)
 
 
 def _agreement(pairs: _Pairs, controls: _Pairs) -> tuple[Floats, Floats]:

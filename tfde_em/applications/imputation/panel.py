@@ -1,0 +1,181 @@
+"""Filling a table with subjects. A value that stays is copied, and the density sees guides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tfde_em import io
+from tfde_em.applications.imputation.guides import Guides, Neighbours, fit_guides
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.bounds import Bounds
+from tfde_em.data.histories import Clock, Histories, arrange, check_timeless, choose_clock
+from tfde_em.data.sampling import sample_rows
+from tfde_em.data.table import PreparedTable, prepared
+from tfde_em.encodings.encoder import Encoder
+from tfde_em.fitted.model import Model
+from tfde_em.tables import Schema
+from tfde_em.tables.column import NUMBER
+
+_TURNS = 4  # in which a subject's rows are drawn, each given the draws of the turns before
+_TRIAL_ROWS = 1000  # whose cells are drawn, to see how often the density repeats a value
+_SURE_MODE, _SURE_MEAN = 0.5, 0.9  # chances of a repeat, from which it is the answer
+
+
+class Arranged(NamedTuple):
+    """A table's rows, subject by subject in the order of time."""
+
+    raw: Floats
+    order: Integers
+    histories: Histories
+    times: Floats  # for each cell. NaN in the time's own column, which must not predict itself
+
+    @classmethod
+    def of(cls, raw: Floats, subjects: Integers, clock: Clock | None) -> "Arranged":
+        order, histories = arrange(raw, subjects, clock)
+        times = np.full(raw.shape, np.nan, order="F")
+        if clock is not None:
+            times[:] = clock.times(raw)[order, None]
+            times[:, clock.column] = np.nan
+        return cls(raw[order], order, histories, times)
+
+    def neighbours(self, raw: Floats, j: int) -> Neighbours:
+        return Neighbours(raw[:, j], self.histories, self.times[:, j])
+
+    def copied(self, raw: Floats, fixed: Integers) -> Floats:
+        raw = raw.copy()
+        for j in fixed[np.isnan(raw[:, fixed]).any(axis=0)].tolist():
+            raw[:, j] = np.where(np.isnan(raw[:, j]), self.neighbours(raw, j).nearest, raw[:, j])
+        return raw
+
+    def restored(self, raw: Floats) -> Floats:
+        return raw[self.order.argsort()]
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """All that an imputer learns about subjects, beside its density."""
+
+    clock: Clock | None
+    fixed: Integers  # the columns that change in no subject
+    guides: Guides
+    # (column, whether both neighbours agree): the share of cells that repeat their nearest
+    # neighbour, beyond those for which the density draws that value itself
+    repeats: Floats
+
+    def check_suits(self, own: Integers, wide: Integers) -> None:
+        """Those are the levels of the table's columns, and of the density's."""
+        guides, clock = self.guides, self.clock
+        named = [
+            *self.fixed,
+            *guides.numbers,
+            *guides.categories,
+            *([clock.column] if clock else []),
+        ]
+        io.require(set(named) <= set(range(len(own))), "a column is unknown")
+        io.checked_floats(self.repeats, "the shares of repeats", len(own), 2)
+        levels = np.concatenate([own, 0 * guides.numbers, own[guides.categories]])
+        io.require(np.array_equal(levels, wide), "the guides are not the density's")
+        timed = not clock or sorted(clock.levels.tolist()) == list(range(own[clock.column]))
+        io.require(timed, "the order of time is not valid")
+
+    def widened(self, rows: Arranged, raw: Floats, encoder: Encoder | None) -> Floats:
+        """With its guides, as a density with this encoder may rely on it."""
+        wide = np.column_stack([raw, self.guides.of(raw, rows.histories, rows.times)])
+        if encoder is None:
+            return wide
+        wide[(encoder.levels > 0) & (wide >= encoder.levels)] = np.nan
+        return encoder.screen(wide).given
+
+    def fill(
+        self, rows: Arranged, encoder: Encoder, fill: Callable[[Floats], Floats], level: float
+    ) -> Floats:
+        """`fill` gives a block's means and modes, or its quantiles at `level`."""
+        raw = rows.copied(rows.raw, self.fixed)
+        found, gappy = raw.copy(), np.isnan(raw).any(axis=1)
+        wide = self.widened(rows, raw, encoder)[gappy]
+        found[gappy] = fill(wide)[:, : raw.shape[1]] if len(wide) else 0
+        least = np.where(encoder.levels, _SURE_MODE, max(_SURE_MEAN, level, 1 - level))
+        found = self._with_repeats(rows, raw, found, least[None])
+        for j in self.fixed[np.isnan(raw[:, self.fixed]).any(axis=0)].tolist():
+            usual = _modes if encoder.levels[j] else Histories.means
+            found[:, j] = usual(rows.histories, found[:, j])[rows.histories.subjects]
+        return rows.restored(np.where(np.isnan(raw), found, raw))
+
+    def draw(
+        self,
+        rows: Arranged,
+        encoder: Encoder,
+        draw: Callable[[Floats], Floats],
+        rng: np.random.Generator,
+    ) -> Floats:
+        """`draw` completes a block with all the rows. A subject's gaps then vary together."""
+        histories = rows.histories
+        raw = state = rows.copied(rows.raw, self.fixed)
+        gappy = np.isnan(raw).any(axis=1)
+        before = gappy.cumsum() - gappy
+        before -= before[histories.starts][histories.subjects]
+        # The first goes alone, and sets the subject's level if no row shows it.
+        turns = np.where(before > 0, 1 + (before - 1) % (_TURNS - 1), 0)
+        for turn in np.unique(turns[gappy]).tolist():
+            now, wide = (gappy & (turns == turn))[:, None], self.widened(rows, state, encoder)
+            # Earlier draws are no evidence, so they only move the guides.
+            wide[:, : raw.shape[1]][np.isnan(raw) & ~now] = np.nan
+            found = draw(wide)[:, : raw.shape[1]]
+            found = self._with_repeats(rows, state, found, rng.random(raw.shape))
+            state = rows.copied(np.where(np.isnan(state) & now, found, state), self.fixed)
+        return rows.restored(state)
+
+    def _with_repeats(self, rows: Arranged, raw: Floats, found: Floats, least: Floats) -> Floats:
+        for j in np.flatnonzero(self.repeats.any(axis=1) & np.isnan(raw).any(axis=0)).tolist():
+            near = rows.neighbours(raw, j)
+            copied = (self.repeats[j, 1 * near.agree] > least[:, j]) & ~np.isnan(near.nearest)
+            found[copied, j] = near.nearest[copied]
+        return found
+
+    def calibrated(self, rows: Arranged, model: Model, rng: np.random.Generator) -> "Panel":
+        """With `repeats`. A density is too smooth to repeat a value as often as subjects do."""
+        raw, repeats = rows.copied(rows.raw, self.fixed), self.repeats.copy()
+        wide = self.widened(rows, raw, model.encoder)
+        for j in np.setdiff1d(np.arange(raw.shape[1]), self.fixed).tolist():
+            near = rows.neighbours(raw, j)
+            for agree in False, True:
+                tried = np.flatnonzero(~np.isnan(raw[:, j] + near.nearest) & (near.agree == agree))
+                tried = tried[sample_rows(len(tried), _TRIAL_ROWS, rng)]
+                if same := np.sum(raw[tried, j] == near.nearest[tried]):
+                    holed = np.where(np.arange(wide.shape[1]) == j, np.nan, wide[tried])
+                    drawn = np.sum(model.joint.draw_gaps(holed, rng)[:, j] == near.nearest[tried])
+                    repeats[j, int(agree)] = max(same - drawn, 0) / (len(tried) + 1 - drawn)
+        return replace(self, repeats=repeats)
+
+
+io.register("Panel", Panel)
+
+
+def prepare_panel(
+    table: PreparedTable, time: object, plain: bool, bounds: Bounds
+) -> tuple[Panel, Arranged, PreparedTable] | None:
+    """With the rows, and the table that the density is fitted to. None if there are no subjects."""
+    schema, subjects = table.schema, table.raw.subjects
+    if subjects is None:
+        check_timeless(time)
+        return None
+    raw, numbers = table.raw.take(slice(None))
+    raw = np.where(table.encoder.set_aside(raw), np.nan, raw)
+    clock = choose_clock(time, schema, raw, subjects[numbers])
+    rows = Arranged.of(raw, subjects[numbers], clock)
+    weights = None if table.raw.weights is None else table.raw.weights[numbers][rows.order]
+    fixed: Booleans = rows.histories.fixed(rows.raw)
+    raw = rows.copied(rows.raw, np.flatnonzero(fixed))
+    shares = np.ones(len(raw)) if weights is None else weights
+    guides = fit_guides(raw, rows.histories, rows.times, table.encoder, ~fixed, shares)
+    panel = Panel(clock, np.flatnonzero(fixed), guides, np.zeros((len(fixed), 2)))
+    added = [NUMBER] * len(guides.numbers) + [schema.columns[j] for j in guides.categories]
+    wide = Schema((*schema.columns, *added), None, "numpy"), panel.widened(rows, raw, None)
+    return panel, rows, prepared(*wide, weights, rows.histories.subjects, plain, bounds)
+
+
+def _modes(histories: Histories, codes: Floats) -> Floats:
+    pairs, counts = np.unique([histories.subjects, codes], axis=1, return_counts=True)
+    return pairs[1, np.lexsort([-counts, pairs[0]])][Histories.of(pairs[0]).starts]

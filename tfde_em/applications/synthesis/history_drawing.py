@@ -1,0 +1,131 @@
+"""Drawing whole subjects: a first row with the number of rows, and then one row after another."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfde_em.applications.synthesis.drawing import Round, Sampler, UserRule, attempt
+from tfde_em.applications.synthesis.dynamics import Dynamics
+from tfde_em.applications.synthesis.given import Given, read_ranges
+from tfde_em.applications.synthesis.history_tilt import HistoryTilt
+from tfde_em.applications.synthesis.past import Past
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.histories import Histories
+from tfde_em.estimators.queries import Queries
+from tfde_em.fitted.runner import QueryRunner, chunk_generator
+from tfde_em.tables import ByColumn
+
+MOST_ROWS = 5000  # of a subject. They are drawn one after another, at about a millisecond each
+_TRIES = 1, 2, 8, 32  # draws of a row in each turn, before its history ends without it
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HistorySampler(Sampler):
+    """`density` is of first rows, with the number of rows as a last column.
+
+    A drawn block ends with a column that tells its subjects apart.
+    """
+
+    later: Queries  # of the recoded later rows, beside their past
+    dynamics: Dynamics
+    fixed: Integers  # the columns of the block
+    history_tilt: HistoryTilt | None = None
+
+    @property
+    def _excess(self) -> float:
+        return self.history_tilt.tilt.most if self.history_tilt else 1.0
+
+    def _given(self, event: ByColumn | None, rng: np.random.Generator) -> Given:
+        """Only a fixed column conditions the first row. The rest of an event selects rows."""
+        cells = self.plan.cells
+        fixed = {cells.label(j) for j in self.fixed.tolist() if not cells.is_flag(j)}
+        ranges = {} if event is None else read_ranges(self.plan, event)
+        own = {label: event[label] for label in fixed.intersection(event)} if event else None
+        return replace(super()._given(own, rng), ranges=ranges, reaches={})
+
+    def _round(
+        self, given: Given, n_rows: int, rules: Sequence[UserRule], seed: int, refused: Counter[str]
+    ) -> Round:
+        rng = np.random.default_rng(seed)
+        size = self.density.model_.encoder.columns[-1]
+        usual = np.clip(given.sample(100, rng)[:, -1], 1, MOST_ROWS).mean()
+        first, block, broken = attempt(replace(given, ranges={}), 1 + int(n_rows / usual), rng)
+        sizes = np.rint(first[:, -1]).clip(1, MOST_ROWS).astype(np.int64)
+        refused["broke a learned rule"] += int(broken.sum())
+        kept = np.flatnonzero(~broken)
+        kept = kept[self._keeps(block[kept], rules, seed, refused)]
+        n_drawn, n_failed = int(sizes.sum()), int(sizes.sum() - sizes[kept].sum())
+        block = self._continued(first[kept, :-1], block[kept], sizes[kept], rules, rng, refused)
+        histories = Histories.of(block[:, -1])
+        whole = histories.sizes >= size.low
+        n_failed += int(histories.sizes[~whole].sum())
+        if self.history_tilt and len(block):
+            whole &= rng.random(len(whole)) < self.history_tilt.chances(block, histories)
+        block = block[whole[histories.subjects]]
+        inside = given.holds(block)
+        refused["lay outside the given event"] += int(np.sum(~inside))
+        return Round(block[inside], n_drawn, n_failed + len(block))
+
+    def _continued(
+        self,
+        first: Floats,
+        block: Floats,
+        sizes: Integers,
+        rules: Sequence[UserRule],
+        rng: np.random.Generator,
+        refused: Counter[str],
+    ) -> Floats:
+        """The subjects' rows, from the first of each as the density drew it and as it stands."""
+        width, drawn, scale = len(self.plan.order), self.plan.drawn, self.dynamics.scale
+        fixed, subjects = block[:, self.fixed], np.arange(len(block))
+        past, found = Past.empty(sizes, len(drawn)), [np.column_stack([block[:, :width], subjects])]
+        while len(going := np.flatnonzero(past.place[:, 1] > 1)):
+            rows, subjects = block[going][:, drawn], subjects[going]
+            past = past.take(going).after(rows, scale.scores(rows), rng)
+            block, done = self._next(past, first[subjects], fixed[subjects], rules, rng, refused)
+            block, past, subjects = block[done], past.take(done), subjects[done]
+            fixed[subjects] = np.fmax(fixed[subjects], block[:, self.fixed])
+            found.append(np.column_stack([block[:, :width], subjects]))
+        block = np.concatenate(found)
+        block = block[block[:, -1].argsort(kind="stable")]
+        block[:, -1] = rng.random(len(first))[block[:, -1].astype(np.int64)]  # for any round
+        return block
+
+    def _next(
+        self,
+        past: Past,
+        first: Floats,
+        fixed: Floats,
+        rules: Sequence[UserRule],
+        rng: np.random.Generator,
+        refused: Counter[str],
+    ) -> tuple[Floats, Integers]:
+        """Each subject's next row, and the subjects for which one was found."""
+        plan, given = self.plan, self.dynamics.given(past)
+        found, done = np.empty((len(first), len(plan.constants))), np.zeros(len(first), bool)
+        for count in _TRIES:
+            if not len(tried := np.flatnonzero(~done).repeat(count)):
+                break
+            seed = int(rng.integers(2**63))
+            draws = self._draw_gaps(given[tried], seed)
+            rows, wrong = self.dynamics.restored(past.take(tried), first[tried], draws)
+            block = plan.restore(rows)
+            wrong |= plan.faults(block).any(axis=1)
+            wrong |= (np.abs(block[:, self.fixed] - fixed[tried]) > 0).any(axis=1)
+            refused["broke a learned rule"] += int(wrong.sum())
+            good: Booleans = ~wrong
+            good[good] = self._keeps(block[good], rules, seed, refused)
+            subjects, places = np.unique(tried[good], return_index=True)
+            found[subjects], done[subjects] = block[good][places], True
+        return found, np.flatnonzero(done)
+
+    def _draw_gaps(self, given: Floats, seed: int) -> Floats:
+        joint = self.later.model_.joint
+        runner = QueryRunner([joint.latent], self.later.n_jobs, False, "Synthesizer")
+        return runner.gather(
+            len(given),
+            given.shape[1:],
+            lambda rows: joint.draw_gaps(given[rows], chunk_generator(seed, rows)),
+        )

@@ -1,0 +1,90 @@
+"""The tilt of whole subjects, under which both the rows and their changes have the real moments."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfde_em import io
+from tfde_em.applications.synthesis.flagged import FlaggedTable
+from tfde_em.applications.synthesis.moments import choose_features
+from tfde_em.arrays import Floats, Integers
+from tfde_em.data.evidence import observed
+from tfde_em.data.histories import Histories
+from tfde_em.encodings.column import Encoding
+from tfde_em.fitting.tilting import Tilt, TiltProblem, moments_of, whitener
+from tfde_em.workers import Workers
+
+X = os.environ.get
+
+_LAGS = 1, 3  # the second shows whether a column returns to its subject's level
+_LEVELS = np.linspace(0, 1, 65)[1:-1]  # of the quantiles that give a number's rank
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    """In a number's rank, or of a category's level. They are 0 where there is no earlier cell."""
+
+    columns: Integers
+    quantiles: Floats  # (column, level), or NaN for a category
+
+    def beside(self, block: Floats, histories: Histories) -> Floats:
+        """The block without its subjects' column, and then the changes."""
+        cells, named = block[:, self.columns], np.isnan(self.quantiles[:, 0])
+        for own, marks in zip(cells.T, self.quantiles, strict=True):
+            if not np.isnan(marks[0]):
+                ranks = marks.searchsorted(own) + marks.searchsorted(own, "right")
+                np.copyto(own, ranks / (2 * len(marks)), where=~np.isnan(own))
+        changes = [np.nan_to_num(cells - histories.lagged(cells, lag)) for lag in _LAGS]
+        return np.column_stack([block[:, :-1], *(np.where(named, x != 0, x) for x in changes)])
+
+
+@dataclass(frozen=True, eq=False)
+class HistoryTilt:
+    changes: Changes
+    tilt: Tilt
+
+    def chances(self, block: Floats, histories: Histories) -> Floats:
+        """Of keeping each subject."""
+        return self.tilt.chances(self.changes.beside(block, histories), histories)
+
+
+io.register("Changes", Changes)
+io.register("HistoryTilt", HistoryTilt)
+
+
+def fit_history_tilt(
+    cells: FlaggedTable,
+    block: Floats,
+    weights: Floats,
+    varying: Integers,
+    draw: Callable[[int], Floats],
+    workers: Workers,
+) -> HistoryTilt | None:
+    real = Histories.of(block[:, -1])
+    draws = draw(int(X("ND", 60000)))
+    draws = draws[: Histories.of(draws[:, -1]).starts[-1]]
+    drawn = Histories.of(draws[:, -1])
+    quantiles = np.full((len(varying), len(_LEVELS)), np.nan)
+    for marks, j in zip(quantiles, varying.tolist(), strict=True):
+        if not cells.columns[j].levels and len(values := observed(draws[:, j])):
+            marks[:] = np.quantile(values, _LEVELS, method="lower")
+    changes = Changes(varying, quantiles)
+    block, draws = changes.beside(block, real), changes.beside(draws, drawn)
+    encodings = cells.encodings + (Encoding(),) * (len(_LAGS) * len(varying))
+    features, n_linear = choose_features(encodings, block, draws, len(real.sizes), int(X("MF", 64)))
+    features = features.take(np.arange(n_linear - 1))
+    if n_linear < 2:
+        return None
+    white = whitener(features.of(draws), 1e-3)
+    moments = moments_of(features.of(block) @ white, weights / weights.sum())
+    ridges = np.full(white.shape, float(X("RIDGE", 0.02)))
+    ridges[0, 0] = 0
+    most = float(X("MOST", 8))
+    problem = TiltProblem(
+        moments, features.of(draws) @ white, ridges, most, workers, histories=drawn
+    )
+    matrix = problem.solve(int(X("STEPS", 40)), 1 / math.sqrt(len(block)))
+    return HistoryTilt(changes, Tilt(features, white @ matrix @ white.T, most))

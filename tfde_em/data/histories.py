@@ -1,0 +1,194 @@
+"""Rows that lie subject by subject in the order of time, and the column that orders them."""
+
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tfde_em.arguments import is_word
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.copies import distinct_rows
+from tfde_em.data.evidence import value_counts
+from tfde_em.encodings.tally import independent_cells
+from tfde_em.tables import Schema
+from tfde_em.tables.dtypes import DATES
+
+_SLIPS = 0.05  # of the repeats that chance would give a subject, or of its steps
+_LEAST_REPEATS = 7.0  # by chance. None at all is then as likely as one in 1,000
+_LEAST_CHANGES = 3.0  # that chance would bring to a column, before it counts as fixed
+_FEW_DATES = 0.5  # the share of a subject's rows that may repeat a date, as purchases do
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """Describes a block in which each subject's rows follow each other."""
+
+    sizes: Integers
+
+    @classmethod
+    def of(cls, subjects: Integers | Floats) -> "Histories":
+        starts = np.flatnonzero(np.diff(subjects, prepend=np.nan))
+        return cls(np.diff(starts, append=len(subjects)))
+
+    @cached_property
+    def starts(self) -> Integers:
+        return self.sizes.cumsum() - self.sizes
+
+    @cached_property
+    def subjects(self) -> Integers:
+        return np.arange(len(self.sizes)).repeat(self.sizes)
+
+    @cached_property
+    def places(self) -> Integers:
+        """How many of its subject's rows lie before each row."""
+        return np.arange(len(self.subjects)) - self.starts[self.subjects]
+
+    def lagged(self, block: Floats, lag: int = 1) -> Floats:
+        """The row so many before each, or NaN."""
+        found = np.roll(block, lag, axis=0)
+        found[self.places < lag] = np.nan
+        return found
+
+    def sums(self, block: Floats | Booleans) -> Floats:
+        """For each subject, without the gaps."""
+        return np.add.reduceat(np.where(np.isnan(block), 0.0, block), self.starts)
+
+    def means(self, block: Floats) -> Floats:
+        counts = self.sums(~np.isnan(block))
+        return self.sums(block) / np.where(counts > 0, counts, np.nan)
+
+    def highest(self, block: Floats) -> Floats:
+        return np.fmax.reduceat(block, self.starts)
+
+    def fixed(self, block: Floats) -> Booleans:
+        """The columns that change in no subject, although they would by chance."""
+        found = np.sum(self.highest(block) > -self.highest(-block), axis=0) == 0
+        for j in np.flatnonzero(found).tolist():
+            pairs = (self.sums(~np.isnan(block[:, j])) - 1).clip(0).sum()
+            counts = value_counts(self.highest(block[:, j]))
+            unlike = 1 - counts @ counts / max(counts.sum(), 1) ** 2
+            found[j] = len(counts) < 2 or pairs * unlike >= _LEAST_CHANGES
+        return found
+
+
+class Clock(NamedTuple):
+    """The column that orders each subject's rows."""
+
+    column: int
+    levels: Floats  # a category's codes in the order of time; none for a number
+
+    def times(self, raw: Floats) -> Floats:
+        cells = raw[:, self.column]
+        if not len(self.levels):
+            return cells
+        places = np.append(self.levels.argsort(), np.nan)  # for an unseen level
+        return places[np.nan_to_num(cells, nan=-1).astype(np.int64).clip(max=len(self.levels))]
+
+
+def arrange(raw: Floats, subjects: Integers, clock: Clock | None) -> tuple[Integers, Histories]:
+    """The order of the rows. One without a time follows the row before it in the table."""
+    order = subjects.argsort(kind="stable")
+    histories = Histories.of(subjects[order])
+    if clock is not None:
+        times = clock.times(raw)[order]
+        known = ~np.isnan(times) | (histories.places == 0)
+        times = times[np.maximum.accumulate(np.arange(len(order)) * known)]
+        order = order[np.lexsort([np.nan_to_num(times, nan=-np.inf), histories.subjects])]
+    return order, histories
+
+
+def count_repeats(cells: Floats, subjects: Integers) -> tuple[int, float]:
+    """The cells that repeat another of their subject, and about how many would by chance."""
+    known = ~np.isnan(cells)
+    cells, subjects = cells[known], subjects[known]
+    counts = value_counts(cells)
+    chance = counts @ (counts - 1) / max(len(cells) * (len(cells) - 1), 1)
+    sizes = np.bincount(subjects)
+    expected = np.sum(sizes - (1 - (1 - chance) ** sizes) / chance) if chance else 0.0
+    return int(np.sum(~independent_cells(cells, subjects))), float(expected)
+
+
+def numbers_visits(repeats: int, expected: float) -> bool:
+    """Whether subjects share a column's values, but hardly any has one twice."""
+    return expected >= _LEAST_REPEATS and repeats <= _SLIPS * expected
+
+
+def check_timeless(time: object) -> None:
+    """For a table that has no subjects."""
+    if time is not None and not is_word(time, "auto"):
+        raise ValueError(f"time={time!r} orders a subject's rows, so name a column in `subject`.")
+
+
+def choose_clock(wanted: object, schema: Schema, raw: Floats, subjects: Integers) -> Clock | None:
+    """From the argument `time`."""
+    if wanted is None:
+        return None
+    # Pasted rows must not hide it.
+    rows = distinct_rows(np.column_stack([raw, subjects]))
+    order, histories = arrange(raw, subjects[rows], None)
+    raw = raw[rows[order]]
+    if not is_word(wanted, "auto"):
+        return _clock(schema, schema.position(wanted), raw, histories)
+    found = [
+        _merit(schema, _clock(schema, j, raw, histories), raw, histories)
+        for j in range(raw.shape[1])
+    ]
+    ranked = sorted(filter(None, found), key=lambda each: each[0], reverse=True)
+    if not ranked:
+        return None
+    (_, best), *others = ranked
+    own, *rest = (arrange(raw, histories.subjects, clock)[0] for _, clock in ranked)
+    rivals = [
+        c for (_, c), order in zip(others, rest, strict=True) if np.mean(order != own) > _SLIPS
+    ]
+    if rivals and np.mean(own != np.arange(len(own))) > _SLIPS:
+        warnings.warn(
+            f"Each subject's rows were put in the order of {schema.labels[best.column]!r}, though "
+            f"{schema.labels[rivals[0].column]!r} might order them too. To choose otherwise, name "
+            "a column in `time`, or pass time=None to keep the table's order.",
+            stacklevel=4,
+        )
+    return best
+
+
+def time_label(schema: Schema, clock: Clock | None) -> Hashable:
+    return None if clock is None else schema.labels[clock.column]
+
+
+def _rising_share(times: Floats, histories: Histories) -> float:
+    steps = times - histories.lagged(times)
+    return float(np.count_nonzero(steps > 0) / (np.count_nonzero(np.abs(steps) > 0) or 1))
+
+
+def _clock(schema: Schema, j: int, raw: Floats, histories: Histories) -> Clock:
+    """Levels are in the order that subjects' rows agree on, or else in their own."""
+    n_levels, known = schema.levels[j], raw[:, j] >= 0
+    own = Clock(j, np.arange(float(n_levels)))
+    if not n_levels or schema.columns[j].dtype.ordered:
+        return own
+    codes, places = raw[known, j].astype(np.int64), histories.places[known]
+    usual = np.bincount(codes, places, n_levels) / np.bincount(codes, None, n_levels).clip(1)
+    found = Clock(j, own.levels[usual.argsort(kind="stable")])
+    return found if _rising_share(found.times(raw), histories) >= 1 - _SLIPS else own
+
+
+def _merit(
+    schema: Schema, clock: Clock, raw: Floats, histories: Histories
+) -> tuple[tuple[float, ...], Clock] | None:
+    """None if the column is no time. A date comes first, and then one that numbers the visits."""
+    times, column = clock.times(raw), schema.columns[clock.column]
+    n_steps = np.count_nonzero(~np.isnan(times + histories.lagged(times)))
+    if 2 * n_steps <= np.count_nonzero(histories.places):
+        return None
+    repeats, expected = count_repeats(times, histories.subjects)
+    is_date = column.dtype.kind in DATES and repeats <= _FEW_DATES * int(n_steps)
+    numbered = numbers_visits(repeats, expected)
+    rising = _rising_share(times, histories) >= 1 - _SLIPS
+    sorts = rising and repeats <= _SLIPS * n_steps and n_steps >= 2 * _LEAST_REPEATS
+    if not (is_date or numbered or sorts):
+        return None
+    merit = rising and (is_date or numbered), is_date, numbered, not column.levels, expected
+    return merit, clock
