@@ -277,7 +277,8 @@ def _evidence(
         )
         return np.nan * shares, np.nan * shares
     by, rows = [each.position for each in groupings], model.precision.rows * shares
-    inflation, unseen = model.precision.of(kind, asked, by)
+    held = [each.position for each in groupings if not each.ranges]
+    inflation, unseen = model.precision.of(kind, asked, by, held)
     if unseen:
         names = ", ".join(map(repr, labels))
         warnings.warn(

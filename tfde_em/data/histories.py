@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfde_em import io
 from tfde_em.arguments import is_word
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.copies import distinct_rows
@@ -63,6 +64,10 @@ class Histories:
     def highest(self, block: Floats) -> Floats:
         return np.fmax.reduceat(block, self.starts)
 
+    def shuffled(self, rng: np.random.Generator) -> Integers:
+        """An order of the rows that keeps each history whole."""
+        return rng.permutation(len(self.sizes))[self.subjects].argsort(kind="stable")
+
     def fixed(self, block: Floats) -> Booleans:
         """The columns that change in no subject, although they would by chance."""
         found = np.sum(self.highest(block) > -self.highest(-block), axis=0) == 0
@@ -79,6 +84,11 @@ class Clock(NamedTuple):
 
     column: int
     levels: Floats  # a category's codes in the order of time; none for a number
+
+    def check_suits(self, levels: Integers) -> None:
+        known = 0 <= self.column < len(levels)
+        valid = known and sorted(self.levels.tolist()) == list(range(levels[self.column]))
+        io.require(valid, "the order of time is not valid")
 
     def times(self, raw: Floats) -> Floats:
         cells = raw[:, self.column]

@@ -10,6 +10,7 @@ from tfde_em.arguments import is_sequence, is_word
 from tfde_em.data.evidence import value_counts
 from tfde_em.data.raw import RawTable
 from tfde_em.data.subject_search import find_key
+from tfde_em.data.weights import as_shares
 from tfde_em.encodings.tally import independent_cells
 from tfde_em.tables import Table
 from tfde_em.tables.inference import is_identifier, warn_of_ignored
@@ -33,7 +34,9 @@ def with_subjects(table: RawTable, X: Table, subject: object) -> RawTable:
     """The table with each row's subject, and without the columns that only name subjects."""
     labels = named_columns(subject)
     is_id = False  # or else the schema has already left it out
-    if guessed := is_word(subject, "auto"):
+    guessed = is_word(subject, "auto")
+    # The counts of two crossed factors would pass for subjects and their visits.
+    if guessed and not (table.counted and table.schema.n_columns < 3):
         labels, is_id = find_key(table, X)
     if not labels:
         return table
@@ -59,6 +62,8 @@ def with_subjects(table: RawTable, X: Table, subject: object) -> RawTable:
             "own. If they belong to others, fill it in or drop them.",
             stacklevel=6,
         )
+    if table.counted and table.weights is not None:
+        table = replace(table, weights=as_shares(table.weights), counted=False)
     table = replace(table, schema=replace(table.schema, subject=tuple(labels)), subjects=subjects)
     reasons = dict.fromkeys(_find_names(table), "identifier")
     table = table.without(reasons | ({labels[0]: "subject"} if is_id else {}))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.copies import hash_rows
 from tfde_em.data.sampling import row_slices, sample_rows
 from tfde_em.data.table import PreparedTable
 from tfde_em.data.weights import as_evidence
@@ -46,14 +47,21 @@ def measure_precision(joint: Quantised, table: PreparedTable, n_rows: int) -> Pr
     # An error that so few rows cannot show may still be there.
     evidence = min(evidence, 2 * weights.sum()) if len(raw) < len(sample.raw) else evidence
     inflation = dilution * rows * (1 / evidence + excess / weights.sum())
+    clustering = np.zeros(dilution.shape)
+    if sample.subjects is not None:
+        subjects = np.unique(sample.subjects[chosen], return_inverse=True)[1]
+        # A sample of the rows holds fewer of each subject's.
+        scale = rows / evidence * table.n_rows / len(raw)
+        clustering = scale * dilution * tables.clustering(raw, weights, subjects)
     if width > _MOST_PAIRED:
+        clustering = clustering.max(axis=1, keepdims=True)
         inflation, unseen = inflation.mean(axis=2, keepdims=True), unseen.sum(axis=1)[:, None] > 0
     crossed = None
     if crossing:
         diluted = np.maximum(dilution[:, :, None], dilution[:, None])
         crossed = worst * diluted * (rows / weights.sum() / _WORST_ERROR)
     missing = weights @ np.isnan(raw) / weights.sum()
-    return Precision(float(rows), inflation, unseen, missing, crossed)
+    return Precision(float(rows), inflation, unseen, missing, crossed, clustering)
 
 
 class _Tables:
@@ -125,6 +133,33 @@ class _Tables:
             found = _by_kind(errors[:, :, single:], ample, (1,)).max(axis=3)
             worst[:, :, first, second] = worst[:, :, second, first] = found
         return excess, worst, *self._gaps(raw, codes, weights, counts[:, 0, :single])
+
+    def clustering(self, raw: Floats, weights: Floats, subjects: Integers) -> Floats:
+        """(column, grouping): Kish's design effect, less 1.
+
+        That is the correlation among a subject's rows, times the other rows that it has in a group.
+        """
+
+        def pairs(values: Floats, groups: Integers) -> float:
+            return float(np.sum(np.bincount(groups, values) ** 2) - values @ values)
+
+        def others(cells: Floats) -> float:
+            groups = np.unique(hash_rows(np.column_stack([cells, subjects])), return_inverse=True)
+            return pairs(weights, groups[1]) / float(weights @ weights)
+
+        alike, codes = np.zeros(raw.shape[1]), self._bins.codes(raw)
+        for j, own in enumerate(codes):
+            known = weights * (own < _BINS)
+            for term in own[None] if j in self._bins.edges else own == np.arange(_BINS)[:, None]:
+                errors = known * (term - known @ term / max(known.sum(), 1e-9))
+                if full := errors @ errors * pairs(known, subjects):
+                    alike[j] = max(alike[j], pairs(errors, subjects) * (known @ known) / full)
+        counts = np.tile([others(raw[:, j]) for j in self._by], (len(alike), 1))
+        counts[self._by, np.arange(len(self._by))] = usual = others(np.zeros(len(raw)))
+        wide = len(self._by) < len(alike)
+        return alike.clip(0, 1)[:, None] * (
+            np.full(counts.shape, usual) if wide else counts.clip(0)
+        )
 
     def _gaps(
         self, raw: Floats, codes: Codes, weights: Floats, counts: Floats

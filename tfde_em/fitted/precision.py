@@ -27,14 +27,17 @@ class Precision(Frozen):
     unseen: Booleans  # (column, column or 1): whether some group holds none of its cells
     missing: Floats  # the share of each column's cells
     crossed: Floats | None  # as `inflation`, with two grouping columns
+    clustering: Floats  # as `unseen`: the further inflation, where a subject has several rows
 
     def check(self) -> None:
         shape = io.checked_floats(self.inflation, "the inflation", 2, None, None).shape
         io.require(self.unseen.shape == shape[1:] and shape[2] in (1, shape[1]), "shapes disagree")
         io.checked_floats(self.missing, "the missing shares", shape[1])
+        io.checked_floats(self.clustering, "the clustering", *shape[1:])
         if self.crossed is not None:
             io.checked_floats(self.crossed, "the inflation", *shape, shape[1])
-        io.require(0 <= self.rows < np.inf and self.inflation.min() > 0, "a variance is not valid")
+        valid = self.inflation.min() > 0 and self.clustering.min() >= 0
+        io.require(0 <= self.rows < np.inf and valid, "a variance is not valid")
 
     def given(self, columns: Sequence[int], share: float) -> "Precision":
         """In an event on some columns, which holds a share of the rows."""
@@ -54,14 +57,20 @@ class Precision(Frozen):
             self.unseen[np.ix_(own, places)],
             self.missing[own],
             None if self.crossed is None else self.crossed[np.ix_(kinds, own, own, own)],
+            self.clustering[np.ix_(own, places)],
         )
 
-    def of(self, kind: int, asked: list[int], by: list[int]) -> tuple[float, bool]:
-        """The inflation of one question, and whether some of its groups hold no cell asked for."""
+    def of(self, kind: int, asked: list[int], by: list[int], held: list[int]) -> tuple[float, bool]:
+        """The inflation of one question, and whether some of its groups hold no cell asked for.
+
+        `held` are those of `by` that have one value in a group. A subject may then have few rows
+        there, as in one year.
+        """
         places = self._places([*asked, *by])
         worst = self.inflation[kind][np.ix_(asked, places)].max()
         if self.crossed is not None:
             worst = max(worst, self.crossed[kind][np.ix_(asked, places, places)].max())
+        worst += max(self.clustering[j, self._places([j, *held])].min() for j in asked)
         return float(worst), bool(self.unseen[np.ix_(asked, places)].any())
 
     def _places(self, columns: Sequence[int]) -> list[int]:

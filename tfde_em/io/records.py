@@ -8,6 +8,7 @@ from typing import Generic, TypeVar, get_type_hints
 
 import numpy as np
 
+from tfde_em.data.histories import Clock
 from tfde_em.distributions.chains.cores import Cores
 from tfde_em.distributions.chains.cp import CP
 from tfde_em.distributions.chains.ring import Ring
@@ -17,7 +18,6 @@ from tfde_em.distributions.gaussian.mixture import GaussianMixture
 from tfde_em.distributions.queries.truncated import Truncated
 from tfde_em.distributions.warped import Warped
 from tfde_em.encodings.column import Encoding
-from tfde_em.data.histories import Clock
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import Spline, View
 from tfde_em.io import distributions, schemas

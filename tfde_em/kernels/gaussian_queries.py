@@ -122,6 +122,17 @@ def _largest(values: Any, count: int) -> float:
     return top
 
 
+@helper
+def _repeats_last(evidence: Evidence, row: int) -> bool:
+    """As a row does that is drawn many times."""
+    for cells in evidence.lows, evidence.highs:
+        for j in range(cells.shape[1]):
+            own, last = cells[row, j], cells[row - 1, j]
+            if own != last and (own == own or last == last):
+                return False
+    return True
+
+
 @kernel
 def evidence_logs(
     gaussians: Gaussians,
@@ -146,9 +157,14 @@ def evidence_logs(
     for row in range(len(evidence.points)):
         if not wanted[row]:
             continue
-        pattern = read_row(gaussians, evidence, row, memory)
         start = joint_place(row, 0, k)
         out, prior = address(joint) + start, address(priors) + start
+        if row and wanted[row - 1] and _repeats_last(evidence, row):
+            last = address(joint) + joint_place(row - 1, 0, k)
+            for c in range(k):
+                out[c * WIDE] = last[c * WIDE]
+            continue
+        pattern = read_row(gaussians, evidence, row, memory)
         choosing = len(priors) > 0 and evidence.boxed[row] and _is_worth_choosing(pattern)
         if choosing:
             for i in range(pattern.n_points, pattern.n_observed):

@@ -17,13 +17,13 @@ from tfde_em.encodings.encoder import Encoder
 from tfde_em.fitting.ridge import ridge
 from tfde_em.limits import FEW_VALUES
 
-_SURE, _TERMS = 3, 10  # of `Neighbours.terms`: those that are never shrunk, and all
+_SURE, _TERMS = 3, 10  # of `NearCells.terms`: those that are never shrunk, and all
 _LEAST_CELLS = 10  # with a neighbour, to learn a column's guide from
 _MOST_ROWS = 20_000  # of a regression, which bounds its time
 
 
 @dataclass(frozen=True, eq=False)
-class Neighbours:
+class NearCells:
     """For each cell of a column, its subject's nearest observed cells before and after it."""
 
     cells: Floats
@@ -110,13 +110,13 @@ class Guides:
         found = np.empty((len(raw), len(self.numbers) + len(self.categories)))
         found[:, : len(self.numbers)] = 0
         for k, own in enumerate(_standardised(raw[:, self.numbers], self.units).T):
-            near = Neighbours(own, histories, times[:, self.numbers[k]])
+            near = NearCells(own, histories, times[:, self.numbers[k]])
             context = self.coefficients[:, _TERMS + 2 * k : _TERMS + 2 * k + 2]
             found[:, : len(self.numbers)] += near.summary() @ context.T
             found[:, k] += near.terms() @ self.coefficients[k, :_TERMS]
             found[np.isnan(near.nearest), k] = np.nan
         for k, j in enumerate(self.categories.tolist(), len(self.numbers)):
-            found[:, k] = Neighbours(raw[:, j], histories, times[:, j]).nearest
+            found[:, k] = NearCells(raw[:, j], histories, times[:, j]).nearest
         return found
 
 
@@ -142,7 +142,7 @@ def fit_guides(
     cells, rows = _standardised(raw, units), sample_rows(len(raw), _MOST_ROWS)
     own, terms, summaries = cells[rows], [], [np.empty((len(rows), 0))]
     for j in numbers.tolist():
-        near = Neighbours(cells[:, j], histories, times[:, j])
+        near = NearCells(cells[:, j], histories, times[:, j])
         summaries.append(near.summary()[rows])
         terms.append(np.where(np.isnan(near.nearest[rows, None]), np.nan, near.terms()[rows]))
         np.copyto(own[:, j], summaries[-1][:, 1], where=np.isnan(own[:, j]))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.imputation.guides import Guides, Neighbours, fit_guides
+from tfde_em.applications.imputation.guides import Guides, NearCells, fit_guides
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.bounds import Bounds
 from tfde_em.data.histories import Clock, Histories, arrange, check_timeless, choose_clock
@@ -40,8 +40,8 @@ class Arranged(NamedTuple):
             times[:, clock.column] = np.nan
         return cls(raw[order], order, histories, times)
 
-    def neighbours(self, raw: Floats, j: int) -> Neighbours:
-        return Neighbours(raw[:, j], self.histories, self.times[:, j])
+    def neighbours(self, raw: Floats, j: int) -> NearCells:
+        return NearCells(raw[:, j], self.histories, self.times[:, j])
 
     def copied(self, raw: Floats, fixed: Integers) -> Floats:
         raw = raw.copy()
@@ -66,19 +66,14 @@ class Panel:
 
     def check_suits(self, own: Integers, wide: Integers) -> None:
         """Those are the levels of the table's columns, and of the density's."""
-        guides, clock = self.guides, self.clock
-        named = [
-            *self.fixed,
-            *guides.numbers,
-            *guides.categories,
-            *([clock.column] if clock else []),
-        ]
+        guides = self.guides
+        named = [*self.fixed, *guides.numbers, *guides.categories]
         io.require(set(named) <= set(range(len(own))), "a column is unknown")
         io.checked_floats(self.repeats, "the shares of repeats", len(own), 2)
         levels = np.concatenate([own, 0 * guides.numbers, own[guides.categories]])
         io.require(np.array_equal(levels, wide), "the guides are not the density's")
-        timed = not clock or sorted(clock.levels.tolist()) == list(range(own[clock.column]))
-        io.require(timed, "the order of time is not valid")
+        if self.clock:
+            self.clock.check_suits(own)
 
     def widened(self, rows: Arranged, raw: Floats, encoder: Encoder | None) -> Floats:
         """With its guides, as a density with this encoder may rely on it."""

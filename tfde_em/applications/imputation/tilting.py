@@ -75,8 +75,10 @@ def _draw_block(
     else:
         n_draws = max(n_draws, _GROUP_DRAWS // len(raw))
         given = np.where(np.arange(raw.shape[1]) == fixed, raw, np.nan)
-        free = joint.draw_gaps(np.tile(given, (n_draws, 1)), rng)
-    candidates = joint.draw_gaps(np.tile(raw[gappy], (n_draws, 1)), rng)
+        free = joint.draw_gaps(given.repeat(n_draws, axis=0), rng)
+    # Equal rows that follow each other are scored once.
+    candidates = joint.draw_gaps(raw[gappy].repeat(n_draws, axis=0), rng)
+    candidates = np.concatenate([candidates[k::n_draws] for k in range(n_draws)])
     drawn = raw.copy()
     drawn[gappy] = candidates[: gappy.sum()]
     features, total = _choose_features(joint.encoder, drawn, gaps), weights.sum()

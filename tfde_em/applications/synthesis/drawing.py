@@ -8,10 +8,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tfde_em import io
 from tfde_em.applications.synthesis.given import Given, condition
 from tfde_em.applications.synthesis.plan import DrawingPlan
 from tfde_em.applications.synthesis.report import distance
-from tfde_em.arrays import Booleans, Floats
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.distributions.warped import warped
 from tfde_em.encodings.spline import View
@@ -66,6 +67,22 @@ class Sampler:
     tilt: Tilt | None = None
     view: View = field(default_factory=View)  # what a file of version 2 has in place of a tilt
 
+    def check(self) -> None:
+        """That the parts of a file suit each other."""
+        plan, view, tilt = self.plan, self.view, self.tilt
+        same = np.array_equal(plan.schema.levels, self.density.model_.schema.levels)
+        io.require(same and not plan.cells.schema.subject, "the density is not the plan's")
+        io.check_type(view, View, "view")
+        numeric = set(np.flatnonzero(plan.schema.levels == 0).tolist())
+        io.require(view.splines.keys() <= numeric and not len(view.binned), "the view is not valid")
+        io.check_type(tilt, Tilt | None, "tilt")
+        known = not tilt or (tilt.features.columns < len(plan.cells.columns)).all()
+        io.require(known, "the tilt's columns are not the plan's")
+
+    def order(self, block: Floats, rng: np.random.Generator) -> Integers:
+        """A random one, in which a subject's rows follow each other as time does."""
+        return rng.permutation(len(block))
+
     def _given(self, event: ByColumn | None, rng: np.random.Generator) -> Given:
         joint = self.density.model_.joint
         joint = Quantised(joint.encoder, warped(joint.latent, self.view))
@@ -86,11 +103,8 @@ class Sampler:
         self, n_rows: int, rules: Sequence[UserRule], event: ByColumn | None, seed: int
     ) -> Floats:
         """Exactly so many rows of the table's block. Raises ValueError if hardly any pass."""
-        given, seeds = (
-            self._given(event, np.random.default_rng([seed, 1])),
-            np.random.default_rng(seed),
-        )
-        width = self.plan.cells.width
+        given = self._given(event, np.random.default_rng([seed, 1]))
+        seeds, width = np.random.default_rng(seed), self.plan.cells.width
         patience = min(_TRIED_ROWS, 10 * _ROUND_CELLS // width)
         found = np.empty((n_rows, width))
         refused: Counter[str] = Counter()

@@ -64,6 +64,11 @@ class FlaggedTable:
     def width(self) -> int:
         return len(self.columns) + bool(self.schema.subject)
 
+    def histories(self, block: Floats) -> Histories:
+        """Without a column of subjects, each row is one."""
+        tagged = block.shape[1] > len(self.columns)
+        return Histories.of(block[:, -1] if tagged else np.arange(len(block)))
+
     def is_flag(self, j: int) -> bool:
         return j >= self.schema.n_columns
 
@@ -122,8 +127,7 @@ class FlaggedTable:
         extra = {column.name: np.full(len(block), None) for column in self.schema.ignored}
         # So that a model of synthetic rows, with the same seed, does not repeat their text.
         seed ^= int(hash_rows(block[:1]).sum())
-        tags = block[:, -1] if block.shape[1] > len(self.columns) else np.arange(len(block))
-        extra |= self.identifiers.fresh(Histories.of(tags).subjects, blank, seed)
+        extra |= self.identifiers.fresh(self.histories(block).subjects, blank, seed)
         raw = np.array(block[:, :width])
         for cells, encoding in zip(raw.T, self.encoder.columns, strict=True):
             # As the table wrote them, which a trip through float32 may have set off the grid.

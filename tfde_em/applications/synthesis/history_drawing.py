@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tfde_em import io
 from tfde_em.applications.synthesis.drawing import Round, Sampler, UserRule, attempt
 from tfde_em.applications.synthesis.dynamics import Dynamics
 from tfde_em.applications.synthesis.given import Given, read_ranges
 from tfde_em.applications.synthesis.history_tilt import HistoryTilt
 from tfde_em.applications.synthesis.past import Past
 from tfde_em.arrays import Booleans, Floats, Integers
-from tfde_em.data.histories import Histories
+from tfde_em.data.histories import Clock, Histories, arrange
 from tfde_em.estimators.queries import Queries
 from tfde_em.fitted.runner import QueryRunner, chunk_generator
 from tfde_em.tables import ByColumn
@@ -31,7 +32,30 @@ class HistorySampler(Sampler):
     later: Queries  # of the recoded later rows, beside their past
     dynamics: Dynamics
     fixed: Integers  # the columns of the block
+    clock: Clock | None  # among those too
     history_tilt: HistoryTilt | None = None
+
+    def check(self) -> None:
+        for name, kind in ("dynamics", Dynamics), ("clock", Clock | None):
+            io.check_type(getattr(self, name), kind, name)
+        io.check_type(self.history_tilt, HistoryTilt | None, "history_tilt")
+        own, cells = self.plan.schema, self.plan.cells
+        pairs = [
+            (self.density.model_.schema.levels, np.append(own.levels, 0)),
+            (self.dynamics.scale.encoder.levels, np.where(own.levels == 2, 0, own.levels)),
+        ]
+        io.require(all(np.array_equal(*pair) for pair in pairs), "the columns are not the plan's")
+        same = np.array_equal(self.later.model_.schema.levels, self.dynamics.schema(own).levels)
+        io.require(same, "the density of later rows has other columns")
+        io.require(set(self.fixed) <= set(range(len(cells.columns))), "a column is unknown")
+        if self.clock:
+            self.clock.check_suits(cells.schema.levels)
+        if self.history_tilt:
+            self.history_tilt.check_suits(len(cells.columns))
+
+    def order(self, block: Floats, rng: np.random.Generator) -> Integers:
+        order, histories = arrange(block, block[:, -1].astype(np.int64), self.clock)
+        return order[histories.shuffled(rng)]
 
     @property
     def _excess(self) -> float:
@@ -122,10 +146,15 @@ class HistorySampler(Sampler):
         return found, np.flatnonzero(done)
 
     def _draw_gaps(self, given: Floats, seed: int) -> Floats:
-        joint = self.later.model_.joint
-        runner = QueryRunner([joint.latent], self.later.n_jobs, False, "Synthesizer")
-        return runner.gather(
-            len(given),
-            given.shape[1:],
-            lambda rows: joint.draw_gaps(given[rows], chunk_generator(seed, rows)),
-        )
+        """A rounded cell counts as some point of its interval, which is many times quicker."""
+        encoder, latent = self.later.model_.encoder, self.later.model_.joint.latent
+
+        def answer(rows: slice) -> Floats:
+            rng = chunk_generator(seed, rows)
+            points = encoder.encode_training(
+                given[rows], rng.integers(2**31, size=len(given[rows]))
+            )
+            return encoder.decode(latent.draw(points[0], rng))
+
+        runner = QueryRunner([latent], self.later.n_jobs, False, "Synthesizer")
+        return runner.gather(len(given), given.shape[1:], answer)

@@ -29,9 +29,9 @@ def fit_histories(
     plan, table, block, weights, clock = found
     seen, histories = table.raw.read(slice(None)), Histories.of(block[:, -1])
     rows, plain = plan.restore(seen)[:, plan.drawn], first.encoding == "plain"
-    if clock is not None:
-        places = np.flatnonzero(plan.drawn == clock.column)
-        clock = clock._replace(column=int(places[0])) if len(places) else None
+    drawn = plan.drawn.tolist()
+    timed = clock and clock.column in drawn
+    clock = clock._replace(column=drawn.index(clock.column)) if clock and timed else None
     encoder = _with_two_levels_as_numbers(table, rows)
     dynamics, moves, positions = fit_dynamics(rows, seen, encoder, histories, clock, weights, rng)
     firsts = seen[histories.starts]
@@ -54,6 +54,7 @@ def fit_histories(
         later=fit_copy(later, moved, rng),
         dynamics=dynamics,
         fixed=np.flatnonzero(fixed),
+        clock=found.clock,
     ).feasible(rng)
 
     def draw(n_rows: int) -> Floats:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfde_em import io
 from tfde_em.applications.synthesis.flagged import FlaggedTable
+from tfde_em.applications.synthesis.history_report import LAGS
 from tfde_em.applications.synthesis.moments import choose_features
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.evidence import observed
@@ -19,7 +20,6 @@ from tfde_em.workers import Workers
 
 X = os.environ.get
 
-_LAGS = 1, 3  # the second shows whether a column returns to its subject's level
 _LEVELS = np.linspace(0, 1, 65)[1:-1]  # of the quantiles that give a number's rank
 
 
@@ -37,7 +37,7 @@ class Changes:
             if not np.isnan(marks[0]):
                 ranks = marks.searchsorted(own) + marks.searchsorted(own, "right")
                 np.copyto(own, ranks / (2 * len(marks)), where=~np.isnan(own))
-        changes = [np.nan_to_num(cells - histories.lagged(cells, lag)) for lag in _LAGS]
+        changes = [np.nan_to_num(cells - histories.lagged(cells, lag)) for lag in LAGS]
         return np.column_stack([block[:, :-1], *(np.where(named, x != 0, x) for x in changes)])
 
 
@@ -49,6 +49,13 @@ class HistoryTilt:
     def chances(self, block: Floats, histories: Histories) -> Floats:
         """Of keeping each subject."""
         return self.tilt.chances(self.changes.beside(block, histories), histories)
+
+    def check_suits(self, width: int) -> None:
+        """`width` counts the columns of a block, without its subjects'."""
+        columns = self.changes.columns
+        io.require(self.changes.quantiles.shape == (len(columns), len(_LEVELS)), "shapes disagree")
+        known = (self.tilt.features.columns < width + len(LAGS) * len(columns)).all()
+        io.require(known and set(columns) <= set(range(width)), "a column of the tilt is unknown")
 
 
 io.register("Changes", Changes)
@@ -73,7 +80,7 @@ def fit_history_tilt(
             marks[:] = np.quantile(values, _LEVELS, method="lower")
     changes = Changes(varying, quantiles)
     block, draws = changes.beside(block, real), changes.beside(draws, drawn)
-    encodings = cells.encodings + (Encoding(),) * (len(_LAGS) * len(varying))
+    encodings = cells.encodings + (Encoding(),) * (len(LAGS) * len(varying))
     features, n_linear = choose_features(encodings, block, draws, len(real.sizes), int(X("MF", 64)))
     features = features.take(np.arange(n_linear - 1))
     if n_linear < 2:

@@ -7,8 +7,9 @@ import numpy as np
 
 from tfde_em.applications.synthesis.evidence import LEAST_ROWS
 from tfde_em.applications.synthesis.flagged import FlaggedTable
-from tfde_em.arrays import Booleans, Floats
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.evidence import observed
+from tfde_em.data.histories import Histories
 
 _MOST_PREDICTORS, _MOST_LEVELS = 8, 5  # of a regression; of a category, beside its commonest
 _LEAST_OWN = 1e-3  # of a term's variance, that the other terms must leave unexplained
@@ -36,13 +37,14 @@ def compare_regressions(
     owners, known = np.array([t.column for t in terms]), ~np.isnan(ours)
     filled = np.nan_to_num(ours)
     products, found = filled.T @ filled, {}
+    subjects = [cells.histories(block).subjects for block in (real, draws)]
     fewer = max(len(real) / len(draws), 1) ** 0.5
     for y in np.unique(owners, return_index=True)[1].tolist():
         used = [y, *_predictors(ours, known, products, y, owners != owners[y])]
         if len(used) < 2:
             continue
-        slopes, errors = _least_squares(ours[:, used], weights)
-        drawn, noises = _least_squares(theirs[:, used], np.ones(len(theirs)))
+        slopes, errors = _least_squares(ours[:, used], weights, subjects[0])
+        drawn, noises = _least_squares(theirs[:, used], np.ones(len(theirs)), subjects[1])
         # Draws that are noisier than as many real rows must not hide a fault.
         misses = (drawn - slopes) / (np.hypot(errors, np.minimum(noises, fewer * errors)) + 1e-12)
         figures = np.array([slopes, drawn, errors, misses]).T.tolist()
@@ -111,13 +113,14 @@ def _is_regular(terms: Floats) -> bool:
     return bool(np.linalg.eigvalsh(np.cov(terms.T))[0] > _LEAST_OWN)
 
 
-def _least_squares(terms: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The slopes of the first term on the others, and White's standard errors."""
+def _least_squares(terms: Floats, weights: Floats, subjects: Integers) -> tuple[Floats, Floats]:
+    """The slopes of the first term on the others, and standard errors clustered by subject."""
     whole = ~np.isnan(terms).any(axis=1)
     roots = np.sqrt(weights[whole])
     y, design = terms[whole, 0] * roots, terms[whole] * roots[:, None]
     design[:, 0] = roots
     influences = design @ np.linalg.pinv(design.T @ design)
     slopes = y @ influences
-    errors = np.linalg.norm(influences * (y - design @ slopes)[:, None], axis=0)
+    pulls = influences * (y - design @ slopes)[:, None]
+    errors = np.linalg.norm(Histories.of(subjects[whole]).sums(pulls), axis=0)
     return slopes[1:], errors[1:]

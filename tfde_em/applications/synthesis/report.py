@@ -11,9 +11,11 @@ import numpy as np
 from tfde_em.analysis.summary import Row, Summary, pandas_frame
 from tfde_em.applications.synthesis.disclosure import Neighbours, matches
 from tfde_em.applications.synthesis.flagged import FlaggedTable
+from tfde_em.applications.synthesis.history_report import ends, memory, memory_errors
 from tfde_em.applications.synthesis.regressions import compare_regressions, effects_kept, share_off
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.evidence import ranks
+from tfde_em.data.histories import Histories
 from tfde_em.tables import Table
 
 _PAIR_BINS = 8  # of each column, so that a pair's table has rows in most of its cells
@@ -37,10 +39,13 @@ class Report(dict[str, Any]):
             lines.append(f"The draws keep {kept:.0%} of a clear effect, at the median")
         if not np.isnan(off := self["coefficients off"]):
             lines.append(f"{off:.0%} of the coefficients are off by over two standard errors")
+        if not np.isnan(gap := self.get("memory gap", np.nan)):
+            lines.append(f"A column's correlation with its own past is off by {gap:.3f} on average")
+        noun = "subject" if "histories" in self else "row"
         copied = any(_excess(row) > _SUSPECT for row in self["copies"].values())
         lines += [
-            f"Draws that match a real row: {'BEYOND' if copied else 'within'} chance",
-            f"Closeness to the real rows: {self['closeness']:.2f} (well over 1 means copying)",
+            f"Draws that match a real {noun}: {'BEYOND' if copied else 'within'} chance",
+            f"Closeness to the real {noun}s: {self['closeness']:.2f} (well over 1 means copying)",
         ]
         if found := self.get("membership"):
             auc, error = found["AUC"], found["standard error"]
@@ -82,7 +87,7 @@ class Report(dict[str, Any]):
 
 
 class Blocks(NamedTuple):
-    """The shuffled rows that a report compares."""
+    """The shuffled rows, or the shuffled histories, that a report compares."""
 
     real: Floats
     weights: Floats  # of the real rows
@@ -102,28 +107,55 @@ def compare(
     slopes = compare_regressions(cells, compared[:_MOST_PAIRED], real, weights, draws)
     kept = {rule: {"real": shares[0], "drawn": shares[1]} for rule, shares in rules.items()}
     lines = [shares | {"rule": rule} for rule, shares in kept.items()]
-    near = Neighbours(real[:, compared], released[:, compared], cells.schema.levels[compared] > 0)
     report = Report(
         _distances(cells, labels, real, weights, released),
         rules=Summary(kept, "The share of rows that keep each rule", dict(enumerate(lines, 1))),
         regressions=_worst(slopes, "coefficients", lambda row: abs(row["off by"]), "{} on {}"),
     )
     report |= {"effects kept": effects_kept(slopes), "coefficients off": share_off(slopes)}
-    copies = matches(real[:, compared], released[:, compared])
-    report["copies"] = Summary(copies, "Draws that equal a real row", _rounded(copies))
+    noun, varying = "row", list[int]()
+    if cells.schema.subject:
+        stays = cells.histories(real).fixed(real)
+        noun, varying = "subject", [j for j in compared if not stays[j]]
+        report |= _histories(cells, {j: labels[j] for j in varying}, real, draws)
+    own, drawn = (ends(cells, block, compared, varying) for block in (real, released))
+    near = Neighbours(own, drawn, cells.schema.levels[compared + varying] > 0)
+    copies = matches(own, drawn)
+    if cells.schema.subject and len(fixed := np.flatnonzero(~np.isin(compared, varying))):
+        copies["fixed columns"] = matches(own[:, fixed], drawn[:, fixed])["all columns"]
+    report["copies"] = Summary(copies, f"Draws that equal a real {noun}", _rounded(copies))
     report |= {"closeness": near.closeness(), "identifiers": fresh}
     if held_out is not None and compared:
-        shared = matches(real[:, compared], held_out[: len(real), compared])["all columns"]
-        if _excess(shared) > _SUSPECT:
+        others = ends(cells, held_out, compared, varying)
+        if _excess(shared := matches(own, others[: len(own)])["all columns"]) > _SUSPECT:
             warnings.warn(
-                f"{shared['share']:.0%} of the rows of held_out are also in `real`. Unless that is "
-                'chance, "membership" and "inference" are wrong: pass rows that the fit never saw.',
+                f"{shared['share']:.0%} of the {noun}s of held_out are also in `real`. Unless that "
+                f'is chance, "membership" and "inference" are wrong: pass {noun}s that the fit '
+                "never saw.",
                 stacklevel=3,
             )
-        guesses = dict(zip(labels.values(), near.inference(held_out[:, compared]), strict=True))
-        report["membership"] = near.membership(held_out[:, compared])
+        guesses = dict(zip(labels.values(), near.inference(others), strict=False))
+        report["membership"] = near.membership(others)
         report["inference"] = _worst(guesses, "columns, by how often a draw gives one away", _edge)
     return report
+
+
+def _histories(
+    cells: FlaggedTable, labels: Mapping[int, Hashable], real: Floats, draws: Floats
+) -> dict[str, Any]:
+    found = memory(cells, labels, real, draws)
+    errors = np.concatenate([[], *map(memory_errors, found.values())])
+    sizes = {"real": cells.histories(real).sizes, "drawn": cells.histories(draws).sizes}
+    rows = {
+        name: {"mean": own.mean(), "least": own.min(), "median": np.median(own), "most": own.max()}
+        for name, own in sizes.items()
+    }
+    noun = "columns, by their correlation with a subject's earlier rows"
+    return {
+        "histories": _worst(found, noun, lambda row: memory_errors(row).sum()),
+        "sizes": Summary(rows, "The rows of a subject", _rounded(rows)),
+        "memory gap": float(errors.mean()) if len(errors) else np.nan,
+    }
 
 
 def _distances(
@@ -135,8 +167,9 @@ def _distances(
 ) -> dict[str, Summary]:
     both, is_real = np.concatenate([real, draws]), np.arange(len(real) + len(draws)) < len(real)
     weights = np.append(weights, np.ones(len(draws)))
-    # The same numbers of rows, dealt at random, differ by chance alone.
-    deals = np.random.default_rng(0).permuted(np.tile(np.arange(len(both)), (_DEALS, 1)), axis=1)
+    # The same numbers of rows, dealt at random in whole subjects, differ by chance alone.
+    pooled = Histories(np.concatenate([cells.histories(block).sizes for block in (real, draws)]))
+    deals = np.array([pooled.shuffled(np.random.default_rng(seed)) for seed in range(_DEALS)])
 
     def distances(codes: Integers, ordered: bool = False) -> dict[str, float]:
         own, *dealt = (distance(each, is_real, ordered, weights) for each in (codes, *codes[deals]))

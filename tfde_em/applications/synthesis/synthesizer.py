@@ -2,28 +2,28 @@
 
 import os
 from collections.abc import Hashable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tfde_em import arguments, io
-from tfde_em.applications.base import PARAMETERS, Application, checked_density
+from tfde_em.applications.base import PARAMETERS, SUBJECTS, Application, checked_density
 from tfde_em.applications.synthesis.disclosure import LEAST_HELD_OUT
 from tfde_em.applications.synthesis.drawing import Sampler, UserRule, apply_rule, rule_name
+from tfde_em.applications.synthesis.history_drawing import HistorySampler
 from tfde_em.applications.synthesis.history_fit import fit_histories
 from tfde_em.applications.synthesis.moments import fit_tilt
 from tfde_em.applications.synthesis.plan import DrawingPlan
 from tfde_em.applications.synthesis.preparation import Prepared, prepare
 from tfde_em.applications.synthesis.report import Blocks, Report, compare
 from tfde_em.arrays import Floats
+from tfde_em.data.histories import time_label
 from tfde_em.data.subjects import SubjectArgument
 from tfde_em.data.weights import as_shares
-from tfde_em.encodings.spline import View
 from tfde_em.estimators.density import Density
 from tfde_em.estimators.persistence import not_fitted
-from tfde_em.fitting.tilting import Tilt
 from tfde_em.limits import check_result
 from tfde_em.progress import working
 from tfde_em.tables import ByColumn, Table, read_weights
@@ -43,7 +43,7 @@ class Rules(list[str]):
 @final
 @dataclass(eq=False, repr=False)
 class Synthesizer(Application):
-    __doc__ = f"""Draw realistic rows that keep a table's gaps and rules.
+    __doc__ = f"""Draw realistic rows that keep a table's gaps, rules and histories.
 
     A draw equals a training row about as often as a fresh row from the same source does.
     This is not differential privacy: the rows and a saved model do reveal the table's statistics.
@@ -52,16 +52,14 @@ class Synthesizer(Application):
     ----------
     density : an unfitted density, optional
         By default a thorough `AutoDensity`. The fitted copy is `density_`. It models the columns
-        that the rules leave free, and where the gaps are.
+        that the rules leave free, and where the gaps are. With subjects it is that of first rows.
     rules : sequence of functions
         Each takes a table and gives a boolean for each row. Rows that fail are drawn again.
     identifiers : "auto" or list of columns
         The columns of numbers or text that get fresh, distinct values; `()` is none. "auto" takes
         names and free text, and with a warning a number that counts the rows and is unrelated to
         every other column.
-    subject : "auto" or None
-        "auto" refuses a table that has several rows for each person, since its draws would be the
-        real people. None says that the rows are independent, and skips the check.
+    {SUBJECTS}
     {PARAMETERS}
 
     Examples
@@ -86,7 +84,6 @@ class Synthesizer(Application):
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
-            Each row is one observation.
         y : ignored
         sample_weight : array of shape (rows,), optional
             Survey weights, or the counts of a table of frequencies. The draws need no weights.
@@ -98,8 +95,8 @@ class Synthesizer(Application):
         Raises
         ------
         ValueError
-            If the table cannot be read, has under four rows, or has several rows for each subject,
-            or if one of `rules` is almost never met.
+            If the table cannot be read, has under four rows or subjects, or has a subject of over
+            5,000 rows, or if one of `rules` is almost never met.
         TypeError
             If `rules` is not a sequence of functions, or `X` is a Dask table.
         """
@@ -112,17 +109,17 @@ class Synthesizer(Application):
         template = self._with_subject(template, self.subject)
         found = prepare(template, X, sample_weight, self.identifiers, self.time, name, rng)
         template.set_params(categorical=None, bounds=None, subject=None)
+        sampler: Sampler
         if found.plan.cells.schema.subject:
             sampler = fit_histories(
                 template, self._template(self.density, float(os.environ.get("EF", 1))), found, rng
             )
         else:
             sampler = _fit_rows(template, found, rng)
-        density = sampler.density
         if rules:
             # So that a rule which is almost never met fails now, and not in `sample`.
             sampler.draw(100, rules, None, int(rng.integers(2**63)))
-        self._adopt(density, _learned=sampler)
+        self._adopt(sampler.density, _learned=sampler)
         return self
 
     def _user_rules(self) -> Sequence[UserRule]:
@@ -152,9 +149,11 @@ class Synthesizer(Application):
         Parameters
         ----------
         n : int
+            The number of rows. They come in whole subjects, but for the last.
         given : dict, optional
             An event that every row lies in. By column: a value, a closed range `(low, high)` with
-            None for an open end, or a list or set of values.
+            None for an open end, or a list or set of values. On a column that changes within a
+            subject, it keeps just those of each history's rows.
         random_state : int, generator or None
             By default the model's own sequence of draws goes on.
 
@@ -200,8 +199,8 @@ class Synthesizer(Application):
             to judge realism fairly.
         random_state : int, generator or None
         held_out : array or frame, optional
-            At least 20 rows from the same source that the fit never saw. With them, the report
-            tests whether the draws tell anything about the rows of `real` in particular.
+            At least 20 rows or subjects from the same source that the fit never saw. With them, the
+            report tests whether the draws tell anything about those of `real` in particular.
         draws : array or frame, optional
             The synthetic rows to judge, such as those of a release. By default, new ones.
         sample_weight : array of shape (rows,), optional
@@ -217,7 +216,9 @@ class Synthesizer(Application):
             `["coefficients off"]` sum those up. `["copies"]` has the share of draws that equal a
             real row, and `["closeness"]` is well over 1 if they lie near one. `["identifiers"]`
             lists the columns that get fresh values. `held_out` adds `["membership"]` and
-            `["inference"][column]`.
+            `["inference"][column]`. With subjects, those two, copies and closeness compare whole
+            subjects. `["histories"][column]` then has its correlation with earlier rows,
+            `["memory gap"]` the mean error in those, and `["sizes"]` the rows of a subject.
 
         Raises
         ------
@@ -232,7 +233,8 @@ class Synthesizer(Application):
         >>> report["columns"][0]["distance"] < 0.2
         True
         """
-        plan, rng = self._sampler.plan, arguments.generator(random_state)
+        sampler, rng = self._sampler, arguments.generator(random_state)
+        plan = sampler.plan
         cells, seed, name = plan.cells, int(rng.integers(2**63)), type(self).__name__
         for argument, table in {"held_out": held_out, "draws": draws}.items():
             if np.isscalar(table):
@@ -240,14 +242,20 @@ class Synthesizer(Application):
         block, rules = cells.read(real, name), self._user_rules()
         weights = read_weights(sample_weight, len(block))
         weights = np.ones(len(block)) if weights is None else as_shares(weights)
-        others = None if held_out is None else rng.permutation(cells.read(held_out, name))
-        if others is not None and len(others) < LEAST_HELD_OUT:
-            raise ValueError(f"held_out has {len(others)} rows, and needs {LEAST_HELD_OUT}.")
+        others = None
+        if held_out is not None:
+            others = cells.read(held_out, name)
+            others = others[sampler.order(others, rng)]
+            if (count := len(cells.histories(others).sizes)) < LEAST_HELD_OUT:
+                noun = "subjects" if cells.schema.subject else "rows"
+                raise ValueError(f"held_out has {count} {noun}, and needs {LEAST_HELD_OUT}.")
         least, most = _REPORTED_ROWS
-        if draws is None:
+        if own := draws is None:
             count = int(np.clip(len(block), least, most))
             ample = max(count, min(_DRAWS_A_ROW * len(block), 2 * most))
-            drawn = self._sampler.draw(ample, rules, None, seed)
+            drawn = sampler.draw(ample, rules, None, seed)
+            if cells.schema.subject:  # the last is cut short
+                drawn = drawn[: cells.histories(drawn).starts[-1] or None]
             draws = cells.table(drawn, seed) if rules else None
         else:
             drawn, count = cells.read(draws, name), most
@@ -256,8 +264,10 @@ class Synthesizer(Application):
             tables = (real, len(block)), (draws, len(drawn))
             kept.append([apply_rule(rule, index, *table) for table in tables])
         shares = [(float(one.mean()), float(other.mean())) for one, other in kept]
-        rows = rng.permutation(np.flatnonzero(weights))[: 5 * most]
-        blocks = Blocks(block[rows], weights[rows], rng.permutation(drawn), count, others)
+        rows = np.flatnonzero(weights)
+        rows = rows[sampler.order(block[rows], rng)][: 5 * most]
+        drawn = drawn if own else drawn[sampler.order(drawn, rng)]
+        blocks = Blocks(block[rows], weights[rows], drawn, count, others)
         return compare(cells, blocks, dict(zip(self.rules_, shares, strict=True)))
 
     @property
@@ -266,6 +276,16 @@ class Synthesizer(Application):
         plan = self._sampler.plan
         own = [rule_name(rule, index) for index, rule in enumerate(self._user_rules())]
         return Rules([rule.words(plan.cells) for rule in plan.rules] + own)
+
+    @property
+    def subject_(self) -> SubjectArgument:
+        """The column that tells subjects apart, a list of several, or None."""
+        return self._sampler.plan.cells.schema.subject_label
+
+    @property
+    def time_(self) -> Hashable:
+        """The column that orders each subject's rows, or None if the table's order does."""
+        return time_label(self._sampler.plan.cells.schema, getattr(self._sampler, "clock", None))
 
     @property
     def n_features_in_(self) -> int:
@@ -296,21 +316,17 @@ class Synthesizer(Application):
         return super()._arguments()
 
     def _state(self) -> io.Fields:
-        sampler = self._sampler
-        return super()._state() | {"plan": sampler.plan, "view": sampler.view, "tilt": sampler.tilt}
+        return {field.name: getattr(self._sampler, field.name) for field in fields(self._sampler)}
 
     def _restore(self, state: io.Fields) -> None:
         density, plan = checked_density(state["density"]), state["plan"]
         io.check_type(plan, DrawingPlan, "plan")
-        same = np.array_equal(plan.schema.levels, density.model_.schema.levels)
-        io.require(same, "the density's columns are not the plan's")
-        io.check_type(view := state["view"], View, "view")
-        numeric = set(np.flatnonzero(plan.schema.levels == 0).tolist())
-        io.require(view.splines.keys() <= numeric and not len(view.binned), "the view is not valid")
-        io.check_type(tilt := state.get("tilt"), Tilt | None, "tilt")
-        known = not tilt or (tilt.features.columns < len(plan.cells.columns)).all()
-        io.require(known, "the tilt's columns are not the plan's")
-        self._adopt(density, _learned=Sampler(plan, density, tilt, view))
+        sampler = Sampler(plan, density, state.get("tilt"), state["view"])
+        if "later" in state:
+            parts = {name: state[name] for name in ("dynamics", "fixed", "clock", "history_tilt")}
+            sampler = HistorySampler(plan, density, later=checked_density(state["later"]), **parts)
+        sampler.check()
+        self._adopt(density, _learned=sampler)
 
 
 def _fit_rows(template: Density, found: Prepared, rng: np.random.Generator) -> Sampler:

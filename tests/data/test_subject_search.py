@@ -1,37 +1,24 @@
-"""Tables with several rows for each person are refused, and those that look like them are not."""
+"""subject="auto" finds people with several rows, and passes tables that only look so."""
 
 import itertools
 
 import numpy as np
 import pandas as pd
 import pytest
+from panels import visits
 
-from tfde_em import GMMDensity, Synthesizer
+from tfde_em.data.reading import prepare_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out of the model")
 
 
-def fit(table, **arguments):
-    return Synthesizer(GMMDensity(1, max_iter=2), random_state=0, **arguments).fit(table)
-
-
-def visits(n_people=100, n_visits=3):
-    """In random order. `n_visits` is one number, or one for each person."""
-    rng = np.random.default_rng(0)
-    people = pd.DataFrame(
-        {
-            "name": [f"Person {k}x" for k in range(n_people)],
-            "id": np.arange(n_people),
-            "born": pd.to_datetime(rng.integers(-7000, 9000, n_people), unit="D"),
-            "salary": rng.lognormal(10.8, 0.4, n_people).round(),
-            "diagnosis": rng.choice(list("abcd"), n_people),
-            "age": rng.integers(20, 60, n_people),
-            "sex": rng.choice(["f", "m"], n_people),
-        }
-    )
-    rows = people.loc[people.index.repeat(n_visits)]
-    rows = rows.assign(visit=rows.groupby("id").cumcount(), pulse=rng.normal(70, 9, len(rows)))
-    return rows.sample(frac=1, random_state=0).reset_index(drop=True)
+def found(table):
+    """The subjects' key, which a warning must name, and each row's subject."""
+    with pytest.warns(UserWarning, match="several rows for each person") as caught:
+        raw = prepare_table(table, subject="auto").raw
+    said = " ".join(str(each.message) for each in caught)
+    assert all(repr(label) in said for label in raw.schema.subject)
+    return raw.schema.subject, raw.subjects
 
 
 @pytest.mark.parametrize(
@@ -56,11 +43,14 @@ def visits(n_people=100, n_visits=3):
     ],
     ids=lambda value: value if isinstance(value, str) else None,
 )
-def test_subjects_are_refused_with_their_fixed_columns(fixed, n_people, n_visits):
-    with pytest.raises(ValueError, match="several rows for each person") as caught:
-        fit(visits(n_people, n_visits)[[*fixed.split(), "visit", "pulse"]])
-    named = {name for name in visits() if repr(name) in str(caught.value)}
-    assert named == set(fixed.split())
+def test_subjects_are_told_apart(fixed, n_people, n_visits):
+    table, fixed = visits(n_people, n_visits), fixed.split()
+    key, subjects = found(table[[*fixed, "visit", "pulse"]])
+    assert set(key) <= set(fixed)
+    # As well as all the fixed columns can, but for a few chance twins.
+    people = table.groupby(fixed).ngroup()
+    assert people.groupby(subjects).nunique().gt(1).mean() <= 0.01
+    assert pd.Series(subjects).groupby(people).nunique().max() == 1
 
 
 def test_slips_gaps_and_many_other_columns_hide_nobody():
@@ -68,36 +58,33 @@ def test_slips_gaps_and_many_other_columns_hide_nobody():
     table = visits()[["born", "salary", "diagnosis"]]
     table.loc[:4, "salary"] += 1
     others = pd.DataFrame(rng.normal(size=(300, 300)).round(2)).add_prefix("x")
-    with pytest.raises(ValueError, match="'born'"):
-        fit(others.join(table.mask(rng.random(table.shape) < 0.1)))
+    with pytest.warns(UserWarning, match="is missing in"):
+        key, _ = found(others.join(table.mask(rng.random(table.shape) < 0.1)))
+    assert {"born", "salary"} & set(key)
 
 
 @pytest.mark.parametrize("key", ["name", "id"])
-def test_a_panel_with_nothing_fixed_is_refused(key):
+def test_a_panel_with_nothing_fixed(key):
     table = visits(n_visits=5)[[key, "age", "salary", "visit"]]
     table = table.assign(age=table.age + table.visit, salary=table.salary * 1.02**table.visit)
-    with pytest.raises(ValueError, match=repr(key)):
-        fit(table)
+    assert found(table)[0] == (key,)
 
 
 @pytest.mark.parametrize("key", ["name", "id"])
-def test_subjects_who_were_numbered_arm_by_arm_are_refused(key):
+def test_subjects_who_were_numbered_arm_by_arm(key):
     table = visits(200, 4)[: 400 if key == "id" else None]  # numbered visits may be missed
     table = table.assign(name=table.id.map("P{:03}".format), positive=table.id >= 150)
-    with pytest.raises(ValueError, match=f"'{key}', 'positive' stay fixed"):
-        fit(table[[key, "positive", "pulse", *["visit"] * (key == "id")]])
+    assert found(table[[key, "positive", "pulse", *["visit"] * (key == "id")]])[0] == (key,)
 
 
 @pytest.mark.parametrize("fixed", ["name sex", "id born", "name salary"])
 def test_a_dozen_visits_need_no_numbers(fixed):
-    with pytest.raises(ValueError, match="several rows for each person"):
-        fit(visits(n_visits=12)[[*fixed.split(), "pulse"]])
+    assert found(visits(n_visits=12)[[*fixed.split(), "pulse"]])[0] == (fixed.split()[0],)
 
 
 def test_a_few_who_return_are_found_by_their_id():
     table = visits(400, np.where(np.arange(400) % 15, 1, 4))
-    with pytest.raises(ValueError, match="'id', 'diagnosis'"):
-        fit(table[["id", "diagnosis", "pulse"]])
+    assert found(table[["id", "diagnosis", "pulse"]])[0] == ("id",)
 
 
 def test_a_tenth_of_the_cells_mistyped_hides_nobody():
@@ -105,19 +92,7 @@ def test_a_tenth_of_the_cells_mistyped_hides_nobody():
     table = visits(n_visits=5)[["name", "born", "salary", "sex", "pulse"]]
     for name in "born", "salary", "sex":
         table[name] = table[name].mask(rng.random(500) < 0.1, rng.permutation(table[name]))
-    with pytest.raises(ValueError, match="'born'"):
-        fit(table)
-
-
-def test_fresh_names_do_not_hide_the_other_fixed_columns():
-    with pytest.raises(ValueError, match="'salary'"):
-        fit(visits(), identifiers=["name", "id"])
-
-
-def test_the_argument():
-    assert len(fit(visits(), subject=None).sample(5)) == 5
-    with pytest.raises(ValueError, match=r"subject='name'.*cannot model several rows"):
-        fit(visits(), subject="name")
+    assert found(table)[0] == ("name",)
 
 
 def independent():
@@ -145,12 +120,19 @@ def independent():
 
 
 @pytest.mark.parametrize("name", independent())
-def test_other_tables_are_not_refused(name):
+def test_other_tables_have_no_subjects(name):
     table = pd.DataFrame(independent()[name])
     table["outcome"] = np.random.default_rng(1).normal(size=len(table))
-    assert list(fit(table).sample(5)) == list(table)
+    assert prepare_table(table, subject="auto").raw.subjects is None
 
 
 def test_pasted_rows_are_no_subjects():
     table = visits(n_visits=1).drop(columns=["name", "id"])
-    assert len(fit(pd.concat([table] * 3)).sample(5)) == 5
+    assert prepare_table(pd.concat([table] * 3), subject="auto").raw.subjects is None
+
+
+def test_the_counts_of_two_factors_are_no_subjects():
+    states = [f"state {k}" for k in range(30)]
+    table = pd.DataFrame(itertools.product(states, range(12)), columns=["state", "month"])
+    counts = np.random.default_rng(0).integers(5, 90, len(table))
+    assert prepare_table(table, counts, subject="auto").raw.subjects is None

@@ -1,0 +1,108 @@
+"""An imputer uses a subject's other rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from panels import careers, memory
+
+from tfde_em import GMMDensity, Imputer, load, pool_estimates
+
+pytestmark = pytest.mark.filterwarnings("ignore:Left out of the model")
+
+
+def holed(table, share=0.15, columns=("sex", "height", "age", "union", "wage"), seed=0):
+    rng = np.random.default_rng(seed)
+    table = table.astype({"union": "boolean"})
+    return table.assign(**{c: table[c].mask(rng.random(len(table)) < share) for c in columns})
+
+
+@pytest.fixture(scope="module")
+def table():
+    return careers(150, 5)
+
+
+@pytest.fixture(scope="module")
+def imputer(table):
+    with pytest.warns(UserWarning, match="'id' was taken"):
+        return Imputer(random_state=0).fit(holed(table))
+
+
+def test_fixed_values_are_copied(table, imputer):
+    assert (imputer.subject_, imputer.time_) == ("id", "year")
+    gappy = holed(table)
+    for filled in imputer.transform(gappy), *imputer.draws(gappy, 1), *imputer.intervals(gappy):
+        assert filled[["id", "sex", "height"]].equals(table[["id", "sex", "height"]])
+        assert not filled.isna().any(axis=None)
+        assert (filled == gappy)[gappy.notna()].all(axis=None)
+
+
+def test_new_people_are_filled_nearly_as_well_as_the_true_model_would(imputer):
+    fresh = careers(2000, 5, seed=1)
+    gappy = holed(fresh, columns=["wage"])
+    covariance = 0.3**2 + 0.2**2 * 0.6 ** np.abs(np.subtract.outer(range(5), range(5)))
+    usual = 6 + 0.4 * (fresh.sex == "m") + 0.03 * (fresh.year - 2001) + 0.15 * fresh.union
+    best = (gappy.wage - usual).to_numpy(copy=True).reshape(-1, 5)
+    for own, seen in zip(best, ~np.isnan(best), strict=True):
+        rows = covariance[:, seen]
+        own[:] = rows @ np.linalg.solve(rows[seen], own[seen])
+    gaps, (low, high) = gappy.wage.isna(), imputer.intervals(gappy)
+    least = np.sum((usual + best.ravel() - fresh.wage) ** 2)
+    assert np.sum((imputer.transform(gappy).wage - fresh.wage) ** 2) < 1.3 * least
+    assert 0.85 < fresh.wage.between(low.wage, high.wage)[gaps].mean() < 0.97
+
+
+def test_the_order_of_the_rows_does_not_matter(table, imputer):
+    gappy = holed(table)
+    shuffled = imputer.transform(gappy.sample(frac=1, random_state=0))
+    pd.testing.assert_frame_equal(shuffled.sort_index(), imputer.transform(gappy))
+
+
+def test_a_value_that_a_subject_never_shows_is_the_same_in_all_its_rows(table, imputer):
+    gappy = table.assign(height=table.height.mask(table.id < 1030))
+    for filled in imputer.transform(gappy), *imputer.draws(gappy, 1):
+        assert filled.groupby("id").height.nunique().max() == 1
+        assert (filled.height - table.height).abs().max() < 35
+
+
+def test_draws_keep_the_memory(table):
+    gappy = holed(table, 0.4, ["union", "wage"])
+    copies = Imputer(GMMDensity(2), subject="id", random_state=0).fit(gappy).draws(gappy, 4)
+    for column in "wage", "union":
+        found = np.mean([memory(each, column) for each in copies])
+        assert found == pytest.approx(memory(table, column), abs=0.04)
+
+
+def test_a_pooled_slope_with_clustered_errors_covers():
+    """Wages go missing by the year and by membership. The true effect of a year is 0.03."""
+    scores = []
+    for seed in range(40):
+        table = careers(60, 4, seed)[["id", "year", "union", "wage"]]
+        chances = 0.1 * (table.year - 2000) + 0.2 * table.union
+        table["wage"] = table.wage.mask(np.random.default_rng(seed).random(240) < chances)
+        imputer = Imputer(GMMDensity(1), subject="id", random_state=seed, n_jobs=1).fit(table)
+        wages = [each.wage.to_numpy().reshape(60, 4) for each in imputer.draws(table, 4)]
+        slopes = np.array(wages) @ (np.arange(4) - 1.5) / 5  # each subject's own
+        pooled = pool_estimates(slopes.mean(axis=1), slopes.var(axis=1, ddof=1) / 60)
+        scores.append([pooled.interval[0] <= 0.03 <= pooled.interval[1], pooled.estimate])
+    covered, estimate = np.mean(scores, axis=0)
+    assert covered >= 0.875  # 95% intervals do worse once in 70 such runs
+    assert estimate == pytest.approx(0.03, abs=0.007)
+
+
+def test_a_saved_imputer_fills_the_same(table, imputer, tmp_path):
+    imputer.save(tmp_path / "model")
+    again, gappy = load(tmp_path / "model"), holed(table)
+    pd.testing.assert_frame_equal(again.transform(gappy), imputer.transform(gappy))
+    pd.testing.assert_frame_equal(again.draws(gappy, 1, 0)[0], imputer.draws(gappy, 1, 0)[0])
+
+
+def test_single_rows_and_a_very_long_history(table, imputer):
+    row = imputer.transform({"id": 1, "year": 2002, "sex": "m", "age": 30, "union": False})
+    assert row["wage"] == pytest.approx(6.43, abs=0.2)
+    single = holed(table)[::5]
+    assert not Imputer(GMMDensity(1), subject="id").fit_transform(single).isna().any(axis=None)
+    walk = np.random.default_rng(0).normal(size=100_040).cumsum()
+    long = pd.DataFrame({"id": (np.arange(len(walk)) // 4).clip(max=10), "x": walk})
+    long.loc[5::10, "x"] = np.nan
+    filled = Imputer(GMMDensity(1), subject="id").fit_transform(long)
+    assert np.mean((filled.x - walk)[5::10] ** 2) < 0.6  # 0.5 at best

@@ -1,0 +1,162 @@
+"""A synthesizer draws new subjects, whose histories move as the real ones do."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from leaks import stored_numbers
+from panels import careers, memory, visits
+
+from tfde_em import GMMDensity, Synthesizer, load
+
+pytestmark = pytest.mark.filterwarnings("ignore:Left out of the model")
+
+
+def fit(table, weights=None, subject="id", **arguments):
+    model = Synthesizer(GMMDensity(2, max_iter=15), subject=subject, random_state=0, **arguments)
+    return model.fit(table, sample_weight=weights)
+
+
+@pytest.fixture(scope="module")
+def table():
+    return careers()
+
+
+@pytest.fixture(scope="module")
+def model(table):
+    return fit(table.sample(frac=1, random_state=0))
+
+
+@pytest.fixture(scope="module")
+def draws(model):
+    return model.sample(12_001, random_state=0)
+
+
+def test_subjects_are_new_whole_and_in_order(table, model, draws):
+    assert (model.subject_, model.time_) == ("id", "year")
+    assert len(draws) == 12_001
+    assert draws.dtypes.equals(table.dtypes)
+    assert not draws.id.isin(table.id).any()
+    np.testing.assert_array_equal(draws.year, np.resize(np.arange(2001, 2007), len(draws)))
+    people = draws.assign(born=draws.year - draws.age).groupby("id")
+    assert people.ngroups == 2001
+    assert (people[["sex", "height", "born"]].nunique() == 1).all(axis=None)
+
+
+@pytest.mark.parametrize("lag", [1, 3])
+@pytest.mark.parametrize("column", ["wage", "union"])
+def test_histories_keep_their_memory(table, draws, column, lag):
+    assert memory(draws, column, lag) == pytest.approx(memory(table, column, lag), abs=0.03)
+
+
+def test_regressions_are_kept(table, draws):
+    def slopes(rows):
+        design = [np.ones(len(rows)), rows.sex == "m", rows.union, (rows.year - 2001) / 5]
+        return np.linalg.lstsq(np.array(design, float).T, rows.wage)[0]
+
+    np.testing.assert_allclose(slopes(draws), slopes(table), atol=0.04)
+
+
+def test_a_saved_model_draws_the_same(model, tmp_path):
+    model.save(tmp_path / "model")
+    again = load(tmp_path / "model")
+    assert (again.subject_, again.time_) == ("id", "year")
+    pd.testing.assert_frame_equal(again.sample(50, None, 1), model.sample(50, None, 1))
+
+
+def test_given(table, model):
+    women = model.sample(600, {"sex": "f", "height": (160, None)})
+    assert set(women.sex) == {"f"}
+    assert women.height.min() >= 160
+    assert set(women.groupby("id").size()) == {6}
+    members = model.sample(1500, {"union": True, "year": 2004})
+    assert members.union.all()
+    assert set(members.year) == {2004}
+    assert members.wage.mean() == pytest.approx(6.2 + 0.09 + 0.15, abs=0.07)
+
+
+def test_the_report_shows_lost_histories_and_copied_people(table, model, draws):
+    fresh = careers(100, seed=1)
+    report = model.report(table.sample(frac=1, random_state=1), draws=draws, held_out=fresh)
+    wage = report["histories"]["wage"]
+    assert wage["real, 3 back"] == pytest.approx(memory(table.rank(method="min"), "wage", 3), 0.01)
+    assert report["memory gap"] < 0.03
+    assert report["sizes"]["drawn"]["mean"] == 12_001 / 2001
+    assert "BEYOND" not in repr(report)
+    dealt = draws.assign(wage=np.random.default_rng(0).permutation(draws.wage))
+    assert abs(model.report(table, draws=dealt)["histories"]["wage"]["drawn, 1 back"]) < 0.05
+    copied = model.report(table, draws=table.assign(id=-table.id), held_out=fresh)
+    assert copied["copies"]["all columns"]["share"] == 1
+    assert copied["membership"]["AUC"] > 0.95
+    with pytest.raises(ValueError, match="held_out has 10 subjects"):
+        model.report(table, held_out=fresh[:60])
+
+
+def test_the_reports_standard_errors_are_clustered(table):
+    own = table[["id", "year", "sex", "wage"]]
+    error = fit(own).report(own)["regressions"]["wage", "sex = " + own.sex.value_counts().index[1]]
+    means = table.groupby(["sex", "id"]).wage.mean().groupby("sex")
+    assert error["standard error"] == pytest.approx(np.hypot(*means.sem()), rel=0.03)
+
+
+@pytest.mark.parametrize("key", ["name", "id", None])
+def test_no_real_person_is_drawn_or_saved(key, tmp_path):
+    real = visits()[[*[key] * bool(key), "born", "salary", "diagnosis", "visit", "pulse"]]
+    real["salary"] += 0.37
+    with pytest.warns(UserWarning, match=f"several rows for each person.*'{key or ''}"):
+        model = fit(real, subject="auto")
+    drawn = model.sample(3000)
+    assert not len(drawn.merge(real, on=["born", "salary"]))
+    assert drawn.born.isin(real.born).mean() < 0.03
+    assert not key or not drawn[key].isin(real[key]).any()
+    np.testing.assert_array_equal(drawn.visit, np.arange(3000) % 3)
+    assert not np.isin(real.salary, stored_numbers(model)).any()
+    model.save(tmp_path / "model")
+    assert b"Person" not in (tmp_path / "model").read_bytes()
+
+
+def test_uneven_visits_with_gaps_rules_and_an_end():
+    rng = np.random.default_rng(0)
+    sizes = rng.geometric(0.3, 300)
+    real = pd.DataFrame({"id": np.arange(300).repeat(sizes)})
+    days = pd.Series(rng.integers(1, 60, len(real))).groupby(real.id).cumsum()
+    real["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")
+    real["net"], real["tip"] = rng.integers(5, 90, (2, len(real)))
+    real["total"] = real.net + real.tip
+    real["score"] = np.where(rng.random(len(real)) < 0.2, np.nan, rng.normal(size=len(real)))
+    real["state"] = np.where(days > rng.integers(30, 300, 300)[real.id], "left", "member")
+    drawn = fit(real, rules=[lambda rows: rows.net >= 10]).sample(4000)
+    people = drawn.groupby("id")
+    assert people.day.diff().min() >= pd.Timedelta(days=1)
+    assert drawn.total.equals(drawn.net + drawn.tip)
+    assert drawn.net.min() >= 10
+    assert drawn.score.isna().mean() == pytest.approx(0.2, abs=0.04)
+    assert not ((people.state.shift() == "left") & (drawn.state == "member")).any()
+    assert people.size().mean() == pytest.approx(sizes.mean(), rel=0.15)
+    assert people.size().eq(1).mean() == pytest.approx(np.mean(sizes == 1), abs=0.06)
+
+
+def test_survey_weights(table):
+    drawn = fit(table, np.where(table.sex == "f", 3, 1)).sample(6000)
+    women = np.mean(table.sex == "f")
+    assert np.mean(drawn.sex == "f") == pytest.approx(3 * women / (1 + 2 * women), abs=0.04)
+
+
+def test_twelve_towns_stay_towns():
+    rng = np.random.default_rng(0)
+    town = rng.integers(12, size=2400)
+    real = pd.DataFrame({"town": np.array(list("abcdefghijkl"))[town], "region": town % 5})
+    model = fit(real.assign(price=rng.normal(town)), subject="auto")
+    assert model.subject_ is None
+    assert set(model.sample(500).town) == set(real.town)
+
+
+def test_clear_errors(table):
+    with pytest.raises(ValueError, match="Only 0 subjects of 'id' have several rows"):
+        fit(table[::6])
+    long = pd.concat([table, table.sample(100_000, replace=True, random_state=0).assign(id=1)])
+    with pytest.raises(ValueError, match="has 100,000 rows"):
+        fit(long)
+    with pytest.raises(ValueError, match="name a column in `subject`"):
+        fit(table, subject=None, time="year")
+    with pytest.raises(ValueError, match="'month'"):
+        fit(table, time="month")
