@@ -1,7 +1,5 @@
 """Learning how each column of a table moves from one of a subject's rows to the next."""
 
-import os
-
 import numpy as np
 
 from tfde_em.applications.synthesis.dynamics import Dynamics, Steps, n_predictors, predictors
@@ -20,8 +18,6 @@ from tfde_em.encodings.tally import independent_cells
 from tfde_em.encodings.views import Views
 from tfde_em.fitting.ridge import ridge
 from tfde_em.limits import FEW_VALUES
-
-X = os.environ.get
 
 _MOST_CELLS = 1 << 21  # of a regression's predictors, which bounds its time
 _SHARED, _SHARING = 0.98, 3  # so many of a schedule's cells are values of so many subjects
@@ -83,8 +79,7 @@ def fit_dynamics(
 def _scale(rows: Floats, encoder: Encoder, weights: Floats, rng: np.random.Generator) -> Scale:
     order = rng.permutation(len(rows))
     views = Views(encoder, encoder.encode_training(rows[order], order)[0], weights[order])
-    view = getattr(views, X("VIEW", "quantile"))
-    view = views.ordered(view) or view
+    view = views.ordered(views.quantile) or views.quantile
     return Scale(encoder, View({j: each for j, each in view.splines.items() if not each.binned}))
 
 

@@ -1,6 +1,5 @@
 """Fitting the two densities of a table with subjects, and their tilt."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -60,8 +59,6 @@ def fit_histories(
     def draw(n_rows: int) -> Floats:
         return sampler.draw(n_rows, (), None, int(rng.integers(2**63)))
 
-    if os.environ.get("NOTILT"):
-        return sampler
     with working(first.n_jobs, first.progress, "Synthesizer") as work:
         varying = np.flatnonzero(~fixed)
         tilt = fit_history_tilt(plan.cells, block, weights, varying, draw, work.workers)

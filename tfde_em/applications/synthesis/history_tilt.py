@@ -1,7 +1,6 @@
 """The tilt of whole subjects, under which both the rows and their changes have the real moments."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +9,14 @@ import numpy as np
 from tfde_em import io
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.history_report import LAGS
-from tfde_em.applications.synthesis.moments import choose_features
+from tfde_em.applications.synthesis.moments import (
+    BLUR,
+    LEAST_RIDGE,
+    LINEAR_STEPS,
+    MOST_CELLS,
+    MOST_WEIGHT,
+    choose_features,
+)
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.evidence import observed
 from tfde_em.data.histories import Histories
@@ -18,8 +24,7 @@ from tfde_em.encodings.column import Encoding
 from tfde_em.fitting.tilting import Tilt, TiltProblem, moments_of, whitener
 from tfde_em.workers import Workers
 
-X = os.environ.get
-
+_DRAWS, _MOST_FEATURES = 60_000, 64
 _LEVELS = np.linspace(0, 1, 65)[1:-1]  # of the quantiles that give a number's rank
 
 
@@ -70,9 +75,9 @@ def fit_history_tilt(
     draw: Callable[[int], Floats],
     workers: Workers,
 ) -> HistoryTilt | None:
+    """`block` has the table's histories, and `draw` gives new, untilted ones."""
     real = Histories.of(block[:, -1])
-    draws = draw(int(X("ND", 60000)))
-    draws = draws[: Histories.of(draws[:, -1]).starts[-1]]
+    draws = draw(min(_DRAWS, MOST_CELLS // block.shape[1]))
     drawn = Histories.of(draws[:, -1])
     quantiles = np.full((len(varying), len(_LEVELS)), np.nan)
     for marks, j in zip(quantiles, varying.tolist(), strict=True):
@@ -81,17 +86,16 @@ def fit_history_tilt(
     changes = Changes(varying, quantiles)
     block, draws = changes.beside(block, real), changes.beside(draws, drawn)
     encodings = cells.encodings + (Encoding(),) * (len(LAGS) * len(varying))
-    features, n_linear = choose_features(encodings, block, draws, len(real.sizes), int(X("MF", 64)))
+    features, n_linear = choose_features(encodings, block, draws, len(real.sizes), _MOST_FEATURES)
     features = features.take(np.arange(n_linear - 1))
     if n_linear < 2:
         return None
-    white = whitener(features.of(draws), 1e-3)
+    white = whitener(features.of(draws), BLUR)
     moments = moments_of(features.of(block) @ white, weights / weights.sum())
-    ridges = np.full(white.shape, float(X("RIDGE", 0.02)))
+    ridges = np.full(white.shape, LEAST_RIDGE)
     ridges[0, 0] = 0
-    most = float(X("MOST", 8))
     problem = TiltProblem(
-        moments, features.of(draws) @ white, ridges, most, workers, histories=drawn
+        moments, features.of(draws) @ white, ridges, MOST_WEIGHT, workers, histories=drawn
     )
-    matrix = problem.solve(int(X("STEPS", 40)), 1 / math.sqrt(len(block)))
-    return HistoryTilt(changes, Tilt(features, white @ matrix @ white.T, most))
+    matrix = problem.solve(LINEAR_STEPS, 1 / math.sqrt(len(block)))
+    return HistoryTilt(changes, Tilt(features, white @ matrix @ white.T, MOST_WEIGHT))

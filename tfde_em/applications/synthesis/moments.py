@@ -28,8 +28,8 @@ from tfde_em.workers import Workers
 
 # For each row, and in all. With 15 for each row, the tilt overfits the draws' tails.
 _DRAWS, _LEAST_DRAWS, _MOST_DRAWS = 50, 20_000, 150_000
-_MOST_CELLS = 1 << 22  # of the draws, which bounds the memory
-_MOST_WEIGHT = 8.0  # so one draw in eight is kept. At 16 the draws were no more realistic
+MOST_CELLS = 1 << 22  # of the draws, which bounds the memory
+MOST_WEIGHT = 8.0  # so one draw in eight is kept. At 16 the draws were no more realistic
 _MOST_FEATURES, _ROWS_A_FEATURE = 256, 5
 _BINS, _MOST_LEVELS = 10, 16  # of a column. With five bins, realism is 0.02 lower
 _LEAST_ROWS = 10  # that an indicator stands for, so that it tells of no one person
@@ -37,11 +37,11 @@ _COMMON = 0.02  # the share from which a level is matched as closely as a number
 # A value counts in full up to `_ROOM` times as far out as that many rows lie. With no room, the
 # draws' tails go unchecked.
 _SOURCES, _ROOM = 3, 3
-_BLUR = 1e-3  # of a feature's variance: slopes on columns more collinear than this mean little
+BLUR = 1e-3  # of a feature's variance: slopes on columns more collinear than this mean little
 # The least ridge, as a share of the rows; and the factor on James and Stein's, as few steps shrink
 # too.
-_LEAST_RIDGE, _STEIN = 0.02, 0.3
-_STEPS, _LINEAR_STEPS = 15, 40  # on all the features, and then on the few of a regression
+LEAST_RIDGE, _STEIN = 0.02, 0.3
+_STEPS, LINEAR_STEPS = 15, 40  # on all the features, and then on the few of a regression
 
 
 def fit_tilt(
@@ -53,7 +53,7 @@ def fit_tilt(
 ) -> Tilt | None:
     """`block` has the table's rows, and `draw` gives new, untilted ones. None if it is tiny."""
     evidence, shares = float(as_evidence(weights).sum()), weights / weights.sum()
-    most = min(_MOST_DRAWS, _MOST_CELLS // block.shape[1])
+    most = min(_MOST_DRAWS, MOST_CELLS // block.shape[1])
     count = max(min(_DRAWS * len(block), most), _LEAST_DRAWS)
     draws = draw(min(count, most))
     features, n_linear = choose_features(
@@ -65,7 +65,7 @@ def fit_tilt(
     )
     if n_linear < 2:
         return None
-    white = whitener(features.of(draws[:_LEAST_DRAWS]), _BLUR)
+    white = whitener(features.of(draws[:_LEAST_DRAWS]), BLUR)
     drawn, moments = np.empty((count, len(white)), np.float32), np.zeros(white.shape)
     for first in range(0, count, most):  # a wide table takes several batches
         draws = draw(min(count - first, most)) if first else draws
@@ -74,11 +74,11 @@ def fit_tilt(
     for rows in row_slices(*block.shape):
         moments += moments_of(features.of(block[rows]) @ white, shares[rows])
     ridges = _ridges(moments, drawn[:_LEAST_DRAWS], n_linear, evidence)
-    problem = TiltProblem(moments, drawn, ridges, _MOST_WEIGHT, workers)
+    problem = TiltProblem(moments, drawn, ridges, MOST_WEIGHT, workers)
     error = evidence**-0.5
     matrix = problem.solve(_STEPS, error)
-    matrix[:n_linear, :n_linear] += problem.leading(n_linear, matrix).solve(_LINEAR_STEPS, error)
-    return Tilt(features, white @ matrix @ white.T, _MOST_WEIGHT)
+    matrix[:n_linear, :n_linear] += problem.leading(n_linear, matrix).solve(LINEAR_STEPS, error)
+    return Tilt(features, white @ matrix @ white.T, MOST_WEIGHT)
 
 
 def _ridges(moments: Floats, drawn: Singles, n_linear: int, evidence: float) -> Floats:
@@ -95,7 +95,7 @@ def _ridges(moments: Floats, drawn: Singles, n_linear: int, evidence: float) -> 
     for part, factor in (linear, 1.0), (~linear, _STEIN):
         ridges[part] = factor / max(errors[part].sum() / max(part.sum(), 1) - 1, 0.05)
     ridges[linear] = min(ridges[0, 0], _ROWS_A_FEATURE * n_linear / evidence)
-    ridges += _LEAST_RIDGE
+    ridges += LEAST_RIDGE
     ridges[0, 0] = 0
     return ridges
 

@@ -1,6 +1,5 @@
 """The estimator that users call."""
 
-import os
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Self, final
@@ -29,6 +28,7 @@ from tfde_em.progress import working
 from tfde_em.tables import ByColumn, Table, read_weights
 
 _EFFORT = 8.0  # draws cost the same under a large model, so only the fit pays
+_LATER_EFFORT = 0.3  # each later row is a query. At 1 they take twice as long, and are no better
 _REPORTED_ROWS = 2000, 20_000  # the least and the most whose distances a report measures
 _DRAWS_A_ROW = 10  # for its regressions, so that their noise is small beside the rows'
 
@@ -108,12 +108,12 @@ class Synthesizer(Application):
         name = type(self).__name__
         template = self._with_subject(template, self.subject)
         found = prepare(template, X, sample_weight, self.identifiers, self.time, name, rng)
-        template.set_params(categorical=None, bounds=None, subject=None)
+        unnamed = dict.fromkeys(["categorical", "bounds", "subject"])  # they speak of X's columns
+        template.set_params(**unnamed)
         sampler: Sampler
         if found.plan.cells.schema.subject:
-            sampler = fit_histories(
-                template, self._template(self.density, float(os.environ.get("EF", 1))), found, rng
-            )
+            later = self._template(self.density, _LATER_EFFORT).set_params(**unnamed)
+            sampler = fit_histories(template, later, found, rng)
         else:
             sampler = _fit_rows(template, found, rng)
         if rules:
