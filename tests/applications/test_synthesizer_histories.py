@@ -135,6 +135,14 @@ def test_uneven_visits_with_gaps_rules_and_an_end():
     assert people.size().eq(1).mean() == pytest.approx(np.mean(sizes == 1), abs=0.06)
 
 
+def test_rare_jumps_lead_to_no_absurd_value(table):
+    jumps = np.random.default_rng(0).standard_t(1, len(table)) * 0.02
+    wages = np.exp((table.wage + jumps).clip(4.5, 8) + jumps.clip(-0.1, 0.1)).round()
+    real = table[["id", "year"]].assign(wage=wages)
+    later = fit(real).sample(20_000).query("year > 2001")
+    assert later.wage.min() > wages.min() / 2
+
+
 def test_survey_weights(table):
     drawn = fit(table, np.where(table.sex == "f", 3, 1)).sample(6000)
     women = np.mean(table.sex == "f")

@@ -18,6 +18,7 @@ RUNS = [
     (["cluster.py"], "3 clusters"),
     (["dask_overhead.py", "--rows", "2000", "--repeats", "1"], "Overhead of a round"),
     (["find_outliers.py"], "body_mass_g"),
+    (["histories.py"], "Wrote histories.png"),
     (["impute.py"], "intervals cover"),
     (["mixed_table.py"], "after loading"),
     (["plots.py"], "penguins.png"),
@@ -31,6 +32,7 @@ RUNS = [
     (["benchmarks/outliers.py", "--help"], "unseen"),
     (["benchmarks/imputation.py", "coverage", "--sizes", "60", "--repeats", "1"], "skewed"),
     (["benchmarks/clusters.py", "--help"], "unseen"),
+    (["benchmarks/subjects.py", "--help"], "sweep"),
     (["benchmarks/memory.py", "--rows", "20000", "--rank", "2"], "shuffled"),
     (["benchmarks/sweep.py", "--count", "2", "--rows", "100", "--effort", "0.01"], "accepted"),
 ]

@@ -61,14 +61,14 @@ class Dynamics:
     repeated: Integers  # that a drawn category may set to an earlier value
     marks: Floats  # (column, value): the indicators among the predictors
     coefficients: Floats  # (predictor, predicted column)
-    reach: Floats  # the least and the greatest prediction of each
+    reach: Floats  # the least and the greatest score of each
     forbidden: Floats  # (column, last level, next level)
 
     def check(self) -> None:
         width, count = len(self.scale.encoder.columns), len(self.predicted)
         io.checked_floats(self.marks, "the indicators", None, 2)
         io.checked_floats(self.forbidden, "the forbidden changes", None, 3)
-        io.checked_floats(self.reach, "the predictions' reach", 2, count)
+        io.checked_floats(self.reach, "the scores' reach", 2, count)
         io.checked_floats(self.coefficients, "coefficients", n_predictors(width, self.marks), count)
         numbers = [*self.predicted, *(each.column for each in self.computed)]
         named = [*numbers, *self.fixed, *self.repeated, *self.marks[:, 0], *self.forbidden[:, 0]]
@@ -133,8 +133,10 @@ class Dynamics:
         last, rows = np.where(np.isnan(past.last), first, past.last), first.copy()
         cut = draws.shape[1] - len(self.repeated)
         rows[:, self._drawn] = draws[:, cut - len(self._drawn) : cut]
-        scores = np.zeros(rows.shape)
-        scores[:, self.predicted] = rows[:, self.predicted] + self._predictions(past)
+        scores, usual = np.zeros(rows.shape), self._predictions(past)
+        own = usual + rows[:, self.predicted]
+        # A rare jump and an extreme past may add up to a value far from any real one.
+        scores[:, self.predicted] = np.where(own == own.clip(*self.reach), own, usual)
         rows[:, self.predicted] = self.scale.values(scores)[:, self.predicted]
         for j, sources in zip(self.repeated, draws[:, cut:].T, strict=True):
             values = np.where(sources == LAST, past.last[:, j], past.earlier[:, j])

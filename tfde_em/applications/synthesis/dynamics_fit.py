@@ -57,9 +57,9 @@ def fit_dynamics(
     marks = _marks(past.last, subjects, encoder, clock)
     fresh = np.where(sources > 0, np.nan, scale.spread_scores(own))[:, predicted]
     coefficients = _regressions(past, scale, marks, predicted, fresh, weights)
-    # Whole numbers, which give no row away.
-    scores = np.nan_to_num(scale.scores(rows)[:, predicted])
-    reach = np.array([np.floor(scores.min(axis=0)), np.ceil(scores.max(axis=0))])
+    # In halves, which give no row away.
+    scores = 2 * np.nan_to_num(scale.spread_scores(rows)[:, predicted])
+    reach = np.array([np.floor(scores.min(axis=0)), np.ceil(scores.max(axis=0))]) / 2
     forbidden = [(j, *change) for j in repeated for change in _never(own[:, j], past.last[:, j])]
     dynamics = Dynamics(
         scale,
