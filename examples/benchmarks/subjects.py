@@ -170,7 +170,7 @@ def visit(name):
         expect(draws.dtypes.equals(real.dtypes), "draws have other types")
         figures = [np.nan] * 6
         if not isinstance(subject, list) and subject in model.ignored_:
-            expect(not draws[subject].isin(real[subject]).any(), "a real id was drawn")
+            expect(not draws[subject].isin(real[subject].dropna()).any(), "a real id was drawn")
             real = real.dropna(subset=subject).drop(columns=set(model.ignored_) - {subject})
             if time is not None and is_number(real[time]):
                 expect(not (draws.groupby(subject)[time].diff() < 0).any(), "time ran backwards")

@@ -131,6 +131,7 @@ class TiltProblem:
     candidates: Candidates | None = None
     offsets: Floats | None = None  # the draws' log odds under an earlier tilt
     histories: Histories | None = None  # if a subject's draws share the mean of their log odds
+    n_choices: int = 0  # if the draws come in runs of so many, of which one is chosen
 
     def leading(self, count: int, matrix: Floats) -> "TiltProblem":
         """The first features alone, on top of a tilt of all."""
@@ -158,7 +159,11 @@ class TiltProblem:
             logs += 0 if self.offsets is None else self.offsets[rows]
             if histories:
                 logs = histories.means(logs)[histories.subjects]
-            weights, integral = _weights(logs, self.most)
+            if self.n_choices:
+                chances, totals = normalise_logs(logs.reshape(-1, self.n_choices), 1)
+                weights, integral = self.n_choices * chances.ravel(), self.n_choices * totals.sum()
+            else:
+                weights, integral = _weights(logs, self.most)
             return integral, moments_of(draws, weights)
 
         integrals, sums = zip(*self.workers.map(add, self._chunks), strict=True)

@@ -107,14 +107,14 @@ class Guides:
 
     def of(self, raw: Floats, histories: Histories, times: Floats) -> Floats:
         """A column for each of `numbers` and then of `categories`. Each cell has a time."""
-        found = np.empty((len(raw), len(self.numbers) + len(self.categories)))
-        found[:, : len(self.numbers)] = 0
+        found = np.zeros((len(raw), len(self.numbers) + len(self.categories)))
         for k, own in enumerate(_standardised(raw[:, self.numbers], self.units).T):
             near = NearCells(own, histories, times[:, self.numbers[k]])
             context = self.coefficients[:, _TERMS + 2 * k : _TERMS + 2 * k + 2]
             found[:, : len(self.numbers)] += near.summary() @ context.T
             found[:, k] += near.terms() @ self.coefficients[k, :_TERMS]
             found[np.isnan(near.nearest), k] = np.nan
+        found = found.round(6)  # where the terms cancel, rounding errors would pass for detail
         for k, j in enumerate(self.categories.tolist(), len(self.numbers)):
             found[:, k] = NearCells(raw[:, j], histories, times[:, j]).nearest
         return found

@@ -78,12 +78,12 @@ class Dynamics:
         io.require(known and not self.scale.encoder.levels[numbers].any(), "a column is unknown")
 
     @cached_property
-    def _varying(self) -> Integers:
+    def varying(self) -> Integers:
         return np.setdiff1d(np.arange(len(self.scale.encoder.columns)), self.fixed)
 
     @cached_property
     def _drawn(self) -> Integers:
-        return np.setdiff1d(self._varying, [each.column for each in self.computed])
+        return np.setdiff1d(self.varying, [each.column for each in self.computed])
 
     @cached_property
     def _remembered(self) -> Integers:

@@ -38,7 +38,7 @@ def fit_dynamics(
 
     `seen` is `rows` without the cells that rules compute. `encoder` takes two levels for a number.
     """
-    scale, fixed = _scale(rows, encoder, weights, rng), histories.fixed(rows)
+    scale, fixed = _scale(rows, encoder, histories, weights, rng), histories.fixed(rows)
     past, later = pasts_of(rows, scale.scores(rows), histories, rng)
     own, weights, subjects = seen[later], weights[later], histories.subjects[later]
     computed = _find_computed(own, past.last, encoder, fixed, clock)
@@ -76,11 +76,27 @@ def fit_dynamics(
     return dynamics, dynamics.recoded(past, own, sources), later
 
 
-def _scale(rows: Floats, encoder: Encoder, weights: Floats, rng: np.random.Generator) -> Scale:
-    order = rng.permutation(len(rows))
+def _scale(
+    rows: Floats, encoder: Encoder, histories: Histories, weights: Floats, rng: np.random.Generator
+) -> Scale:
+    """Normal scores; or asinh, for a column whose changes are more likely on that scale.
+
+    Normal scores stretch wherever a few subjects leave a gap, and a smooth history would jump there.
+    """
+    order, points = rng.permutation(len(rows)), encoder.midpoints(rows)
     views = Views(encoder, encoder.encode_training(rows[order], order)[0], weights[order])
-    view = views.ordered(views.quantile) or views.quantile
-    return Scale(encoder, View({j: each for j, each in view.splines.items() if not each.binned}))
+    splines, merits = [], []
+    for view in views.ordered(views.quantile) or views.quantile, views.asinh:
+        splines.append({j: each for j, each in view.splines.items() if not each.binned})
+        scores, _, log_slopes = View(splines[-1]).forward(points)
+        changes = np.abs(scores - histories.lagged(scores))
+        known = ~np.isnan(changes)
+        spread = np.nansum(changes, axis=0) / known.sum(axis=0).clip(1) + 1e-12
+        merits.append(np.sum(log_slopes - np.log(spread), axis=0, where=known))
+    many = [not (each.n_levels or each.closed) for each in encoder.columns]
+    chosen = (merits[1] > merits[0]) & many
+    kept = {j: each for k in (0, 1) for j, each in splines[k].items() if chosen[j] == k}
+    return Scale(encoder, View(dict(sorted(kept.items()))))
 
 
 def _find_computed(

@@ -13,13 +13,16 @@ from tfde_em.applications.synthesis.given import Given, read_ranges
 from tfde_em.applications.synthesis.history_tilt import HistoryTilt
 from tfde_em.applications.synthesis.past import Past
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.copies import hash_rows
 from tfde_em.data.histories import Clock, Histories, arrange
 from tfde_em.estimators.queries import Queries
 from tfde_em.fitted.runner import QueryRunner, chunk_generator
+from tfde_em.fitting.tilting import Tilt, log_odds
 from tfde_em.tables import ByColumn
 
 MOST_ROWS = 5000  # of a subject. They are drawn one after another, at about a millisecond each
-_TRIES = 1, 2, 8, 32  # draws of a row in each turn, before its history ends without it
+N_CHOICES = 4  # draws of a later row, among which its tilt chooses. Eight gain little
+_LAST_CHOICES = 32  # if all of those break a rule, before the history ends without the row
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,12 +36,13 @@ class HistorySampler(Sampler):
     dynamics: Dynamics
     fixed: Integers  # the columns of the block
     clock: Clock | None  # among those too
+    row_tilt: Tilt | None = None  # of a later row, `beside` its past
     history_tilt: HistoryTilt | None = None
 
     def check(self) -> None:
-        for name, kind in ("dynamics", Dynamics), ("clock", Clock | None):
-            io.check_type(getattr(self, name), kind, name)
-        io.check_type(self.history_tilt, HistoryTilt | None, "history_tilt")
+        io.check_type(self.dynamics, Dynamics, "dynamics")
+        for name, kind in ("clock", Clock), ("row_tilt", Tilt), ("history_tilt", HistoryTilt):
+            io.check_type(getattr(self, name), kind | None, name)
         own, cells = self.plan.schema, self.plan.cells
         pairs = [
             (self.density.model_.schema.levels, np.append(own.levels, 0)),
@@ -50,6 +54,9 @@ class HistorySampler(Sampler):
         io.require(set(self.fixed) <= set(range(len(cells.columns))), "a column is unknown")
         if self.clock:
             self.clock.check_suits(cells.schema.levels)
+        width = len(cells.columns) + 2 * len(self.dynamics.varying)
+        known = not self.row_tilt or (self.row_tilt.features.columns < width).all()
+        io.require(known, "a column of the tilt is unknown")
         if self.history_tilt:
             self.history_tilt.check_suits(len(cells.columns))
 
@@ -127,34 +134,48 @@ class HistorySampler(Sampler):
         refused: Counter[str],
     ) -> tuple[Floats, Integers]:
         """Each subject's next row, and the subjects for which one was found."""
-        plan, given = self.plan, self.dynamics.given(past)
-        found, done = np.empty((len(first), len(plan.constants))), np.zeros(len(first), bool)
-        for count in _TRIES:
+        found = np.empty((len(first), len(self.plan.constants)))
+        done = np.zeros(len(first), bool)
+        for count in N_CHOICES, _LAST_CHOICES:
             if not len(tried := np.flatnonzero(~done).repeat(count)):
                 break
-            seed = int(rng.integers(2**63))
-            draws = self._draw_gaps(given[tried], seed)
-            rows, wrong = self.dynamics.restored(past.take(tried), first[tried], draws)
-            block = plan.restore(rows)
-            wrong |= plan.faults(block).any(axis=1)
-            wrong |= (np.abs(block[:, self.fixed] - fixed[tried]) > 0).any(axis=1)
+            own = past.take(tried)
+            block, wrong = self.candidates(own, first[tried], fixed[tried], rng)
             refused["broke a learned rule"] += int(wrong.sum())
-            good: Booleans = ~wrong
-            good[good] = self._keeps(block[good], rules, seed, refused)
-            subjects, places = np.unique(tried[good], return_index=True)
-            found[subjects], done[subjects] = block[good][places], True
+            wrong[~wrong] = ~self._keeps(block[~wrong], rules, int(rng.integers(2**63)), refused)
+            # With Gumbel noise, the highest is a draw in proportion to the tilt.
+            logs = rng.gumbel(size=len(tried))
+            if tilt := self.row_tilt:
+                logs += log_odds(tilt.features.of(self.beside(block, own)), tilt.matrix)
+            best = np.where(wrong, -np.inf, logs).reshape(-1, count).argmax(axis=1)
+            best += count * np.arange(len(best))
+            found[tried[best]], done[tried[best]] = block[best], ~wrong[best]
         return found, np.flatnonzero(done)
+
+    def candidates(
+        self, past: Past, first: Floats, fixed: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Booleans]:
+        """A draw of the row after each past, and which of them break a learned rule."""
+        draws = self._draw_gaps(self.dynamics.given(past), int(rng.integers(2**63)))
+        rows, wrong = self.dynamics.restored(past, first, draws)
+        block = self.plan.restore(rows)
+        wrong |= self.plan.faults(block).any(axis=1)
+        return block, wrong | (np.abs(block[:, self.fixed] - fixed) > 0).any(axis=1)
+
+    def beside(self, block: Floats, past: Past) -> Floats:
+        """Each row, then the last value of each column that changes, then an earlier one."""
+        cells, varying = block[:, : len(self.plan.order)], self.dynamics.varying
+        return np.column_stack([cells, past.last[:, varying], past.earlier[:, varying]])
 
     def _draw_gaps(self, given: Floats, seed: int) -> Floats:
         """A rounded cell counts as some point of its interval, which is many times quicker."""
         encoder, latent = self.later.model_.encoder, self.later.model_.joint.latent
 
         def answer(rows: slice) -> Floats:
-            rng = chunk_generator(seed, rows)
-            points = encoder.encode_training(
-                given[rows], rng.integers(2**31, size=len(given[rows]))
-            )
-            return encoder.decode(latent.draw(points[0], rng))
+            # Equal rows get equal points, and are then scored once.
+            seeds = (hash_rows(given[rows]) ^ np.uint64(seed)) % 2**31
+            points = encoder.encode_training(given[rows], seeds.astype(np.int64))[0]
+            return encoder.decode(latent.draw(points, chunk_generator(seed, rows)))
 
         runner = QueryRunner([latent], self.later.n_jobs, False, "Synthesizer")
         return runner.gather(len(given), given.shape[1:], answer)

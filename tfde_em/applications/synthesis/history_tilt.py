@@ -1,8 +1,13 @@
-"""The tilt of whole subjects, under which both the rows and their changes have the real moments."""
+"""Two tilts, under which both the rows and their changes have the real moments.
+
+One chooses among a few draws of each later row, and so keeps what links a row's own cells. The
+other keeps or drops whole subjects, and so mends the first rows and whatever has drifted since.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +19,18 @@ from tfde_em.applications.synthesis.moments import (
     LEAST_RIDGE,
     LINEAR_STEPS,
     MOST_CELLS,
-    MOST_WEIGHT,
     choose_features,
 )
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.evidence import observed
 from tfde_em.data.histories import Histories
 from tfde_em.encodings.column import Encoding
 from tfde_em.fitting.tilting import Tilt, TiltProblem, moments_of, whitener
 from tfde_em.workers import Workers
 
-_DRAWS, _MOST_FEATURES = 60_000, 64
+_DRAWS, _MOST_FEATURES = 40_000, 64
+_MOST_WEIGHT = 3.0  # so one subject in three is kept. At 8 the effects were no better
+_RULED_OUT = -30.0  # the log odds of a draw that breaks a rule
 _LEVELS = np.linspace(0, 1, 65)[1:-1]  # of the quantiles that give a number's rank
 
 
@@ -86,16 +92,44 @@ def fit_history_tilt(
     changes = Changes(varying, quantiles)
     block, draws = changes.beside(block, real), changes.beside(draws, drawn)
     encodings = cells.encodings + (Encoding(),) * (len(LAGS) * len(varying))
-    features, n_linear = choose_features(encodings, block, draws, len(real.sizes), _MOST_FEATURES)
-    features = features.take(np.arange(n_linear - 1))
+    tilt = _fit(encodings, block, weights, draws, len(real.sizes), workers, histories=drawn)
+    return tilt and HistoryTilt(changes, tilt)
+
+
+def fit_row_tilt(
+    encodings: Sequence[Encoding],
+    real: Floats,
+    draws: Floats,
+    wrong: Booleans,
+    n_subjects: int,
+    workers: Workers,
+) -> Tilt | None:
+    """`draws` has a run of rows for each real one, from the same past. `wrong` is (real, run)."""
+    if not (usable := ~wrong.all(axis=1)).any():
+        return None
+    count, offsets = wrong.shape[1], _RULED_OUT * wrong[usable].ravel()
+    parts = real[usable], np.ones(usable.sum()), draws[usable.repeat(count)]
+    return _fit(encodings, *parts, n_subjects, workers, offsets=offsets, n_choices=count)
+
+
+def _fit(
+    encodings: Sequence[Encoding],
+    real: Floats,
+    weights: Floats,
+    draws: Floats,
+    n_subjects: int,
+    workers: Workers,
+    **grouping: Any,
+) -> Tilt | None:
+    """On the terms of a regression alone."""
+    features, n_linear = choose_features(encodings, real, draws, n_subjects, _MOST_FEATURES)
     if n_linear < 2:
         return None
-    white = whitener(features.of(draws), BLUR)
-    moments = moments_of(features.of(block) @ white, weights / weights.sum())
+    features = features.take(np.arange(n_linear - 1))
+    white = whitener(drawn := features.of(draws), BLUR)
+    moments = moments_of(features.of(real) @ white, weights / weights.sum())
     ridges = np.full(white.shape, LEAST_RIDGE)
     ridges[0, 0] = 0
-    problem = TiltProblem(
-        moments, features.of(draws) @ white, ridges, MOST_WEIGHT, workers, histories=drawn
-    )
-    matrix = problem.solve(LINEAR_STEPS, 1 / math.sqrt(len(block)))
-    return HistoryTilt(changes, Tilt(features, white @ matrix @ white.T, MOST_WEIGHT))
+    problem = TiltProblem(moments, drawn @ white, ridges, _MOST_WEIGHT, workers, **grouping)
+    matrix = problem.solve(LINEAR_STEPS, 1 / math.sqrt(len(real)))
+    return Tilt(features, white @ matrix @ white.T, _MOST_WEIGHT)

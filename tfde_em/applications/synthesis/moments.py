@@ -29,7 +29,7 @@ from tfde_em.workers import Workers
 # For each row, and in all. With 15 for each row, the tilt overfits the draws' tails.
 _DRAWS, _LEAST_DRAWS, _MOST_DRAWS = 50, 20_000, 150_000
 MOST_CELLS = 1 << 22  # of the draws, which bounds the memory
-MOST_WEIGHT = 8.0  # so one draw in eight is kept. At 16 the draws were no more realistic
+_MOST_WEIGHT = 8.0  # so one draw in eight is kept. At 16 the draws were no more realistic
 _MOST_FEATURES, _ROWS_A_FEATURE = 256, 5
 _BINS, _MOST_LEVELS = 10, 16  # of a column. With five bins, realism is 0.02 lower
 _LEAST_ROWS = 10  # that an indicator stands for, so that it tells of no one person
@@ -74,11 +74,11 @@ def fit_tilt(
     for rows in row_slices(*block.shape):
         moments += moments_of(features.of(block[rows]) @ white, shares[rows])
     ridges = _ridges(moments, drawn[:_LEAST_DRAWS], n_linear, evidence)
-    problem = TiltProblem(moments, drawn, ridges, MOST_WEIGHT, workers)
+    problem = TiltProblem(moments, drawn, ridges, _MOST_WEIGHT, workers)
     error = evidence**-0.5
     matrix = problem.solve(_STEPS, error)
     matrix[:n_linear, :n_linear] += problem.leading(n_linear, matrix).solve(LINEAR_STEPS, error)
-    return Tilt(features, white @ matrix @ white.T, MOST_WEIGHT)
+    return Tilt(features, white @ matrix @ white.T, _MOST_WEIGHT)
 
 
 def _ridges(moments: Floats, drawn: Singles, n_linear: int, evidence: float) -> Floats:

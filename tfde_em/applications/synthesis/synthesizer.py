@@ -323,7 +323,8 @@ class Synthesizer(Application):
         io.check_type(plan, DrawingPlan, "plan")
         sampler = Sampler(plan, density, state.get("tilt"), state["view"])
         if "later" in state:
-            parts = {name: state[name] for name in ("dynamics", "fixed", "clock", "history_tilt")}
+            names = "dynamics", "fixed", "clock", "row_tilt", "history_tilt"
+            parts = {name: state[name] for name in names}
             sampler = HistorySampler(plan, density, later=checked_density(state["later"]), **parts)
         sampler.check()
         self._adopt(density, _learned=sampler)
