@@ -1,5 +1,6 @@
 """Rows that lie subject by subject in the order of time, and the column that orders them."""
 
+import re
 import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -140,25 +141,38 @@ def choose_clock(wanted: object, schema: Schema, raw: Floats, subjects: Integers
     rows = distinct_rows(np.column_stack([raw, subjects]))
     order, histories = arrange(raw, subjects[rows], None)
     raw = raw[rows[order]]
-    if not is_word(wanted, "auto"):
-        return _clock(schema, schema.position(wanted), raw, histories)
-    found = [
-        _merit(schema, _clock(schema, j, raw, histories), raw, histories)
-        for j in range(raw.shape[1])
-    ]
-    ranked = sorted(filter(None, found), key=lambda each: each[0], reverse=True)
+    clocks = [_clock(schema, j, raw, histories) for j in range(raw.shape[1])]
+    merits = {j: m for j, c in enumerate(clocks) if (m := _merit(schema, c, raw, histories))}
+    ranked = [clocks[j] for j in sorted(merits, key=merits.__getitem__, reverse=True)]
+    if not (guessed := is_word(wanted, "auto")):
+        ranked.insert(0, clocks[schema.position(wanted)])
     if not ranked:
         return None
-    (_, best), *others = ranked
-    own, *rest = (arrange(raw, histories.subjects, clock)[0] for _, clock in ranked)
-    rivals = [
-        c for (_, c), order in zip(others, rest, strict=True) if np.mean(order != own) > _SLIPS
-    ]
-    if rivals and np.mean(own != np.arange(len(own))) > _SLIPS:
+
+    def agrees(other: Clock | None) -> bool:
+        """Whether the best one's known times never fall, or hardly, in the order of another."""
+        order = arrange(raw, histories.subjects, other)[0]
+        times = best.times(raw)[order]
+        known = ~np.isnan(times)
+        return _rising_share(times[known], Histories.of(histories.subjects[known])) >= 1 - _SLIPS
+
+    best = ranked[0]
+    if agrees(None):
+        return best
+    # A row with no time has its place only from another column.
+    best = next((c for c in ranked if not np.isnan(c.times(raw)).any() and agrees(c)), best)
+    name, doubts = repr(schema.labels[best.column]), []
+    if guessed and (rival := next((c for c in ranked if not agrees(c)), None)):
+        doubts.append(f"{schema.labels[rival.column]!r} might order them too")
+    if (column := schema.columns[best.column]).levels and not column.dtype.ordered:
+        levels = [column.levels[int(code)] for code in best.levels[:8]]
+        doubts.append(f"it is no ordered category, and its levels were taken to run {levels}")
+    if count := np.count_nonzero(np.isnan(best.times(raw))):
+        doubts.append(f"{count:,} rows lack it, and stay behind the subject's row above them")
+    if doubts:
         warnings.warn(
-            f"Each subject's rows were put in the order of {schema.labels[best.column]!r}, though "
-            f"{schema.labels[rivals[0].column]!r} might order them too. To choose otherwise, name "
-            "a column in `time`, or pass time=None to keep the table's order.",
+            f"Each subject's rows were put in the order of {name}, though {'; '.join(doubts)}. To "
+            "choose otherwise, name a column in `time`, or sort the table and pass time=None.",
             stacklevel=4,
         )
     return best
@@ -174,7 +188,7 @@ def _rising_share(times: Floats, histories: Histories) -> float:
 
 
 def _clock(schema: Schema, j: int, raw: Floats, histories: Histories) -> Clock:
-    """Levels are in the order that subjects' rows agree on, or else in their own."""
+    """Levels are in the order that subjects' rows agree on, or else as a reader would sort them."""
     n_levels, known = schema.levels[j], raw[:, j] >= 0
     own = Clock(j, np.arange(float(n_levels)))
     if not n_levels or schema.columns[j].dtype.ordered:
@@ -182,12 +196,16 @@ def _clock(schema: Schema, j: int, raw: Floats, histories: Histories) -> Clock:
     codes, places = raw[known, j].astype(np.int64), histories.places[known]
     usual = np.bincount(codes, places, n_levels) / np.bincount(codes, None, n_levels).clip(1)
     found = Clock(j, own.levels[usual.argsort(kind="stable")])
-    return found if _rising_share(found.times(raw), histories) >= 1 - _SLIPS else own
+    if _rising_share(found.times(raw), histories) >= 1 - _SLIPS:
+        return found
+    # Padded, so that "week 2" comes before "week 12".
+    names = [re.sub(r"\d+", lambda x: x[0].zfill(20), str(v)) for v in schema.columns[j].levels]
+    return Clock(j, own.levels[np.argsort(names)])
 
 
 def _merit(
     schema: Schema, clock: Clock, raw: Floats, histories: Histories
-) -> tuple[tuple[float, ...], Clock] | None:
+) -> tuple[float, ...] | None:
     """None if the column is no time. A date comes first, and then one that numbers the visits."""
     times, column = clock.times(raw), schema.columns[clock.column]
     n_steps = np.count_nonzero(~np.isnan(times + histories.lagged(times)))
@@ -200,5 +218,4 @@ def _merit(
     sorts = rising and repeats <= _SLIPS * n_steps and n_steps >= 2 * _LEAST_REPEATS
     if not (is_date or numbered or sorts):
         return None
-    merit = rising and (is_date or numbered), is_date, numbered, not column.levels, expected
-    return merit, clock
+    return rising and (is_date or numbered), is_date, numbered, not column.levels, expected

@@ -18,6 +18,7 @@ from tfde_em.encodings.tally import Tally, independent_cells
 Bounds = tuple[float, float]
 
 _COMMON_ROWS = 10  # on each of a few scattered values, for all others to be ruled out
+_ROUNDING_ERROR = 1e-11  # as a share of a number
 _FINE = 4e-3  # a smaller step, in scales, leaves a density as good as constant across a cell
 
 
@@ -139,6 +140,8 @@ def _quantised(tally: Tally, grid: Grid, bounds: Bounds, domain: Domain) -> Enco
     step = grid.step
     listed, atoms = find_heaps(tally, step)
     rest = tally.take(~atoms) if np.count_nonzero(~atoms) > 1 and atoms.any() else tally
+    if np.ptp(rest.values) < _ROUNDING_ERROR * np.abs(rest.values).max():
+        rest = tally  # on the scale of mere errors, the atoms would lie too far off for a float
     center = scaling.find_center(rest)
     scale = max(scaling.find_scale(rest, center), step / 2) if len(rest.values) > 1 else 0.0
     scale = scale or max(step, abs(center)) or 1.0

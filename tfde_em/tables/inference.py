@@ -96,7 +96,7 @@ def infer_schema(
 ) -> Schema:
     """Learn each column's kind and levels, or why it is left out. Rows of weight 0 play no part.
 
-    A `subject` of one column is left out unread, so that it may hold any ids. A date is no id.
+    The last column of `subject` is left out unread, so that it may hold any ids. A date is no id.
     """
     source = open_table(X)
     _check_shape(source)
@@ -109,9 +109,11 @@ def infer_schema(
     scan = Scan(source, weights)
 
     # For each position: a column, or the reason to leave it out.
-    key = named_positions(source, subject)
+    named_positions(source, subject)  # to refuse an unknown column
     found: dict[int, Column | str] = {
-        j: "subject" for j in key if len(key) == 1 and source.dtype(j).kind not in TIMES
+        j: "subject"
+        for j in named_positions(source, subject[-1:])
+        if source.dtype(j).kind not in TIMES
     }
     numeric: list[int] = []
     errors: list[Exception] = []

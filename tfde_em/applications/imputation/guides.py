@@ -11,8 +11,10 @@ import numpy as np
 
 from tfde_em import io
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.evidence import observed
 from tfde_em.data.histories import Histories
 from tfde_em.data.sampling import sample_rows
+from tfde_em.encodings.bounds import power_of_two
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.fitting.ridge import ridge
 from tfde_em.limits import FEW_VALUES
@@ -97,12 +99,12 @@ class NearCells:
 class Guides:
     numbers: Integers  # the guided columns that are numbers or have two levels
     categories: Integers
-    units: Floats  # the centre and the scale of each of `numbers`
+    units: Floats  # the centre and the scale of each of `numbers`, and its asinh's width or 0
     coefficients: Floats  # (number, its terms and then each number's summary)
 
     def check(self) -> None:
         count = len(self.numbers)
-        io.require((io.checked_floats(self.units, "units", 2, count)[1] > 0).all(), "a scale is 0")
+        io.require((io.checked_floats(self.units, "units", 3, count)[1] > 0).all(), "a scale is 0")
         io.checked_floats(self.coefficients, "coefficients", count, _TERMS + 2 * count)
 
     def of(self, raw: Floats, histories: Histories, times: Floats) -> Floats:
@@ -114,6 +116,10 @@ class Guides:
             found[:, : len(self.numbers)] += near.summary() @ context.T
             found[:, k] += near.terms() @ self.coefficients[k, :_TERMS]
             found[np.isnan(near.nearest), k] = np.nan
+        count = len(self.numbers)
+        found[:, :count] = np.where(
+            self.units[2] > 0, np.sinh(found[:, :count].clip(-40, 40)), found[:, :count]
+        )
         found = found.round(6)  # where the terms cancel, rounding errors would pass for detail
         for k, j in enumerate(self.categories.tolist(), len(self.numbers)):
             found[:, k] = NearCells(raw[:, j], histories, times[:, j]).nearest
@@ -138,7 +144,7 @@ def fit_guides(
     levels, counts = encoder.levels, histories.sums(~np.isnan(raw))
     guided = varying & (np.sum(counts * (counts > 1), axis=0) >= _LEAST_CELLS)
     numbers = np.flatnonzero(guided & (levels <= 2))
-    units = np.where(levels > 0, 0.5, [encoder.centers, encoder.scales])
+    units = _units(raw, histories, encoder)
     cells, rows = _standardised(raw, units), sample_rows(len(raw), _MOST_ROWS)
     own, terms, summaries = cells[rows], [], [np.empty((len(rows), 0))]
     for j in numbers.tolist():
@@ -159,6 +165,26 @@ def fit_guides(
     return Guides(numbers, categories, units[:, numbers], coefficients)
 
 
+def _units(raw: Floats, histories: Histories, encoder: Encoder) -> Floats:
+    """A column whose changes grow with its size, as a firm's sales do, is taken in logarithms."""
+    linear = np.where(encoder.levels > 0, 0.5, [encoder.centers, encoder.scales])
+    linear = np.vstack([linear, np.zeros(raw.shape[1])])
+    logs = linear.copy()
+    for j in np.flatnonzero(encoder.levels == 0).tolist():
+        if len(sizes := observed(np.abs(raw[raw[:, j] != 0, j]))):
+            logs[:, j] = 0, power_of_two(float(np.quantile(sizes, 0.05))), 1
+    merits = []
+    for units in linear, logs:
+        cells = _standardised(raw, units)
+        changes = np.abs(cells - histories.lagged(cells))
+        known = ~np.isnan(changes)
+        spread = np.nansum(changes, axis=0) / known.sum(axis=0).clip(1) + 1e-12
+        slopes = np.log(units[1] * np.cosh(cells * units[2]) * spread)
+        merits.append(-np.sum(slopes, axis=0, where=known))
+    return np.where(merits[1] > merits[0], logs, linear)
+
+
 def _standardised(raw: Floats, units: Floats) -> Floats:
     with np.errstate(over="ignore"):
-        return ((raw - units[0]) / units[1]).clip(-1e3, 1e3)
+        cells = (raw - units[0]) / units[1]
+    return np.where(units[2] > 0, np.arcsinh(cells).clip(-40, 40), cells.clip(-1e3, 1e3))

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from tfde_em import io
+from tfde_em.applications.synthesis.flagged import FLAG
 from tfde_em.applications.synthesis.past import Past, Scale
 from tfde_em.applications.synthesis.sums import Sum
 from tfde_em.arrays import Booleans, Floats, Integers
@@ -96,7 +97,7 @@ class Dynamics:
         """Of the density's table: what it is given, and then what it draws."""
         recoded = {*self.predicted.tolist(), *(each.column for each in self.stepped)}
         columns = [rows.columns[j] for j in self._remembered]
-        columns += [NUMBER] * (len(self.predicted) + len(self.stepped) + 2)
+        columns += [NUMBER] * (len(self.predicted) + len(self.stepped) + 2) + [FLAG]
         columns += [NUMBER if j in recoded else rows.columns[j] for j in self._drawn]
         return Schema((*columns, *[_SOURCE] * len(self.repeated)), None, "numpy")
 
@@ -108,7 +109,7 @@ class Dynamics:
         changes = past.change[:, [each.column for each in self.stepped]]
         known = past.last[:, self._remembered], self._predictions(past), changes, past.place
         gaps = np.full((len(past.last), len(self._drawn) + len(self.repeated)), np.nan)
-        return np.column_stack([*known, gaps])
+        return np.column_stack([*known, past.is_ending, gaps])
 
     def recoded(self, past: Past, rows: Floats, sources: Floats) -> Floats:
         """The density's training rows. `sources` says which cells repeat an earlier one."""
@@ -142,7 +143,10 @@ class Dynamics:
             values = np.where(sources == LAST, past.last[:, j], past.earlier[:, j])
             np.copyto(rows[:, j], values, where=(sources != FRESH) & ~np.isnan(values))
         for each in self.stepped:
-            self._set(rows, each.column, each.moved(last[:, each.column], rows[:, each.column]))
+            values = each.moved(last[:, each.column], rows[:, each.column])
+            # Steps add up, and would carry a history past the table's last day.
+            inside = values == values.clip(*self.scale.encoder.columns[each.column].covered)
+            self._set(rows, each.column, np.where(inside, values, np.nan))
         for relation in self.computed:
             self._set(rows, relation.column, relation.total(np.column_stack([rows, last])))
         wrong = np.isnan(rows.sum(axis=1))

@@ -22,6 +22,7 @@ from tfde_em.limits import FEW_VALUES
 _MOST_CELLS = 1 << 21  # of a regression's predictors, which bounds its time
 _SHARED, _SHARING = 0.98, 3  # so many of a schedule's cells are values of so many subjects
 _LEAST_REPEATED = 0.03  # the share of a column's cells that is worth a category in the density
+_LEAST_EXPLAINED = 0.25  # the share of a column's variance that is worth a regression
 _LEAST_EXPECTED = 5.0  # changes between two levels, before none at all means never
 
 
@@ -47,16 +48,20 @@ def fit_dynamics(
     free = [j for j in free if not clock or j != clock.column]
     stepped += filter(None, (_steps(j, own - past.last) for j in free if not encoder.levels[j]))
     free = [j for j in free if j not in {each.column for each in stepped}]
-    sources = np.full(own.shape, np.nan)
+    # One draw for a whole row, so that cells which repeat together get the same source.
+    sources, luck = np.full(own.shape, np.nan), rng.random(len(own))
     for j in free:
         sources[:, j] = _sources(
-            own[:, j], past.last[:, j], past.earlier[:, j], encoder.columns[j], rng
+            own[:, j], past.last[:, j], past.earlier[:, j], encoder.columns[j], luck
         )
     repeated = np.flatnonzero((sources > 0).any(axis=0))
     predicted = np.array([j for j in free if not encoder.levels[j]], np.int64)
     marks = _marks(past.last, subjects, encoder, clock)
     fresh = np.where(sources > 0, np.nan, scale.spread_scores(own))[:, predicted]
-    coefficients = _regressions(past, scale, marks, predicted, fresh, weights)
+    coefficients, explained = _regressions(past, scale, marks, predicted, fresh, weights)
+    # As it is, a column keeps its exact links within a row, as of a price to its product.
+    useful = explained >= _LEAST_EXPLAINED
+    predicted, coefficients = predicted[useful], coefficients[:, useful]
     # In halves, which give no row away.
     scores = 2 * np.nan_to_num(scale.spread_scores(rows)[:, predicted])
     reach = np.array([np.floor(scores.min(axis=0)), np.ceil(scores.max(axis=0))]) / 2
@@ -142,7 +147,7 @@ def _steps(j: int, changes: Floats) -> Steps | None:
 
 
 def _sources(
-    cells: Floats, last: Floats, earlier: Floats, encoding: Encoding, rng: np.random.Generator
+    cells: Floats, last: Floats, earlier: Floats, encoding: Encoding, luck: Floats
 ) -> Floats:
     """For each cell, whether it is fresh or repeats a value: a draw from the posterior.
 
@@ -157,13 +162,13 @@ def _sources(
         # A rounded number that moves little is as often a step from its last value as equal to it.
         apart = np.abs(cells - last) / spacing(encoding)
         chances = np.maximum(chances, np.mean(np.abs(apart - 1) < 0.5) / 2)
-    fits = np.array([chances, cells == last, (cells == earlier[known]) & (encoding.n_levels > 0)])
+    fits = np.array([chances, cells == last, cells == earlier[known]])
     weights = np.full(3, 1 / 3)
     for _ in range(100):
         posterior = fits * weights[:, None] / (weights @ fits)
         weights = posterior.mean(axis=1)
     if 1 - weights[0] >= _LEAST_REPEATED:
-        found[known] = (rng.random(len(cells)) > posterior.cumsum(axis=0)[:-1]).sum(axis=0)
+        found[known] = (luck[known] > posterior.cumsum(axis=0)[:-1]).sum(axis=0)
     return found
 
 
@@ -196,8 +201,11 @@ def _marks(last: Floats, subjects: Integers, encoder: Encoder, clock: Clock | No
 
 def _regressions(
     past: Past, scale: Scale, marks: Floats, columns: Integers, scores: Floats, weights: Floats
-) -> Floats:
-    """A column's own past always predicts it, and the rest as far as the rows bear that out."""
+) -> tuple[Floats, Floats]:
+    """The coefficients, and the share of each column's variance that they explain.
+
+    A column's own past always predicts it, and the rest as far as the rows bear that out.
+    """
     width = past.last.shape[1]
     found = np.zeros((n_predictors(width, marks), len(columns)))
     rows = sample_rows(len(scores), max(_MOST_CELLS // len(found), 2000))
@@ -209,4 +217,8 @@ def _regressions(
         if known.any():
             parts = design[known][:, sure], design[known][:, ~sure], own[known], weights[known]
             coefficients[sure], coefficients[~sure] = ridge(*parts)
-    return found
+    errors, spreads = (
+        np.nansum((scores - usual) ** 2, axis=0)
+        for usual in (design @ found, np.nansum(scores, 0) / (~np.isnan(scores)).sum(0).clip(1))
+    )
+    return found, 1 - errors / (spreads + 1e-12)

@@ -36,6 +36,7 @@ class HistorySampler(Sampler):
     dynamics: Dynamics
     fixed: Integers  # the columns of the block
     clock: Clock | None  # among those too
+    misplaced: Floats  # (column, value, whether last): what no such row holds
     row_tilt: Tilt | None = None  # of a later row, `beside` its past
     history_tilt: HistoryTilt | None = None
 
@@ -51,7 +52,8 @@ class HistorySampler(Sampler):
         io.require(all(np.array_equal(*pair) for pair in pairs), "the columns are not the plan's")
         same = np.array_equal(self.later.model_.schema.levels, self.dynamics.schema(own).levels)
         io.require(same, "the density of later rows has other columns")
-        io.require(set(self.fixed) <= set(range(len(cells.columns))), "a column is unknown")
+        named = {*self.fixed, *io.checked_floats(self.misplaced, "misplaced", None, 3)[:, 0]}
+        io.require(named <= set(range(len(cells.columns))), "a column is unknown")
         if self.clock:
             self.clock.check_suits(cells.schema.levels)
         width = len(cells.columns) + 2 * len(self.dynamics.varying)
@@ -84,6 +86,7 @@ class HistorySampler(Sampler):
         usual = np.clip(given.sample(100, rng)[:, -1], 1, MOST_ROWS).mean()
         first, block, broken = attempt(replace(given, ranges={}), 1 + int(n_rows / usual), rng)
         sizes = np.rint(first[:, -1]).clip(1, MOST_ROWS).astype(np.int64)
+        broken |= self._is_misplaced(block, sizes == 1)
         refused["broke a learned rule"] += int(broken.sum())
         kept = np.flatnonzero(~broken)
         kept = kept[self._keeps(block[kept], rules, seed, refused)]
@@ -159,8 +162,12 @@ class HistorySampler(Sampler):
         draws = self._draw_gaps(self.dynamics.given(past), int(rng.integers(2**63)))
         rows, wrong = self.dynamics.restored(past, first, draws)
         block = self.plan.restore(rows)
-        wrong |= self.plan.faults(block).any(axis=1)
+        wrong |= self.plan.faults(block).any(axis=1) | self._is_misplaced(block, past.is_ending)
         return block, wrong | (np.abs(block[:, self.fixed] - fixed) > 0).any(axis=1)
+
+    def _is_misplaced(self, block: Floats, ending: Booleans) -> Booleans:
+        columns, values, last = self.misplaced.T
+        return ((block[:, columns.astype(np.int64)] == values) & (ending[:, None] == last)).any(1)
 
     def beside(self, block: Floats, past: Past) -> Floats:
         """Each row, then the last value of each column that changes, then an earlier one."""

@@ -10,14 +10,16 @@ from tfde_em.applications.synthesis.history_drawing import N_CHOICES, HistorySam
 from tfde_em.applications.synthesis.history_tilt import fit_history_tilt, fit_row_tilt
 from tfde_em.applications.synthesis.past import pasts_of
 from tfde_em.applications.synthesis.preparation import Prepared
-from tfde_em.arrays import Floats
+from tfde_em.arrays import Floats, Integers
 from tfde_em.data.bounds import Bounds
+from tfde_em.data.evidence import observed, threshold
 from tfde_em.data.histories import Histories
 from tfde_em.data.table import PreparedTable, prepared
 from tfde_em.data.weights import as_shares
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators.density import Density
 from tfde_em.fitting.tilting import Tilt
+from tfde_em.limits import FEW_VALUES
 from tfde_em.progress import working
 from tfde_em.tables import Column, Schema
 from tfde_em.tables.column import NUMBER
@@ -56,6 +58,7 @@ def fit_histories(
         dynamics=dynamics,
         fixed=np.flatnonzero(fixed),
         clock=found.clock,
+        misplaced=_find_misplaced(block, histories, np.flatnonzero(~fixed)),
     ).feasible(rng)
 
     def draw(n_rows: int) -> Floats:
@@ -68,6 +71,19 @@ def fit_histories(
         varying = np.flatnonzero(~fixed)
         tilt = fit_history_tilt(plan.cells, block, weights, varying, draw, work.workers)
     return replace(sampler, history_tilt=tilt)
+
+
+def _find_misplaced(block: Floats, histories: Histories, columns: Integers) -> Floats:
+    """The values that only last rows hold, as a death does, and those that no last row holds."""
+    last, found = histories.places == histories.sizes[histories.subjects] - 1, []
+    for j in columns.tolist():
+        values, counts = np.unique(observed(block[:, j]), return_counts=True)
+        for side in (False, True) * (len(values) <= FEW_VALUES):
+            own = observed(block[last == side, j])
+            expected = counts * len(own) / max(counts.sum(), 1)
+            lacking = (expected >= threshold(len(columns))) & ~np.isin(values, own)
+            found += [(j, value, side) for value in values[lacking]]
+    return np.array(found, np.float64).reshape(-1, 3)
 
 
 def _row_tilt(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfde_em import io
-from tfde_em.arrays import Floats, Integers
+from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.histories import Histories
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.spline import View
@@ -42,7 +42,7 @@ class Past(NamedTuple):
     """Each array has a row for each subject, and the table's columns. Gaps are passed over."""
 
     last: Floats
-    earlier: Floats  # one of the values so far, at random
+    earlier: Floats  # one of the rows so far, at random
     score: Floats  # of `last`
     change: Floats  # in that score, from the one before
     mean: Floats  # of the scores
@@ -54,6 +54,11 @@ class Past(NamedTuple):
         unknown, zeros = np.full((len(sizes), width), np.nan), np.zeros((len(sizes), width))
         return cls(unknown, unknown, zeros, zeros, zeros, zeros, np.outer(sizes, [0.0, 1.0]))
 
+    @property
+    def is_ending(self) -> Booleans:
+        """Whether the next row is the subject's last."""
+        return self.place[:, 1] == 1
+
     def take(self, subjects: Integers) -> "Past":
         return Past(*(part[subjects] for part in self))
 
@@ -62,7 +67,7 @@ class Past(NamedTuple):
         count = self.n_cells + known
         return Past(
             np.where(known, rows, self.last),
-            np.where(known & (rng.random(rows.shape) * count < 1), rows, self.earlier),
+            np.where(known & (rng.random((len(rows), 1)) * count < 1), rows, self.earlier),
             np.where(known, scores, self.score),
             np.where(known & (count > 1), scores - self.score, 0.0),
             np.where(known, self.mean + (scores - self.mean) / count.clip(1), self.mean),

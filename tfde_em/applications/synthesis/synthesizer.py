@@ -118,7 +118,13 @@ class Synthesizer(Application):
             sampler = _fit_rows(template, found, rng)
         if rules:
             # So that a rule which is almost never met fails now, and not in `sample`.
-            sampler.draw(100, rules, None, int(rng.integers(2**63)))
+            trial = sampler.draw(100, rules, None, int(rng.integers(2**63)))
+            for index, rule in enumerate(rules if found.plan.cells.schema.subject else ()):
+                if not apply_rule(rule, index, found.plan.cells.table(trial, 0), len(trial)).all():
+                    raise ValueError(
+                        f"{rule_name(rule, index)} looks at a subject's other rows, but a rule "
+                        "sees each row on its own. Filter the drawn subjects instead."
+                    )
         self._adopt(sampler.density, _learned=sampler)
         return self
 
@@ -323,7 +329,7 @@ class Synthesizer(Application):
         io.check_type(plan, DrawingPlan, "plan")
         sampler = Sampler(plan, density, state.get("tilt"), state["view"])
         if "later" in state:
-            names = "dynamics", "fixed", "clock", "row_tilt", "history_tilt"
+            names = "dynamics", "fixed", "clock", "misplaced", "row_tilt", "history_tilt"
             parts = {name: state[name] for name in names}
             sampler = HistorySampler(plan, density, later=checked_density(state["later"]), **parts)
         sampler.check()
