@@ -29,21 +29,12 @@ PANELS = {
     "HSAUR/epilepsy": "subject",
 }
 # These chose the defaults, so the sweep's figures leave them out.
-TUNED = [
-    "plm/Males",
-    "datasets/ChickWeight",
-    "HLMdiag/wages",
-    "plm/EmplUK",
-    "plm/LaborSupply",
-    "geepack/dietox",
-    "geepack/ohio",
-    "survival/bladder",
-    "plm/Crime",
-    "nlme/Milk",
-    "MASS/bacteria",
-    "survival/cgd",
-    "COUNT/rwm5yr",
-]
+TUNED = """
+plm/Males datasets/ChickWeight HLMdiag/wages plm/EmplUK plm/LaborSupply geepack/dietox
+geepack/ohio survival/bladder plm/Crime nlme/Milk MASS/bacteria survival/cgd COUNT/rwm5yr
+Ecdat/Catsup Ecdat/Yogurt Ecdat/Train MASS/OME AER/Guns plm/Grunfeld plm/Produc
+causaldata/gapminder
+"""
 HIDDEN = 0.2  # the share of the cells
 SWEPT_ROWS, SWEPT_COLUMNS = 3000, 30
 
@@ -68,7 +59,7 @@ def judged(real, draws, subject):
     gaps = np.abs(memory(real, real, subject) - memory(draws, real, subject))
     try:
         kept = effects(real.drop(columns=subject), draws)
-    except (ValueError, IndexError):  # too few complete columns for a regression
+    except (ValueError, IndexError, TypeError):  # too few complete columns for a regression
         kept = np.nan, np.nan
     return np.nanmean(gaps), *kept
 
@@ -197,7 +188,7 @@ def sweep():
     fitted = {name: figures for name, figures in found.items() if figures}
     crashed = sum(figures is None for figures in found.values())
     print(f"\nOf {len(names)} tables, {len(fitted)} were fitted with subjects. {crashed} crashed.")
-    unseen = pd.DataFrame(fitted, measures).T.drop(index=TUNED, errors="ignore")
+    unseen = pd.DataFrame(fitted, measures).T.drop(index=TUNED.split(), errors="ignore")
     print(unseen.describe(percentiles=[0.1, 0.5, 0.9]).round(3))
 
 

@@ -89,6 +89,25 @@ def test_a_pooled_slope_with_clustered_errors_covers():
     assert estimate == pytest.approx(0.03, abs=0.007)
 
 
+def test_small_firms_are_filled_as_closely_as_large_ones():
+    rng = np.random.default_rng(0)
+    sales = np.exp(rng.normal(5, 2, (100, 1)) + rng.normal(0, 0.1, (100, 8)).cumsum(axis=1)).ravel()
+    hidden = rng.random(800) < 0.15
+    gappy = pd.DataFrame({"id": np.arange(800) // 8, "sales": np.where(hidden, np.nan, sales)})
+    errors = np.abs(Imputer(subject="id", random_state=0).fit_transform(gappy).sales / sales - 1)
+    assert errors[hidden & (sales < np.median(sales))].median() < 0.1
+
+
+def test_rows_without_a_date_take_their_place_from_the_visit(table):
+    days = 365.0 * (table.year - 2001) + np.random.default_rng(0).integers(50, size=len(table))
+    gappy = table[["id", "year"]].assign(day=days.mask(table.index % 7 == 0))
+    shuffled = gappy.sample(frac=1, random_state=0)
+    imputer = Imputer(GMMDensity(1), subject="id", time="day")
+    assert (imputer.fit_transform(shuffled).day - days).abs().max() < 60
+    with pytest.warns(UserWarning, match="108 rows lack it"):
+        imputer.fit(shuffled.drop(columns="year"))
+
+
 def test_a_saved_imputer_fills_the_same(table, imputer, tmp_path):
     imputer.save(tmp_path / "model")
     again, gappy = load(tmp_path / "model"), holed(table)

@@ -143,6 +143,45 @@ def test_rare_jumps_lead_to_no_absurd_value(table):
     assert later.wage.min() > wages.min() / 2
 
 
+def test_a_death_ends_a_history_and_no_visit_lies_past_the_study():
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame({"id": np.arange(300).repeat(8), "died": rng.random(2400) < 0.08})
+    real["day"] = pd.Series(rng.integers(1, 90, 2400)).groupby(real.id).cumsum()
+    real = real[(real.groupby("id").died.cumsum() == real.died) & (real.day <= 300)]
+    drawn = fit(real).sample(6000)
+    assert not drawn.died[drawn.id.duplicated(keep="last")].any()
+    assert drawn.died.mean() == pytest.approx(real.died.mean(), abs=0.015)
+    assert drawn.day.max() <= 310
+
+
+def test_a_choice_follows_the_price_in_its_own_row():
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame({"id": np.arange(60).repeat(30), "price": rng.integers(1, 9, 1800)})
+    real["bought"] = rng.logistic(rng.normal(0, 1.5, 60)[real.id]) > 0.7 * (real.price - 4.5)
+    drawn = fit(real, time=None).sample(9000)
+    assert drawn.price.corr(drawn.bought) == pytest.approx(real.price.corr(real.bought), abs=0.04)
+
+
+def test_patients_who_are_numbered_within_their_site(table):
+    real = table.assign(site=np.array(list("abc"))[table.id % 3], id=table.id // 3)
+    drawn = fit(real, subject=["site", "id"]).sample(3000)
+    assert set(drawn.site) == set("abc")
+    assert set(drawn.groupby(["site", "id"]).size()) == {6}
+
+
+def test_shuffled_labels_are_sorted_as_a_reader_would(table):
+    weeks = ["baseline", "week 2", "week 4", "week 8", "week 12", "week 24"]
+    real = table.assign(year=np.tile(weeks, 300)).sample(frac=1, random_state=0)
+    with pytest.warns(UserWarning, match=r"taken to run \['baseline', 'week 2', 'week 4'"):
+        assert fit(real, time="year").sample(6).year.tolist() == weeks
+
+
+def test_a_value_of_one_subject_may_lie_past_the_learned_bounds():
+    real = careers(30)[["id", "year"]].assign(age=np.tile(np.linspace(0, 1, 6).round(1), 30))
+    real.loc[:2, "age"] = -1.0
+    assert fit(real).sample(60).age.between(-1, 1.5).all()
+
+
 def test_survey_weights(table):
     drawn = fit(table, np.where(table.sex == "f", 3, 1)).sample(6000)
     women = np.mean(table.sex == "f")
@@ -166,5 +205,7 @@ def test_clear_errors(table):
         fit(long)
     with pytest.raises(ValueError, match="name a column in `subject`"):
         fit(table, subject=None, time="year")
+    with pytest.raises(ValueError, match="looks at a subject's other rows"):
+        fit(table, rules=[lambda rows: rows.groupby("id").wage.diff().fillna(0) >= 0])
     with pytest.raises(ValueError, match="'month'"):
         fit(table, time="month")

@@ -48,6 +48,10 @@ class Histories:
         """How many of its subject's rows lie before each row."""
         return np.arange(len(self.subjects)) - self.starts[self.subjects]
 
+    @cached_property
+    def is_last(self) -> Booleans:
+        return self.places == self.sizes[self.subjects] - 1
+
     def lagged(self, block: Floats, lag: int = 1) -> Floats:
         """The row so many before each, or NaN."""
         found = np.roll(block, lag, axis=0)

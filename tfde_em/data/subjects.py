@@ -47,6 +47,7 @@ def with_subjects(table: RawTable, X: Table, subject: object) -> RawTable:
         warnings.warn(
             f"The table seems to have several rows for each person or other subject: {names} "
             f"{'was' if len(labels) == 1 else 'were'} taken to tell its {count:,} subjects apart. "
+            f"{'It is left out of the model. ' * is_id}"
             "To choose otherwise, name a column in `subject`, or pass subject=None if the rows are "
             "independent.",
             stacklevel=6,

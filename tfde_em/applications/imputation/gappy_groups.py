@@ -36,7 +36,7 @@ def find_gappy_groups(encoder: Encoder, raw: Floats) -> list[GappyGroup]:
     gaps = np.isnan(raw)
     gaps = gaps[:, gaps.any(axis=0)]
     rates, groups = gaps.mean(axis=0), []
-    for j, encoding in enumerate(encoder.columns):
+    for j, encoding in enumerate(encoder.columns[: raw.shape[1]]):
         order = raw[:, j].argsort(kind="stable")[: np.count_nonzero(~np.isnan(raw[:, j]))]
         runs = np.flatnonzero(np.diff(raw[order, j])) + 1
         if encoding.n_levels or encoding.closed:
@@ -80,8 +80,8 @@ def draw_group(
     partial = numbers & gaps.any(axis=0) & ((~gaps).sum(axis=0) >= LEAST_OBSERVED)
     for j in np.flatnonzero(partial).tolist():
         rows = raw[~gaps[:, j]][:_TRIAL_ROWS]
-        trials = joint.draw_gaps(np.tile(np.where(partial, np.nan, rows), (_TRIALS, 1)), rng)
-        own, usual = rows[:, j], trials[:, j].reshape(_TRIALS, -1)
+        trials = joint.draw_gaps(np.where(partial, np.nan, rows).repeat(_TRIALS, axis=0), rng)
+        own, usual = rows[:, j], trials[:, j].reshape(-1, _TRIALS).T
         error = np.sqrt(usual.var(axis=0).mean() / len(own))
         if abs(own.mean() - usual.mean()) > strength * error > 0:
             spread = len(own) >= _LEAST_FOR_SPREAD and np.ptp(own) > 0

@@ -278,7 +278,8 @@ class Imputer(Application):
                 if complete:
                     fill = np.copy
                 elif observed is not None:
-                    fill = bootstrap(model.joint, observed, strength, raw, shares, subjects, own)
+                    table = raw, shares, subjects, len(self.density_.columns_)
+                    fill = bootstrap(model.joint, observed, strength, *table, own)
                 drawn = fill(raw) if panel is None else panel.draw(rows, model.encoder, fill, own)
                 work.advance()
                 return drawn

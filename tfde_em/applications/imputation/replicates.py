@@ -44,12 +44,13 @@ def bootstrap(
     raw: Floats,
     shares: Floats,
     subjects: Integers,
+    n_columns: int,
     rng: np.random.Generator,
 ) -> Callable[[Floats], Floats]:
     """Refit on `raw` under the Bayesian bootstrap's weights, one for each subject, and this prior.
 
     The result draws the gaps of those rows. `shares` are the rows' own weights. A row of weight 0
-    is drawn, but teaches nothing.
+    is drawn, but teaches nothing. Guides may follow the table's own `n_columns`.
     """
     rows = np.concatenate([raw, _stand_ins(joint, observed, raw, shares, rng)])
     weights = np.ones(len(rows))  # fresh draws vary by themselves
@@ -74,7 +75,7 @@ def bootstrap(
     def draw(block: Floats) -> Floats:
         rows[: len(raw)] = block
         drawn = draw_tilted(replicate, rows, weights, strength, rng)
-        for _, column, members in find_gappy_groups(joint.encoder, rows):
+        for _, column, members in find_gappy_groups(joint.encoder, rows[:, :n_columns]):
             if len(members := members[weights[members] > 0]):
                 own = as_shares(shares[members])
                 drawn[members] = draw_group(replicate, rows[members], own, column, strength, rng)

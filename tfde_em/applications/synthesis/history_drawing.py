@@ -56,7 +56,7 @@ class HistorySampler(Sampler):
         io.require(named <= set(range(len(cells.columns))), "a column is unknown")
         if self.clock:
             self.clock.check_suits(cells.schema.levels)
-        width = len(cells.columns) + 2 * len(self.dynamics.varying)
+        width = len(cells.columns) + 1 + 2 * len(self.dynamics.varying)
         known = not self.row_tilt or (self.row_tilt.features.columns < width).all()
         io.require(known, "a column of the tilt is unknown")
         if self.history_tilt:
@@ -170,9 +170,11 @@ class HistorySampler(Sampler):
         return ((block[:, columns.astype(np.int64)] == values) & (ending[:, None] == last)).any(1)
 
     def beside(self, block: Floats, past: Past) -> Floats:
-        """Each row, then the last value of each column that changes, then an earlier one."""
+        """Each row, how near the end it is, and then the last and an earlier row's changing cells."""
         cells, varying = block[:, : len(self.plan.order)], self.dynamics.varying
-        return np.column_stack([cells, past.last[:, varying], past.earlier[:, varying]])
+        return np.column_stack(
+            [cells, 1 / past.place[:, 1], past.last[:, varying], past.earlier[:, varying]]
+        )
 
     def _draw_gaps(self, given: Floats, seed: int) -> Floats:
         """A rounded cell counts as some point of its interval, which is many times quicker."""

@@ -16,6 +16,7 @@ from tfde_em.data.evidence import observed, threshold
 from tfde_em.data.histories import Histories
 from tfde_em.data.table import PreparedTable, prepared
 from tfde_em.data.weights import as_shares
+from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.estimators.density import Density
 from tfde_em.fitting.tilting import Tilt
@@ -75,7 +76,7 @@ def fit_histories(
 
 def _find_misplaced(block: Floats, histories: Histories, columns: Integers) -> Floats:
     """The values that only last rows hold, as a death does, and those that no last row holds."""
-    last, found = histories.places == histories.sizes[histories.subjects] - 1, []
+    last, found = histories.is_last, []
     for j in columns.tolist():
         values, counts = np.unique(observed(block[:, j]), return_counts=True)
         for side in (False, True) * (len(values) <= FEW_VALUES):
@@ -105,7 +106,7 @@ def _row_tilt(
     draws, wrong = sampler.candidates(tried, firsts.repeat(N_CHOICES, axis=0), fixed, rng)
     earlier = tuple(dynamics.scale.encoder.columns[j] for j in dynamics.varying)
     return fit_row_tilt(
-        found.plan.cells.encodings + 2 * earlier,
+        (*found.plan.cells.encodings, Encoding(), *earlier, *earlier),
         sampler.beside(block[positions[chosen]], past.take(chosen)),
         sampler.beside(draws, tried),
         wrong.reshape(-1, N_CHOICES),

@@ -42,14 +42,15 @@ class Changes:
     quantiles: Floats  # (column, level), or NaN for a category
 
     def beside(self, block: Floats, histories: Histories) -> Floats:
-        """The block without its subjects' column, and then the changes."""
+        """The block without its subjects' column, then which rows are ends, then the changes."""
         cells, named = block[:, self.columns], np.isnan(self.quantiles[:, 0])
         for own, marks in zip(cells.T, self.quantiles, strict=True):
             if not np.isnan(marks[0]):
                 ranks = marks.searchsorted(own) + marks.searchsorted(own, "right")
                 np.copyto(own, ranks / (2 * len(marks)), where=~np.isnan(own))
         changes = [np.nan_to_num(cells - histories.lagged(cells, lag)) for lag in LAGS]
-        return np.column_stack([block[:, :-1], *(np.where(named, x != 0, x) for x in changes)])
+        changes = [np.where(named, each != 0, each) for each in changes]
+        return np.column_stack([block[:, :-1], histories.places == 0, histories.is_last, *changes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class HistoryTilt:
         """`width` counts the columns of a block, without its subjects'."""
         columns = self.changes.columns
         io.require(self.changes.quantiles.shape == (len(columns), len(_LEVELS)), "shapes disagree")
-        known = (self.tilt.features.columns < width + len(LAGS) * len(columns)).all()
+        known = (self.tilt.features.columns < width + 2 + len(LAGS) * len(columns)).all()
         io.require(known and set(columns) <= set(range(width)), "a column of the tilt is unknown")
 
 
@@ -91,7 +92,7 @@ def fit_history_tilt(
             marks[:] = np.quantile(values, _LEVELS, method="lower")
     changes = Changes(varying, quantiles)
     block, draws = changes.beside(block, real), changes.beside(draws, drawn)
-    encodings = cells.encodings + (Encoding(),) * (len(LAGS) * len(varying))
+    encodings = cells.encodings + (Encoding(),) * (2 + len(LAGS) * len(varying))
     tilt = _fit(encodings, block, weights, draws, len(real.sizes), workers, histories=drawn)
     return tilt and HistoryTilt(changes, tilt)
 
@@ -126,9 +127,12 @@ def _fit(
     if n_linear < 2:
         return None
     features = features.take(np.arange(n_linear - 1))
-    white = whitener(drawn := features.of(draws), BLUR)
-    moments = moments_of(features.of(real) @ white, weights / weights.sum())
+    own, drawn = features.of(real), features.of(draws)
+    # Of both, or else rows that break some identity of the draws would outweigh all else.
+    white = whitener(np.concatenate([drawn, np.resize(own, drawn.shape)]), BLUR)
+    moments = moments_of(own @ white, weights / weights.sum())
     ridges = np.full(white.shape, LEAST_RIDGE)
+    ridges[0] = ridges[:, 0] = LEAST_RIDGE / 10  # a mean must not give way to the other moments
     ridges[0, 0] = 0
     problem = TiltProblem(moments, drawn @ white, ridges, _MOST_WEIGHT, workers, **grouping)
     matrix = problem.solve(LINEAR_STEPS, 1 / math.sqrt(len(real)))
