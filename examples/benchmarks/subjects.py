@@ -36,7 +36,7 @@ Ecdat/Catsup Ecdat/Yogurt Ecdat/Train MASS/OME AER/Guns plm/Grunfeld plm/Produc
 causaldata/gapminder
 """
 HIDDEN = 0.2  # the share of the cells
-SWEPT_ROWS, SWEPT_COLUMNS = 3000, 30
+SWEPT_ROWS, SWEPT_COLUMNS = 1500, 30  # longer tables are cut, and wider ones skipped
 
 
 def load(name):

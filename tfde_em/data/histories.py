@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em import io
 from tfde_em.arguments import is_word
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.copies import distinct_rows
@@ -90,10 +89,10 @@ class Clock(NamedTuple):
     column: int
     levels: Floats  # a category's codes in the order of time; none for a number
 
-    def check_suits(self, levels: Integers) -> None:
+    def suits(self, levels: Integers) -> bool:
+        """Whether it can order a table whose columns have these levels."""
         known = 0 <= self.column < len(levels)
-        valid = known and sorted(self.levels.tolist()) == list(range(levels[self.column]))
-        io.require(valid, "the order of time is not valid")
+        return known and sorted(self.levels.tolist()) == list(range(levels[self.column]))
 
     def times(self, raw: Floats) -> Floats:
         cells = raw[:, self.column]

@@ -99,13 +99,21 @@ class NearCells:
 class Guides:
     numbers: Integers  # the guided columns that are numbers or have two levels
     categories: Integers
-    units: Floats  # the centre and the scale of each of `numbers`, and its asinh's width or 0
+    units: Floats  # the centre and the scale of each of `numbers`, and 1 if it is in logarithms
     coefficients: Floats  # (number, its terms and then each number's summary)
 
     def check(self) -> None:
         count = len(self.numbers)
         io.require((io.checked_floats(self.units, "units", 3, count)[1] > 0).all(), "a scale is 0")
         io.checked_floats(self.coefficients, "coefficients", count, _TERMS + 2 * count)
+
+    def scores(self, cells: Floats, k: int) -> Floats:
+        return _standardised(cells, self.units[:, k])
+
+    def values(self, scores: Floats, k: int) -> Floats:
+        center, scale, is_log = self.units[:, k]
+        found: Floats = center + scale * (np.sinh(scores) if is_log else scores)
+        return found
 
     def of(self, raw: Floats, histories: Histories, times: Floats) -> Floats:
         """A column for each of `numbers` and then of `categories`. Each cell has a time."""
@@ -116,10 +124,8 @@ class Guides:
             found[:, : len(self.numbers)] += near.summary() @ context.T
             found[:, k] += near.terms() @ self.coefficients[k, :_TERMS]
             found[np.isnan(near.nearest), k] = np.nan
-        count = len(self.numbers)
-        found[:, :count] = np.where(
-            self.units[2] > 0, np.sinh(found[:, :count].clip(-40, 40)), found[:, :count]
-        )
+        for k in np.flatnonzero(self.units[2]).tolist():  # so that it bends as its column does
+            found[:, k] = np.sinh(found[:, k].clip(-40, 40))
         found = found.round(6)  # where the terms cancel, rounding errors would pass for detail
         for k, j in enumerate(self.categories.tolist(), len(self.numbers)):
             found[:, k] = NearCells(raw[:, j], histories, times[:, j]).nearest

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, final
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tfde_em import arguments, io
 from tfde_em.applications.base import PARAMETERS, SUBJECTS, Application, checked_density
 from tfde_em.applications.imputation.mean_stack import MeanStack, check_stack_suits
-from tfde_em.applications.imputation.panel import Arranged, Panel, prepare_panel
+from tfde_em.applications.imputation.panel import Arranged, Fills, Panel, prepare_panel
 from tfde_em.applications.imputation.replicates import Observed, bootstrap
 from tfde_em.applications.imputation.search import search_means
 from tfde_em.arrays import Floats
@@ -117,7 +117,9 @@ class Imputer(Application):
                 stack = search_means(table, settings, arguments.generator(density.random_state))
         own = None
         if found:
-            own = panel.calibrated(rows, density.model_, arguments.generator(density.random_state))
+            model, rng = density.model_, arguments.generator(density.random_state)
+            means = partial(stack.fill_gaps, model.encoder) if stack else model.joint.fill_gaps
+            own = panel.calibrated(rows, model, means, rng)
         self._learn(density, schema, own, stack, Observed.of(table))
         return self
 
@@ -159,10 +161,12 @@ class Imputer(Application):
             def fill(raw: Floats, _: slice, /) -> Floats:
                 return stack.fill_gaps(model.encoder, raw)
 
-        return self._filled(X, runner, {None if self.strategy == "sample" else 0.5: fill})[0]
+        return self._filled(X, runner, {0.5 if self.strategy == "median" else self.strategy: fill})[
+            0
+        ]
 
-    def _filled(self, X: Any, runner: QueryRunner, fills: dict[float | None, Fill]) -> list[Any]:
-        """A table for each of `fills`, whose key is its quantile's level, or None if it draws."""
+    def _filled(self, X: Any, runner: QueryRunner, fills: dict[float | str, Fill]) -> list[Any]:
+        """A table for each of `fills`, whose key is a quantile's level, "mean" or "sample"."""
         density, panel, *_ = self._parts
         if panel is None:
             with self._given(X, filling=True) as screened:
@@ -170,11 +174,12 @@ class Imputer(Application):
         (reader, rows), model, tables = self._arranged(X, panel), density.model_, []
         for level, fill in fills.items():
             complete = partial(_fill_block, runner, fill)
-            if level is None:
+            if level == "sample":
                 rng = np.random.default_rng(model.next_seed(None))
                 found = panel.draw(rows, model.encoder, complete, rng)
             else:
-                found = panel.fill(rows, model.encoder, complete, level)
+                own = None if isinstance(level, str) else level
+                found = panel.fill(rows, model.encoder, complete, own)
             tables.append(self._output(reader.filled(found)))
         return tables
 
@@ -274,7 +279,7 @@ class Imputer(Application):
 
             def draw(seed: int) -> Any:
                 own = np.random.default_rng(seed)
-                fill: Callable[[Floats], Floats] = partial(model.joint.draw_gaps, rng=own)
+                fill: Fills = partial(model.joint.draw_gaps, rng=own)
                 if complete:
                     fill = np.copy
                 elif observed is not None:
@@ -306,7 +311,7 @@ class Imputer(Application):
         """
         tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
         model = self._parts.density.model_
-        fills: dict[float | None, Fill] = {q: quantile_filler(model, q) for q in (tail, 1 - tail)}
+        fills: dict[float | str, Fill] = {q: quantile_filler(model, q) for q in (tail, 1 - tail)}
         found = self._filled(X, self._runner(model.joint.latent), fills)
         return found[0], found[-1]
 

@@ -22,6 +22,8 @@ _TURNS = 4  # in which a subject's rows are drawn, each given the draws of the t
 _TRIAL_ROWS = 1000  # whose cells are drawn, to see how often the density repeats a value
 _SURE_MODE, _SURE_MEAN = 0.5, 0.9  # chances of a repeat, from which it is the answer
 
+Fills = Callable[[Floats], Floats]  # a copy of a block, with no gaps
+
 
 class Arranged(NamedTuple):
     """A table's rows, subject by subject in the order of time."""
@@ -63,6 +65,7 @@ class Panel:
     # (column, whether both neighbours agree): the share of cells that repeat their nearest
     # neighbour, beyond those for which the density draws that value itself
     repeats: Floats
+    pulls: Floats  # for each guided number: how far a mean moves toward an interpolation
 
     def check_suits(self, own: Integers, wide: Integers) -> None:
         """Those are the levels of the table's columns, and of the density's."""
@@ -72,8 +75,8 @@ class Panel:
         io.checked_floats(self.repeats, "the shares of repeats", len(own), 2)
         levels = np.concatenate([own, 0 * guides.numbers, own[guides.categories]])
         io.require(np.array_equal(levels, wide), "the guides are not the density's")
-        if self.clock:
-            self.clock.check_suits(own)
+        io.require(not self.clock or self.clock.suits(own), "the time is not valid")
+        io.checked_floats(self.pulls, "the pulls", len(guides.numbers))
 
     def widened(self, rows: Arranged, raw: Floats, encoder: Encoder | None) -> Floats:
         """With its guides, as a density with this encoder may rely on it."""
@@ -83,15 +86,19 @@ class Panel:
         wide[(encoder.levels > 0) & (wide >= encoder.levels)] = np.nan
         return encoder.screen(wide).given
 
-    def fill(
-        self, rows: Arranged, encoder: Encoder, fill: Callable[[Floats], Floats], level: float
-    ) -> Floats:
-        """`fill` gives a block's means and modes, or its quantiles at `level`."""
+    def fill(self, rows: Arranged, encoder: Encoder, fill: Fills, level: float | None) -> Floats:
+        """`fill` gives a block's quantiles at `level`, or else its means and modes."""
         raw = rows.copied(rows.raw, self.fixed)
         found, gappy = raw.copy(), np.isnan(raw).any(axis=1)
         wide = self.widened(rows, raw, encoder)[gappy]
         found[gappy] = fill(wide)[:, : raw.shape[1]] if len(wide) else 0
-        least = np.where(encoder.levels, _SURE_MODE, max(_SURE_MEAN, level, 1 - level))
+        for k in np.flatnonzero(self.pulls).tolist() if level is None else ():
+            j, between = self.guides.numbers[k], self._between(rows, raw, k)
+            own = self.guides.scores(found[:, j], k)
+            moved = self.guides.values(own + self.pulls[k] * (between - own), k)
+            np.copyto(found[:, j], moved, where=~np.isnan(moved))
+        sure = _SURE_MEAN if level is None else max(_SURE_MEAN, level, 1 - level)
+        least = np.where(encoder.levels, _SURE_MODE, sure)
         found = self._with_repeats(rows, raw, found, least[None])
         for j in self.fixed[np.isnan(raw[:, self.fixed]).any(axis=0)].tolist():
             usual = _modes if encoder.levels[j] else Histories.means
@@ -102,7 +109,7 @@ class Panel:
         self,
         rows: Arranged,
         encoder: Encoder,
-        draw: Callable[[Floats], Floats],
+        draw: Fills,
         rng: np.random.Generator,
     ) -> Floats:
         """`draw` completes a block with all the rows. A subject's gaps then vary together."""
@@ -122,6 +129,12 @@ class Panel:
             state = rows.copied(np.where(np.isnan(state) & now, found, state), self.fixed)
         return rows.restored(state)
 
+    def _between(self, rows: Arranged, raw: Floats, k: int) -> Floats:
+        """The interpolated scores of a guided number, or NaN if a subject has no other cell."""
+        j = self.guides.numbers[k]
+        near = NearCells(self.guides.scores(raw[:, j], k), rows.histories, rows.times[:, j])
+        return np.where(np.isnan(near.nearest), np.nan, near.summary()[:, 1])
+
     def _with_repeats(self, rows: Arranged, raw: Floats, found: Floats, least: Floats) -> Floats:
         for j in np.flatnonzero(self.repeats.any(axis=1) & np.isnan(raw).any(axis=0)).tolist():
             near = rows.neighbours(raw, j)
@@ -129,8 +142,10 @@ class Panel:
             found[copied, j] = near.nearest[copied]
         return found
 
-    def calibrated(self, rows: Arranged, model: Model, rng: np.random.Generator) -> "Panel":
-        """With `repeats`. A density is too smooth to repeat a value as often as subjects do."""
+    def calibrated(
+        self, rows: Arranged, model: Model, means: Fills, rng: np.random.Generator
+    ) -> "Panel":
+        """With `repeats` and `pulls`. A density is too smooth to keep as near a subject's own."""
         raw, repeats = rows.copied(rows.raw, self.fixed), self.repeats.copy()
         wide = self.widened(rows, raw, model.encoder)
         for j in np.setdiff1d(np.arange(raw.shape[1]), self.fixed).tolist():
@@ -142,7 +157,17 @@ class Panel:
                     holed = np.where(np.arange(wide.shape[1]) == j, np.nan, wide[tried])
                     drawn = np.sum(model.joint.draw_gaps(holed, rng)[:, j] == near.nearest[tried])
                     repeats[j, int(agree)] = max(same - drawn, 0) / (len(tried) + 1 - drawn)
-        return replace(self, repeats=repeats)
+        pulls = np.zeros(len(self.pulls))
+        for k, j in enumerate(self.guides.numbers.tolist()):
+            between = self._between(rows, raw, k)
+            tried = np.flatnonzero(~np.isnan(raw[:, j] + between))
+            tried = tried[sample_rows(len(tried), _TRIAL_ROWS, rng)]
+            if len(tried) and not model.encoder.levels[j]:
+                filled = means(np.where(np.arange(wide.shape[1]) == j, np.nan, wide[tried]))
+                own, true = (self.guides.scores(x[:, j], k) for x in (filled, raw[tried]))
+                away = between[tried] - own
+                pulls[k] = np.clip(away @ (true - own) / (away @ away + 1e-12), 0, 1)
+        return replace(self, repeats=repeats, pulls=pulls)
 
 
 io.register("Panel", Panel)
@@ -165,7 +190,8 @@ def prepare_panel(
     raw = rows.copied(rows.raw, np.flatnonzero(fixed))
     shares = np.ones(len(raw)) if weights is None else weights
     guides = fit_guides(raw, rows.histories, rows.times, table.encoder, ~fixed, shares)
-    panel = Panel(clock, np.flatnonzero(fixed), guides, np.zeros((len(fixed), 2)))
+    unset = np.zeros((len(fixed), 2)), np.zeros(len(guides.numbers))
+    panel = Panel(clock, np.flatnonzero(fixed), guides, *unset)
     added = [NUMBER] * len(guides.numbers) + [schema.columns[j] for j in guides.categories]
     wide = Schema((*schema.columns, *added), None, "numpy"), panel.widened(rows, raw, None)
     return panel, rows, prepared(*wide, weights, rows.histories.subjects, plain, bounds)

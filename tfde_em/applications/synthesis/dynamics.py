@@ -12,7 +12,7 @@ import numpy as np
 
 from tfde_em import io
 from tfde_em.applications.synthesis.flagged import FLAG
-from tfde_em.applications.synthesis.past import Past, Scale
+from tfde_em.applications.synthesis.past import Past, Scoring
 from tfde_em.applications.synthesis.sums import Sum
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings.nearest import nearest_places
@@ -54,7 +54,7 @@ class Steps:
 class Dynamics:
     """Rows have the columns of the plan's density. A column of no kind below is drawn as it is."""
 
-    scale: Scale
+    scale: Scoring
     fixed: Integers
     stepped: tuple[Steps, ...]
     computed: tuple[Sum, ...]  # of the row and then the last row, side by side
@@ -166,7 +166,7 @@ io.register("Steps", Steps)
 io.register("Dynamics", Dynamics, Dynamics.check)
 
 
-def predictors(past: Past, scale: Scale, marks: Floats) -> Floats:
+def predictors(past: Past, scale: Scoring, marks: Floats) -> Floats:
     """Five for each column, the indicators, and four of the row's place, which end in a constant.
 
     A mean of few cells says less, so the score also enters over their count.

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfde_em.applications.synthesis.dynamics import Dynamics, Steps, n_predictors, predictors
 from tfde_em.applications.synthesis.evidence import LEAST_ROWS, shares
-from tfde_em.applications.synthesis.past import Past, Scale, pasts_of
+from tfde_em.applications.synthesis.past import Past, Scoring, pasts_of
 from tfde_em.applications.synthesis.sums import Sum, linear_relations
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.evidence import observed, threshold
@@ -83,10 +83,10 @@ def fit_dynamics(
 
 def _scale(
     rows: Floats, encoder: Encoder, histories: Histories, weights: Floats, rng: np.random.Generator
-) -> Scale:
+) -> Scoring:
     """Normal scores; or asinh, for a column whose changes are more likely on that scale.
 
-    Normal scores stretch wherever a few subjects leave a gap, and a smooth history would jump there.
+    Normal scores shrink any gap between subjects, and a smooth history would jump across it.
     """
     order, points = rng.permutation(len(rows)), encoder.midpoints(rows)
     views = Views(encoder, encoder.encode_training(rows[order], order)[0], weights[order])
@@ -101,7 +101,7 @@ def _scale(
     many = [not (each.n_levels or each.closed) for each in encoder.columns]
     chosen = (merits[1] > merits[0]) & many
     kept = {j: each for k in (0, 1) for j, each in splines[k].items() if chosen[j] == k}
-    return Scale(encoder, View(dict(sorted(kept.items()))))
+    return Scoring(encoder, View(dict(sorted(kept.items()))))
 
 
 def _find_computed(
@@ -200,7 +200,7 @@ def _marks(last: Floats, subjects: Integers, encoder: Encoder, clock: Clock | No
 
 
 def _regressions(
-    past: Past, scale: Scale, marks: Floats, columns: Integers, scores: Floats, weights: Floats
+    past: Past, scale: Scoring, marks: Floats, columns: Integers, scores: Floats, weights: Floats
 ) -> tuple[Floats, Floats]:
     """The coefficients, and the share of each column's variance that they explain.
 

@@ -54,8 +54,7 @@ class HistorySampler(Sampler):
         io.require(same, "the density of later rows has other columns")
         named = {*self.fixed, *io.checked_floats(self.misplaced, "misplaced", None, 3)[:, 0]}
         io.require(named <= set(range(len(cells.columns))), "a column is unknown")
-        if self.clock:
-            self.clock.check_suits(cells.schema.levels)
+        io.require(not self.clock or self.clock.suits(cells.schema.levels), "the time is not valid")
         width = len(cells.columns) + 1 + 2 * len(self.dynamics.varying)
         known = not self.row_tilt or (self.row_tilt.features.columns < width).all()
         io.require(known, "a column of the tilt is unknown")
@@ -170,7 +169,7 @@ class HistorySampler(Sampler):
         return ((block[:, columns.astype(np.int64)] == values) & (ending[:, None] == last)).any(1)
 
     def beside(self, block: Floats, past: Past) -> Floats:
-        """Each row, how near the end it is, and then the last and an earlier row's changing cells."""
+        """Each row, how near the end it is, and what changes in the last and in an earlier row."""
         cells, varying = block[:, : len(self.plan.order)], self.dynamics.varying
         return np.column_stack(
             [cells, 1 / past.place[:, 1], past.last[:, varying], past.earlier[:, varying]]

@@ -94,7 +94,7 @@ def fit_history_tilt(
     block, draws = changes.beside(block, real), changes.beside(draws, drawn)
     encodings = cells.encodings + (Encoding(),) * (2 + len(LAGS) * len(varying))
     tilt = _fit(encodings, block, weights, draws, len(real.sizes), workers, histories=drawn)
-    return tilt and HistoryTilt(changes, tilt)
+    return HistoryTilt(changes, tilt) if tilt else None
 
 
 def fit_row_tilt(

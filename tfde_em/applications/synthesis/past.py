@@ -14,7 +14,7 @@ from tfde_em.io.distributions import checked_view_levels
 
 
 @dataclass(frozen=True, eq=False)
-class Scale:
+class Scoring:
     """Scores on which columns change linearly. Any score maps back to a value of its column."""
 
     encoder: Encoder
@@ -35,7 +35,7 @@ class Scale:
         return self.encoder.decode(self.view.backward(np.ascontiguousarray(scores)))
 
 
-io.register("Scale", Scale, Scale.check)
+io.register("Scoring", Scoring, Scoring.check)
 
 
 class Past(NamedTuple):
