@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from panels import careers, memory
 
-from tfde_em import GMMDensity, Imputer, load, pool_estimates
+from tfde_em import GMMDensity, Imputer, TTDensity, load, pool_estimates
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out of the model")
 
@@ -106,6 +106,12 @@ def test_rows_without_a_date_take_their_place_from_the_visit(table):
     assert (imputer.fit_transform(shuffled).day - days).abs().max() < 60
     with pytest.warns(UserWarning, match="108 rows lack it"):
         imputer.fit(shuffled.drop(columns="year"))
+
+
+def test_a_density_that_lists_its_columns_takes_no_subject(table):
+    assert Imputer(TTDensity(2, order=list(table), max_iter=2)).fit(table).subject_ is None
+    with pytest.raises(ValueError, match="cannot start from a fitted model"):
+        Imputer(GMMDensity(1, init=GMMDensity(1, subject="id").fit(table))).fit(table)
 
 
 def test_a_saved_imputer_fills_the_same(table, imputer, tmp_path):

@@ -63,7 +63,7 @@ class Application(Estimator, Persistent):
 
     @staticmethod
     def _with_subject(template: Density, subject: SubjectArgument) -> Density:
-        """ "auto" leaves a subject that the density names."""
+        """A subject that the density names is kept, unless the application names one too."""
         named = is_word(subject, "auto") and template.subject is not None
         return template if named else template.set_params(subject=subject)
 

@@ -68,6 +68,14 @@ class Histories:
     def highest(self, block: Floats) -> Floats:
         return np.fmax.reduceat(block, self.starts)
 
+    def smoothness(self, scores: Floats, log_slopes: Floats) -> Floats:
+        """By column, to compare transforms: the log-likelihood of its changes, as Laplace's."""
+        changes = np.abs(scores - self.lagged(scores))
+        known = ~np.isnan(changes)
+        spread = np.nansum(changes, axis=0) / known.sum(axis=0).clip(1) + 1e-12
+        found: Floats = np.sum(log_slopes - np.log(spread), axis=0, where=known)
+        return found
+
     def shuffled(self, rng: np.random.Generator) -> Integers:
         """An order of the rows that keeps each history whole."""
         return rng.permutation(len(self.sizes))[self.subjects].argsort(kind="stable")

@@ -39,7 +39,7 @@ _SMOOTH = 0.5  # the distance between neighbours, over that of any two, in a der
 _PERIODS = range(2, 8)  # of a derived column that goes round, as quarters and weekdays do
 _PAIRS = 400  # of rows, that are compared
 _SEEDS, _LONGEST_KEY = 3, 8  # to bound the time: how many keys are grown, and to what length
-_MOST_IDS = 8  # columns that are tried as an id, which bounds the time
+_MOST_IDS, _AMPLE_ROWS = 8, 20_000  # columns that are tried as an id, and rows: to bound the time
 _MANY = 100  # groups. So many are no levels of a factor, even if their rows are not numbered
 _FULL = 0.5  # the share of its range that such an id fills
 _LEAST_LEVEL = 0.2  # the variance between subjects, over that within them
@@ -159,9 +159,10 @@ def _find_id(raw: Floats, named: Booleans, dated: Booleans, least: int) -> int |
         # To draw real names is worse than to give fresh ones to the levels of a factor.
         if named[j] and numbered and sizes.max() <= _MOST_ROWS:
             return j
-        others = np.delete(rows, j, axis=1)
-        if (numbered or (evident and small)) and _has_own_levels(others, subjects, named[j]):
-            return j
+        if numbered or (evident and small):
+            some = subjects < max(_MANY, sizes.cumsum().searchsorted(_AMPLE_ROWS))
+            if _has_own_levels(np.delete(rows[some], j, axis=1), subjects[some], named[j]):
+                return j
     return None
 
 

@@ -182,11 +182,7 @@ def _units(raw: Floats, histories: Histories, encoder: Encoder) -> Floats:
     merits = []
     for units in linear, logs:
         cells = _standardised(raw, units)
-        changes = np.abs(cells - histories.lagged(cells))
-        known = ~np.isnan(changes)
-        spread = np.nansum(changes, axis=0) / known.sum(axis=0).clip(1) + 1e-12
-        slopes = np.log(units[1] * np.cosh(cells * units[2]) * spread)
-        merits.append(-np.sum(slopes, axis=0, where=known))
+        merits.append(histories.smoothness(cells, -np.log(units[1] * np.cosh(cells * units[2]))))
     return np.where(merits[1] > merits[0], logs, linear)
 
 

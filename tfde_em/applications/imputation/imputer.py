@@ -104,8 +104,17 @@ class Imputer(Application):
             If `density` is not a density.
         """
         arguments.one_of("strategy", self.strategy, *STRATEGIES)
-        template = self._with_subject(self._template(self.density, _EFFORT), self.subject)
+        template = self._template(self.density, _EFFORT)
+        start, order = getattr(template, "init", None), getattr(template, "order", None)
+        rigid = isinstance(start, Density) or arguments.is_sequence(order)  # no room for guides
+        if not (rigid and arguments.is_word(self.subject, "auto")):
+            template = self._with_subject(template, self.subject)
         table = prepare_for(template, X, sample_weight, type(self).__name__)
+        if rigid and table.schema.subject:
+            raise ValueError(
+                "With a subject, density sees further columns. So it cannot start from a fitted "
+                "model, or list its columns' order."
+            )
         schema, bounds = table.schema, raw_bounds(table.schema, template.bounds or {})
         found = prepare_panel(table, self.time, template.encoding == "plain", bounds)
         if found:

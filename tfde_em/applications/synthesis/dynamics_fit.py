@@ -94,10 +94,7 @@ def _scale(
     for view in views.ordered(views.quantile) or views.quantile, views.asinh:
         splines.append({j: each for j, each in view.splines.items() if not each.binned})
         scores, _, log_slopes = View(splines[-1]).forward(points)
-        changes = np.abs(scores - histories.lagged(scores))
-        known = ~np.isnan(changes)
-        spread = np.nansum(changes, axis=0) / known.sum(axis=0).clip(1) + 1e-12
-        merits.append(np.sum(log_slopes - np.log(spread), axis=0, where=known))
+        merits.append(histories.smoothness(scores, log_slopes))
     many = [not (each.n_levels or each.closed) for each in encoder.columns]
     chosen = (merits[1] > merits[0]) & many
     kept = {j: each for k in (0, 1) for j, each in splines[k].items() if chosen[j] == k}
