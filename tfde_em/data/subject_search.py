@@ -160,7 +160,7 @@ def _find_id(raw: Floats, named: Booleans, dated: Booleans, least: int) -> int |
         if named[j] and numbered and sizes.max() <= _MOST_ROWS:
             return j
         if numbered or (evident and small):
-            some = subjects < max(_MANY, sizes.cumsum().searchsorted(_AMPLE_ROWS))
+            some = subjects < max(_MANY, int(sizes.cumsum().searchsorted(_AMPLE_ROWS)))
             if _has_own_levels(np.delete(rows[some], j, axis=1), subjects[some], named[j]):
                 return j
     return None
