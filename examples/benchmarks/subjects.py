@@ -165,7 +165,7 @@ def visit(name):
             real = real.dropna(subset=subject).drop(columns=set(model.ignored_) - {subject})
             if time is not None and is_number(real[time]):
                 expect(not (draws.groupby(subject)[time].diff() < 0).any(), "time ran backwards")
-                twice = [x.dropna(subset=time).duplicated([subject, time]) for x in (real, draws)]
+                twice = [x[[subject, time]].dropna().duplicated() for x in (real, draws)]
                 expect(twice[0].any() or not twice[1].any(), "a subject has a time twice")
                 real = real.sort_values(time, kind="stable")
             real = real.dropna(axis=1, how="all")

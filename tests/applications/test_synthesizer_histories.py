@@ -162,6 +162,15 @@ def test_a_choice_follows_the_price_in_its_own_row():
     assert drawn.price.corr(drawn.bought) == pytest.approx(real.price.corr(real.bought), abs=0.04)
 
 
+def test_a_few_subjects_keep_what_links_a_category_to_a_number():
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame({"id": np.arange(15).repeat(60), "score": rng.normal(size=900).round(2)})
+    real["band"] = np.array(list("abc"))[np.digitize(real.score + rng.normal(size=900), [-1, 1])]
+    drawn = fit(real, time=None).sample(9000)
+    means = [rows.groupby("band").score.mean() for rows in (real, drawn)]
+    np.testing.assert_allclose(*means, atol=0.15)
+
+
 def test_patients_who_are_numbered_within_their_site(table):
     real = table.assign(site=np.array(list("abc"))[table.id % 3], id=table.id // 3)
     drawn = fit(real, subject=["site", "id"]).sample(3000)

@@ -20,6 +20,7 @@ from tfde_em.tables.column import NUMBER
 
 _TURNS = 4  # in which a subject's rows are drawn, each given the draws of the turns before
 _TRIAL_ROWS = 1000  # whose cells are drawn, to see how often the density repeats a value
+_PULLS = np.linspace(0, 1, 11)  # that are tried
 _SURE_MODE, _SURE_MEAN = 0.5, 0.9  # chances of a repeat, from which it is the answer
 
 Fills = Callable[[Floats], Floats]  # a copy of a block, with no gaps
@@ -165,8 +166,11 @@ class Panel:
             if len(tried) and not model.encoder.levels[j]:
                 filled = means(np.where(np.arange(wide.shape[1]) == j, np.nan, wide[tried]))
                 own, true = (self.guides.scores(x[:, j], k) for x in (filled, raw[tried]))
-                away = between[tried] - own
-                pulls[k] = np.clip(away @ (true - own) / (away @ away + 1e-12), 0, 1)
+                moved = own + _PULLS[:, None] * (between[tried] - own)
+                # On both scales: in logarithms alone, the largest values would count for little.
+                errors = moved - true, self.guides.values(moved, k) - raw[tried, j]
+                sizes = [np.hypot.reduce(each, axis=1) for each in errors]
+                pulls[k] = _PULLS[np.argmin(sizes[0] * (sizes[1] / self.guides.units[1, k]))]
         return replace(self, repeats=repeats, pulls=pulls)
 
 

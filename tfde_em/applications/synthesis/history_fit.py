@@ -110,7 +110,7 @@ def _row_tilt(
         sampler.beside(block[positions[chosen]], past.take(chosen)),
         sampler.beside(draws, tried),
         wrong.reshape(-1, N_CHOICES),
-        len(histories.sizes),
+        len(positions),
         workers,
     )
 

@@ -102,7 +102,7 @@ def fit_row_tilt(
     real: Floats,
     draws: Floats,
     wrong: Booleans,
-    n_subjects: int,
+    evidence: int,
     workers: Workers,
 ) -> Tilt | None:
     """`draws` has a run of rows for each real one, from the same past. `wrong` is (real, run)."""
@@ -110,7 +110,7 @@ def fit_row_tilt(
         return None
     count, offsets = wrong.shape[1], _RULED_OUT * wrong[usable].ravel()
     parts = real[usable], np.ones(usable.sum()), draws[usable.repeat(count)]
-    return _fit(encodings, *parts, n_subjects, workers, offsets=offsets, n_choices=count)
+    return _fit(encodings, *parts, evidence, workers, offsets=offsets, n_choices=count)
 
 
 def _fit(
@@ -118,12 +118,12 @@ def _fit(
     real: Floats,
     weights: Floats,
     draws: Floats,
-    n_subjects: int,
+    evidence: int,
     workers: Workers,
     **grouping: Any,
 ) -> Tilt | None:
-    """On the terms of a regression alone."""
-    features, n_linear = choose_features(encodings, real, draws, n_subjects, _MOST_FEATURES)
+    """On the terms of a regression alone. `evidence` counts the real rows, or the subjects."""
+    features, n_linear = choose_features(encodings, real, draws, evidence, _MOST_FEATURES)
     if n_linear < 2:
         return None
     features = features.take(np.arange(n_linear - 1))
