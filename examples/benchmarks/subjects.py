@@ -189,7 +189,7 @@ def sweep():
     crashed = sum(figures is None for figures in found.values())
     print(f"\nOf {len(names)} tables, {len(fitted)} were fitted with subjects. {crashed} crashed.")
     unseen = pd.DataFrame(fitted, measures).T.drop(index=TUNED.split(), errors="ignore")
-    print(unseen.describe(percentiles=[0.1, 0.5, 0.9]).round(3))
+    print(unseen.describe(percentiles=[0.1, 0.5, 0.9]).round(3).to_string())
 
 
 if __name__ == "__main__":

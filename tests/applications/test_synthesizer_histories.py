@@ -171,6 +171,13 @@ def test_a_few_subjects_keep_what_links_a_category_to_a_number():
     np.testing.assert_allclose(*means, atol=0.15)
 
 
+def test_a_rising_column_that_starts_late(table):
+    grant = (1000 * table.wage.groupby(table.id).cumsum()).round().where(table.year > 2002)
+    drawn = fit(table[["id", "year"]].assign(grant=grant)).sample(3000)
+    assert drawn.grant.notna().equals(drawn.year > 2002)
+    assert drawn.grant.mean() == pytest.approx(grant.mean(), rel=0.02)
+
+
 def test_patients_who_are_numbered_within_their_site(table):
     real = table.assign(site=np.array(list("abc"))[table.id % 3], id=table.id // 3)
     drawn = fit(real, subject=["site", "id"]).sample(3000)

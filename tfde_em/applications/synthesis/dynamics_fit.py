@@ -42,11 +42,13 @@ def fit_dynamics(
     scale, fixed = _scale(rows, encoder, histories, weights, rng), histories.fixed(rows)
     past, later = pasts_of(rows, scale.scores(rows), histories, rng)
     own, weights, subjects = seen[later], weights[later], histories.subjects[later]
-    computed = _find_computed(own, past.last, encoder, fixed, clock)
+    # A column that first rows mostly lack has no value to step from.
+    numeric = (encoder.levels == 0) & (np.isnan(rows[histories.starts]).mean(axis=0) < 0.5)
+    computed = _find_computed(own, past.last, encoder, numeric, fixed, clock)
     free = np.setdiff1d(np.flatnonzero(~fixed), [each.column for each in computed]).tolist()
     stepped = [_clock_steps(clock, rows, histories)] if clock and clock.column in free else []
     free = [j for j in free if not clock or j != clock.column]
-    stepped += filter(None, (_steps(j, own - past.last) for j in free if not encoder.levels[j]))
+    stepped += filter(None, (_steps(j, own - past.last) for j in free if numeric[j]))
     free = [j for j in free if j not in {each.column for each in stepped}]
     # One draw for a whole row, so that cells which repeat together get the same source.
     sources, luck = np.full(own.shape, np.nan), rng.random(len(own))
@@ -102,11 +104,15 @@ def _scale(
 
 
 def _find_computed(
-    rows: Floats, last: Floats, encoder: Encoder, fixed: Booleans, clock: Clock | None
+    rows: Floats,
+    last: Floats,
+    encoder: Encoder,
+    numeric: Booleans,
+    fixed: Booleans,
+    clock: Clock | None,
 ) -> list[Sum]:
     """Exact relations with the last row, such as an age that keeps pace with the year."""
     both, width, found = np.column_stack([rows, last]), rows.shape[1], list[Sum]()
-    numeric = encoder.levels == 0
     columns = np.flatnonzero(np.append(numeric & ~fixed, numeric)).tolist()
     for relation in linear_relations(both, columns):
         own = {j for j in (relation.column, *relation.terms) if j < width}
