@@ -99,7 +99,7 @@ class NearCells:
 class Guides:
     numbers: Integers  # the guided columns that are numbers or have two levels
     categories: Integers
-    units: Floats  # the centre and the scale of each of `numbers`, and 1 if it is in logarithms
+    units: Floats  # of each number: a centre, a scale, and its greatest logarithm or 0 if linear
     coefficients: Floats  # (number, its terms and then each number's summary)
 
     def check(self) -> None:
@@ -125,7 +125,8 @@ class Guides:
             found[:, k] += near.terms() @ self.coefficients[k, :_TERMS]
             found[np.isnan(near.nearest), k] = np.nan
         for k in np.flatnonzero(self.units[2]).tolist():  # so that it bends as its column does
-            found[:, k] = np.sinh(found[:, k].clip(-40, 40))
+            near_enough = found[:, k].clip(-self.units[2, k], self.units[2, k])
+            found[:, k] = np.sinh(near_enough) + (found[:, k] - near_enough) * np.cosh(near_enough)
         found = found.round(6)  # where the terms cancel, rounding errors would pass for detail
         for k, j in enumerate(self.categories.tolist(), len(self.numbers)):
             found[:, k] = NearCells(raw[:, j], histories, times[:, j]).nearest
@@ -159,6 +160,7 @@ def fit_guides(
         terms.append(np.where(np.isnan(near.nearest[rows, None]), np.nan, near.terms()[rows]))
         np.copyto(own[:, j], summaries[-1][:, 1], where=np.isnan(own[:, j]))
     context = np.column_stack([*summaries, np.nan_to_num(own[:, levels <= 2])])
+    context[:, 2 * len(numbers) :] -= context[:, 2 * len(numbers) :].mean(axis=0)
     places = 2 * len(numbers) + np.cumsum(levels <= 2) - 1
     coefficients = np.zeros((len(numbers), _TERMS + 2 * len(numbers)))
     for k, j in enumerate(numbers.tolist()):
@@ -178,11 +180,14 @@ def _units(raw: Floats, histories: Histories, encoder: Encoder) -> Floats:
     logs = linear.copy()
     for j in np.flatnonzero(encoder.levels == 0).tolist():
         if len(sizes := observed(np.abs(raw[raw[:, j] != 0, j]))):
-            logs[:, j] = 0, power_of_two(float(np.quantile(sizes, 0.05))), 1
+            width = power_of_two(float(np.quantile(sizes, 0.05)))
+            logs[:, j] = 0, width, np.ceil(np.log(2 * sizes.max()) - np.log(width)).clip(1, 40)
     merits = []
     for units in linear, logs:
         cells = _standardised(raw, units)
-        merits.append(histories.smoothness(cells, -np.log(units[1] * np.cosh(cells * units[2]))))
+        merits.append(
+            histories.smoothness(cells, -np.log(units[1] * np.cosh(cells * (units[2] > 0))))
+        )
     return np.where(merits[1] > merits[0], logs, linear)
 
 
