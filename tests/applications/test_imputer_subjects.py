@@ -113,7 +113,8 @@ def test_a_column_of_changes_beside_its_level_gives_no_absurd_fill():
     real = real.drop(columns=["rownames", "state"])
     hidden = np.random.default_rng(0).random((len(real), real.shape[1] - 1)) < 0.2
     gappy = real.drop(columns="id").mask(hidden).assign(id=real.id)
-    assert Imputer(subject="id", random_state=0).fit_transform(gappy).abs().max(axis=None) < 200
+    imputer = Imputer(subject="id", inapplicable="fill", random_state=0)
+    assert imputer.fit_transform(gappy).abs().max(axis=None) < 200
 
 
 def test_rows_without_a_date_take_their_place_from_the_visit(table):

@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[2]
 LAYERS = [
     ["loading"],
     ["applications", "plot"],
+    ["relations"],
     ["estimators"],
     ["analysis"],
     ["fitted"],

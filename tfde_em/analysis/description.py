@@ -45,7 +45,7 @@ def _number(model: Model, position: int, marginal: Posterior) -> Row:
     share = mean % 1 * ((after - before) / np.timedelta64(1, "ns") if after > before else 0)
     moments = {
         "mean": before + _duration(share, column),
-        "std": _duration(std * column.tick, column),
+        "std": _duration(std * column.mean_tick, column),
     }
     return moments | dict(zip(_QUANTILES, quantiles, strict=True))
 

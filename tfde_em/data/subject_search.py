@@ -228,7 +228,10 @@ def _grow(raw: Floats, named: bool, groups: _Groups, longest: int, rng: Generato
         fixed = np.flatnonzero((surprise > least) & (kappa >= (_MISTYPED if sure else _FIXED)))
         attributes = [j for j in fixed.tolist() if _is_attribute(across, j, key[0])]
         detail = np.sum(np.abs(across[0] - across[1])[:, attributes] > 0) / len(across[0])
-        crossing = not named and _is_crossing(raw[groups.rows[groups.starts, None], fixed], rng)
+        firsts = raw[groups.rows[groups.starts]]
+        crossing = not named and _is_crossing(firsts[:, fixed], rng)
+        if len(key) > 1 or (firsts[:, key] % 1).any():
+            crossing |= _is_full_crossing(firsts[:, [*key, *fixed]])
         in_arms = len(key) == 1 and _are_in_arms(raw, named, groups, fixed, across)
         if not crossing and (in_arms or _are_subjects(raw, named, groups, detail)):
             return key, fixed.tolist()
@@ -286,6 +289,16 @@ def _is_crossing(fixed: Floats, rng: Generator) -> bool:
     """Whether the key only stands for a combination of these columns, as a route for its ends."""
     real, dealt = (len(fixed) - _n_distinct(b) for b in (fixed, rng.permuted(fixed, axis=0)))
     return dealt > _LEAST_SUBJECTS * (1 + real)
+
+
+def _is_full_crossing(fixed: Floats) -> bool:
+    """Whether the groups are most combinations of a few factors, as of a product and a quantity."""
+    sizes = [_n_distinct(fixed[:, [j]]) for j in range(fixed.shape[1])]
+    factors, count = list[int](), 1
+    for j in np.argsort(sizes, kind="stable").tolist():
+        if 2 * (joint := _n_distinct(fixed[:, [*factors, j]])) > count * sizes[j]:
+            factors, count = [*factors, j], joint
+    return len(factors) > 1 and count > _MOST * len(fixed)
 
 
 def _n_distinct(block: Floats) -> int:

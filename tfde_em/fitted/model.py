@@ -55,7 +55,11 @@ class Model(Frozen):
     def column_account(self, position: int) -> str:
         """What was learned of one column."""
         writers = partial(_value, self.schema, position), partial(_length, self.schema, position)
-        return self.encoder.columns[position].account(*writers)
+        column = self.schema.columns[position]
+        hours = (
+            f"; only in {column.tick / column.mean_tick:.0%} of the week" if column.hours else ""
+        )
+        return self.encoder.columns[position].account(*writers) + hours
 
     def account(self) -> str:
         """What was learned of each column, a line each."""

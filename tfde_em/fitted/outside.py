@@ -28,8 +28,15 @@ class ScreenedReader(Reader):
     def numbers(self, rows: RowIndex) -> Floats:
         return self.screen(rows).given
 
+    def unscreened(self, rows: RowIndex) -> Floats:
+        """The rows as they are, though their cells are counted."""
+        self._screen(raw := self._reader.numbers(rows), rows)
+        return raw
+
     def screen(self, rows: RowIndex) -> Screened:
-        raw = self._reader.numbers(rows)
+        return self._screen(self._reader.numbers(rows), rows)
+
+    def _screen(self, raw: Floats, rows: RowIndex) -> Screened:
         found = self._encoder.screen(raw)
         if found.outcomes is not None:
             found.given[:, self._asked] = raw[:, self._asked]

@@ -1,5 +1,6 @@
 """What a schema from a file must satisfy, beyond the types of its fields."""
 
+import operator
 import re
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from tfde_em.tables.cells import is_missing
 from tfde_em.tables.column import REASONS, Column, Ignored
 from tfde_em.tables.dates import common_pattern
 from tfde_em.tables.dtypes import (
+    DATES,
     FLAVOURS,
     LABELS,
     MAX_SCALE,
@@ -70,6 +72,10 @@ def check_dtype(dtype: Dtype) -> None:
 def check_column(column: Column) -> None:
     dtype, levels = column.dtype, column.levels
     require(dtype.kind not in ("null", "other"), "a column's type cannot be modelled")
+    if hours := column.hours:
+        daily = dtype.kind in DATES and column.tick in NANOSECONDS.values() and not len(hours) % 2
+        edges = [-1, *hours, min(hours[0], column.week) + column.week] if daily else [0, 0]
+        require(all(map(operator.lt, edges, edges[1:])), "a column's hours are not valid")
     if levels or dtype.kind in LABELS:
         _check_distinct(levels, "levels")
         require(levels and not any(map(is_missing, levels)), "a category lacks a level")

@@ -160,7 +160,7 @@ class Numbers(Scale):
         limits: tuple[float, float] | None,
     ) -> None:
         self.label = str(name)
-        self.marginal = marginal
+        self.marginal, self._column = marginal, column
         self._encoding = encoding = marginal.encoder.columns[0]
         self._grid = encoding.grid
         self._tolerance = encoding.step / 4 or 1e-9 * encoding.scale
@@ -195,7 +195,8 @@ class Numbers(Scale):
             if limits is None:
                 low = self.singles[0] - 0.6 * room
                 high = self.singles[-1] + 0.6 * room
-        self.limits = self._origin + self._tick * low, self._origin + self._tick * high
+        low, high = self.place(np.array([low, high])).tolist()
+        self.limits = low, high
 
     def _atoms_and_heaps(self) -> tuple[Floats, Floats]:
         """The values that are drawn apart, and those that only disturb a curve."""
@@ -223,7 +224,7 @@ class Numbers(Scale):
         return values.min() - margin, values.max() + margin
 
     def _choose_time_unit(self, column: Column, span: float) -> None:
-        unit = next((u for u in _UNITS if 3 * u <= max(span, 3) * column.tick), 1)
+        unit = next((u for u in _UNITS if 3 * u <= max(span, 3) * column.mean_tick), 1)
         length = DAY if self._is_date else unit
         self._origin = column.origin / length
         self._tick = column.tick / length
@@ -237,7 +238,7 @@ class Numbers(Scale):
             self.label += f" ({_UNITS[unit]}s)"
 
     def place(self, values: Floats) -> Floats:
-        return self._origin + self._tick * values
+        return self._origin + self._tick * self._column.elapsed(values)
 
     def _edges(self, count: int) -> Floats:
         """Bins hold equally many points of a grid, and are centred on the round numbers."""
@@ -271,6 +272,7 @@ class Numbers(Scale):
         owners = np.where(within % 2, n_rest + within // 2, owners)
         lengths = np.diff(edges) - self._encoding.step * np.histogram(self.singles, edges)[0]
         lengths[lengths < self._encoding.step / 2] = np.nan  # a bin of atoms alone has no height
+        lengths *= self._column.mean_tick / self._column.tick
         return Bins(
             np.r_[self.place(np.column_stack([edges[:-1], edges[1:]])), atoms.sides],
             np.r_[lengths * self._tick / self._unit, atoms.lengths],

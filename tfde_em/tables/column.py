@@ -2,14 +2,14 @@
 
 import datetime as dt
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
 from tfde_em.arrays import Floats
-from tfde_em.tables import cells, dates, text
+from tfde_em.tables import cells, dates, text, working_hours
 from tfde_em.tables.cells import Cell
 from tfde_em.tables.dtypes import (
     DATES,
@@ -70,10 +70,43 @@ class Column(NamedTuple):
     tick: int = 1  # nanoseconds; MONTH stands for calendar months
     levels: tuple[Cell, ...] = ()
     local: bool = False  # whether ticks follow the clocks of the column's zone instead of UTC
+    hours: tuple[int, ...] = ()  # the only parts of the week whose ticks are counted
 
     @property
     def is_time(self) -> bool:
         return self.dtype.kind in TIMES and not self.levels
+
+    @property
+    def week(self) -> int:
+        return 7 * DAY // self.tick
+
+    @property
+    def mean_tick(self) -> float:
+        """The nanoseconds from one count to the next, with their share of any weekends."""
+        return self.tick / working_hours.share_of_week(self.hours, self.week)
+
+    def elapsed(self, raw: Floats) -> Floats:
+        """Raw values with every tick counted, also those outside `hours`."""
+        return working_hours.to_ticks(self.hours, self.week, raw) if self.hours else raw
+
+    def counted(self, ticks: Floats) -> Floats:
+        """The inverse of `elapsed`."""
+        return working_hours.to_counts(self.hours, self.week, ticks) if self.hours else ticks
+
+    def with_hours(self, times: Iterable[np.ndarray]) -> "Column":
+        """This column of dates, for some chunks of observed times as its clocks show them."""
+        slot, slots = max(self.tick, NANOSECONDS["m"]), np.empty(0, np.int64)
+        for chunk in times:
+            minutes = chunk.astype("datetime64[m]").view(np.int64)
+            slots = np.union1d(slots, minutes // (slot // NANOSECONDS["m"]))
+            hours = np.unique(minutes // 60 % (7 * 24))
+            if len(set(hours // 24)) == 7 and len(set(hours % 24)) == 24:
+                return self
+        edges = working_hours.find_hours(slots, DAY // slot)
+        ticks = [-((self.origin - edge * slot) // self.tick) for edge in edges]
+        return self._replace(
+            hours=tuple(each - ticks[0] // self.week * self.week for each in ticks)
+        )
 
     def fractional(self) -> "Column":
         """This column of numbers, once it has held one that is not whole."""
@@ -134,11 +167,11 @@ class Column(NamedTuple):
         if self.is_time:
             times = cells.to_times(np.fromiter([cell], object), given)
             # A datetime64 is in UTC, as `quantile` gives it.
-            if not isinstance(cell, dt.datetime) or cell.tzinfo or not self._clock_zone:
+            if not isinstance(cell, dt.datetime) or cell.tzinfo or not self.clock_zone:
                 return float(self.count_ticks(times)[0])
-            if not self.local and dates.is_ambiguous(cell, self._clock_zone):
+            if not self.local and dates.is_ambiguous(cell, self.clock_zone):
                 raise ValueError(
-                    f"Column {label!r} is in {self._clock_zone}, whose clocks skip or repeat "
+                    f"Column {label!r} is in {self.clock_zone}, whose clocks skip or repeat "
                     f"{cell}. Give that time with its offset from UTC."
                 )
             return self._count_clock(times[0])
@@ -162,7 +195,7 @@ class Column(NamedTuple):
         return number, number
 
     @property
-    def _clock_zone(self) -> str | None:
+    def clock_zone(self) -> str | None:
         """The zone in which the table shows its times. For ISO text, that is their offset."""
         offset = dates.split_offset(self.dtype.pattern)[1]
         return dates.offset_zone(offset) if offset else self.dtype.zone
@@ -170,8 +203,8 @@ class Column(NamedTuple):
     def _count_clock(self, time: np.datetime64) -> float:
         """The ticks at which the column's own clocks show a time."""
         times = np.array([time], np.promote_types(time.dtype, "datetime64[us]"))
-        if self._clock_zone and not self.local:
-            times = dates.to_utc(times, self._clock_zone)
+        if self.clock_zone and not self.local:
+            times = dates.to_utc(times, self.clock_zone)
         return float(self.count_ticks(times, in_utc=False)[0])
 
     def count_ticks(self, times: np.ndarray, in_utc: bool = True) -> Floats:
@@ -188,7 +221,7 @@ class Column(NamedTuple):
         high = (stamps >> 32) - float(origin >> 32)
         low = (stamps & 0xFFFFFFFF) - (origin & 0xFFFFFFFF)
         ticks = (high * 2.0**32 + low - rest / unit) / (self.tick / unit)
-        return np.where(np.isnat(times), np.nan, ticks)
+        return self.counted(np.where(np.isnat(times), np.nan, ticks))
 
     def _first_month(self) -> tuple[np.datetime64, np.timedelta64]:
         """The month that begins at the origin or a day later, and that delay."""
@@ -208,7 +241,8 @@ class Column(NamedTuple):
             high = min(high, _PYTHON_DATES[1] - margin)
         first = -((self.origin - low) // self.tick)
         last = (high - self.origin) // self.tick
-        return max(first, -9.2e18), min(last, 9.2e18)
+        ends = self.counted(np.array([max(first, -9.2e18), min(last, 9.2e18)], np.float64))
+        return float(np.ceil(ends[0])), float(np.floor(ends[1]))
 
     def numbers(self, raw: Floats, target: Dtype) -> Floats:
         """Raw values as float64 numbers, rounded and clipped as far as `target` demands."""
@@ -220,7 +254,7 @@ class Column(NamedTuple):
     def times(self, raw: Floats, target: Dtype) -> np.ndarray:
         """Raw values as datetime64 in UTC, or timedelta64, with NaT for NaN."""
         gaps = np.isnan(raw)
-        counts = self.numbers(np.where(gaps, 0, raw), target).astype(np.int64)
+        counts = self.elapsed(self.numbers(np.where(gaps, 0, raw), target)).astype(np.int64)
         if self.tick == MONTH:
             month, shift = self._first_month()
             times = (month + counts.astype("timedelta64[M]") - shift).astype(self.dtype.storage)

@@ -339,7 +339,7 @@ def _reason_to_ignore(scan: Scan, position: int, counts: dict[Cell, float]) -> s
     return "many categories" if len(counts) > MAX_LEVELS else None
 
 
-def _time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
+def _time_column(scan: Scan, position: int, dtype: Dtype, local: bool = False) -> Column | str:
     """Count times in the longest tick that divides all their differences."""
 
     def read(zone: str | None) -> Iterator[np.ndarray]:
@@ -349,9 +349,8 @@ def _time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
                 yield dates.to_local(times, zone) if zone else times
 
     # Summer time moves local midnight, so such days are not 24 hours apart in UTC.
-    local = dtype.zone not in (None, "UTC") and all(
-        dates.are_starts(t, "D") for t in read(dtype.zone)
-    )
+    zoned = dtype.zone not in (None, "UTC")
+    local = local or (zoned and all(dates.are_starts(t, "D") for t in read(dtype.zone)))
     unit = unit_of(dtype.storage)
     ticks = [tick // unit for tick in NANOSECONDS.values() if tick >= unit]
     # Monthly dates fall this many days before a month begins.
@@ -378,7 +377,12 @@ def _time_column(scan: Scan, position: int, dtype: Dtype) -> Column | str:
         day = int(np.datetime64(month, "M").astype("datetime64[D]").astype(np.int64))
         return Column(dtype, (day - shifts[0]) * DAY, MONTH, local=local)
     origin = _roundest(least // tick, greatest // tick) * tick + least % tick
-    return Column(dtype, origin, tick, local=local)
+    column = Column(dtype, origin, tick, local=local)
+    # Office hours follow summer time too.
+    if zoned and not local and tick < DAY:
+        keeps_hours = column.with_hours(read(dtype.zone)).hours
+        return _time_column(scan, position, dtype, local=True) if keeps_hours else column
+    return column.with_hours(read(dtype.zone if local else None))
 
 
 def _roundest(low: int, high: int) -> int:

@@ -53,7 +53,10 @@ class Reader(ABC):
 
     @abstractmethod
     def filled(self, values: Floats) -> Table:
-        """A copy of the table, with its missing cells from a raw block that may be overwritten."""
+        """A copy of the table, with its missing cells from a raw block that may be overwritten.
+
+        A cell that is NaN there too stays missing.
+        """
 
 
 class TableReader(Reader):
@@ -174,7 +177,7 @@ class TableReader(Reader):
     def _patches(self, values: Floats) -> Iterator[Patch]:
         source = self._source
         for j, place in self._present():
-            gaps = source.missing(place)
+            gaps = source.missing(place) & ~np.isnan(values[:, j])
             if not gaps.any():
                 continue
             column = self._schema.columns[j]
@@ -242,7 +245,7 @@ class RowReader(Reader):
 
     def filled(self, values: Floats) -> Table:
         cells = dict(zip(self._source.names, self._source.cells, strict=True))
-        for j in np.flatnonzero(np.isnan(self._raw[0])).tolist():
+        for j in np.flatnonzero(np.isnan(self._raw[0]) & ~np.isnan(values[0])).tolist():
             column = self._schema.columns[j]
             value = column.decode(values[:, j], column.dtype)
             cells[self._keys[j]] = to_objects(value, column.dtype.written)[0]

@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Hashable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, final
 
@@ -12,6 +12,11 @@ from numpy.typing import ArrayLike
 
 from tfde_em import arguments, io
 from tfde_em.applications.base import PARAMETERS, SUBJECTS, Application, checked_density
+from tfde_em.applications.imputation.consistency import (
+    Consistency,
+    learn_relations,
+    warn_of_inapplicable,
+)
 from tfde_em.applications.imputation.mean_stack import MeanStack, check_stack_suits
 from tfde_em.applications.imputation.panel import Arranged, Fills, Panel, prepare_panel
 from tfde_em.applications.imputation.replicates import Observed, bootstrap
@@ -29,13 +34,13 @@ from tfde_em.estimators.queries import (
     Queries,
     TableDistribution,
     fill_rows,
-    fill_table,
     filler,
     quantile_filler,
 )
-from tfde_em.fitted.runner import QueryRunner
+from tfde_em.fitted.runner import QueryRunner, chunk_generator
 from tfde_em.limits import check_result
 from tfde_em.progress import working
+from tfde_em.relations.deduction import Relations, checked_relations
 from tfde_em.tables import Reader, Schema, read_weights
 from tfde_em.tables.sources import RowSource, open_table
 from tfde_em.tables.subjects import number_subjects, read_key
@@ -51,6 +56,7 @@ class _Learned(NamedTuple):
     panel: Panel | None
     stack: MeanStack | None  # None if the means are the density's own
     observed: Observed | None  # None for a file of version 1, whose draws leave out the fit's error
+    relations: Relations
 
 
 @final
@@ -58,12 +64,17 @@ class _Learned(NamedTuple):
 class Imputer(Application):
     __doc__ = f"""Fill each gap given the rest of its row, and its subject's other rows.
 
+    The filled cells keep the table's sums, lookups and other relations, which `rules_` lists.
+
     Parameters
     ----------
     density : an unfitted density, optional
         By default a quick `AutoDensity`. The fitted copy is `density_`.
     strategy : "mean", "median" or "sample"
         What `transform` puts in a gap. A category gets its mode unless sampled.
+    inapplicable : "warn", "fill" or "leave"
+        What to do with a cell that is blank in all such rows, as a man's pregnancies are. "warn"
+        fills it, and says so at the fit.
     {SUBJECTS}
     {PARAMETERS}
 
@@ -80,8 +91,12 @@ class Imputer(Application):
     density: Density | None = None
     _: KW_ONLY
     strategy: str = "mean"
+    inapplicable: str = "warn"
     subject: SubjectArgument = "auto"
     time: Hashable = "auto"
+
+    if TYPE_CHECKING:  # set by a fit, and no argument
+        _consistency: Consistency = field(init=False)
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the density of a table, gaps and all.
@@ -104,6 +119,7 @@ class Imputer(Application):
             If `density` is not a density.
         """
         arguments.one_of("strategy", self.strategy, *STRATEGIES)
+        arguments.one_of("inapplicable", self.inapplicable, "warn", "fill", "leave")
         template = self._template(self.density, _EFFORT)
         start, order = getattr(template, "init", None), getattr(template, "order", None)
         rigid = isinstance(start, Density) or arguments.is_sequence(order)  # no room for guides
@@ -116,6 +132,9 @@ class Imputer(Application):
                 "model, or list its columns' order."
             )
         schema, bounds = table.schema, raw_bounds(table.schema, template.bounds or {})
+        relations = learn_relations(table)
+        if self.inapplicable == "warn":
+            warn_of_inapplicable(relations)
         found = prepare_panel(table, self.time, template.encoding == "plain", bounds)
         if found:
             panel, rows, table = found
@@ -129,23 +148,17 @@ class Imputer(Application):
             model, rng = density.model_, arguments.generator(density.random_state)
             means = partial(stack.fill_gaps, model.encoder) if stack else model.joint.fill_gaps
             own = panel.calibrated(rows, model, means, rng)
-        self._learn(density, schema, own, stack, Observed.of(table))
+        self._learn(schema, _Learned(density, own, stack, Observed.of(table), relations))
         return self
 
-    def _learn(
-        self,
-        density: Queries,
-        schema: Schema,
-        panel: Panel | None,
-        stack: MeanStack | None,
-        observed: Observed | None,
-    ) -> None:
+    def _learn(self, schema: Schema, learned: _Learned) -> None:
         """With a panel, the density also holds guides, and `density_` is its marginal."""
-        shown = density
-        if panel is not None:
+        shown = density = learned.density
+        if learned.panel is not None:
             model = replace(density.marginal(list(range(schema.n_columns))).model_, schema=schema)
             shown = TableDistribution(model, density.n_jobs, density.progress)
-        self._adopt(shown, _learned=_Learned(density, panel, stack, observed))
+        consistency = Consistency(learned.relations, shown.model_.joint)
+        self._adopt(shown, _learned=learned, _consistency=consistency)
 
     def transform(self, X: Any) -> Any:
         """Fill the gaps as `strategy` says.
@@ -160,7 +173,7 @@ class Imputer(Application):
             A copy, with its columns in the order of the fit. Observed cells and ignored columns
             are unchanged.
         """
-        density, _, stack, _ = self._parts
+        density, _, stack, *_ = self._parts
         model = density.model_
         if stack is None or self.strategy != "mean":
             fill, runner = filler(model, self.strategy, None), self._runner(model.joint.latent)
@@ -170,41 +183,73 @@ class Imputer(Application):
             def fill(raw: Floats, _: slice, /) -> Floats:
                 return stack.fill_gaps(model.encoder, raw)
 
-        return self._filled(X, runner, {0.5 if self.strategy == "median" else self.strategy: fill})[
-            0
-        ]
+        return self._filled(X, runner, fill, self.strategy)
 
-    def _filled(self, X: Any, runner: QueryRunner, fills: dict[float | str, Fill]) -> list[Any]:
-        """A table for each of `fills`, whose key is a quantile's level, "mean" or "sample"."""
-        density, panel, *_ = self._parts
+    def _filled(self, X: Any, runner: QueryRunner, fill: Fill, kind: str | float) -> Any:
+        """`kind` is the strategy of `fill`, or the level of its quantiles if they are no answer."""
+        model, panel = self._parts.density.model_, self._parts.panel
+        seed = model.next_seed(None) if kind == "sample" else None
         if panel is None:
-            with self._given(X, filling=True) as screened:
-                return [self._output(fill_table(runner, screened, f)) for f in fills.values()]
-        (reader, rows), model, tables = self._arranged(X, panel), density.model_, []
-        for level, fill in fills.items():
-            complete = partial(_fill_block, runner, fill)
-            if level == "sample":
-                rng = np.random.default_rng(model.next_seed(None))
-                found = panel.draw(rows, model.encoder, complete, rng)
-            else:
-                own = None if isinstance(level, str) else level
-                found = panel.fill(rows, model.encoder, complete, own)
-            tables.append(self._output(reader.filled(found)))
-        return tables
 
-    def _arranged(self, X: Any, panel: Panel) -> tuple[Reader, Arranged]:
-        """A level that the fit never saw gets a new code, so that it too can be copied."""
+            def answer(raw: Floats, rows: slice, /) -> Floats:
+                known = self._consistency.deduced(raw)
+                found = fill(model.encoder.screen(known).given, rows)
+                rng = None if seed is None else chunk_generator(seed, rows)
+                return self._finished(raw, known, found, kind, rng)
+
+            with self._given(X, filling=True) as screened:
+                values = fill_rows(runner, screened.n_rows, screened.unscreened, answer)
+                return self._output(screened.filled(values))
+        (reader, raw, rows), complete = self._arranged(X, panel), partial(_fill_block, runner, fill)
+        rng = None if seed is None else np.random.default_rng(seed)
+        if rng is None:
+            level = 0.5 if kind == "median" else None if isinstance(kind, str) else kind
+            found = panel.fill(rows, model.encoder, complete, level)
+        else:
+            found = panel.draw(rows, model.encoder, complete, rng)
+        return self._output(reader.filled(self._finished(raw, rows, found, kind, rng)))
+
+    def _finished(
+        self,
+        raw: Floats,
+        known: Floats | Arranged,
+        found: Floats,
+        kind: str | float,
+        rng: np.random.Generator | None,
+    ) -> Floats:
+        """The cells `found` for the gaps of `raw`, as the relations allow. `known` lacks fewer."""
+        consistency, panel = self._consistency, self._parts.panel
+        if not consistency.relations.all:
+            return found
+        block = known.restored(known.raw) if isinstance(known, Arranged) else known
+        if not isinstance(kind, str):
+            found = consistency.limited(block, found)
+        else:
+            if panel and isinstance(known, Arranged):
+                block = panel.with_fixed(known, lambda some: consistency.settled(some, found, rng))
+            found = consistency.settled(block, found, rng)
+        if self.inapplicable == "leave":
+            found[np.isnan(raw) & consistency.inapplicable(found)] = np.nan
+        return found
+
+    def _arranged(self, X: Any, panel: Panel) -> tuple[Reader, Floats, Arranged]:
+        """The table's block, and its rows with all that is copied or deduced.
+
+        A level that the fit never saw gets a new code, so that it too can be copied.
+        """
         with self._given(X, filling=True) as screened:
-            screened.numbers(slice(None))  # for its warning
+            raw = screened.unscreened(slice(None))
         schema, reader = self.density_.model_.schema, self._read(X)
-        raw, columns = reader.numbers(slice(None)), list(schema.columns)
-        for j in reader.unseen:
+        columns = list(schema.columns)
+        for j in screened.unseen:
             if (labels := reader.labels(slice(None), j)) is not None:
                 levels = *columns[j].levels, *dict.fromkeys(labels[raw[:, j] < 0])
                 columns[j] = columns[j]._replace(levels=levels)
         reader = replace(schema, columns=tuple(columns)).read(X, type(self).__name__)
         subjects = number_subjects(read_key(X, schema, schema.subject))
-        return reader, Arranged.of(reader.numbers(slice(None)), subjects, panel.clock)
+        raw, deduced = reader.numbers(slice(None)), self._consistency.deduced
+        rows = Arranged.of(deduced(raw), subjects, panel.clock)
+        return reader, raw, rows._replace(raw=deduced(rows.copied(rows.raw, panel.fixed)))
 
     def fit_transform(
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
@@ -266,17 +311,19 @@ class Imputer(Application):
         3
         """
         n = arguments.whole_number("n", n)
-        density, panel, _, observed = self._parts
+        density, panel, _, observed, _ = self._parts
         model = density.model_
         if panel is None:
             with self._given(X, filling=True) as screened:
-                raw = screened.numbers(slice(None))
+                own = screened.unscreened(slice(None))
             reader: Reader = screened
+            known: Floats | Arranged = (deduced := self._consistency.deduced(own))
+            raw = model.encoder.screen(deduced).given
             order = subjects = np.arange(len(raw))
         else:
-            reader, rows = self._arranged(X, panel)
-            order, subjects = rows.order, rows.histories.subjects
-            raw = panel.widened(rows, rows.copied(rows.raw, panel.fixed), model.encoder)
+            reader, own, rows = self._arranged(X, panel)
+            known, order, subjects = rows, rows.order, rows.histories.subjects
+            raw = panel.widened(rows, rows.raw, model.encoder)
         rng = None if random_state is None else arguments.generator(random_state)
         weights = None if sample_weight is None else read_weights(sample_weight, len(raw))
         shares = np.ones(len(raw)) if weights is None else as_shares(weights)[order]
@@ -287,16 +334,16 @@ class Imputer(Application):
         with working(density.n_jobs, density.progress, type(self).__name__, "copies", n) as work:
 
             def draw(seed: int) -> Any:
-                own = np.random.default_rng(seed)
-                fill: Fills = partial(model.joint.draw_gaps, rng=own)
+                chance = np.random.default_rng(seed)
+                fill: Fills = partial(model.joint.draw_gaps, rng=chance)
                 if complete:
                     fill = np.copy
                 elif observed is not None:
                     table = raw, shares, subjects, len(self.density_.columns_)
-                    fill = bootstrap(model.joint, observed, strength, *table, own)
-                drawn = fill(raw) if panel is None else panel.draw(rows, model.encoder, fill, own)
+                    fill = bootstrap(model.joint, observed, strength, *table, chance)
+                drawn = panel.draw(rows, model.encoder, fill, chance) if panel else fill(raw)
                 work.advance()
-                return drawn
+                return self._finished(own, known, drawn, "sample", chance)
 
             return [self._output(reader.filled(each)) for each in work.workers.map(draw, seeds)]
 
@@ -320,9 +367,11 @@ class Imputer(Application):
         """
         tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
         model = self._parts.density.model_
-        fills: dict[float | str, Fill] = {q: quantile_filler(model, q) for q in (tail, 1 - tail)}
-        found = self._filled(X, self._runner(model.joint.latent), fills)
-        return found[0], found[-1]
+        runner = self._runner(model.joint.latent)
+        low, high = (
+            self._filled(X, runner, quantile_filler(model, q), q) for q in (tail, 1 - tail)
+        )
+        return low, high
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The names of the columns that `transform` returns.
@@ -378,6 +427,11 @@ class Imputer(Application):
             arguments.one_of("transform", transform, "default", "pandas", "polars")
             self._sklearn_output_config = {"transform": transform}
         return self
+
+    @property
+    def rules_(self) -> list[str]:
+        """The relations that all training rows keep, and so the filled ones too, in words."""
+        return self._parts.relations.rules
 
     @property
     def subject_(self) -> SubjectArgument:
@@ -455,7 +509,8 @@ class Imputer(Application):
         if panel is not None:
             panel.check_suits(schema.levels, density.model_.schema.levels)
         self.set_output(transform=state["output"])
-        self._learn(density, schema, panel, stack, observed)
+        relations = checked_relations(state.get("relations"), schema, density.model_.encoder)
+        self._learn(schema, _Learned(density, panel, stack, observed, relations))
 
     def __sklearn_tags__(self) -> "Tags":
         from sklearn.utils import TransformerTags

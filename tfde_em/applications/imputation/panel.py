@@ -88,8 +88,11 @@ class Panel:
         return encoder.screen(wide).given
 
     def fill(self, rows: Arranged, encoder: Encoder, fill: Fills, level: float | None) -> Floats:
-        """`fill` gives a block's quantiles at `level`, or else its means and modes."""
-        raw = rows.copied(rows.raw, self.fixed)
+        """`fill` gives a block's quantiles at `level`, or else its means and modes.
+
+        The fixed cells of `rows` are already copied, here and in `draw`.
+        """
+        raw = rows.raw
         found, gappy = raw.copy(), np.isnan(raw).any(axis=1)
         wide = self.widened(rows, raw, encoder)[gappy]
         found[gappy] = fill(wide)[:, : raw.shape[1]] if len(wide) else 0
@@ -115,7 +118,7 @@ class Panel:
     ) -> Floats:
         """`draw` completes a block with all the rows. A subject's gaps then vary together."""
         histories = rows.histories
-        raw = state = rows.copied(rows.raw, self.fixed)
+        raw = state = rows.raw
         gappy = np.isnan(raw).any(axis=1)
         before = gappy.cumsum() - gappy
         before -= before[histories.starts][histories.subjects]
@@ -129,6 +132,17 @@ class Panel:
             found = self._with_repeats(rows, state, found, rng.random(raw.shape))
             state = rows.copied(np.where(np.isnan(state) & now, found, state), self.fixed)
         return rows.restored(state)
+
+    def with_fixed(self, rows: Arranged, fill: Fills) -> Floats:
+        """The table's block, in which a fixed cell that a subject lacks is that of its first row.
+
+        `fill` completes such a block row by row, and might give each row another value.
+        """
+        raw, histories = rows.raw.copy(), rows.histories
+        if np.isnan(raw[:, self.fixed]).any():
+            firsts = fill(rows.restored(raw))[rows.order[histories.starts]]
+            raw[:, self.fixed] = firsts[:, self.fixed][histories.subjects]
+        return rows.restored(raw)
 
     def _between(self, rows: Arranged, raw: Floats, k: int) -> Floats:
         """The interpolated scores of a guided number, or NaN if a subject has no other cell."""

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.flagged import FLAG
 from tfde_em.applications.synthesis.past import Past, Scoring
-from tfde_em.applications.synthesis.sums import Sum
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.encodings.nearest import nearest_places
+from tfde_em.relations.columns import FLAG
+from tfde_em.relations.sums import Sum
 from tfde_em.tables import Column, Schema
 from tfde_em.tables.column import NUMBER
 from tfde_em.tables.dtypes import Dtype

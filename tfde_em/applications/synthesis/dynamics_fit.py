@@ -3,9 +3,7 @@
 import numpy as np
 
 from tfde_em.applications.synthesis.dynamics import Dynamics, Steps, n_predictors, predictors
-from tfde_em.applications.synthesis.evidence import LEAST_ROWS, shares
 from tfde_em.applications.synthesis.past import Past, Scoring, pasts_of
-from tfde_em.applications.synthesis.sums import Sum, linear_relations
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.evidence import observed, threshold
 from tfde_em.data.histories import Clock, Histories
@@ -18,6 +16,8 @@ from tfde_em.encodings.tally import independent_cells
 from tfde_em.encodings.views import Views
 from tfde_em.fitting.ridge import ridge
 from tfde_em.limits import FEW_VALUES
+from tfde_em.relations.evidence import LEAST_ROWS, shares
+from tfde_em.relations.sums import Sum, linear_relations
 
 _MOST_CELLS = 1 << 21  # of a regression's predictors, which bounds its time
 _SHARED, _SHARING = 0.98, 3  # so many of a schedule's cells are values of so many subjects
@@ -119,7 +119,7 @@ def _find_computed(
         if not own or own & {each.column for each in found}:
             continue
         j = min(own, key=lambda j: (clock is not None and j == clock.column, j))
-        relation = relation if j == relation.column else relation.solved_for(j)
+        relation = relation.solved_for(j)
         errors = np.abs(relation.total(both) - rows[:, j])
         if not (errors > 1e-6 * encoder.scales[j]).any():
             found.insert(0, relation)  # the earlier ones may read its column

@@ -1,64 +1,36 @@
 """A table as one block: its raw columns, then a 0/1 column for each one that has gaps.
 
-A flag of 1 says that the cell is blank in the user's table. So NaN without a flag means that a
-value is unknown or does not matter, and the density may draw one. A table with subjects has one
-more column, which is equal in a subject's rows.
+NaN without a flag means that a value is unknown or does not matter, and the density may draw one.
+A table with subjects has one more column, which is equal in a subject's rows.
 """
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from tfde_em import io
-from tfde_em.analysis.summary import format_value
 from tfde_em.applications.synthesis.identifiers import Identifiers
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.copies import hash_rows
 from tfde_em.data.histories import Histories
-from tfde_em.encodings.column import Encoding
-from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.nearest import nearest_places
+from tfde_em.relations.columns import Columns
 from tfde_em.tables import Column, Schema, Table
 from tfde_em.tables.dtypes import Dtype
 from tfde_em.tables.sources import open_table
 from tfde_em.tables.subjects import number_subjects, read_key
 
-FLAG = Column(Dtype("boolean", "bool"), levels=(False, True))
 PLACEHOLDER = Column(Dtype("text"), levels=("",))
-OTHER = "synthetic-other"  # the level of the rows whose own level no other row holds
 
 
-@dataclass(frozen=True, eq=False)
-class FlaggedTable:
-    """`gappy` has the labels of the columns with gaps, which may be identifiers or free text."""
-
-    schema: Schema
-    encoder: Encoder
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FlaggedTable(Columns):
     identifiers: Identifiers
-    gappy: tuple[Hashable, ...]
 
     def check(self) -> None:
-        io.require(np.array_equal(self.schema.levels, self.encoder.levels), "the levels disagree")
-        named = {*self.gappy, *self.identifiers.labels}
-        io.require(len(set(self.gappy)) == len(self.gappy), "a column has two flags")
-        io.require(named <= set(self.schema.all_labels), "a column is unknown")
-
-    @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        return self.schema.columns + (FLAG,) * len(self.gappy)
-
-    @cached_property
-    def encodings(self) -> tuple[Encoding, ...]:
-        return self.encoder.columns + (Encoding(2),) * len(self.gappy)
-
-    @cached_property
-    def flags(self) -> dict[int, int]:
-        """Where the gaps of each modelled column are written."""
-        positions, first = self.schema.positions, self.schema.n_columns
-        pairs = enumerate(self.gappy, first)
-        return {positions[label]: flag for flag, label in pairs if label in positions}
+        super().check()
+        io.require(self.identifiers.labels <= set(self.schema.all_labels), "a column is unknown")
 
     @property
     def width(self) -> int:
@@ -68,35 +40,6 @@ class FlaggedTable:
         """Without a column of subjects, each row is one."""
         tagged = block.shape[1] > len(self.columns)
         return Histories.of(block[:, -1] if tagged else np.arange(len(block)))
-
-    def is_flag(self, j: int) -> bool:
-        return j >= self.schema.n_columns
-
-    def other(self, j: int) -> float:
-        """The code of the level `OTHER`, or NaN if the column lacks it."""
-        levels = self.columns[j].levels
-        return levels.index(OTHER) if OTHER in levels else np.nan
-
-    def label(self, j: int) -> Hashable:
-        return (self.schema.labels + self.gappy)[j]
-
-    def name(self, j: int) -> str:
-        return f"column {self.label(j)}" if self.schema.names is None else str(self.label(j))
-
-    def phrase(self, j: int) -> str:
-        return f"whether {self.name(j)} is blank" if self.is_flag(j) else self.name(j)
-
-    def value(self, j: int, raw: float) -> str:
-        if self.is_flag(j):
-            return "blank" if raw else "filled in"
-        value = self.schema.decode_column(j, np.array([raw]))[0]
-        return repr(value) if isinstance(value, str) else format_value(value, 10)
-
-    def snap(self, j: int, values: Floats) -> Floats:
-        return self.encodings[j].grid.snap(values) + 0.0
-
-    def allows(self, j: int, values: Floats) -> Booleans:
-        return self.encodings[j].takes(values)
 
     def extended(self, raw: Floats, gaps: dict[Hashable, Booleans]) -> Floats:
         """The block of some raw rows: with flags, on the grids, and without real identifiers."""

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfde_em.applications.synthesis.forced import Forced, Nearest
 from tfde_em.applications.synthesis.plan import DrawingPlan
+from tfde_em.applications.synthesis.steps import Nearest
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings import support
 from tfde_em.encodings.nearest import nearest_places
 from tfde_em.fitted.events import read_event
 from tfde_em.fitted.outside import screen_event
+from tfde_em.relations.forced import Forced
 from tfde_em.tables import ByColumn
 
 _PILOT_ROWS = 20_000  # enough to hold some dozen draws at the chance below

@@ -10,6 +10,7 @@ from tfde_em.applications.synthesis.history_drawing import N_CHOICES, HistorySam
 from tfde_em.applications.synthesis.history_tilt import fit_history_tilt, fit_row_tilt
 from tfde_em.applications.synthesis.past import pasts_of
 from tfde_em.applications.synthesis.preparation import Prepared
+from tfde_em.applications.synthesis.recodings import Ticks
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.bounds import Bounds
 from tfde_em.data.evidence import observed, threshold
@@ -40,9 +41,10 @@ def fit_histories(
     rows, plain = plan.restore(seen)[:, plan.drawn], first.encoding == "plain"
     for j, ends in bounds.items():  # a value of one subject alone may lie past them
         seen[:, j], rows[:, j] = seen[:, j].clip(*ends), rows[:, j].clip(*ends)
-    drawn = plan.drawn.tolist()
-    timed = clock and clock.column in drawn
-    clock = clock._replace(column=drawn.index(clock.column)) if clock and timed else None
+    if clock is not None:
+        counts = (s.first for s in plan.steps_of[clock.column] if isinstance(s, Ticks))
+        j, drawn = next(counts, clock.column), plan.drawn.tolist()
+        clock = clock._replace(column=drawn.index(j)) if j in drawn else None
     encoder = _with_two_levels_as_numbers(table, rows, bounds)
     dynamics, moves, positions = fit_dynamics(rows, seen, encoder, histories, clock, weights, rng)
     firsts = seen[histories.starts]

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfde_em import io
-from tfde_em.applications.synthesis.flagged import FLAG, FlaggedTable
 from tfde_em.applications.synthesis.steps import Recoding
 from tfde_em.arrays import Floats
 from tfde_em.data.evidence import observed, threshold
+from tfde_em.relations.columns import FLAG, Columns
 from tfde_em.tables import Column
 from tfde_em.tables.column import NUMBER
 from tfde_em.tables.dtypes import Dtype
@@ -26,14 +26,14 @@ _LEAST_GAIN = 0.1  # in the share of a column's variance that the others explain
 class Magnitude(Recoding):
     """The column is a size and a sign."""
 
-    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
+    def describe(self, cells: Columns) -> dict[str, Column]:
         name = cells.name(self.column)
         return {f"|{name}|": NUMBER, f"{name} < 0": FLAG}
 
-    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
+    def recode(self, own: Floats, block: Floats, cells: Columns) -> list[Floats]:
         return [np.abs(own), np.where(np.abs(own) > 0, own < 0, np.nan)]
 
-    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
+    def compute(self, block: Floats, cells: Columns) -> Floats:
         size, negative = block[:, self.first], block[:, self.first + 1] == 1
         return cells.snap(self.column, np.where(negative, -size, size))
 
@@ -50,16 +50,16 @@ class Tie(Recoding):
     def parents(self) -> tuple[int, ...]:
         return self.others
 
-    def describe(self, cells: FlaggedTable) -> dict[str, Column]:
+    def describe(self, cells: Columns) -> dict[str, Column]:
         levels = tuple(range(len(self.others) + 1))
         name = f"{cells.name(self.column)} = {' | '.join(map(cells.name, self.others))}"
         return {name: Column(Dtype("integer", "int64"), levels=levels)}
 
-    def recode(self, own: Floats, block: Floats, cells: FlaggedTable) -> list[Floats]:
+    def recode(self, own: Floats, block: Floats, cells: Columns) -> list[Floats]:
         equal = (block[:, self.others] == own[:, None]) & (own != 0)[:, None]
         return [np.where(np.isnan(own), np.nan, equal.any(axis=1) * (1 + equal.argmax(axis=1)))]
 
-    def compute(self, block: Floats, cells: FlaggedTable) -> Floats:
+    def compute(self, block: Floats, cells: Columns) -> Floats:
         values = np.full(len(block), np.nan)
         for code, other in enumerate(self.others, 1):
             tied = (block[:, self.first] == code) & (block[:, other] != 0)
@@ -71,15 +71,16 @@ io.register("Magnitude", Magnitude)
 io.register("Tie", Tie)
 
 
-def _many_valued(block: Floats, cells: FlaggedTable) -> list[int]:
+def _many_valued(block: Floats, cells: Columns) -> list[int]:
     return [
         j
         for j, (column, encoding) in enumerate(zip(cells.columns, cells.encodings, strict=True))
-        if not (column.levels or column.is_time or encoding.closed or np.isnan(block[:, j]).all())
+        if not (column.levels or cells.kind(j).is_time or encoding.closed)
+        and not np.isnan(block[:, j]).all()
     ][:_MOST_COLUMNS]
 
 
-def find_ties(block: Floats, cells: FlaggedTable) -> list[tuple[int, int]]:
+def find_ties(block: Floats, cells: Columns) -> list[tuple[int, int]]:
     """Pairs of columns that are often equal and not zero, the most often first."""
     columns = _many_valued(block, cells)
     values = block[:_ROWS, columns]
@@ -102,7 +103,7 @@ def find_ties(block: Floats, cells: FlaggedTable) -> list[tuple[int, int]]:
     return [(j, k) for _, j, k in sorted(found)]
 
 
-def find_symmetric(block: Floats, cells: FlaggedTable) -> list[int]:
+def find_symmetric(block: Floats, cells: Columns) -> list[int]:
     """Columns of both signs whose size depends on the others, where their value does not."""
     from scipy.special import ndtri
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from tfde_em import io
 from tfde_em.applications.synthesis.flagged import FlaggedTable
-from tfde_em.applications.synthesis.forced import Forced
-from tfde_em.applications.synthesis.orders import Order
-from tfde_em.applications.synthesis.steps import Recoding, Step
-from tfde_em.applications.synthesis.sums import Sum
+from tfde_em.applications.synthesis.patterns import Tie
+from tfde_em.applications.synthesis.steps import Nearest, Recoding
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.relations.base import Formula, Relation
+from tfde_em.relations.deduction import check_formulas
+from tfde_em.relations.listing import essential
+from tfde_em.relations.lookups import Lookup
+from tfde_em.relations.sums import Sum
 from tfde_em.tables import Column, Schema
-
-Rule = Forced | Order | Sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +24,8 @@ class DrawingPlan:
     """A block is an array of rows, with the columns of `cells` and then those that steps add."""
 
     cells: FlaggedTable
-    rules: tuple[Rule, ...]
-    steps: tuple[Step, ...]  # of one column, a later step overrides an earlier one
+    rules: tuple[Relation, ...]
+    steps: tuple[Formula, ...]  # of one column, a later step overrides an earlier one
     order: Integers  # of the columns of `cells`: each follows those that it is computed from
     drawn: Integers  # the columns that the density holds
     constants: Floats  # for each column, what stands there before any draw or step
@@ -32,10 +33,10 @@ class DrawingPlan:
     def check(self) -> None:
         own = len(self.cells.columns)
         io.require(sorted(self.order.tolist()) == list(range(own)), "an order lacks a column")
-        for each in (*self.rules, *self.steps):
-            io.require({each.column, *each.parents} <= set(range(own)), "a column is unknown")
+        check_formulas((*self.rules, *self.steps), self.cells)
         added = [j for step in self._recodings for j in step.added(self.cells)]
-        io.require(added == list(range(own, own + len(added))), "a recoding is misplaced")
+        placed = all(step.first in added for step in self._recodings)
+        io.require(placed and added == [*range(own, own + len(added))], "a recoding is misplaced")
         io.checked_floats(self.constants, "constants", own + len(added), finite=False)
         drawn = np.flatnonzero(np.isin(np.arange(len(self.constants)), self.drawn))
         io.require(np.array_equal(self.drawn, drawn), "a drawn column is unknown")
@@ -43,21 +44,13 @@ class DrawingPlan:
         for step in self.steps:
             before = places[list(step.parents)] < places[step.column]
             io.require(before.all(), "a column is computed before those that it needs")
-        self._check_levels()
+        for (_, column), code in zip(self.described, self.constants, strict=True):
+            known = not column.levels or np.isnan(code) or code in range(len(column.levels))
+            io.require(known, "a level is unknown")
 
-    def _check_levels(self) -> None:
-        """A category may only be given its own codes, and arithmetic is for numbers."""
-        levels = [len(column.levels) for _, column in self.described]
-        written = [(j, self.constants[[j]]) for j in range(len(levels))]
-        for each in (*self.rules, *self.steps):
-            if isinstance(each, Forced):
-                written += [(each.source, each.keys), (each.column, each.values)]
-            else:
-                read = each.column, *each.parents
-                io.require(not any(levels[j] for j in read), "a category is taken for a number")
-        for j, codes in written:
-            known = np.isin(codes, range(levels[j])) | np.isnan(codes)
-            io.require(not levels[j] or known.all(), "a level is unknown")
+    @cached_property
+    def listed(self) -> list[Relation]:
+        return essential(self.rules, self.cells)
 
     @property
     def _recodings(self) -> list[Recoding]:
@@ -76,8 +69,8 @@ class DrawingPlan:
         return found
 
     @cached_property
-    def steps_of(self) -> dict[int, list[Step]]:
-        found: dict[int, list[Step]] = {j: [] for j in self.order.tolist()}
+    def steps_of(self) -> dict[int, list[Formula]]:
+        found: dict[int, list[Formula]] = {j: [] for j in self.order.tolist()}
         for step in self.steps:
             found[step.column].append(step)
         return found
@@ -127,7 +120,7 @@ class DrawingPlan:
     @cached_property
     def _computed(self) -> list[int]:
         """The numeric columns whose values may be out of range, as no density vouches for them."""
-        found = {step.column for step in self.steps if step.hides}
+        found = {step.column for step in self.steps if not isinstance(step, Nearest | Tie)}
         found = found.union(*(s.terms for s in self.steps if isinstance(s, Sum)))
         return sorted(j for j in found if not self.cells.columns[j].levels)
 
@@ -141,6 +134,11 @@ class DrawingPlan:
             found[:, j] &= block[:, flag] != 1
         for rule in self.rules:
             found[:, rule.column] |= rule.broken(block, cells)
+            if isinstance(rule, Lookup):  # the table has no value for a new pair of keys
+                filled = ~np.isnan(block[:, rule.sources]).any(axis=1)
+                if rule.column in cells.flags:
+                    filled &= block[:, cells.flags[rule.column]] != 1
+                found[:, rule.sources[1]] |= filled & np.isnan(rule.compute(block, cells))
         return found
 
     @cached_property

@@ -1,20 +1,27 @@
 """Choosing which columns to compute, from the rules and patterns of a table."""
 
 import graphlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from tfde_em.applications.synthesis.flagged import FlaggedTable
-from tfde_em.applications.synthesis.forced import Forced, Nearest, find_forced
-from tfde_em.applications.synthesis.orders import Order, Ratio, find_orders
 from tfde_em.applications.synthesis.patterns import Magnitude, Tie, find_symmetric, find_ties
-from tfde_em.applications.synthesis.plan import DrawingPlan, Rule
-from tfde_em.applications.synthesis.steps import Recoding, Step
-from tfde_em.applications.synthesis.sums import Sum, find_sums
+from tfde_em.applications.synthesis.plan import DrawingPlan
+from tfde_em.applications.synthesis.recodings import Dummy, Ratio, Ticks, recodings_of
+from tfde_em.applications.synthesis.steps import CYCLES, Aligned, Nearest, Recoding
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.evidence import observed
 from tfde_em.encodings.tally import independent_cells
+from tfde_em.relations.base import Formula, Relation
+from tfde_em.relations.date_parts import DatePart
+from tfde_em.relations.forced import Forced
+from tfde_em.relations.lookups import Lookup
+from tfde_em.relations.one_hot import OneHot
+from tfde_em.relations.orders import Order
+from tfde_em.relations.search import find_relations
+from tfde_em.relations.sums import Sum
 
 _MOST_TIES = 3  # of one column
 _LEAST_SEEN = 50  # cells of a column that the density sometimes has to draw
@@ -32,11 +39,13 @@ class _Planner:
     """Gathers steps that form no cycle. An earlier step overrides a later one."""
 
     def __init__(self, evidence: Floats, cells: FlaggedTable, panel: SubjectFacts | None) -> None:
-        self.evidence, self.cells, self.panel = evidence, cells, panel
+        self.evidence, self.panel = evidence, panel
         self.subjects = panel.subjects if panel else None
         self.fixed, self.clock = (panel.fixed, panel.clock) if panel else (set[int](), None)
-        self.rules: list[Rule] = []
-        self.steps: list[Step] = []
+        self.cells, self.rules = find_relations(
+            evidence, cells, subjects=self.subjects, clock=self.clock, from_gaps=True
+        )
+        self.steps: list[Formula] = []
         self.width = len(cells.columns)
         self.parents: dict[int, set[int]] = {j: set() for j in range(self.width)}
         self.whole: set[int] = set()  # the columns that a step computes wherever it can
@@ -52,12 +61,14 @@ class _Planner:
             pending += new
         return found
 
-    def add(self, step: Step, whole: bool) -> bool:
+    def add(self, step: Formula, whole: bool) -> bool:
         """Whether the step was taken. One that would close a cycle is not."""
-        if step.column in self.ancestors(*step.parents) or step.column == self.clock:
+        if step.column in self.ancestors(*step.parents) or (
+            step.column == self.clock and not isinstance(step, Ticks)
+        ):
             return False
         # A fixed column would change with the others, unless it is merely looked up.
-        changing = not (isinstance(step, Forced) or self.fixed.issuperset(step.parents))
+        changing = not (isinstance(step, Forced | Lookup) or self.fixed.issuperset(step.parents))
         if step.column in self.fixed and changing:
             return False
         self.steps.append(step)
@@ -68,23 +79,60 @@ class _Planner:
             self.width += len(step.describe(self.cells))
         return True
 
-    def add_sums(self) -> None:
-        for rule in find_sums(self.evidence, self.cells):
-            others = [j for j in rule.terms if self.panel and j not in self.whole]
-            if any(self.add(step, True) for step in [rule, *map(rule.solved_for, others)]):
-                self.rules.append(rule)
+    def add_rules(self) -> None:
+        drawn = set() if self.panel else self._align_dates()
+        for rule in self.rules:
+            if isinstance(rule, Sum):
+                self._add_sum(rule)
+            elif isinstance(rule, Order):
+                steps = recodings_of(rule, self.evidence, self.cells, self.width)
+                # A ratio would hide that a spell starts where the last one ended.
+                self._add_first(s for s in steps if not (self.panel and isinstance(s, Ratio)))
+            elif isinstance(rule, OneHot):
+                first = self.width
+                for j in rule.columns * self.whole.isdisjoint(rule.columns):
+                    self.add(Dummy(j, first, rule.columns), True)
+                    drawn.add(j)
+            elif rule.parents and rule.column not in drawn:
+                self._add_formula(rule)
+        for j in self.cells.digits:
+            self.add(Ticks(j, self.width), True)
 
-    def add_lookups(self) -> None:
-        linear = {frozenset((rule.column, *rule.parents)) for rule in self.rules}
-        for rule in find_forced(self.evidence, self.cells, self.subjects, self.clock):
-            if {rule.column, rule.source} in linear:
-                continue
-            self.rules.append(rule)
-            # A column needs a second step only where a missing value stops its first.
-            gappy_parents = self.cells.flags.keys() & self.parents[rule.column]
-            needed = rule.column not in self.whole or gappy_parents
-            if needed and self.add(rule, rule.complete) and rule.complete:
-                self._keep_to_keys(rule.source)
+    def _add_sum(self, rule: Sum) -> None:
+        """The density draws the small parts, which it would blur as differences."""
+        sizes = np.nanmean(np.abs(self.cells.numbers(self.evidence, rule.columns)), axis=0)
+        lefts = [0] if rule.period(self.cells) else np.argsort(-sizes, kind="stable").tolist()
+        self._add_first(rule.solved_for(rule.columns[k]) for k in lefts)
+
+    def _add_first(self, steps: Iterable[Formula]) -> None:
+        any(step.column not in self.whole and self.add(step, True) for step in steps)
+
+    def _add_formula(self, rule: Relation) -> None:
+        # A column needs a second step only where a missing value stops its first.
+        gappy_parents = self.cells.flags.keys() & self.parents[rule.column]
+        needed = rule.column not in self.whole or gappy_parents
+        if needed and self.add(rule, rule.determines) and rule.determines:
+            for j in rule.parents * isinstance(rule, Forced | Lookup):
+                self._keep_to_keys(j)
+
+    def _align_dates(self) -> set[int]:
+        """The parts of dates that the density is left to draw."""
+        named: dict[int, dict[str, DatePart]] = {}
+        for rule in self.rules:
+            if isinstance(rule, DatePart) and rule.part in CYCLES and rule.formula(self.cells):
+                named.setdefault(rule.source, {}).setdefault(rule.part, rule)
+        found: set[int] = set()
+        for j, parts in named.items():
+            # A date that follows from another, as an end does from its start, must not move.
+            tied = (r for r in self.rules if isinstance(r, Order | Sum) and j in r.columns)
+            computed = any(isinstance(r, DatePart) and r.column == j for r in self.rules)
+            if "month" in parts:
+                parts.pop("quarter", None)
+            step = Aligned(j, tuple(parts[name] for name in CYCLES if name in parts))
+            free = not computed and all(self.whole.isdisjoint(r.columns) for r in tied)
+            if free and self.add(step, True):
+                found.update(step.parents)
+        return found
 
     def _keep_to_keys(self, j: int) -> None:
         known = any(isinstance(step, Nearest) and step.column == j for step in self.steps)
@@ -92,17 +140,6 @@ class _Planner:
             cells = self.evidence[independent_cells(self.evidence[:, j], self.subjects), j]
             values, counts = np.unique(observed(cells), return_counts=True)
             self.steps.insert(0, Nearest(j, values[counts > 1]))
-
-    def add_orders(self) -> None:
-        for order in find_orders(self.evidence, self.cells):
-            if not _follows(order, self.rules, self.evidence):
-                self.rules.append(order)
-                for step in order.recodings(self.evidence, self.cells, self.width):
-                    # A ratio would hide that a spell starts where the last one ended.
-                    if self.panel and isinstance(step, Ratio):
-                        continue
-                    if step.column not in self.whole and self.add(step, True):
-                        break
 
     def add_patterns(self) -> None:
         others: dict[int, list[int]] = {}
@@ -120,21 +157,6 @@ class _Planner:
                 self.add(Magnitude(j, self.width), True)
 
 
-def _follows(order: Order, rules: list[Rule], block: Floats) -> bool:
-    """Whether one column determines the other, or is a total of it and other amounts."""
-    pair = {order.column, order.upper}
-    for rule in rules:
-        if isinstance(rule, Order) or not pair <= {rule.column, *rule.parents}:
-            continue
-        if isinstance(rule, Forced) and rule.complete:
-            return True
-        if isinstance(rule, Sum) and rule.column == order.upper and rule.constant >= 0:
-            others = [j for j in rule.terms if j != order.column]
-            if (rule.factors == 1).all() and (block[:, others] >= 0).all():
-                return True
-    return False
-
-
 def make_plan(
     block: Floats, rows: Integers, cells: FlaggedTable, panel: SubjectFacts | None
 ) -> tuple[DrawingPlan, Floats]:
@@ -143,9 +165,8 @@ def make_plan(
     `rows` are those that count as evidence: shuffled, and without duplicates.
     """
     chosen = _Planner(block[rows], cells, panel)
-    chosen.add_sums()
-    chosen.add_lookups()
-    chosen.add_orders()
+    chosen.add_rules()
+    cells = chosen.cells
     if not panel:  # where a cell is tied to its own past
         chosen.add_patterns()
     full = np.full((len(block), chosen.width), np.nan, order="F")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfde_em.applications.synthesis.flagged import OTHER, PLACEHOLDER, FlaggedTable, find_gaps
+from tfde_em.applications.synthesis.flagged import PLACEHOLDER, FlaggedTable, find_gaps
 from tfde_em.applications.synthesis.history_drawing import MOST_ROWS
 from tfde_em.applications.synthesis.identifiers import Identifiers, choose_identifiers
 from tfde_em.applications.synthesis.plan import DrawingPlan
@@ -19,6 +19,7 @@ from tfde_em.data.reading import raw_bounds
 from tfde_em.data.table import PreparedTable, prepared
 from tfde_em.encodings.tally import independent_cells
 from tfde_em.estimators.density import Density, prepare_for
+from tfde_em.relations.columns import OTHER
 from tfde_em.tables import Column, Schema, Table
 from tfde_em.tables.subjects import read_key
 
@@ -89,7 +90,7 @@ def prepare(
     own = None if weights is None else weights[rows]
     encoder = prepared(schema, raw[rows], own, subjects, plain, bounds).encoder
     gappy = tuple(label for label, blank in gaps.items() if blank.any())
-    cells = FlaggedTable(schema, encoder, fresh, gappy)
+    cells = FlaggedTable(schema, encoder, gappy, identifiers=fresh)
     block, panel, clock = cells.extended(raw, gaps), None, None
     if subjects is not None:
         clock = choose_clock(time, schema, block[:, : schema.n_columns], subjects)

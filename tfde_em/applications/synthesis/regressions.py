@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfde_em.applications.synthesis.evidence import LEAST_ROWS
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.evidence import observed
 from tfde_em.data.histories import Histories
+from tfde_em.relations.evidence import LEAST_ROWS
 
 _MOST_PREDICTORS, _MOST_LEVELS = 8, 5  # of a regression; of a category, beside its commonest
 _LEAST_OWN = 1e-3  # of a term's variance, that the other terms must leave unexplained

@@ -25,19 +25,13 @@ from tfde_em.estimators.density import Density
 from tfde_em.estimators.persistence import not_fitted
 from tfde_em.limits import check_result
 from tfde_em.progress import working
+from tfde_em.relations.listing import Rules
 from tfde_em.tables import ByColumn, Table, read_weights
 
 _EFFORT = 8.0  # draws cost the same under a large model, so only the fit pays
 _LATER_EFFORT = 0.3  # each later row is a query. At 1 they take twice as long, and are no better
 _REPORTED_ROWS = 2000, 20_000  # the least and the most whose distances a report measures
 _DRAWS_A_ROW = 10  # for its regressions, so that their noise is small beside the rows'
-
-
-class Rules(list[str]):
-    """Sentences, which print one to a line."""
-
-    def __repr__(self) -> str:
-        return "\n".join(self) or "no rules"
 
 
 @final
@@ -265,7 +259,7 @@ class Synthesizer(Application):
             draws = cells.table(drawn, seed) if rules else None
         else:
             drawn, count = cells.read(draws, name), most
-        kept = [[~rule.broken(rows, cells) for rows in (block, drawn)] for rule in plan.rules]
+        kept = [[~rule.broken(rows, cells) for rows in (block, drawn)] for rule in plan.listed]
         for index, rule in enumerate(rules):
             tables = (real, len(block)), (draws, len(drawn))
             kept.append([apply_rule(rule, index, *table) for table in tables])
@@ -281,7 +275,7 @@ class Synthesizer(Application):
         """The rules that every drawn row keeps, in words: the learned ones, and then the user's."""
         plan = self._sampler.plan
         own = [rule_name(rule, index) for index, rule in enumerate(self._user_rules())]
-        return Rules([rule.words(plan.cells) for rule in plan.rules] + own)
+        return Rules([rule.words(plan.cells) for rule in plan.listed] + own)
 
     @property
     def subject_(self) -> SubjectArgument:

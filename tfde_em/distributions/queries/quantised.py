@@ -10,12 +10,13 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.distributions.base import Distribution
 from tfde_em.distributions.conditional import Cells
-from tfde_em.distributions.probabilities import NEGLIGIBLE_BITS
+from tfde_em.distributions.probabilities import NEGLIGIBLE_BITS, log_of
 from tfde_em.distributions.queries.posterior import Posterior
 from tfde_em.distributions.queries.truncated import truncate
 from tfde_em.distributions.warped import sharing_views
 from tfde_em.encodings import support
 from tfde_em.encodings.encoder import Encoded, Encoder
+from tfde_em.encodings.nearest import spacing
 from tfde_em.frozen import Frozen
 
 _NEAR = 0.2  # in scales: the width of the values that one of a continuous column stands for
@@ -129,6 +130,28 @@ class Quantised(Frozen):
         order = levels.argsort()
         found[:, order] = np.maximum.accumulate(found[:, order], axis=1)
         return decode(found)
+
+    def log_masses(self, posterior: Posterior, column: int, values: Floats) -> Floats:
+        """(row, value): the log chance of each, or of a narrow range at a continuous one.
+
+        It is -inf for a value that draws never take.
+        """
+        encoding, rows = self.encoder.columns[column], np.arange(len(values))[:, None]
+        if encoding.n_levels:
+            logs = log_of(posterior.probabilities())[rows, values.astype(np.int64)]
+            return np.where(values < 0, -np.inf, logs)
+        found = self.encoder.select([column]).encode(values.reshape(-1, 1))
+        low = found.block[:, 0]
+        high = low if found.highs is None else found.highs[:, 0]
+        some = (
+            np.arange(len(low)) if found.penalties is None else np.flatnonzero(found.penalties == 0)
+        )
+        logs = np.full(len(low), -np.inf)
+        if len(some):
+            repeated = posterior.take(some // values.shape[1])
+            logs[some] = _assess(repeated, low[some], high[some], False, False)[0]
+        widths = np.where(high > low, 0.0, found.offsets + math.log(spacing(encoding)))
+        return (logs + widths).reshape(values.shape)
 
     def cdf(self, raw: Floats, column: int) -> Floats:
         """P(a draw is at most the row's own cell); NaN where that cell is missing."""

@@ -84,7 +84,7 @@ class ArraySource(Source):
                 values = cells.to_objects(values, dtype)
             table[gaps, position] = values
             if mask is not None:
-                mask[:, position] = False
+                mask[gaps, position] = False
         return table if mask is None else np.ma.array(table, mask=mask)
 
     @staticmethod

@@ -1,0 +1,268 @@
+"""Filling gaps so that a table's relations hold."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.sampling import row_slices
+from tfde_em.data.table import PreparedTable
+from tfde_em.distributions.queries.quantised import Quantised
+from tfde_em.encodings.nearest import nearest, snapped
+from tfde_em.relations.base import Ranges
+from tfde_em.relations.date_parts import DAY, HOUR
+from tfde_em.relations.deduction import Relations
+from tfde_em.relations.forced import Forced
+from tfde_em.relations.lookups import Lookup
+from tfde_em.relations.one_hot import OneHot
+from tfde_em.relations.search import relations_of
+
+_MOST_NAMED = 10  # columns, in a warning
+_MOST_OPTIONS = 256  # points of a grid that are tried one by one
+# A date that contradicts its parts is moved by up to so many steps of so many seconds, in turn.
+_MOVES = (
+    (3, DAY),
+    (12, 30.44 * DAY),
+    (30, DAY),
+    (23, HOUR),
+    (59, 60),
+    (120, 365.25 * DAY),
+    (366, DAY),
+    (3000, DAY),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Consistency:
+    """Blocks are raw and unscreened, since a sum also holds beyond the training rows."""
+
+    relations: Relations
+    joint: Quantised  # of the table's own columns
+    thorough: bool = False  # whether a value is judged by all that follows from it, which is slow
+
+    def _ranges(self, raw: Floats) -> Ranges:
+        """A gap may be blank by a rule or by chance, so its flag is unknown."""
+        cells = self.relations.cells
+        flags = 0 * raw[:, list(cells.flags)]
+        return self.relations.ranges(np.column_stack([snapped(cells.encoder.columns, raw), flags]))
+
+    def deduced(self, raw: Floats) -> Floats:
+        """With each gap filled for which only one value is possible."""
+        if not self.relations.all:
+            return raw
+        return np.where(np.isnan(raw), self._ranges(raw).known[:, : raw.shape[1]], raw)
+
+    def limited(self, raw: Floats, found: Floats) -> Floats:
+        """The cells of `found`, each within what the known cells leave open."""
+        if not self.relations.all:
+            return found
+        _, lows, highs = (each[:, : raw.shape[1]] for each in self._ranges(raw))
+        return np.fmin(np.fmax(found, lows), highs)
+
+    def inapplicable(self, filled: Floats) -> Booleans:
+        """The cells that the training table leaves blank in such rows."""
+        cells, found = self.relations.cells, np.zeros(filled.shape, bool)
+        own = snapped(cells.encoder.columns, filled)
+        for j, flag in cells.flags.items():
+            for rule in self.relations.of.get(flag, ()):
+                found[:, j] |= rule.deduce(own, cells) == 1
+        return found
+
+    def settled(self, raw: Floats, proposals: Floats, rng: np.random.Generator | None) -> Floats:
+        """The gaps take their proposals one by one, each as far as the earlier cells allow.
+
+        With `rng` the proposals are draws, and without it they are means or medians.
+        """
+        gaps = np.isnan(raw)
+        found = np.where(gaps, proposals, raw)
+        rows = np.flatnonzero(gaps[:, self._order].any(axis=1))
+        if not len(rows):
+            return found
+        ranges, own = self._ranges(raw[rows]), found[rows]
+        for j in self._order:
+            if not len(some := np.flatnonzero(np.isnan(ranges.known[:, j]))):
+                continue
+            part = Ranges(*(np.asfortranarray(each[some]) for each in ranges))
+            for group in self.relations.of[j]:
+                if isinstance(group, OneHot):
+                    own[some[:, None], group.columns] = self._one_hot(group, part, own[some], rng)
+            values = self._chosen(j, part, own[some, j], rng)
+            for each in part:
+                each[:, j] = values
+            self.relations.narrow(part, [j])
+            for whole, each in zip(ranges, part, strict=True):
+                whole[some] = each
+        own[:, self._order] = ranges.known[:, self._order]
+        found[rows] = np.where(gaps[rows], own, raw[rows])
+        failed = np.zeros(len(rows), bool)
+        for relation in self.relations.all * (not self.thorough):
+            filled = gaps[rows[:, None], [j for j in relation.columns if j < raw.shape[1]]]
+            failed |= relation.rules_out(ranges.known, self.relations.cells) & filled.any(axis=1)
+        if len(rows := rows[failed]):
+            found[rows] = replace(self, thorough=True).settled(raw[rows], proposals[rows], rng)
+        return found
+
+    @cached_property
+    def _order(self) -> list[int]:
+        """What is computed comes last, and a column of fine steps absorbs what the others leave."""
+        cells, of = self.relations.cells, self.relations.of
+        computed = {each.column for each in self.relations.all if each.determines}
+
+        def priority(j: int) -> tuple[bool, float]:
+            encoding = cells.encodings[j]
+            few = encoding.n_levels or encoding.closed
+            return j in computed, 0.0 if few else encoding.scale / (encoding.step or 1e-9)
+
+        return sorted((j for j in of if not cells.is_flag(j)), key=priority)
+
+    def _chances(self, known: Floats, j: int, values: Floats) -> Floats:
+        given = self.joint.encoder.screen(known[:, : len(self.joint.encoder.columns)]).given
+        wanted = np.broadcast_to(values, (len(known), len(values)))
+        return np.exp(self.joint.log_masses(self.joint.posterior(given, j), j, wanted)) + 1e-30
+
+    def _one_hot(
+        self, group: OneHot, part: Ranges, proposals: Floats, rng: np.random.Generator | None
+    ) -> Floats:
+        """Proposals that are one category, unless they are already."""
+        known = part.known[:, group.columns]
+        found = np.where(np.isnan(known), proposals[:, group.columns], known)
+        valid = np.isin(found, [0, 1]).all(axis=1) & (found.sum(axis=1) <= 1)
+        # Each dummy's own mode may be 0, and say nothing of which level is the likeliest.
+        valid &= (found.sum(axis=1) == 1) | (rng is not None and not group.complete)
+        chances = np.zeros((len(known), len(group.columns) + 1))
+        for k, j in enumerate(group.columns):
+            if len(rows := np.flatnonzero(~valid & np.isnan(known[:, k]))):
+                chances[rows, k] = self._chances(part.known[rows], j, np.ones(1))[:, 0]
+        chances[:, -1] = (1 - chances.sum(axis=1)).clip(0) * (not group.complete)
+        chosen = _pick(chances, rng)[:, None] == np.arange(len(group.columns))
+        return np.where(valid[:, None], found, chosen)
+
+    def _chosen(
+        self, j: int, part: Ranges, values: Floats, rng: np.random.Generator | None
+    ) -> Floats:
+        """Values for a column that all these rows lack."""
+        cells, low, high = self.relations.cells, part.lows[:, j], part.highs[:, j]
+        if not cells.columns[j].levels:
+            values = self._within(j, values, low, high, rng)
+        if not len(wrong := np.flatnonzero(self._faults(j, part, slice(None), values[:, None]))):
+            return values
+        if len(options := self._options(j)):
+            tried = np.broadcast_to(options, (len(wrong), len(options)))
+            faults = self._faults(j, part, wrong, tried)
+            allowed = faults == faults.min(axis=1, keepdims=True)
+            chances = allowed * self._chances(part.known[wrong], j, options)
+            if rng is None and not cells.columns[j].levels:  # the nearest to their mean
+                means = chances @ options / chances.sum(axis=1)
+                chances = np.where(allowed, -np.abs(options - means[:, None]), -np.inf)
+            better = faults.min(axis=1) < self._faults(j, part, wrong, values[wrong, None])[:, 0]
+            values[wrong[better]] = options[_pick(chances, rng)][better]
+        for moves in self._moves(j):
+            ticks = cells.linear(j, values[wrong])[:, None] + moves
+            tried = cells.from_linear(j, ticks.ravel()).reshape(ticks.shape)
+            faults = self._faults(j, part, wrong, tried)
+            faults += cells.snap(j, tried).clip(*cells.encodings[j].covered) != tried
+            best = faults.argmin(axis=1)[:, None]
+            values[wrong] = np.take_along_axis(tried, best, axis=1)[:, 0]
+            if not len(wrong := wrong[np.take_along_axis(faults, best, axis=1)[:, 0] > 0]):
+                break
+        return values
+
+    def _within(
+        self, j: int, values: Floats, low: Floats, high: Floats, rng: np.random.Generator | None
+    ) -> Floats:
+        cells = self.relations.cells
+        column, encoding = cells.columns[j], cells.encodings[j]
+        outside = (values < low) | (values > high)
+        if rng is not None and outside.any():  # mirrored or spread, so that none heap at an end
+            values = np.where(outside, 2 * np.where(values < low, low, high) - values, values)
+            spread = low + (high - low) * rng.random(len(values))
+            values = np.where((values < low) | (values > high), spread, values)
+        smooth = all(each.takes_fractions for each in self.relations.of[j] if each.determines)
+        if j in cells.digits:
+            values = cells.digits[j].possible(values)
+        elif encoding.closed and not smooth:
+            values = nearest(encoding, values)
+        elif rng is not None or not smooth:
+            values = np.where(outside | (not smooth), cells.snap(j, values), values)
+        return column.numbers(np.fmin(np.fmax(values, low), high), column.dtype)
+
+    def _faults(self, j: int, part: Ranges, rows: Integers | slice, tried: Floats) -> Floats:
+        """(row, value): how many relations and limits each value would break."""
+        cells, blocks = self.relations.cells, [each[rows] for each in part[: 1 + 2 * self.thorough]]
+        found = 1.0 * ((tried < part.lows[rows, j, None]) | (tried > part.highs[rows, j, None]))
+        for some in row_slices(len(tried), len(cells.columns) * tried.shape[1] // 8 + 1):
+            trial = [each[some].T.repeat(tried.shape[1], axis=1).T for each in blocks]
+            for block in trial:
+                block[:, j] = tried[some].ravel()
+            if self.thorough:
+                self.relations.narrow(Ranges(*trial), [j])
+            for relation in self.relations.all if self.thorough else self.relations.of[j]:
+                found[some] += relation.rules_out(trial[0], cells).reshape(-1, tried.shape[1])
+        return found
+
+    def _options(self, j: int) -> Floats:
+        """The values of a column that has few, or else those that its lookups know."""
+        cells = self.relations.cells
+        encoding, keys = cells.encodings[j], [np.empty(0)]
+        if encoding.n_levels or encoding.closed:
+            return (
+                np.arange(encoding.n_levels, dtype=np.float64)
+                if encoding.n_levels
+                else encoding.values
+            )
+        for rule in self.relations.of[j]:
+            if isinstance(rule, Lookup):
+                keys.append(rule.table[:, rule.columns.index(j)])
+            elif isinstance(rule, Forced) and rule.complete and rule.source == j:
+                keys.append(rule.keys)
+        low, high = encoding.covered
+        if len(keys) > 1 or not high - low < _MOST_OPTIONS * encoding.step or cells.is_date(j):
+            return np.unique(np.concatenate(keys))
+        return np.unique(cells.snap(j, np.arange(low, high + encoding.step, encoding.step)))
+
+    def _moves(self, j: int) -> Iterator[Floats]:
+        """In ticks, the shortest first."""
+        cells = self.relations.cells
+        for count, seconds in _MOVES * cells.is_date(j):
+            steps = np.arange(2 * count + 1)
+            yield np.rint((steps + 1) // 2 * (-1) ** steps * seconds * 1e9 / cells.kind(j).tick)
+
+
+def learn_relations(table: PreparedTable) -> Relations:
+    """A rule on gaps keeps only the values that make a cell blank: any other may lack it too."""
+    found = relations_of(table, flagged=True)
+    kept = []
+    for rule in found.all:
+        if isinstance(rule, Forced) and found.cells.is_flag(rule.column):
+            if not (blank := rule.values == 1).any():
+                continue
+            rule = Forced(rule.column, rule.source, rule.keys[blank], rule.values[blank], False)
+        kept.append(rule)
+    flags = sorted({rule.column for rule in kept if found.cells.is_flag(rule.column)})
+    places = {j: place for place, j in enumerate(flags, table.schema.n_columns)}
+    cells = replace(found.cells, gappy=tuple(map(found.cells.label, flags)))
+    return Relations(cells, tuple(replace(r, column=places.get(r.column, r.column)) for r in kept))
+
+
+def warn_of_inapplicable(relations: Relations) -> None:
+    cells = relations.cells
+    rules = [relations.of[flag][0].words(cells) for flag in cells.flags.values()]
+    if rules:
+        more = [f"and {len(rules) - _MOST_NAMED} more in rules_"] * (len(rules) > _MOST_NAMED)
+        warnings.warn(
+            f"Some cells seem not to apply: {'; '.join(rules[:_MOST_NAMED] + more)}. They will be "
+            "filled all the same, with no row to go by. Pass inapplicable='leave' to keep them "
+            "missing, or 'fill' to silence this warning.",
+            stacklevel=3,
+        )
+
+
+def _pick(chances: Floats, rng: np.random.Generator | None) -> Integers:
+    """Each row's likeliest option, or a draw."""
+    if rng is None:
+        return chances.argmax(axis=1)
+    totals = chances.cumsum(axis=1)
+    return (totals < totals[:, -1:] * rng.random((len(totals), 1))).sum(axis=1)

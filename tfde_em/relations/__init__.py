@@ -1,0 +1,1 @@
+"""Exact relations between a table's columns, for every application."""
