@@ -14,6 +14,7 @@ SMALL = ["--scale", "0.002"]
 RUNS = [
     (["analysis.py", "--effort", "0.03"], "analysis.png"),
     (["auto.py"], "Median price"),
+    (["clean.py"], "swapped with"),
     (["classify.py"], "75% of cells missing"),
     (["cluster.py"], "3 clusters"),
     (["dask_overhead.py", "--rows", "2000", "--repeats", "1"], "Overhead of a round"),

@@ -74,11 +74,11 @@ class Columns:
     def phrase(self, j: int) -> str:
         return f"whether {self.name(j)} is blank" if self.is_flag(j) else self.name(j)
 
-    def value(self, j: int, raw: float) -> str:
+    def value(self, j: int, raw: float, digits: int = 10) -> str:
         if self.is_flag(j):
             return "blank" if raw else "filled in"
         value = self.schema.decode_column(j, np.array([raw]))[0]
-        return repr(value) if isinstance(value, str) else format_value(value, 10)
+        return repr(value) if isinstance(value, str) else format_value(value, digits)
 
     def snap(self, j: int, values: Floats) -> Floats:
         return self.encodings[j].grid.snap(values) + 0.0
@@ -92,6 +92,9 @@ class Columns:
 
     def is_date(self, j: int) -> bool:
         return self.kind(j).is_time and self.kind(j).dtype.kind in DATES
+
+    def is_time_of_day(self, j: int) -> bool:
+        return j in self.digits and self.digits[j].form == "HHMM"
 
     def ticks(self, j: int, raw: Floats) -> Floats:
         return self.digits[j].ticks(raw) if j in self.digits else raw

@@ -94,6 +94,16 @@ class DatePart(Relation):
         verb = "is" if self.formula(cells) else "is determined by"
         return f"{cells.name(self.column)} {verb} the {self.part} of {cells.name(self.source)}"
 
+    def _is_off(self, rows: Witnesses) -> bool:
+        """Whether its exceptions are those of another time zone, and so are no errors."""
+        cells, j = rows.cells, self.source
+        block = rows.block[self.broken(rows.block, cells)]
+        ticks, mended = cells.linear(j, block[:, j]), np.zeros(len(block), bool)
+        for shift in (-DAY / 2, DAY / 2) * (cells.kind(j).tick < DAY * 10**9):
+            block[:, j] = cells.from_linear(j, ticks + shift * 1e9 / cells.kind(j).tick)
+            mended |= ~self.broken(block, cells)
+        return bool(mended.sum() > 2 + len(block) / 2)
+
     @classmethod
     def find(cls, rows: Witnesses) -> list["DatePart"]:
         """The most finely written dates are tried first."""
@@ -108,7 +118,7 @@ class DatePart(Relation):
             for search in (_numbered, _named) * (len(known) >= LEAST_ROWS):
                 left = [j for j in rows.varied if j not in found and j not in sources[: place + 1]]
                 for rule in search(rows, source, known, parts, left, least):
-                    if rule.column not in found and rows.hold(rule):
+                    if rule.column not in found and rows.hold(rule) and not rule._is_off(rows):
                         found[rule.column] = rule
         return list(found.values())
 

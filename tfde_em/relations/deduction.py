@@ -9,13 +9,11 @@ import numpy as np
 
 from tfde_em import io
 from tfde_em.arrays import Floats, Integers
-from tfde_em.encodings.encoder import Encoder
 from tfde_em.frozen import Frozen
 from tfde_em.relations.base import Formula, Limit, Ranges, Relation
 from tfde_em.relations.columns import Columns
 from tfde_em.relations.listing import Rules, essential
 from tfde_em.relations.sums import Sum
-from tfde_em.tables import Schema
 
 _VISITS = 20  # of the average relation. Ranges may go on shrinking by ever less
 _MOST_JOINT = 60  # columns of sums that are solved together
@@ -128,15 +126,6 @@ class Relations(Frozen):
 
 
 io.register("Relations", Relations, Relations.check)
-
-
-def checked_relations(relations: object, schema: Schema, encoder: Encoder) -> Relations:
-    """Those of a file, whose encoder may go on past the schema. Version 2 has none."""
-    if relations is None:
-        return Relations(Columns(schema, encoder.select(range(schema.n_columns))), ())
-    if not (isinstance(relations, Relations) and relations.cells.schema.columns == schema.columns):
-        raise ValueError("the relations are of other columns")
-    return relations
 
 
 def check_formulas(formulas: Sequence[Formula], cells: Columns) -> None:

@@ -92,7 +92,8 @@ def find_digits(cells: Floats, least: float, slack: float) -> Digits | None:
         return None
     digits = Digits(form, _COLUMNS[form])
     valid = ~np.isnan(ticks := digits.ticks(values))
-    if counts[~valid].sum() > slack * counts.sum() or valid.sum() < 3:
+    # Numbers under 60 are times whatever they mean.
+    if counts[~valid].sum() > slack * counts[values >= 60].sum() or valid.sum() < 3:
         return None
     values, counts = values[valid], counts[valid]
     if form == "HHMM":

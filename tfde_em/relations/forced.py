@@ -94,7 +94,11 @@ class Forced(Relation):
 
     @classmethod
     def find(
-        cls, rows: Witnesses, explained: Callable[[int, int], bool], from_gaps: bool
+        cls,
+        rows: Witnesses,
+        explained: Callable[[int, int], bool],
+        from_gaps: bool,
+        only_complete: bool,
     ) -> list["Forced"]:
         """Those that determine a column come first, and then the others by their evidence.
 
@@ -145,6 +149,8 @@ class Forced(Relation):
                     # A column that only renames the source would repeat all its rules.
                     same = np.array_equal(*np.isnan(block[:, [source, rule.column]]).T)
                     free[rule.column] = not (same and rule.renames)
+            if only_complete:
+                continue
             groups = _groups(block[:, source], order, counts[source], cells.encodings[source])
             partial += _partly(exact, source, groups, targets, commonness, least_part)
         known = {(r.column, r.source) for r in complete if r.renames}

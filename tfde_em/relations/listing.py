@@ -114,10 +114,18 @@ class _Reasoner:
 
         return bool(set.intersection(*(_reached([j], sources) for j in columns)))
 
+    def _explains_a_dummy(self, rule: Forced) -> bool:
+        """As "points is 0 whenever member is False" adds to "member is determined by points"."""
+        reverse = (each for each in self._of[rule.source] if each in self.kept and each.determines)
+        dummy = len(self._values(rule.source)) == 2 and not rule.complete
+        return dummy and any(each.columns == rule.columns[::-1] for each in reverse)
+
     def follows(self, relation: Relation) -> bool:
         if isinstance(relation, Order):
             return relation.upper in _reached([relation.column], self._uppers)
         if not isinstance(relation, Forced | OneHot):
+            return False
+        if isinstance(relation, Forced) and self._explains_a_dummy(relation):
             return False
         if not relation.determines and self._share_a_key(relation.columns):
             return True

@@ -39,6 +39,12 @@ class OneHot(Relation):
         dummies = block[:, self.columns]
         return ((dummies == 1).sum(axis=1) > 1) | ((dummies == 0).all(axis=1) & self.complete)
 
+    def codes(self, block: Floats) -> Floats:
+        """The place of each row's 1 in `columns`, or their number if it has none."""
+        dummies = block[:, self.columns]
+        none = np.where((dummies == 0).all(axis=1), len(self.columns), np.nan)
+        return np.where((dummies == 1).any(axis=1), (dummies == 1).argmax(axis=1), none)
+
     def limits(self, ranges: Ranges, cells: Columns) -> Iterator[Limit]:
         dummies = ranges.known[:, self.columns]
         last = ((dummies == 0).sum(axis=1) == len(self.others)) & self.complete

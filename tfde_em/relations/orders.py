@@ -70,7 +70,8 @@ class Order(Relation):
         """The strongest first, without those that follow by way of a column with no gaps."""
         block, cells, families = rows.block, rows.cells, dict[str, list[int]]()
         for j in rows.numeric:
-            if np.sum(~np.isnan(block[:, j])) >= LEAST_ROWS:
+            goes_round = rows.slack and cells.is_time_of_day(j)  # so exceptions are no errors
+            if np.sum(~np.isnan(block[:, j])) >= LEAST_ROWS and not goes_round:
                 families.setdefault(family(cells.kind(j).dtype), []).append(j)
         least = threshold(sum(len(members) ** 2 for members in families.values()))
         found: dict[tuple[int, int], tuple[float, Order]] = {}

@@ -6,15 +6,11 @@ from typing import TypeVar
 import numpy as np
 
 from tfde_em.arrays import Floats, Integers
-from tfde_em.data.copies import hash_rows
-from tfde_em.data.table import PreparedTable
-from tfde_em.encodings.nearest import snapped
 from tfde_em.relations.ages import Age
 from tfde_em.relations.bands import Band
 from tfde_em.relations.base import Relation
 from tfde_em.relations.columns import Columns
 from tfde_em.relations.date_parts import DatePart
-from tfde_em.relations.deduction import Relations
 from tfde_em.relations.evidence import Witnesses
 from tfde_em.relations.forced import Forced
 from tfde_em.relations.lookups import Lookup
@@ -35,34 +31,25 @@ def find_relations(
     subjects: Integers | None = None,
     clock: int | None = None,
     from_gaps: bool = False,
+    only_equations: bool = False,
 ) -> tuple[C, list[Relation]]:
     """The columns with their `digits`, and the relations. Formulas come before tables of values.
 
     The arguments are those of `Witnesses`. Only `from_gaps` may a gap force other cells.
+    `only_equations` saves the search for orders, and for rules that hold at only some values.
     """
     rows = Witnesses(np.asfortranarray(block), cells, slack, subjects, clock)
     cells = replace(cells, digits=Packed.find(rows))
     if cells.digits:
         rows = replace(rows, cells=cells)
     with serial_blas():
-        return cells, [*map(Packed, cells.digits), *_between_columns(rows, from_gaps)]
+        return cells, [
+            *map(Packed, cells.digits),
+            *_between_columns(rows, from_gaps, only_equations),
+        ]
 
 
-def relations_of(table: PreparedTable, flagged: bool = False) -> Relations:
-    """Those that all rows keep. If `flagged`, also the gaps that a value forces."""
-    schema, sample = table.schema, table.raw.sample
-    # In an order of their own, so that the table's does not matter.
-    order = hash_rows(sample.raw).argsort()
-    raw = snapped(table.encoder.columns, sample.raw[order])
-    gappy = np.flatnonzero(np.isnan(raw).any(axis=0) & flagged)
-    block = np.column_stack([raw, np.isnan(raw[:, gappy])])
-    cells = Columns(schema, table.encoder, tuple(schema.labels[j] for j in gappy))
-    subjects = None if sample.subjects is None else sample.subjects[order]
-    cells, found = find_relations(block, cells, subjects=subjects)
-    return Relations(cells, tuple(found))
-
-
-def _between_columns(rows: Witnesses, from_gaps: bool) -> list[Relation]:
+def _between_columns(rows: Witnesses, from_gaps: bool, only_equations: bool) -> list[Relation]:
     groups, found = OneHot.find(rows), list[Relation](DatePart.find(rows))
     group_of = {j: group for group in groups for j in group.columns}
 
@@ -82,12 +69,17 @@ def _between_columns(rows: Witnesses, from_gaps: bool) -> list[Relation]:
     found += Band.find(rows, free(rows.varied))
     found += Lookup.find(rows, [j for j in free(rows.varied) if j not in group_of])
     pairs = {(j, k) for each in found for j in each.columns for k in each.columns}
+    # A total may tell the price that it is made of, and so the keys of that price.
+    parents = {each.column: each.parents for each in found}
+    pairs |= {(k, j) for j, own in parents.items() for i in own for k in parents.get(i, ())}
 
     def explained(j: int, source: int) -> bool:
         return (j, source) in pairs or (j in group_of and group_of[j] is group_of.get(source))
 
-    forced = Forced.find(rows, explained, from_gaps)
+    forced = Forced.find(rows, explained, from_gaps, only_equations)
     found += [*(each for each in forced if each.complete), *groups]
+    if only_equations:
+        return found
     found += [each for each in forced if not each.complete]
     by_pair: dict[frozenset[int], list[Relation]] = {}
     for each in found:

@@ -53,8 +53,7 @@ class Sum(Relation):
         return self.constant + (block[:, self.terms] * self.factors).sum(axis=1)
 
     def period(self, cells: Columns) -> float:
-        digits = cells.digits.get(self.column)
-        return MINUTES_A_DAY if digits and digits.form == "HHMM" else 0.0
+        return MINUTES_A_DAY * cells.is_time_of_day(self.column)
 
     def _misses(self, values: Floats, cells: Columns) -> Floats:
         """From the linear values of `columns`."""

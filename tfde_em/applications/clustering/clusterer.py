@@ -20,6 +20,7 @@ from tfde_em.applications.base import (
     mix_densities,
 )
 from tfde_em.applications.clustering.densities import Memberships, fit_clusters
+from tfde_em.applications.clustering.derived import without_derived
 from tfde_em.applications.clustering.description import describe_clusters
 from tfde_em.applications.clustering.search import find_groups, split_into
 from tfde_em.applications.clustering.space import Space
@@ -119,8 +120,11 @@ class Clusterer(Application):
             table = prepare_for(template, X, sample_weight, name)
             if count and count > table.n_rows:
                 raise ValueError(f"n_clusters is {count}, but X has only {table.n_rows} sample(s).")
-            latent = _sample(table, max(_SAMPLE_ROWS, _ROWS_PER_CLUSTER * (count or 0)), rng)
-            space, settings = Space.of(latent, table.encoder), settings_for(table.encoder, work)
+            raw, shares = _sample(table, max(_SAMPLE_ROWS, _ROWS_PER_CLUSTER * (count or 0)), rng)
+            encoder, own = without_derived(table.schema, table.encoder, raw)
+            space = Space.of(Batch.encoded(encoder, own, shares), encoder)
+            latent = Batch.encoded(table.encoder, raw, shares)
+            settings = settings_for(table.encoder, work)
             if count:
                 grouping = split_into(space, count, settings, rng)
             else:
@@ -296,14 +300,14 @@ class Clusterer(Application):
         return tags
 
 
-def _sample(table: PreparedTable, size: int, rng: np.random.Generator) -> Batch:
-    """Shuffled latent rows, whose weights sum to their effective number."""
+def _sample(table: PreparedTable, size: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Shuffled rows, and weights that sum to their effective number."""
     sample = table.raw.sample
     order = hash_rows(sample.raw).argsort()  # so that the table's order does not matter
     rows = order[rng.choice(len(order), min(size, len(order)), replace=False)]
     weights = sample.weights[rows] / sample.weights[rows].max()
     weights *= weights.sum() / (weights @ weights)
-    return Batch.encoded(table.encoder, sample.raw[rows], weights)
+    return sample.raw[rows], weights
 
 
 def _fit_copies(

@@ -14,6 +14,7 @@ from tfde_em.distributions.chains.cp import CP
 from tfde_em.distributions.gaussian.mixture import GaussianMixture
 from tfde_em.distributions.probabilities import log_of
 from tfde_em.distributions.warped import unwarped, warped
+from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
 from tfde_em.encodings.views import Views
 from tfde_em.estimators.mixtures import Mixture, component_logs
@@ -31,7 +32,13 @@ def fit_clusters(
 
     They are fitted as one mixture, with the cluster as one more column, so that they share a prior.
     """
-    view = Views(encoder, latent.values, latent.weights).for_family(correlated=False)
+    views = Views(encoder, latent.values, latent.weights)
+    view = views.for_family(correlated=False)
+    # A column with a point mass is made normal, which would close the valleys between clusters.
+    inner = [j for j, each in enumerate(encoder.columns) if _has_inner_atom(each)]
+    if inner:
+        straight = {j: views.linear.splines[j] for j in inner if j in views.linear.splines}
+        view = replace(view, splines=dict(view.splines) | straight)
     labels, count = grouping.clusters[grouping.components], grouping.clusters.max() + 1
     viewed = latent.warped(view)
     batch = replace(viewed, values=np.column_stack([viewed.values, labels]))
@@ -43,6 +50,11 @@ def fit_clusters(
     parts = (_part(mixture, np.flatnonzero(grouping.clusters == c)) for c in range(count))
     shares = np.bincount(labels, batch.weights) / batch.weight
     return [warped(part, view) for part in parts], shares
+
+
+def _has_inner_atom(encoding: Encoding) -> bool:
+    atoms = encoding.values[encoding.atoms]
+    return not encoding.closed and bool(((encoding.low < atoms) & (atoms < encoding.high)).any())
 
 
 def _cores(mixture: Mixture) -> Cores:

@@ -141,7 +141,7 @@ def split_into(space: Space, count: int, settings: Settings, rng: np.random.Gene
 
 def find_groups(space: Space, settings: Settings, rng: np.random.Generator) -> Grouping:
     """The mixture of least BIC, with its components joined wherever no valley parts them."""
-    space = space.without_ties()
+    tied, space = np.where(space.inner_ties, space.batch.values, np.nan), space.without_ties()
     batch, levels = space.batch, space.levels
     settings = replace(settings, prior=_prior(space), max_iter=15, tol=3e-3)
     points, n_numeric = features(batch, levels)[0], np.count_nonzero(levels == 0)
@@ -155,7 +155,8 @@ def find_groups(space: Space, settings: Settings, rng: np.random.Generator) -> G
     kinds = [False, True] if n_numeric > 1 and 2 * n_numeric**2 <= batch.weight else [False]
     found = [_least_bic(space, labels, full, settings, rng) for full in kinds]
     mixture = min(found, key=lambda each: each[1])[0]
-    filled = mixture.draw(batch.values, rng)
+    # Such ties must not make a component of their own, but they do say where their rows lie.
+    filled = mixture.draw(np.where(np.isnan(tied), batch.values, tied), rng)
     components = _renumbered(component_logs(mixture, filled).argmax(axis=1))
     return Grouping(components, join_components(space, filled, components))
 

@@ -61,13 +61,16 @@ class Space:
             unordered[j] = _has_spike(self.batch.values[:, j], self.batch.weights)
         return np.where(unordered, self.steps.clip(min=2.0), self.steps)  # 2, as in `features`
 
+    @property
+    def inner_ties(self) -> Booleans:
+        """The cells on a point mass that has other values on both sides, as a town's centre has."""
+        values, free = self.batch.values, self.without_ties().batch.values
+        return self.on_atom & (np.fmin.reduce(free) < values) & (values < np.fmax.reduce(free))
+
     def without_ties(self) -> "Space":
-        """With the cells on point masses missing, and no discrete column that repeats another."""
+        """With the cells on point masses missing."""
         values = np.where(self.on_atom, np.nan, self.batch.values)
-        kept = ~_repeats(values, self.discrete)
-        kept |= np.count_nonzero(kept) == 1  # columns that all agree are groups after all
-        batch = replace(self.batch, values=np.ascontiguousarray(values[:, kept]))
-        return Space(batch, self.levels[kept], self.steps[kept], self.on_atom[:, kept])
+        return replace(self, batch=replace(self.batch, values=values))
 
 
 def _has_spike(cells: Floats, weights: Floats) -> bool:
@@ -76,21 +79,6 @@ def _has_spike(cells: Floats, weights: Floats) -> bool:
     counts = np.pad(np.bincount(np.unique(cells[seen], return_inverse=True)[1], weights[seen]), 1)
     own, neighbours = counts[1:-1], np.maximum(counts[:-2], counts[2:])
     return bool((own - 2 * np.sqrt(own) > 2 * neighbours).any())
-
-
-def _repeats(values: Floats, discrete: Booleans) -> Booleans:
-    """The discrete columns that follow from another, as a label does from its code."""
-    found, cells = np.zeros(len(discrete), bool), np.where(np.isnan(values), np.inf, values)
-    for j in np.flatnonzero(discrete):
-        if found[j]:
-            continue
-        _, firsts, codes = np.unique(cells[:, j], return_index=True, return_inverse=True)
-        others = np.flatnonzero(discrete & ~found & (np.arange(len(found)) != j))
-        for rows in slice(50), slice(None):  # the first rows rule out most columns
-            expected = cells[np.ix_(firsts[codes[rows]], others)]
-            others = others[(cells[rows, others] == expected).all(axis=0)]
-        found[others] = True
-    return found
 
 
 def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:

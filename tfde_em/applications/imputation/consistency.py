@@ -1,6 +1,5 @@
 """Filling gaps so that a table's relations hold."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +8,6 @@ import numpy as np
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.sampling import row_slices
-from tfde_em.data.table import PreparedTable
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings.nearest import nearest, snapped
 from tfde_em.relations.base import Ranges
@@ -18,9 +16,7 @@ from tfde_em.relations.deduction import Relations
 from tfde_em.relations.forced import Forced
 from tfde_em.relations.lookups import Lookup
 from tfde_em.relations.one_hot import OneHot
-from tfde_em.relations.search import relations_of
 
-_MOST_NAMED = 10  # columns, in a warning
 _MOST_OPTIONS = 256  # points of a grid that are tried one by one
 # A date that contradicts its parts is moved by up to so many steps of so many seconds, in turn.
 _MOVES = (
@@ -192,7 +188,8 @@ class Consistency:
     def _faults(self, j: int, part: Ranges, rows: Integers | slice, tried: Floats) -> Floats:
         """(row, value): how many relations and limits each value would break."""
         cells, blocks = self.relations.cells, [each[rows] for each in part[: 1 + 2 * self.thorough]]
-        found = 1.0 * ((tried < part.lows[rows, j, None]) | (tried > part.highs[rows, j, None]))
+        outside = (tried < part.lows[rows, j, None]) | (tried > part.highs[rows, j, None])
+        found = outside.astype(np.float64)
         for some in row_slices(len(tried), len(cells.columns) * tried.shape[1] // 8 + 1):
             trial = [each[some].T.repeat(tried.shape[1], axis=1).T for each in blocks]
             for block in trial:
@@ -209,9 +206,7 @@ class Consistency:
         encoding, keys = cells.encodings[j], [np.empty(0)]
         if encoding.n_levels or encoding.closed:
             return (
-                np.arange(encoding.n_levels, dtype=np.float64)
-                if encoding.n_levels
-                else encoding.values
+                encoding.values if encoding.closed else np.arange(encoding.n_levels).astype(float)
             )
         for rule in self.relations.of[j]:
             if isinstance(rule, Lookup):
@@ -220,8 +215,8 @@ class Consistency:
                 keys.append(rule.keys)
         low, high = encoding.covered
         if len(keys) > 1 or not high - low < _MOST_OPTIONS * encoding.step or cells.is_date(j):
-            return np.unique(np.concatenate(keys))
-        return np.unique(cells.snap(j, np.arange(low, high + encoding.step, encoding.step)))
+            return np.unique(np.concatenate(keys, dtype=np.float64))
+        return cells.snap(j, low + encoding.step * np.arange(1 + (high - low) // encoding.step))
 
     def _moves(self, j: int) -> Iterator[Floats]:
         """In ticks, the shortest first."""
@@ -229,35 +224,6 @@ class Consistency:
         for count, seconds in _MOVES * cells.is_date(j):
             steps = np.arange(2 * count + 1)
             yield np.rint((steps + 1) // 2 * (-1) ** steps * seconds * 1e9 / cells.kind(j).tick)
-
-
-def learn_relations(table: PreparedTable) -> Relations:
-    """A rule on gaps keeps only the values that make a cell blank: any other may lack it too."""
-    found = relations_of(table, flagged=True)
-    kept = []
-    for rule in found.all:
-        if isinstance(rule, Forced) and found.cells.is_flag(rule.column):
-            if not (blank := rule.values == 1).any():
-                continue
-            rule = Forced(rule.column, rule.source, rule.keys[blank], rule.values[blank], False)
-        kept.append(rule)
-    flags = sorted({rule.column for rule in kept if found.cells.is_flag(rule.column)})
-    places = {j: place for place, j in enumerate(flags, table.schema.n_columns)}
-    cells = replace(found.cells, gappy=tuple(map(found.cells.label, flags)))
-    return Relations(cells, tuple(replace(r, column=places.get(r.column, r.column)) for r in kept))
-
-
-def warn_of_inapplicable(relations: Relations) -> None:
-    cells = relations.cells
-    rules = [relations.of[flag][0].words(cells) for flag in cells.flags.values()]
-    if rules:
-        more = [f"and {len(rules) - _MOST_NAMED} more in rules_"] * (len(rules) > _MOST_NAMED)
-        warnings.warn(
-            f"Some cells seem not to apply: {'; '.join(rules[:_MOST_NAMED] + more)}. They will be "
-            "filled all the same, with no row to go by. Pass inapplicable='leave' to keep them "
-            "missing, or 'fill' to silence this warning.",
-            stacklevel=3,
-        )
 
 
 def _pick(chances: Floats, rng: np.random.Generator | None) -> Integers:

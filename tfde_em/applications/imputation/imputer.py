@@ -12,14 +12,15 @@ from numpy.typing import ArrayLike
 
 from tfde_em import arguments, io
 from tfde_em.applications.base import PARAMETERS, SUBJECTS, Application, checked_density
-from tfde_em.applications.imputation.consistency import (
-    Consistency,
-    learn_relations,
-    warn_of_inapplicable,
-)
+from tfde_em.applications.imputation.consistency import Consistency
 from tfde_em.applications.imputation.mean_stack import MeanStack, check_stack_suits
 from tfde_em.applications.imputation.panel import Arranged, Fills, Panel, prepare_panel
 from tfde_em.applications.imputation.replicates import Observed, bootstrap
+from tfde_em.applications.imputation.rules import (
+    checked_relations,
+    learn_relations,
+    warn_of_inapplicable,
+)
 from tfde_em.applications.imputation.search import search_means
 from tfde_em.arrays import Floats
 from tfde_em.data.bounds import raw_bounds
@@ -40,7 +41,7 @@ from tfde_em.estimators.queries import (
 from tfde_em.fitted.runner import QueryRunner, chunk_generator
 from tfde_em.limits import check_result
 from tfde_em.progress import working
-from tfde_em.relations.deduction import Relations, checked_relations
+from tfde_em.relations.deduction import Relations
 from tfde_em.tables import Reader, Schema, read_weights
 from tfde_em.tables.sources import RowSource, open_table
 from tfde_em.tables.subjects import number_subjects, read_key
@@ -183,31 +184,34 @@ class Imputer(Application):
             def fill(raw: Floats, _: slice, /) -> Floats:
                 return stack.fill_gaps(model.encoder, raw)
 
-        return self._filled(X, runner, fill, self.strategy)
+        return self._filled(X, runner, {self.strategy: fill})[0]
 
-    def _filled(self, X: Any, runner: QueryRunner, fill: Fill, kind: str | float) -> Any:
-        """`kind` is the strategy of `fill`, or the level of its quantiles if they are no answer."""
-        model, panel = self._parts.density.model_, self._parts.panel
-        seed = model.next_seed(None) if kind == "sample" else None
+    def _filled(self, X: Any, runner: QueryRunner, fills: dict[str | float, Fill]) -> list[Any]:
+        """A table for each of `fills`, whose key is a strategy, or the level of an interval's end."""
+        model, panel, tables = self._parts.density.model_, self._parts.panel, []
+        seed = model.next_seed(None) if "sample" in fills else None
         if panel is None:
 
-            def answer(raw: Floats, rows: slice, /) -> Floats:
+            def answer(kind: str | float, raw: Floats, rows: slice, /) -> Floats:
                 known = self._consistency.deduced(raw)
-                found = fill(model.encoder.screen(known).given, rows)
+                found = fills[kind](model.encoder.screen(known).given, rows)
                 rng = None if seed is None else chunk_generator(seed, rows)
                 return self._finished(raw, known, found, kind, rng)
 
             with self._given(X, filling=True) as screened:
-                values = fill_rows(runner, screened.n_rows, screened.unscreened, answer)
-                return self._output(screened.filled(values))
-        (reader, raw, rows), complete = self._arranged(X, panel), partial(_fill_block, runner, fill)
+                read = partial(fill_rows, runner, screened.n_rows, screened.unscreened)
+                return [self._output(screened.filled(read(partial(answer, k)))) for k in fills]
+        reader, raw, rows = self._arranged(X, panel)
         rng = None if seed is None else np.random.default_rng(seed)
-        if rng is None:
-            level = 0.5 if kind == "median" else None if isinstance(kind, str) else kind
-            found = panel.fill(rows, model.encoder, complete, level)
-        else:
-            found = panel.draw(rows, model.encoder, complete, rng)
-        return self._output(reader.filled(self._finished(raw, rows, found, kind, rng)))
+        for kind, fill in fills.items():
+            complete = partial(_fill_block, runner, fill)
+            if rng is None:
+                level = 0.5 if kind == "median" else None if isinstance(kind, str) else kind
+                found = panel.fill(rows, model.encoder, complete, level)
+            else:
+                found = panel.draw(rows, model.encoder, complete, rng)
+            tables.append(self._output(reader.filled(self._finished(raw, rows, found, kind, rng))))
+        return tables
 
     def _finished(
         self,
@@ -367,11 +371,9 @@ class Imputer(Application):
         """
         tail = (1 - arguments.number("coverage", coverage, below=1)) / 2
         model = self._parts.density.model_
-        runner = self._runner(model.joint.latent)
-        low, high = (
-            self._filled(X, runner, quantile_filler(model, q), q) for q in (tail, 1 - tail)
-        )
-        return low, high
+        fills: dict[str | float, Fill] = {q: quantile_filler(model, q) for q in (tail, 1 - tail)}
+        found = self._filled(X, self._runner(model.joint.latent), fills)
+        return found[0], found[-1]
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The names of the columns that `transform` returns.

@@ -36,6 +36,8 @@ class Novelty:
     def learn(cls, encoder: Encoder, raw: Floats, weights: Floats, lone: Booleans) -> Self:
         """New levels are as common as those that one row holds, as Good and Turing found."""
         seen, weights = ~np.isnan(raw), weights / weights.mean()
+        penalties = encoder.encode(raw).penalties
+        lone = lone if penalties is None else lone | (penalties < 0)
         chances = (weights @ lone + _PSEUDO_ROWS) / (weights @ seen + 1)
         places = np.nan_to_num(_standardised(encoder, raw))
         ends = np.sort(places, axis=0)[[_OUTERMOST - 1, -_OUTERMOST]] * [[-1], [1]]

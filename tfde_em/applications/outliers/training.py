@@ -1,6 +1,7 @@
 """The steps of a detector's fit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,12 @@ from tfde_em.applications.outliers.calibration import (
     fit_tail_shape,
     lower_quantile,
 )
+from tfde_em.applications.outliers.cell_fit import Dirty, fit_cells
+from tfde_em.applications.outliers.cells import CellModel
 from tfde_em.applications.outliers.groups import fit_groups
 from tfde_em.applications.outliers.novelty import Novelty, lone_levels
 from tfde_em.applications.outliers.score import Group, OutlierScore
+from tfde_em.applications.outliers.strays import find_strays
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.batch import Batch
 from tfde_em.data.bounds import raw_bounds
@@ -70,11 +74,16 @@ class Training:
         # Sorted first, so that weights act as repeats do, wherever those stand.
         rows = rng.permutation(rows[np.lexsort(sample.raw[rows, :8].T)])
         self._raw, self._weights = sample.raw[rows], sample.weights[rows]
-        encoder = table.encoder
-        if template.encoding == "plain":  # which knows no grid and no bounds
-            encoder = table.raw.learn_encoder(
-                False, raw_bounds(table.schema, template.bounds or {})
+        self._strays, self._encoder = find_strays(table.schema, self._raw), table.encoder
+        encoder, plain = table.encoder, template.encoding == "plain"
+        if plain or self._strays.any():  # a plain encoder knows no grid and no bounds
+            bounds, clean = (
+                raw_bounds(table.schema, template.bounds or {}),
+                self._prepared(slice(None)),
             )
+            encoder = clean.raw.learn_encoder(False, bounds)
+            if not (plain or isinstance(getattr(template, "init", None), Density)):
+                self._encoder = encoder
         lone = lone_levels(encoder, self._raw)
         self._novelty = Novelty.learn(encoder, self._raw, self._weights, lone)
         self._fresh = np.where(lone, UNSEEN, self._raw)
@@ -108,10 +117,10 @@ class Training:
         middle = lower_quantile(scored.learned, self._weights, 0.5)
         return scored.learned >= min(_FAR, middle)
 
-    def _prepared(self, rows: Booleans) -> PreparedTable:
-        raw = self._raw[rows]
+    def _prepared(self, rows: Booleans | slice) -> PreparedTable:
+        raw = np.where(self._strays[rows], np.nan, self._raw[rows])
         table = RawTable(self._table.schema, raw.__getitem__, len(raw), self._weights[rows])
-        return PreparedTable(table, self._table.encoder)
+        return PreparedTable(table, self._encoder)
 
     def _fit_copy(self, rows: Booleans, validation: Booleans | None = None) -> Density:
         others = None if validation is None else self._prepared(validation)
@@ -152,7 +161,12 @@ class Training:
         ]
         return self._calibrated(encoder, [Group(View(), members)], folds)
 
-    def tail_shape(self, copies: list[Copy]) -> float:
-        surprises = [copy.model_.joint.cell_surprises(self._raw[rows]) for copy, rows in copies]
+    def cell_model(self, copies: list[Copy]) -> CellModel:
+        clean = np.where(self._strays, np.nan, self._raw)
+        surprises = [copy.model_.joint.cell_surprises(clean[rows]) for copy, rows in copies]
         weights = [self._weights[rows] for _, rows in copies]
-        return fit_tail_shape(np.concatenate(surprises), np.concatenate(weights))
+        shape = fit_tail_shape(np.concatenate(surprises), np.concatenate(weights))
+        rows, start = Dirty(self._raw, self._strays, self._weights), copies[0].density.model_
+        return replace(
+            fit_cells(start, rows, self._novelty, self._work, self._rng), tail_shape=shape
+        )

@@ -91,7 +91,7 @@ class _Planner:
             elif isinstance(rule, OneHot):
                 first = self.width
                 for j in rule.columns * self.whole.isdisjoint(rule.columns):
-                    self.add(Dummy(j, first, rule.columns), True)
+                    self.add(Dummy(j, first, rule), True)
                     drawn.add(j)
             elif rule.parents and rule.column not in drawn:
                 self._add_formula(rule)

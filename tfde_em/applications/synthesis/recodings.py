@@ -8,8 +8,9 @@ from tfde_em import io
 from tfde_em.applications.synthesis.steps import Recoding
 from tfde_em.arrays import Floats
 from tfde_em.data.evidence import ranks
-from tfde_em.relations.base import check_values
 from tfde_em.relations.columns import Columns
+from tfde_em.relations.deduction import check_formulas
+from tfde_em.relations.one_hot import OneHot
 from tfde_em.relations.orders import Order
 from tfde_em.tables import Column
 from tfde_em.tables.column import NUMBER
@@ -92,29 +93,25 @@ class Ticks(Recoding):
 
 @dataclass(frozen=True, eq=False)
 class Dummy(Recoding):
-    """The column is one of a one-hot `group`, which is drawn as one category: 0 is none of them."""
+    """The column is one of a one-hot `group`, which is drawn as one category."""
 
-    group: tuple[int, ...]
+    group: OneHot
 
     def check_suits(self, cells: Columns) -> None:
-        io.require(self.column in self.group, "a dummy is not of its group")
-        check_values(cells, self.column, np.array([0.0, 1.0]))
+        io.require(self.column in self.group.columns, "a dummy is not of its group")
+        check_formulas([self.group], cells)
 
     def describe(self, cells: Columns) -> dict[str, Column]:
-        category = Column(_WHOLE, levels=tuple(range(len(self.group) + 1)))
-        name = f"{cells.name(self.column)} or another"
-        return {name: category} if self.column == self.group[0] else {}
+        levels = tuple(range(len(self.group.columns) + (not self.group.complete)))
+        added = {f"{cells.name(self.column)} or another": Column(_WHOLE, levels=levels)}
+        return added if self.column == self.group.column else {}
 
     def recode(self, own: Floats, block: Floats, cells: Columns) -> list[Floats]:
-        if self.column != self.group[0]:
-            return []
-        dummies = block[:, self.group]
-        codes = (dummies == 1) @ (1.0 + np.arange(len(self.group)))
-        return [np.where(codes > 0, codes, 0 * dummies.sum(axis=1))]
+        return [self.group.codes(block)] * (self.column == self.group.column)
 
     def compute(self, block: Floats, cells: Columns) -> Floats:
         codes = block[:, self.first]
-        return np.where(np.isnan(codes), np.nan, codes == 1 + self.group.index(self.column))
+        return np.where(np.isnan(codes), np.nan, codes == self.group.columns.index(self.column))
 
 
 io.register("Difference", Difference)
