@@ -32,6 +32,7 @@ RUNS = [
     (["benchmarks/classifier.py", "--help"], "unseen"),
     (["benchmarks/outliers.py", "--help"], "unseen"),
     (["benchmarks/imputation.py", "coverage", "--sizes", "60", "--repeats", "1"], "skewed"),
+    (["benchmarks/cleaning.py", "--help"], "flights"),
     (["benchmarks/clusters.py", "--help"], "unseen"),
     (["benchmarks/subjects.py", "--help"], "sweep"),
     (["benchmarks/memory.py", "--rows", "20000", "--rank", "2"], "shuffled"),

@@ -13,7 +13,7 @@ Hours = tuple[int, ...]  # the start and the stop of each part, ascending, withi
 
 _LEAST_SURPRISE = 10.0  # nats, that chance would leave a part of the week empty
 _LEAST_DAYS = 3  # of each weekday that occurs. With fewer, the others may be merely rare too
-_EDGE_TIMES, _ABRUPT = 10, 1 / 3  # so many times beside a gap must have this share of the mean rate
+_EDGE_TIMES, _ABRUPT = 10, 2  # at an abrupt edge, so many times take at most twice the usual
 _QUARTER = 15  # minutes, to which a day's ends are rounded outward
 
 
@@ -41,7 +41,8 @@ def _weekdays(days: Integers) -> Integers:
     )
     # A single weekday is a grid, with a step of seven days.
     proven = len(used) > 1 and counts[used].min() >= _LEAST_DAYS and surprise > _LEAST_SURPRISE
-    return used if proven else np.arange(7)
+    # The week starts after a closed day, so that no run of days is cut in two.
+    return np.sort(used + 7 * (used < counts.argmin())) if proven else np.arange(7)
 
 
 def _parts_of_day(times: Integers, per_day: int) -> list[tuple[int, int]]:
@@ -53,16 +54,21 @@ def _parts_of_day(times: Integers, per_day: int) -> list[tuple[int, int]]:
     lasts = count + np.arange(count)
     gaps = circle[lasts + 1] - circle[lasts] - step
     lasts, gaps = lasts[gaps >= per_day / 24], gaps[gaps >= per_day / 24]
-    before = circle[lasts] - circle[lasts - _EDGE_TIMES]
-    after = circle[lasts + 1 + _EDGE_TIMES] - circle[lasts + 1]
-    rates = _EDGE_TIMES / (np.maximum(before, after) + step)
-    closed = (rates > _ABRUPT * count / (per_day - gaps.sum())) & (rates * gaps > _LEAST_SURPRISE)
-    closed |= before + after == 0  # so many rows stand on the very edge
-    if not closed.any():
+    # (side, gap): the time that the outermost rows take, before each gap and after it
+    widths = np.array(
+        [circle[lasts + k] - circle[lasts + k - _EDGE_TIMES] for k in (0, 1 + _EDGE_TIMES)]
+    )
+    rates = _EDGE_TIMES / (widths + step)
+    # Where times thin out, fresh ones will go a little further.
+    usual = np.median(times[_EDGE_TIMES:] - times[:-_EDGE_TIMES])
+    margins = widths * (widths > _ABRUPT * usual + step)
+    closed = rates.min(axis=0) * (gaps - margins.sum(axis=0)) > _LEAST_SURPRISE
+    if not (closed := closed | ~widths.any(axis=0)).any():
         return []
-    lasts = np.roll(lasts[closed], -gaps[closed].argmax())
-    lasts += count * (lasts < lasts[0])
-    starts, ends = circle[lasts + 1], circle[np.append(lasts[1:], lasts[0] + count)]
+    order = np.roll(np.flatnonzero(closed), -gaps[closed].argmax())
+    lasts, (before, after) = lasts[order] + count * (order < order[0]), margins[:, order]
+    starts = circle[lasts + 1] - after
+    ends = circle[np.append(lasts[1:], lasts[0] + count)] + np.roll(before, -1)
     if per_day > 24:
         starts -= starts % _QUARTER // step * step
         ends += np.where(ends % _QUARTER, -(ends + step) % _QUARTER // step * step, 0)

@@ -230,7 +230,7 @@ class Imputer(Application):
             found = consistency.limited(block, found)
         else:
             if panel and isinstance(known, Arranged):
-                block = panel.with_fixed(known, lambda some: consistency.settled(some, found, rng))
+                block = panel.with_fixed(known, found, partial(consistency.settled, rng=rng))
             found = consistency.settled(block, found, rng)
         if self.inapplicable == "leave":
             found[np.isnan(raw) & consistency.inapplicable(found)] = np.nan

@@ -19,6 +19,7 @@ from tfde_em.tables import Schema
 from tfde_em.tables.column import NUMBER
 
 _TURNS = 4  # in which a subject's rows are drawn, each given the draws of the turns before
+_SETTLINGS = 8  # tries at a fixed value that keeps the relations in all of a subject's rows
 _TRIAL_ROWS = 1000  # whose cells are drawn, to see how often the density repeats a value
 _PULLS = np.linspace(0, 1, 11)  # that are tried
 _SURE_MODE, _SURE_MEAN = 0.5, 0.9  # chances of a repeat, from which it is the answer
@@ -133,15 +134,23 @@ class Panel:
             state = rows.copied(np.where(np.isnan(state) & now, found, state), self.fixed)
         return rows.restored(state)
 
-    def with_fixed(self, rows: Arranged, fill: Fills) -> Floats:
-        """The table's block, in which a fixed cell that a subject lacks is that of its first row.
+    def with_fixed(
+        self, rows: Arranged, found: Floats, settle: Callable[[Floats, Floats], Floats]
+    ) -> Floats:
+        """The table's block, with one value for each fixed cell that a subject lacks.
 
-        `fill` completes such a block row by row, and might give each row another value.
+        `settle` completes a block row by row, and may change the proposals that were `found`. A
+        birth date must suit every visit's age, so each changed value is proposed to all the rows.
         """
-        raw, histories = rows.raw.copy(), rows.histories
-        if np.isnan(raw[:, self.fixed]).any():
-            firsts = fill(rows.restored(raw))[rows.order[histories.starts]]
-            raw[:, self.fixed] = firsts[:, self.fixed][histories.subjects]
+        raw, subjects, found = rows.raw.copy(), rows.histories.subjects, found[rows.order]
+        for _ in range(_SETTLINGS * bool(np.isnan(raw[:, self.fixed]).any())):
+            settled = settle(raw, found)[:, self.fixed]
+            changed = (settled != found[:, self.fixed]).any(axis=1)
+            if not changed.any():
+                break
+            chosen = np.lexsort([~changed, subjects])[rows.histories.starts]
+            found[:, self.fixed] = settled[chosen][subjects]
+        raw[:, self.fixed] = np.where(np.isnan(raw), found, raw)[:, self.fixed]
         return rows.restored(raw)
 
     def _between(self, rows: Arranged, raw: Floats, k: int) -> Floats:

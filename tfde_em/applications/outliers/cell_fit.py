@@ -108,10 +108,11 @@ def _with_exceptions(model: CellModel, raw: Floats) -> CellModel:
     )
     alone = broken[:, rows].sum(axis=0) == 1
     for k, relation in enumerate(relations.all):
-        if (subtle := broken[k, rows] & alone & (plain < -1)).any():
-            count = np.sum(broken[k, rows] & (plain < -1))
+        if count := np.sum(subtle := broken[k, rows] & (plain < -1)):
             errors = (1 + expected * len(relation.columns)) * (1 if firm[k] else _LEAST_TRUE)
             wanted = np.log(errors / max(count - errors, _LEAST_TRUE * count))
-            trust[k] = np.clip(trust[k] + wanted - np.median(trusting[subtle]), 0, trust[k])
             firm[k] &= wanted > 0
+            # A row that breaks several relations owes its odds to them all.
+            if (subtle := subtle & (alone | ~firm[k])).any():
+                trust[k] = np.clip(trust[k] + wanted - np.median(trusting[subtle]), 0, trust[k])
     return replace(model, trust=trust, firm=firm)
