@@ -51,7 +51,7 @@ def test_each_wrong_cell_is_listed_with_its_true_value_and_no_other_is():
     assert set(zip(found["row"], found["column"], strict=True)) == set(reasons)
     for row, column, value, suggestion, reason in found.itertuples(index=False):
         assert value == table.loc[row, column]
-        assert suggestion == pytest.approx(true.loc[row, column], rel=2e-3)
+        assert suggestion == true.loc[row, column]
         assert reason.startswith(reasons[row, column]), reason
 
 
@@ -127,3 +127,20 @@ def test_a_warning_says_when_the_list_is_cut_short():
     table.loc[:35, "weight"] *= 10
     with pytest.warns(UserWarning, match="contamination"):
         fit(table, contamination=0.002).suspects(table)
+
+
+def test_a_wrong_date_is_mended_to_suit_its_parts_and_they_are_not_blamed():
+    true, _, model, _ = planted()
+    rows = true[100:102].copy()
+    rows["day"] += pd.to_timedelta([365, 3653], "D")
+    found = model.suspects(rows).sort_values("row")
+    assert found["column"].tolist() == ["day", "day"]
+    assert found["suggestion"].tolist() == true["day"][100:102].tolist()
+
+
+def test_two_rare_conditions_with_one_code_for_unknown_are_not_taken_for_equal():
+    rng = np.random.default_rng(0)
+    cases = rng.permutation(np.repeat([[0, 0], [1, 0], [0, 1], [2, 2]], [780, 14, 8, 800], axis=0))
+    table = pd.DataFrame(cases, columns=["diabetes", "pica"]).assign(age=rng.normal(50, 9, 1602))
+    model = fit(table)
+    assert len(model.suspects(table)) == 0 and "diabetes = pica" not in model.rules_

@@ -77,4 +77,4 @@ def test_times_that_thin_out_leave_room_for_fresh_ones(n):
         seconds = np.random.default_rng(seed).normal(12 * 3600, 5000, 100_000).round()
         schema = infer_schema(times(seconds[:10_000], n=n))
         outside.append(np.mean(schema.read(times(seconds, n=5000)).numbers(slice(None)) % 1 > 0))
-    assert np.mean(outside) < 0.5 / n
+    assert np.mean(outside) < 1 / n  # hours that ended at the outermost rows would give 2 / n

@@ -18,6 +18,7 @@ from numpy.random import Generator
 
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.copies import hash_rows, without_copies
+from tfde_em.data.digits import find_digits
 from tfde_em.data.evidence import observed, ranks, threshold, value_counts
 from tfde_em.data.histories import count_repeats, numbers_visits
 from tfde_em.data.raw import RawTable
@@ -100,6 +101,9 @@ def find_key(table: RawTable, X: Table) -> tuple[list[Hashable], bool]:
     raw = raw[without_copies(raw)]
     times = {schema.labels[j] for j, column in enumerate(schema.columns) if column.is_time}
     dated = np.array([label in times for label in labels])
+    for j in np.flatnonzero(~(named | dated)).tolist():  # a date such as 20230623 is no id either
+        if (digits := find_digits(raw[:, j], threshold(len(dated)), 0.0)) and digits.form != "HHMM":
+            raw[:, j], dated[j] = digits.column.elapsed(digits.ticks(raw[:, j])), True
     key, is_id = _find_by_attributes(raw, named, dated)
     # Where ids are nested, as patients are in hospitals, the inner one is the subject.
     least = len(value_counts(raw[:, key[0]])) + 1 if is_id else 0

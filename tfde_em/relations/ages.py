@@ -8,11 +8,11 @@ import numpy as np
 
 from tfde_em import io
 from tfde_em.arrays import Booleans, Floats
+from tfde_em.data.digits import day_of, month_of
 from tfde_em.data.evidence import threshold
 from tfde_em.relations.base import Relation
 from tfde_em.relations.columns import Columns
 from tfde_em.relations.date_parts import DAY, HOUR
-from tfde_em.relations.digits import day_of, month_of
 from tfde_em.relations.evidence import LEAST_ROWS, Witnesses
 
 _MOST_DATES = 20  # columns, of which each pair is tried

@@ -49,8 +49,6 @@ class Formula:
 class Relation(Formula):
     """Holds in a table's rows, wherever its cells are filled in. Each kind has its own `find`."""
 
-    takes_fractions: ClassVar[bool] = False  # whether a mean may lie between a column's values
-
     @property
     def columns(self) -> tuple[int, ...]:
         return (self.column, *self.parents)
@@ -59,6 +57,11 @@ class Relation(Formula):
     def determines(self) -> bool:
         """Whether the column follows from its parents in every row."""
         return True
+
+    @property
+    def severity(self) -> float:
+        """Of breaking it, in a search for the value that breaks least."""
+        return 1.0
 
     def broken(self, block: Floats, cells: Columns) -> Booleans:
         return np.abs(block[:, self.column] - self.deduce(block, cells)) > 0

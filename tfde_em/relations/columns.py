@@ -12,9 +12,9 @@ import numpy as np
 from tfde_em import io
 from tfde_em.analysis.summary import format_value
 from tfde_em.arrays import Booleans, Floats
+from tfde_em.data.digits import Digits
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
-from tfde_em.relations.digits import Digits
 from tfde_em.tables import Column, Schema, dates
 from tfde_em.tables.dtypes import DATES, MONTH, Dtype
 
@@ -40,7 +40,8 @@ class Columns:
         io.require(len(set(self.gappy)) == len(self.gappy), "a column has two flags")
         io.require(set(self.gappy) <= set(self.schema.all_labels), "a column is unknown")
         numbers = {j for j, c in enumerate(self.schema.columns) if not (c.levels or c.is_time)}
-        io.require(self.digits.keys() <= numbers, "digits are not those of a number")
+        valid = all(j in numbers and digits.is_valid for j, digits in self.digits.items())
+        io.require(valid, "digits are not those of a time")
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -135,4 +136,5 @@ class Columns:
         return seconds + (dates.to_local(times, str(kind.clock_zone)) - times).view(np.int64)
 
 
+io.register("Digits", Digits)
 io.register("Columns", Columns, Columns.check)

@@ -1,16 +1,16 @@
 """Columns that a date determines, such as its weekday, its year or the month's name."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from tfde_em import io
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.digits import day_of, month_of
 from tfde_em.data.evidence import threshold
 from tfde_em.relations.base import Relation, check_values, look_up
 from tfde_em.relations.columns import Columns
-from tfde_em.relations.digits import day_of, month_of
 from tfde_em.relations.evidence import LEAST_ROWS, Witnesses, commonest, shares, tabulated
 from tfde_em.relations.forced import agreeing
 
@@ -53,7 +53,7 @@ _OFFSETS = 0, -1, -1900, -2000  # of a number, which may count from 0 or leave t
 
 @dataclass(frozen=True, eq=False)
 class DatePart(Relation):
-    """The column is that `part` of `source`, plus `offset`; or, with `keys`, its entry in `values`."""
+    """The column is a `part` of `source` plus `offset`, or else that part's entry in `values`."""
 
     source: int
     part: str
@@ -67,12 +67,18 @@ class DatePart(Relation):
 
     def check_suits(self, cells: Columns) -> None:
         named = len(self.keys) or not cells.columns[self.column].levels
-        io.require(named and cells.is_date(self.source), "a part is not that of a date")
+        timed = cells.is_date(self.source) or cells.is_time_of_day(self.source)
+        io.require(named and timed, "a part is not that of a date")
         check_values(cells, self.column, self.values)
 
     @property
     def parents(self) -> tuple[int, ...]:
         return (self.source,)
+
+    @property
+    def severity(self) -> float:
+        """A day is mended first, since its hour can always follow."""
+        return 0.25 if self.part in ("hour", "minute", "time of day") else 1.0
 
     @property
     def is_seasonal(self) -> bool:
@@ -94,7 +100,7 @@ class DatePart(Relation):
         verb = "is" if self.formula(cells) else "is determined by"
         return f"{cells.name(self.column)} {verb} the {self.part} of {cells.name(self.source)}"
 
-    def _is_off(self, rows: Witnesses) -> bool:
+    def is_of_another_zone(self, rows: Witnesses) -> bool:
         """Whether its exceptions are those of another time zone, and so are no errors."""
         cells, j = rows.cells, self.source
         block = rows.block[self.broken(rows.block, cells)]
@@ -105,10 +111,10 @@ class DatePart(Relation):
         return bool(mended.sum() > 2 + len(block) / 2)
 
     @classmethod
-    def find(cls, rows: Witnesses) -> list["DatePart"]:
-        """The most finely written dates are tried first."""
+    def find(cls, rows: Witnesses, sources: Iterable[int]) -> list["DatePart"]:
+        """The sources are dates or times of day. The most finely written are tried first."""
         cells, found = rows.cells, dict[int, DatePart]()
-        sources = sorted(filter(cells.is_date, rows.numeric), key=lambda j: cells.kind(j).tick)
+        sources = sorted(sources, key=lambda j: cells.kind(j).tick)
         least = threshold(len(sources) * len(rows.varied) * len(PARTS))
         for place, source in enumerate(sources):
             known = np.flatnonzero(~np.isnan(rows.block[:, source]))
@@ -118,7 +124,11 @@ class DatePart(Relation):
             for search in (_numbered, _named) * (len(known) >= LEAST_ROWS):
                 left = [j for j in rows.varied if j not in found and j not in sources[: place + 1]]
                 for rule in search(rows, source, known, parts, left, least):
-                    if rule.column not in found and rows.hold(rule) and not rule._is_off(rows):
+                    if (
+                        rule.column not in found
+                        and rows.hold(rule)
+                        and not rule.is_of_another_zone(rows)
+                    ):
                         found[rule.column] = rule
         return list(found.values())
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfde_em import io
 from tfde_em.arrays import Floats, Integers
+from tfde_em.data.sampling import row_slices
 from tfde_em.frozen import Frozen
 from tfde_em.relations.base import Formula, Limit, Ranges, Relation
 from tfde_em.relations.columns import Columns
@@ -38,6 +39,23 @@ class Relations(Frozen):
         for relation in self.all:
             for j in relation.columns:
                 found.setdefault(j, []).append(relation)
+        return found
+
+    def faults(self, block: Floats, j: int, tried: Floats) -> Floats:
+        """(row, value): how badly each value of column `j` would break that column's relations."""
+        found = np.zeros(tried.shape)
+        for rows in row_slices(len(tried), block.shape[1] * tried.shape[1] // 8 + 1):
+            trial = block[rows].T.repeat(tried.shape[1], axis=1).T
+            trial[:, j] = tried[rows].ravel()
+            found[rows] = self.count_faults(trial, self.of[j]).reshape(-1, tried.shape[1])
+        return found
+
+    def count_faults(self, block: Floats, relations: Iterable[Relation]) -> Floats:
+        """A contradiction counts twice as much as a key that a lookup merely lacks."""
+        found = np.zeros(len(block))
+        for relation in relations:
+            if (ruled_out := relation.rules_out(block, self.cells)).any():
+                found += relation.severity * (1.0 * ruled_out + relation.broken(block, self.cells))
         return found
 
     def ranges(self, block: Floats) -> Ranges:

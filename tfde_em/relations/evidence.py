@@ -14,6 +14,7 @@ from tfde_em.relations.columns import Columns
 
 LEAST_ROWS = 20  # that keep a rule; fewer do not tell "always" from "mostly"
 _MOST_CELLS = 1 << 20  # bounds the memory of a batch
+_COMMON_ROWS, _COMMON_SHARE = 6, 0.004  # one wrong value, such as 999, is seldom so frequent
 _FIRST_ROWS = 200  # which rule out most candidates
 
 
@@ -76,6 +77,12 @@ class Witnesses:
         whole = ~np.isnan(values).any(axis=1) | broken
         unusual = [whole & (own != commonest(own)) for own in values.T]
         rates = [broken[rows].sum() / max(rows.sum(), 1) for rows in unusual]
+        for own in values[whole].T:
+            # A value that many rows hold, and that nearly always breaks it, is no error.
+            _, codes, counts = np.unique(own, return_inverse=True, return_counts=True)
+            common = counts >= max(_COMMON_ROWS, _COMMON_SHARE * len(own))
+            if (common & (2 * np.bincount(codes, broken[whole]) > counts)).any():
+                return False
         return bool(max(broken[whole].mean(), rates[0]) <= self.slack and max(rates) < 0.5)
 
     def surprise(self, relation: Relation) -> float:

@@ -89,7 +89,8 @@ class Forced(Relation):
     def _condition(self, cells: Columns, value: float) -> str:
         keys = self.keys[self.values == value]
         words = [cells.value(self.source, key) for key in keys[:_MOST_WRITTEN]]
-        words += [f"{len(keys) - _MOST_WRITTEN} more"] * (len(keys) > _MOST_WRITTEN)
+        if (more := len(keys) - _MOST_WRITTEN) > 0:
+            words.append("one other value" if more == 1 else f"one of {more} other values")
         return f"{cells.name(self.source)} is {' or '.join(words)}"
 
     @classmethod
@@ -109,8 +110,8 @@ class Forced(Relation):
         exact = replace(rows, slack=0.0)  # a rule for some values, with exceptions, is a tendency
 
         def holds(rule: Forced) -> bool:
-            kept = rows.subjects is None or rows.hold(rule)
-            return kept and not explained(rule.column, rule.source)
+            checked = rows.subjects is None and not rows.slack
+            return not explained(rule.column, rule.source) and (checked or rows.hold(rule))
 
         sizes = np.array(list(map(len, counts)))
         sources = [j for j, each in enumerate(counts) if len(each) > 1 and each.max() > 1]

@@ -12,6 +12,7 @@ from tfde_em.relations.columns import Columns
 from tfde_em.relations.forced import Forced
 from tfde_em.relations.one_hot import OneHot
 from tfde_em.relations.orders import Order
+from tfde_em.relations.products import Product
 from tfde_em.relations.sums import Sum
 
 Node = TypeVar("Node", bound=Hashable)
@@ -124,7 +125,8 @@ class _Reasoner:
         if isinstance(relation, Order):
             return relation.upper in _reached([relation.column], self._uppers)
         if not isinstance(relation, Forced | OneHot):
-            return False
+            formula = isinstance(relation, Sum | Product) or not relation.determines
+            return not formula and relation.column in self._determined(relation.parents)
         if isinstance(relation, Forced) and self._explains_a_dummy(relation):
             return False
         if not relation.determines and self._share_a_key(relation.columns):

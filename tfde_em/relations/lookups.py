@@ -18,6 +18,7 @@ _MOST_KEYS = 40  # columns, with the most values. The time grows with their squa
 _PAIRS = 2000  # of rows, which sieve the candidates
 _LONE_SHARE = 0.1  # of rows with a pair of keys of their own, whose value cannot be stored
 _AMBIGUOUS = 0.01  # the share of rows whose keys may have two values, as after an airport moved
+_COST = 3.0  # nats of evidence, for each row that disagrees with its keys
 _CROSSED = 1.5  # pairs for each value of a key. With fewer, that key all but does it alone
 
 
@@ -131,7 +132,7 @@ def _fitted(rows: Witnesses, j: int, one: int, other: int, least: float) -> Look
         return None
     for k in 1, 2:  # each key must tell something that the other does not
         chances = shares(hash_rows(own[:, [0, k]]).view(np.int64)) / shares(own[:, k])
-        if -(counts - 1) @ np.log(chances[firsts]) <= least:
+        if -(counts - 1) @ np.log(chances[firsts]) <= least + (len(own) - counts.sum()) * _COST:
             return None
     if not rows.slack:
         _, firsts, counts = np.unique(hash_rows(own), return_index=True, return_counts=True)

@@ -25,8 +25,6 @@ class Order(Relation):
     upper: int
     whole_days: bool = False  # whether `upper` is a day, any time of which is early enough
 
-    takes_fractions = True
-
     def check_suits(self, cells: Columns) -> None:
         super().check_suits(cells)
         families = {family(cells.kind(j).dtype) for j in self.columns}

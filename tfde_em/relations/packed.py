@@ -6,10 +6,10 @@ import numpy as np
 
 from tfde_em import io
 from tfde_em.arrays import Booleans, Floats
+from tfde_em.data.digits import Digits, find_digits
 from tfde_em.data.evidence import threshold
 from tfde_em.relations.base import Relation
 from tfde_em.relations.columns import Columns
-from tfde_em.relations.digits import Digits, find_digits
 from tfde_em.relations.evidence import Witnesses
 
 _NOUNS = {"YYYYMMDD": "date", "YYYYMM": "month", "HHMM": "time of day"}

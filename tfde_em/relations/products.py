@@ -8,6 +8,7 @@ import numpy as np
 from tfde_em import io
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.evidence import observed, threshold
+from tfde_em.limits import FEW_VALUES
 from tfde_em.relations.base import Limit, Ranges, Relation
 from tfde_em.relations.columns import Columns
 from tfde_em.relations.evidence import LEAST_ROWS, Witnesses
@@ -27,8 +28,6 @@ class Product(Relation):
     factor: float
     truncated: bool = False  # whether it is rounded down
 
-    takes_fractions = True
-
     def check(self) -> None:
         sized = len(self.powers) == len(self.terms) > 0 and 0 < abs(self.factor) < np.inf
         io.require(sized and all(0 < abs(k) <= _HIGHEST_POWER for k in self.powers), "bad powers")
@@ -37,7 +36,7 @@ class Product(Relation):
     def parents(self) -> tuple[int, ...]:
         return self.terms
 
-    def _product(self, block: Floats, without: int | None = None) -> Floats:
+    def unrounded(self, block: Floats, without: int | None = None) -> Floats:
         found = np.full(len(block), float(self.factor))
         with np.errstate(all="ignore"):
             for j, power in zip(self.terms, self.powers, strict=True):
@@ -49,33 +48,34 @@ class Product(Relation):
         return self.truncated * cells.encodings[self.column].step * (0.5 - 1e-9)
 
     def compute(self, block: Floats, cells: Columns) -> Floats:
-        return cells.snap(self.column, self._product(block) - self._shift(cells))
+        return cells.snap(self.column, self.unrounded(block) - self._shift(cells))
 
     def broken(self, block: Floats, cells: Columns) -> Booleans:
         own, half = block[:, self.column], cells.encodings[self.column].step / 2
-        misses = np.abs(self._product(block) - self._shift(cells) - own)
+        misses = np.abs(self.unrounded(block) - self._shift(cells) - own)
         return misses > half + _NOISE * np.abs(own)
 
-    def _term_limits(self, block: Floats, cells: Columns) -> Iterator[Limit]:
+    def _term_limits(self, ranges: Ranges, cells: Columns) -> Iterator[Limit]:
         half = cells.encodings[self.column].step / 2 * (1 - 1e-6)
-        own = block[:, self.column] + self._shift(cells)
+        own = np.array([ranges.lows[:, self.column] - half, ranges.highs[:, self.column] + half])
+        own = np.where(np.isnan(own), [[-np.inf], [np.inf]], own + self._shift(cells))
         for j, power in zip(self.terms, self.powers, strict=True):
             if abs(power) == 1 or cells.encodings[j].covered[0] >= 0 or cells.encodings[j].low >= 0:
                 with np.errstate(all="ignore"):
-                    ends = np.array([own - half, own + half]) / self._product(block, j)
-                    ends = (ends if abs(power) == 1 else ends.clip(0)) ** (1 / power)
+                    ends = own / self.unrounded(ranges.known, j)
+                    ends = np.sort((ends if abs(power) == 1 else ends.clip(0)) ** (1 / power), 0)
                 # A quotient that may be 0 sets no limit to its divisor.
-                endless = ~np.isfinite(ends).all(axis=0) | ((power < 0) & (np.abs(own) <= half))
-                low, high = np.where(endless, np.nan, np.sort(ends, axis=0))
+                endless = np.isnan(ends).any(axis=0) | ((power < 0) & (own[0] <= 0) & (own[1] >= 0))
+                low, high = np.where(endless | np.isinf(ends), np.nan, ends)
                 yield j, low, high
 
     def limits(self, ranges: Ranges, cells: Columns) -> Iterator[Limit]:
         yield from super().limits(ranges, cells)
-        yield from self._term_limits(ranges.known, cells)
+        yield from self._term_limits(ranges, cells)
 
     def rules_out(self, block: Floats, cells: Columns) -> Booleans:
         found = self.broken(block, cells)
-        for j, low, high in self._term_limits(block, cells):
+        for j, low, high in self._term_limits(Ranges(block, block, block), cells):
             trial = block.copy(order="F")
             trial[:, j] = cells.snap(j, (low + high) / 2)
             fails = self.broken(trial, cells) | ~cells.allows(j, trial[:, j])
@@ -111,6 +111,8 @@ class Product(Relation):
             if span.holds(named, vector):
                 continue
             lefts = [j for j, power in equation.items() if abs(power) == 1 and j not in found]
+            if rows.slack:  # a coarse count is nearly the quotient of anything close to it
+                lefts = [j for j in lefts if len(rows.counts[j]) > FEW_VALUES]
             for j in sorted(lefts, key=lambda j: (_coarseness(rows, j), equation[j] > 0, -j)):
                 terms = tuple(sorted(equation.keys() - {j}))
                 bare = Product(j, terms, tuple(-equation[k] * equation[j] for k in terms), 1.0)
@@ -133,7 +135,7 @@ def _coarseness(rows: Witnesses, j: int) -> float:
 def _variants(bare: Product, rows: Witnesses, columns: list[int]) -> Iterator[Product]:
     """With the factors that the rows suggest, from the roundest on."""
     block = rows.block
-    own, product = block[:, bare.column], bare._product(block)
+    own, product = block[:, bare.column], bare.unrounded(block)
     usable = np.flatnonzero(np.abs(product * own) > 0)
     if len(usable) < LEAST_ROWS:
         return

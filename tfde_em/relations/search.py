@@ -50,7 +50,8 @@ def find_relations(
 
 
 def _between_columns(rows: Witnesses, from_gaps: bool, only_equations: bool) -> list[Relation]:
-    groups, found = OneHot.find(rows), list[Relation](DatePart.find(rows))
+    groups, found = OneHot.find(rows), list[Relation]()
+    found += DatePart.find(rows, filter(rows.cells.is_date, rows.numeric))
     group_of = {j: group for group in groups for j in group.columns}
 
     def free(columns: list[int]) -> list[int]:
@@ -65,6 +66,7 @@ def _between_columns(rows: Witnesses, from_gaps: bool, only_equations: bool) -> 
     # Without one member of each whole group, no sum merely says that the group adds up to 1.
     spare = {group.column for group in groups if group.complete}
     found += filter(is_new, Sum.find(rows, [j for j in rows.numeric if j not in spare]))
+    found += DatePart.find(rows, filter(rows.cells.is_time_of_day, rows.numeric))
     found += filter(is_new, Product.find(rows, rows.numeric))
     found += Band.find(rows, free(rows.varied))
     found += Lookup.find(rows, [j for j in free(rows.varied) if j not in group_of])
@@ -72,8 +74,14 @@ def _between_columns(rows: Witnesses, from_gaps: bool, only_equations: bool) -> 
     # A total may tell the price that it is made of, and so the keys of that price.
     parents = {each.column: each.parents for each in found}
     pairs |= {(k, j) for j, own in parents.items() for i in own for k in parents.get(i, ())}
+    parts = [each for each in found if isinstance(each, DatePart)]
+    pairs |= {(a.column, b.column) for a in parts for b in parts if a.parents == b.parents}
+    # A square would repeat the rules of its root.
+    twins = {r.column for r in found if isinstance(r, Sum | Product) and len(r.parents) == 1}
 
     def explained(j: int, source: int) -> bool:
+        if source in twins:
+            return True
         return (j, source) in pairs or (j in group_of and group_of[j] is group_of.get(source))
 
     forced = Forced.find(rows, explained, from_gaps, only_equations)

@@ -7,10 +7,10 @@ import numpy as np
 
 from tfde_em import io
 from tfde_em.arrays import Booleans, Floats, Integers
+from tfde_em.data.digits import MINUTES_A_DAY
 from tfde_em.data.evidence import observed, threshold
 from tfde_em.relations.base import Limit, Ranges, Relation
 from tfde_em.relations.columns import Columns
-from tfde_em.relations.digits import MINUTES_A_DAY
 from tfde_em.relations.evidence import Witnesses
 from tfde_em.relations.regression import Span, sparse_fits
 
@@ -32,8 +32,6 @@ class Sum(Relation):
     terms: tuple[int, ...]
     factors: Floats
     constant: float
-
-    takes_fractions = True
 
     def check(self) -> None:
         io.checked_floats(self.factors, "factors", len(self.terms))
@@ -69,7 +67,11 @@ class Sum(Relation):
         values = cells.numbers(block, self.columns)
         size = abs(self.constant) + np.abs(values[:, 1:] * self.factors).sum(axis=1)
         storages = {cells.columns[j].dtype.storage for j in self.columns}
-        noise = 3e-7 if "float32" in storages else 1e-11
+        # A grid that is not decimal, as of pounds in kilograms, is known only so well.
+        lattice = any(
+            e.step and not e.denominator for e in (cells.encodings[j] for j in self.columns)
+        )
+        noise = 3e-7 if lattice or "float32" in storages else 1e-11
         return np.abs(self._misses(values, cells)) > noise * size
 
     def limits(self, ranges: Ranges, cells: Columns) -> Iterator[Limit]:
@@ -104,8 +106,9 @@ class Sum(Relation):
         return Sum(term, terms, -factors / own, -self.constant / own + 0.0)
 
     def formula(self, cells: Columns) -> str | None:
-        """None among times, whose factors and constant are in no units that a user knows."""
-        if any(cells.kind(j).is_time for j in self.columns):
+        """None among most times, whose factors and constant are in no units that a user knows."""
+        plain = self.period(cells) and not self.constant and (np.abs(self.factors) == 1).all()
+        if any(cells.kind(j).is_time for j in self.columns) and not plain:
             return None
         parts = [
             (factor, name if f"{abs(factor):.6g}" == "1" else f"{abs(factor):.6g} * {name}")
@@ -207,7 +210,7 @@ def _tidied(rule: Sum) -> Sum:
 
 
 def _with_rare_terms(rule: Sum, values: Floats, cells: Columns) -> Sum:
-    """A term that is nearly always 0, such as a refund, shows only in the rows that are left over."""
+    """A term that is nearly always 0, such as a refund, shows only in the rows left over."""
     while True:
         misses = values[:, rule.column] - rule.total(values)
         broken = np.abs(misses) > 1e-6 * cells.encodings[rule.column].scale

@@ -122,6 +122,9 @@ class Clusterer(Application):
                 raise ValueError(f"n_clusters is {count}, but X has only {table.n_rows} sample(s).")
             raw, shares = _sample(table, max(_SAMPLE_ROWS, _ROWS_PER_CLUSTER * (count or 0)), rng)
             encoder, own = without_derived(table.schema, table.encoder, raw)
+            # In an order that derived columns have no say in.
+            order = rng.permutation(hash_rows(own).argsort(kind="stable"))
+            raw, own, shares = raw[order], own[order], shares[order]
             space = Space.of(Batch.encoded(encoder, own, shares), encoder)
             latent = Batch.encoded(table.encoder, raw, shares)
             settings = settings_for(table.encoder, work)

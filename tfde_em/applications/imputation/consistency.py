@@ -1,6 +1,5 @@
 """Filling gaps so that a table's relations hold."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,24 +10,14 @@ from tfde_em.data.sampling import row_slices
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings.nearest import nearest, snapped
 from tfde_em.relations.base import Ranges
-from tfde_em.relations.date_parts import DAY, HOUR
+from tfde_em.relations.date_search import agreeing_dates
 from tfde_em.relations.deduction import Relations
 from tfde_em.relations.forced import Forced
 from tfde_em.relations.lookups import Lookup
 from tfde_em.relations.one_hot import OneHot
+from tfde_em.relations.products import Product
 
 _MOST_OPTIONS = 256  # points of a grid that are tried one by one
-# A date that contradicts its parts is moved by up to so many steps of so many seconds, in turn.
-_MOVES = (
-    (3, DAY),
-    (12, 30.44 * DAY),
-    (30, DAY),
-    (23, HOUR),
-    (59, 60),
-    (120, 365.25 * DAY),
-    (366, DAY),
-    (3000, DAY),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,24 +82,30 @@ class Consistency:
                 whole[some] = each
         own[:, self._order] = ranges.known[:, self._order]
         found[rows] = np.where(gaps[rows], own, raw[rows])
-        failed = np.zeros(len(rows), bool)
-        for relation in self.relations.all * (not self.thorough):
+        if self.thorough:
+            return found
+        failed = (self._impossible(ranges.known)[:, : raw.shape[1]] & gaps[rows]).any(axis=1)
+        for relation in self.relations.all:
             filled = gaps[rows[:, None], [j for j in relation.columns if j < raw.shape[1]]]
             failed |= relation.rules_out(ranges.known, self.relations.cells) & filled.any(axis=1)
         if len(rows := rows[failed]):
-            found[rows] = replace(self, thorough=True).settled(raw[rows], proposals[rows], rng)
+            found[rows] = replace(self, thorough=True).settled(raw[rows], found[rows], rng)
         return found
 
     @cached_property
     def _order(self) -> list[int]:
-        """What is computed comes last, and a column of fine steps absorbs what the others leave."""
+        """What is computed comes last, and a column of fine steps absorbs what the others leave.
+
+        A second try settles a product's terms first, as few products have terms on their grids.
+        """
         cells, of = self.relations.cells, self.relations.of
         computed = {each.column for each in self.relations.all if each.determines}
 
-        def priority(j: int) -> tuple[bool, float]:
+        def priority(j: int) -> tuple[bool, bool, float]:
             encoding = cells.encodings[j]
             few = encoding.n_levels or encoding.closed
-            return j in computed, 0.0 if few else encoding.scale / (encoding.step or 1e-9)
+            free = self.thorough and not (few or any(isinstance(r, Product) for r in of[j]))
+            return j in computed, free, 0.0 if few else encoding.scale / (encoding.step or 1e-9)
 
         return sorted((j for j in of if not cells.is_flag(j)), key=priority)
 
@@ -155,15 +150,10 @@ class Consistency:
                 chances = np.where(allowed, -np.abs(options - means[:, None]), -np.inf)
             better = faults.min(axis=1) < self._faults(j, part, wrong, values[wrong, None])[:, 0]
             values[wrong[better]] = options[_pick(chances, rng)][better]
-        for moves in self._moves(j):
-            ticks = cells.linear(j, values[wrong])[:, None] + moves
-            tried = cells.from_linear(j, ticks.ravel()).reshape(ticks.shape)
-            faults = self._faults(j, part, wrong, tried)
-            faults += cells.snap(j, tried).clip(*cells.encodings[j].covered) != tried
-            best = faults.argmin(axis=1)[:, None]
-            values[wrong] = np.take_along_axis(tried, best, axis=1)[:, 0]
-            if not len(wrong := wrong[np.take_along_axis(faults, best, axis=1)[:, 0] > 0]):
-                break
+        if cells.is_date(j) or cells.is_time_of_day(j):
+            values[wrong] = agreeing_dates(
+                cells, j, values[wrong], lambda rows, x: self._faults(j, part, wrong[rows], x)
+            )
         return values
 
     def _within(
@@ -176,28 +166,44 @@ class Consistency:
             values = np.where(outside, 2 * np.where(values < low, low, high) - values, values)
             spread = low + (high - low) * rng.random(len(values))
             values = np.where((values < low) | (values > high), spread, values)
-        smooth = all(each.takes_fractions for each in self.relations.of[j] if each.determines)
+        # A mean between a column's values keeps an order, but would give a total none of its own.
+        exact = any(each.determines for each in self.relations.of[j])
         if j in cells.digits:
             values = cells.digits[j].possible(values)
-        elif encoding.closed and not smooth:
-            values = nearest(encoding, values)
-        elif rng is not None or not smooth:
-            values = np.where(outside | (not smooth), cells.snap(j, values), values)
+        elif exact or rng is not None:
+            usual = nearest(encoding, values) if encoding.closed else cells.snap(j, values)
+            values = np.where(outside | exact, usual, values)
         return column.numbers(np.fmin(np.fmax(values, low), high), column.dtype)
 
     def _faults(self, j: int, part: Ranges, rows: Integers | slice, tried: Floats) -> Floats:
         """(row, value): how many relations and limits each value would break."""
-        cells, blocks = self.relations.cells, [each[rows] for each in part[: 1 + 2 * self.thorough]]
-        outside = (tried < part.lows[rows, j, None]) | (tried > part.highs[rows, j, None])
+        known, lows, highs = (each[rows] for each in part)
+        outside = (tried < lows[:, [j]]) | (tried > highs[:, [j]])
+        if not self.thorough:
+            return outside + self.relations.faults(known, j, tried)
         found = outside.astype(np.float64)
-        for some in row_slices(len(tried), len(cells.columns) * tried.shape[1] // 8 + 1):
-            trial = [each[some].T.repeat(tried.shape[1], axis=1).T for each in blocks]
+        for some in row_slices(len(tried), known.shape[1] * tried.shape[1] // 8 + 1):
+            trial = Ranges(
+                *(x[some].T.repeat(tried.shape[1], axis=1).T for x in (known, lows, highs))
+            )
             for block in trial:
                 block[:, j] = tried[some].ravel()
-            if self.thorough:
-                self.relations.narrow(Ranges(*trial), [j])
-            for relation in self.relations.all if self.thorough else self.relations.of[j]:
-                found[some] += relation.rules_out(trial[0], cells).reshape(-1, tried.shape[1])
+            self.relations.narrow(trial, [j])
+            counts = self.relations.count_faults(trial.known, self.relations.all)
+            found[some] += (counts + self._impossible(trial.known).sum(1)).reshape(
+                -1, tried.shape[1]
+            )
+        return found
+
+    def _impossible(self, block: Floats) -> Booleans:
+        """The numbers far past their column's rows or off its grid, where relations may put them."""
+        cells, found = self.relations.cells, np.zeros(block.shape, bool)
+        for j in self._order:
+            if not cells.columns[j].levels:
+                own, encoding = block[:, j], cells.encodings[j]
+                off = np.abs(cells.snap(j, own) - own) > encoding.noise(own)
+                far = (own < encoding.covered[0]) | (own > encoding.covered[1])
+                found[:, j] = (off | far | ~encoding.allows(own)) & ~np.isnan(own)
         return found
 
     def _options(self, j: int) -> Floats:
@@ -217,13 +223,6 @@ class Consistency:
         if len(keys) > 1 or not high - low < _MOST_OPTIONS * encoding.step or cells.is_date(j):
             return np.unique(np.concatenate(keys, dtype=np.float64))
         return cells.snap(j, low + encoding.step * np.arange(1 + (high - low) // encoding.step))
-
-    def _moves(self, j: int) -> Iterator[Floats]:
-        """In ticks, the shortest first."""
-        cells = self.relations.cells
-        for count, seconds in _MOVES * cells.is_date(j):
-            steps = np.arange(2 * count + 1)
-            yield np.rint((steps + 1) // 2 * (-1) ** steps * seconds * 1e9 / cells.kind(j).tick)
 
 
 def _pick(chances: Floats, rng: np.random.Generator | None) -> Integers:

@@ -187,7 +187,7 @@ class Imputer(Application):
         return self._filled(X, runner, {self.strategy: fill})[0]
 
     def _filled(self, X: Any, runner: QueryRunner, fills: dict[str | float, Fill]) -> list[Any]:
-        """A table for each of `fills`, whose key is a strategy, or the level of an interval's end."""
+        """A table for each of `fills`, whose key is a strategy, or the level of a quantile."""
         model, panel, tables = self._parts.density.model_, self._parts.panel, []
         seed = model.next_seed(None) if "sample" in fills else None
         if panel is None:

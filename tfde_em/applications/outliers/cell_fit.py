@@ -8,6 +8,7 @@ import numpy as np
 from tfde_em.applications.outliers.cells import CellModel, fold_of
 from tfde_em.applications.outliers.novelty import Novelty
 from tfde_em.applications.outliers.odds import ERROR_RATE, KEPT, MOST_ZEROS, count_zeros
+from tfde_em.applications.outliers.verdict import reach_verdict
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.batch import Batch
 from tfde_em.data.copies import distinct_rows
@@ -29,7 +30,7 @@ _FOLDS, _PASSES = 4, 2  # in which a density forgets a fold. More of either gain
 _SLACK = 0.05  # the share of rows that may break a relation
 _CHECKED_ROWS = 3000  # whose exceptions to a relation are looked into
 _SUBTLE = 0.5  # the share of wrong cells that only a relation gives away
-_WEAK = 6.0  # nats, in favour of a row that keeps a relation which is not firm
+_WEAK = 4.0  # nats, in favour of a row that keeps a relation which is not firm
 _LEAST_TRUE = 0.1  # the share of a relation's exceptions that may be true values, however few
 
 
@@ -79,9 +80,8 @@ def _roundness(cells: Floats, encoding: Encoding) -> Floats:
     step = round(min(encoding.step * encoding.denominator, 1e15))
     chances = -np.diff(np.gcd(step, powers) / powers, append=0).clip(max=-1e-9)  # on the grid
     counts = np.bincount(count_zeros(observed(cells[cells != 0]), encoding), minlength=len(chances))
-    if (
-        counts[chances.argmax()] < chances.max() * counts.sum() / 2
-    ):  # larger round numbers have more zeros
+    # Where numbers are round, the larger ones have more zeros.
+    if counts[chances.argmax()] < chances.max() * counts.sum() / 2:
         counts[1:] += counts[:-1] // 3
     return (counts / chances + 1) / (counts.sum() + 1)
 
@@ -103,7 +103,7 @@ def _with_exceptions(model: CellModel, raw: Floats) -> CellModel:
         return model
     expected, rows = _SUBTLE * ERROR_RATE * len(raw), np.flatnonzero(broken.any(axis=0))
     plain, trusting = (
-        replace(model, trust=each).verdict(raw[rows], no_labels, rows >= 0).row_odds
+        reach_verdict(replace(model, trust=each), raw[rows], no_labels, rows >= 0).row_odds
         for each in (0 * trust, trust)
     )
     alone = broken[:, rows].sum(axis=0) == 1

@@ -16,6 +16,7 @@ from tfde_em.applications.outliers.rising import without_rising
 from tfde_em.applications.outliers.score import OutlierScore
 from tfde_em.applications.outliers.suspects import list_suspects, unseen_labels
 from tfde_em.applications.outliers.training import DENSITY_FOLDS, Training
+from tfde_em.applications.outliers.verdict import reach_verdict
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.sampling import row_slices
 from tfde_em.estimators.density import Density, prepare_for
@@ -156,7 +157,7 @@ class OutlierDetector(Application):
 
             def store(some: slice) -> None:
                 raw, labels = reader.numbers(rows[some]), unseen_labels(reader, rows[some])
-                found[some] = getattr(cells.verdict(raw, labels, sought[some]), part)
+                found[some] = getattr(reach_verdict(cells, raw, labels, sought[some]), part)
                 work.advance()
 
             work.workers.map(store, chunks)

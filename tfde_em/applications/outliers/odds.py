@@ -4,6 +4,7 @@ A cell is right, and then as likely as its row makes it. Or it hides a true valu
 misspelling, another row's value or anything at all replaced. All chances are logarithms.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.nearest import nearest, spacing
 from tfde_em.relations.base import Ranges
+from tfde_em.relations.date_search import agreeing_dates
 from tfde_em.relations.deduction import Relations
 
 ERROR_RATE = 2e-3  # of cells, before any evidence
@@ -27,6 +29,7 @@ _NEW, _FAR = 0.25, 0.05  # the share of new values that are right, and of those 
 SHAPE = 0.5  # of the heavy tail that is given to a density's doubts
 _DERIVED = 30.0  # how much likelier a small error is in a computed cell than in all its parents
 _BLURRED = -12.0  # the least chance of a value that a relation gives, which a density may not know
+_HEEDED = 0.6  # of a density's word on which cell of a sum is slightly off, which it blurs
 _MOST_LEVELS = 12  # the likeliest, among which a true level is sought
 KEPT = 14.0  # nats, in favour of a row that keeps a relation with no true exceptions
 MOST_ZEROS = 7  # that are counted at the end of a number
@@ -78,7 +81,7 @@ class Case:
 
         right, strict, replaced = self._chances()
         if spellings is None:
-            found = self._numbers(replaced)
+            found = self._numbers(replaced, right)
         else:
             found = self._levels(replaced, right, *spellings.T)
         if self.j in self.relations.of:
@@ -92,7 +95,7 @@ class Case:
         return (wrong - right).clip(-50), (wrong - strict).clip(-50), found.values[best], causes
 
     def _chances(self) -> tuple[Floats, Floats, Floats]:
-        """Of each cell: if it is right, the same by the density alone, and if it has nothing to do with the true value."""
+        """Of each cell: if it is right, the same by the density alone, and if it was replaced."""
         own, encoding = self.raw[:, self.j], self.relations.cells.encodings[self.j]
         usual, near = own, ~self.new
         if encoding.n_levels:
@@ -123,7 +126,7 @@ class Case:
         strict = np.where(self.new, right if encoding.n_levels else here + rare, here)
         return right, strict, np.logaddexp(copied, np.log(_ANYTHING) + anything)
 
-    def _numbers(self, replaced: Floats) -> Hypotheses:
+    def _numbers(self, replaced: Floats, right: Floats) -> Hypotheses:
         j, cells, own = self.j, self.relations.cells, self.raw[:, self.j]
         middle = cells.snap(j, self.joint.quantiles(self.posterior, j, np.array([0.5]))[:, 0])
         middle = cells.digits[j].possible(middle) if j in cells.digits else middle
@@ -134,17 +137,31 @@ class Case:
         placeholders = are_placeholders(own) & bool(count)
         replaced = np.logaddexp(replaced, np.where(placeholders, np.log(_PLACEHOLDER), -np.inf))
         found = found.joined(middle, replaced, np.where(placeholders, PLACEHOLDER, UNLIKELY))
-        hidden = np.array(self.raw, order="F")
+        for true, told in self._solutions(middle):
+            mass = self._masses(true[:, None])[:, 0].clip(_BLURRED)
+            near = np.log(_NEAR_MISS) + right + _HEEDED * (mass - right)
+            chances = np.where(told & (true != own), np.logaddexp(replaced + mass, near), -np.inf)
+            found = found.joined(true, chances, UNLIKELY)
+        return found
+
+    def _solutions(self, middle: Floats) -> Iterator[tuple[Floats, Booleans]]:
+        """The values that the relations give in place of the median, and where they give one."""
+        j, cells, hidden = self.j, self.relations.cells, np.array(self.raw, order="F")
         hidden[:, j] = np.nan
         for relation in self.relations.of.get(j, ()):
             for k, low, high in relation.limits(Ranges(hidden, hidden, hidden), cells):
                 if k == j:
                     true = cells.snap(j, np.fmin(np.fmax(middle, low), high))
-                    chance = self._masses(true[:, None])[:, 0].clip(_BLURRED)
-                    chance += np.logaddexp(replaced, np.log(_NEAR_MISS))
-                    told = (true != own) & ((true != middle) | (low == high))
-                    found = found.joined(true, np.where(told, chance, -np.inf), UNLIKELY)
-        return found
+                    yield true, (true != middle) | (low == high)
+        if cells.is_date(j) and j in self.relations.of:
+            true = self.raw[:, j].copy()
+            wrong = self.relations.faults(self.raw, j, true[:, None])[:, 0] > 0
+            if wrong.any():
+                block = self.raw[wrong]
+                true[wrong] = agreeing_dates(
+                    cells, j, true[wrong], lambda rows, x: self.relations.faults(block[rows], j, x)
+                )
+                yield true, wrong
 
     def _masses(self, values: Floats) -> Floats:
         return self.joint.log_masses(self.posterior, self.j, values) if values.size else values

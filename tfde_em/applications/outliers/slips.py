@@ -7,6 +7,7 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.encodings.column import Encoding
 
+_UNITS, _FINE = 0.004, 30  # the share of each change of unit, and the least steps that show one
 _PLACES = 6  # from the last digit on, at which two neighbours may have changed places
 
 
@@ -23,7 +24,7 @@ def _both_ways(factor: float, share: float, larger: str, smaller: str) -> list[S
 def _unit(factor: float, small: str, large: str) -> list[Slip]:
     return _both_ways(
         factor,
-        0.004,
+        _UNITS,
         f"{factor:.3g} times the expected {{}}, as if in {small} and not {large}",
         f"the expected {{}} over {factor:.3g}, as if in {large} and not {small}",
     )
@@ -42,6 +43,7 @@ SLIPS = [
     *[Slip(0, 0.01, "the expected {} with two digits transposed")] * _PLACES,
 ]
 _FACTORS = np.array([slip.factor for slip in SLIPS[:-_PLACES]])
+_ARE_UNITS = np.array([slip.share == _UNITS for slip in SLIPS])
 _SHARES = np.log([slip.share for slip in SLIPS])
 
 
@@ -58,6 +60,10 @@ def undone(values: Floats, encoding: Encoding) -> tuple[Floats, Floats]:
         rounded = np.abs(encoding.grid.snap(values) - values) <= encoding.noise(values)
         slack = np.where(rounded[:, None], encoding.step / 2 / factors, 0.0) + encoding.noise(true)
         possible = (np.abs(true - exact) <= slack) & (true != values[:, None])
+        # Among small whole numbers, any ratio is near that of two units.
+        possible &= ~_ARE_UNITS | (
+            np.fmax(np.abs(true), np.abs(values[:, None])) > _FINE * encoding.step
+        )
     stretch = -np.log(np.minimum(factors, 1) if encoding.step else factors)
     logs = _SHARES + np.where((rounded | (not encoding.step))[:, None], stretch, 0.0)
     return np.where(possible, true, values[:, None]), np.where(possible, logs, -np.inf)

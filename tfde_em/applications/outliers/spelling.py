@@ -27,10 +27,14 @@ class Speller:
         # Where common levels are close to each other too, being close means little.
         n_near = sum(any(a != b and _are_near(a, b) for b in common) for a in common)
         self._odds = math.log((len(common) - n_near + 1) / (n_near + 0.2))
-        self.misspelt = np.array([self.meant(level)[1] > 0 for level in levels])
+        self.misspelt = self.read(levels)[:, 1] > 0
 
-    def meant(self, label: object) -> tuple[int, float]:
-        """The code of the level that a label is close to, and the log odds that it was meant."""
+    def read(self, labels: Sequence[object]) -> Floats:
+        """(label, 2): the code of the level that it is close to, and the log odds of meaning it."""
+        found = {label: self._meant(label) for label in set(labels)}
+        return np.array([found[label] for label in labels])
+
+    def _meant(self, label: object) -> tuple[int, float]:
         own, word = self._shares.get(label, 0.0), _tidy(label)
         code, share = self._commonest.get(word, (0, 0.0))
         if isinstance(label, str) and share > own:

@@ -7,6 +7,7 @@ import numpy as np
 from tfde_em.applications.outliers.cells import CellModel, Unseen
 from tfde_em.applications.outliers.odds import PLACEHOLDER, RELATION, SPELLING
 from tfde_em.applications.outliers.slips import SLIPS
+from tfde_em.applications.outliers.verdict import reach_verdict
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.sampling import row_slices
 from tfde_em.relations.base import Relation
@@ -41,8 +42,8 @@ def list_suspects(model: CellModel, reader: Reader, rows: Integers, columns: Int
         own, raw = np.concatenate(groups[part]), reader.numbers(places[part])
         at, asked = (places[part].searchsorted(rows[own]), columns[own]), np.zeros(raw.shape, bool)
         asked[at] = True
-        found = model.verdict(
-            raw, unseen_labels(reader, places[part]), np.ones(len(raw), bool), asked
+        found = reach_verdict(
+            model, raw, unseen_labels(reader, places[part]), np.ones(len(raw), bool), asked
         )
         values[own], suggestions[own] = raw[at], found.suggestions[at]
         raw = model.novelty.snapped(raw)

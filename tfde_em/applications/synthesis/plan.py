@@ -108,12 +108,13 @@ class DrawingPlan:
         return block
 
     def _pin(self, block: Floats, j: int, values: Floats) -> None:
-        """A total moves together with its largest term."""
+        """A total moves together with its largest term, of those that are not computed."""
         block[:, j] = values
         for step in self.steps_of[j]:
             if isinstance(step, Sum):
                 sizes = [self.cells.encodings[term].scale for term in step.terms] * step.factors
-                solved = step.solved_for(step.terms[np.abs(sizes).argmax()])
+                free = np.isin(step.terms, self.drawn)
+                solved = step.solved_for(step.terms[np.lexsort([np.abs(sizes), free])[-1]])
                 moved = solved.compute(block, self.cells)
                 np.copyto(block[:, solved.column], moved, where=~np.isnan(moved))
 

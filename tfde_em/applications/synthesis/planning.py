@@ -101,7 +101,10 @@ class _Planner:
     def _add_sum(self, rule: Sum) -> None:
         """The density draws the small parts, which it would blur as differences."""
         sizes = np.nanmean(np.abs(self.cells.numbers(self.evidence, rule.columns)), axis=0)
-        lefts = [0] if rule.period(self.cells) else np.argsort(-sizes, kind="stable").tolist()
+        # A column on a coarser grid than its parts could not hold their sum.
+        steps = np.abs(rule.equation) * [self.cells.encodings[j].step for j in rule.columns]
+        coarse = (steps > 1.001 * steps.min()) & (steps > 1e-9 * sizes.max())
+        lefts = [0] if rule.period(self.cells) else np.lexsort([-sizes, coarse]).tolist()
         self._add_first(rule.solved_for(rule.columns[k]) for k in lefts)
 
     def _add_first(self, steps: Iterable[Formula]) -> None:
@@ -119,7 +122,8 @@ class _Planner:
         """The parts of dates that the density is left to draw."""
         named: dict[int, dict[str, DatePart]] = {}
         for rule in self.rules:
-            if isinstance(rule, DatePart) and rule.part in CYCLES and rule.formula(self.cells):
+            cyclic = isinstance(rule, DatePart) and rule.part in CYCLES and rule.formula(self.cells)
+            if cyclic and isinstance(rule, DatePart) and self.cells.is_date(rule.source):
                 named.setdefault(rule.source, {}).setdefault(rule.part, rule)
         found: set[int] = set()
         for j, parts in named.items():

@@ -4,7 +4,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tfde_em import io
 from tfde_em.arrays import Floats
 from tfde_em.data.evidence import observed
 from tfde_em.tables import Column
@@ -26,8 +25,9 @@ class Digits(NamedTuple):
     form: Form
     column: Column  # that would hold the same times
 
-    def check(self) -> None:
-        io.require(self.column._replace(hours=()) == _COLUMNS[self.form], "digits are of no time")
+    @property
+    def is_valid(self) -> bool:
+        return self.column._replace(hours=()) == _COLUMNS[self.form]
 
     def ticks(self, numbers: Floats) -> Floats:
         """NaN for a number that is no time."""
@@ -57,9 +57,6 @@ class Digits(NamedTuple):
         months = ticks if self.form == "YYYYMM" else month_of(ticks)
         numbers = (1970 + months // 12) * 100 + months % 12 + 1
         return numbers if self.form == "YYYYMM" else 100 * numbers + ticks - _first_day(months) + 1
-
-
-io.register("Digits", Digits, Digits.check)
 
 
 def _converted(counts: Floats, unit: str, into: str) -> Floats:
