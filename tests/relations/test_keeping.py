@@ -234,7 +234,12 @@ def test_parts_of_two_times_in_a_zone_with_summer_time():
     model = Imputer(GMMDensity(2), strategy="sample", random_state=0).fit(table)
     for hidden in ["when"], ["hour", "minute", "when"]:
         holed = table.assign(**{name: table[name].mask(table.index % 3 == 0) for name in hidden})
-        assert_frame_equal(model.transform(holed), table, check_dtype=False)
+        filled = model.transform(holed)
+        assert_frame_equal(filled.iloc[:, :-1], table.iloc[:, :-1], check_dtype=False)
+        # No column gives the year, so New Year's Day may be the next.
+        assert (
+            filled["when"].dt.strftime("%m %d %H") == table["when"].dt.strftime("%m %d %H")
+        ).all()
 
 
 def test_a_product_that_feeds_a_sum():

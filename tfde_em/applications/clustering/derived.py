@@ -39,8 +39,8 @@ def without_derived(schema: Schema, encoder: Encoder, raw: Floats) -> tuple[Enco
     ):
         return encoder, raw
     known = np.where(np.isnan(raw), Relations(cells, tuple(found)).ranges(known).known, raw)
-    own = np.column_stack([known[:, kept], *(each.codes(known) for each in groups)])
+    block = np.column_stack([known[:, kept], *(each.codes(known) for each in groups)])
     for k in dummies:  # a single one is a category too
-        codes = nearest_places(encodings[k].values, own[:, k])
-        own[:, k], encodings[k] = np.where(np.isnan(own[:, k]), np.nan, codes), Encoding(2)
-    return Encoder(tuple(encodings)), own
+        codes = nearest_places(encodings[k].values, block[:, k])
+        block[:, k], encodings[k] = np.where(np.isnan(block[:, k]), np.nan, codes), Encoding(2)
+    return Encoder(tuple(encodings)), block

@@ -196,7 +196,7 @@ class Consistency:
         return found
 
     def _impossible(self, block: Floats) -> Booleans:
-        """The numbers far past their column's rows or off its grid, where relations may put them."""
+        """The numbers far past their column's rows or off its grid, as a deduced one may be."""
         cells, found = self.relations.cells, np.zeros(block.shape, bool)
         for j in self._order:
             if not cells.columns[j].levels:
