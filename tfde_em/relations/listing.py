@@ -124,17 +124,19 @@ class _Reasoner:
     def follows(self, relation: Relation) -> bool:
         if isinstance(relation, Order):
             return relation.upper in _reached([relation.column], self._uppers)
-        if not isinstance(relation, Forced | OneHot):
-            formula = isinstance(relation, Sum | Product) or not relation.determines
-            return not formula and relation.column in self._determined(relation.parents)
+        if isinstance(relation, OneHot):
+            return self._share_a_key(relation.columns)
+        if isinstance(relation, Sum | Product) or not relation.parents:  # as they were found
+            return False
         if isinstance(relation, Forced) and self._explains_a_dummy(relation):
             return False
-        if not relation.determines and self._share_a_key(relation.columns):
+        if relation.column in self._determined(relation.parents):
             return True
-        if not isinstance(relation, Forced) or relation.column in self._determined(
-            relation.parents
-        ):
-            return isinstance(relation, Forced)
+        return isinstance(relation, Forced) and self._is_implied(relation)
+
+    def _is_implied(self, relation: Forced) -> bool:
+        if not relation.complete and self._share_a_key(relation.columns):
+            return True
         return all(
             (relation.column, value) in _reached([(relation.source, key)], self._effects)
             for key, value in np.column_stack([relation.keys, relation.values]).tolist()

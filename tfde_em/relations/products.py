@@ -8,6 +8,7 @@ import numpy as np
 from tfde_em import io
 from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.evidence import observed, threshold
+from tfde_em.encodings.nearest import nearest_places
 from tfde_em.limits import FEW_VALUES
 from tfde_em.relations.base import Limit, Ranges, Relation
 from tfde_em.relations.columns import Columns
@@ -48,7 +49,19 @@ class Product(Relation):
         return self.truncated * cells.encodings[self.column].step * (0.5 - 1e-9)
 
     def compute(self, block: Floats, cells: Columns) -> Floats:
-        return cells.snap(self.column, self.unrounded(block) - self._shift(cells))
+        found = cells.snap(self.column, self.unrounded(block) - self._shift(cells))
+        if len(listed := cells.encodings[self.column].values):  # as the table writes them
+            near = listed[nearest_places(listed, found)]
+            found = np.where(np.abs(found - near) <= _NOISE * np.abs(near), near, found)
+        return found
+
+    def solved_for(self, term: int) -> "Product":
+        """With a term of power 1 or -1 on the left."""
+        own = self.powers[self.terms.index(term)]
+        terms = tuple(self.column if j == term else j for j in self.terms)
+        pairs = zip(self.terms, self.powers, strict=True)
+        powers = tuple(own if j == term else -own * power for j, power in pairs)
+        return Product(term, terms, powers, self.factor**-own)
 
     def broken(self, block: Floats, cells: Columns) -> Booleans:
         own, half = block[:, self.column], cells.encodings[self.column].step / 2

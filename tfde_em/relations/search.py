@@ -1,5 +1,6 @@
 """Finding all the relations of some rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -52,7 +53,7 @@ def find_relations(
 def _between_columns(rows: Witnesses, from_gaps: bool, only_equations: bool) -> list[Relation]:
     groups, found = OneHot.find(rows), list[Relation]()
     found += DatePart.find(rows, filter(rows.cells.is_date, rows.numeric))
-    group_of = {j: group for group in groups for j in group.columns}
+    dummies = {j for group in groups for j in group.columns}
 
     def free(columns: list[int]) -> list[int]:
         computed = {each.column for each in found}
@@ -69,22 +70,8 @@ def _between_columns(rows: Witnesses, from_gaps: bool, only_equations: bool) -> 
     found += DatePart.find(rows, filter(rows.cells.is_time_of_day, rows.numeric))
     found += filter(is_new, Product.find(rows, rows.numeric))
     found += Band.find(rows, free(rows.varied))
-    found += Lookup.find(rows, [j for j in free(rows.varied) if j not in group_of])
-    pairs = {(j, k) for each in found for j in each.columns for k in each.columns}
-    # A total may tell the price that it is made of, and so the keys of that price.
-    parents = {each.column: each.parents for each in found}
-    pairs |= {(k, j) for j, own in parents.items() for i in own for k in parents.get(i, ())}
-    parts = [each for each in found if isinstance(each, DatePart)]
-    pairs |= {(a.column, b.column) for a in parts for b in parts if a.parents == b.parents}
-    # A square would repeat the rules of its root.
-    twins = {r.column for r in found if isinstance(r, Sum | Product) and len(r.parents) == 1}
-
-    def explained(j: int, source: int) -> bool:
-        if source in twins:
-            return True
-        return (j, source) in pairs or (j in group_of and group_of[j] is group_of.get(source))
-
-    forced = Forced.find(rows, explained, from_gaps, only_equations)
+    found += Lookup.find(rows, [j for j in free(rows.varied) if j not in dummies])
+    forced = Forced.find(rows, _explained_by([*found, *groups]), from_gaps, only_equations)
     found += [*(each for each in forced if each.complete), *groups]
     if only_equations:
         return found
@@ -102,12 +89,23 @@ def _between_columns(rows: Witnesses, from_gaps: bool, only_equations: bool) -> 
     ]
 
 
+def _explained_by(found: list[Relation]) -> Callable[[int, int], bool]:
+    """Whether a lookup of a column from a source would only repeat one of these."""
+    pairs = {(j, k) for each in found for j in each.columns for k in each.columns}
+    # A total may tell the price that it is made of, and so the keys of that price.
+    parents = {each.column: each.parents for each in found if each.determines}
+    pairs |= {(k, j) for j, own in parents.items() for i in own for k in parents.get(i, ())}
+    parts = [each for each in found if isinstance(each, DatePart)]
+    pairs |= {(a.column, b.column) for a in parts for b in parts if a.parents == b.parents}
+    # A square would repeat the rules of its root.
+    twins = {r.column for r in found if isinstance(r, Sum | Product) and len(r.parents) == 1}
+    return lambda j, source: source in twins or (j, source) in pairs
+
+
 def _implies(rule: Relation, order: Order, rows: Witnesses) -> bool:
     """Whether one column determines the other, or is a total of it and of other amounts."""
     if len(rule.parents) == 1:
-        return rule.determines or len(getattr(rule, "keys", ())) == len(
-            rows.counts[rule.parents[0]]
-        )
+        return rule.determines
     if rule.column != order.upper:
         return False
     others = rows.block[:, [j for j in rule.parents if j != order.column]]

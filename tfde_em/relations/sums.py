@@ -176,7 +176,9 @@ def _candidates(values: Floats, columns: list[int], slack: float) -> Iterator[Su
         j, own = columns[fit.column], values[fit.rows]
         terms = places[fit.terms]
         terms = np.sort(terms[np.abs(fit.factors) * own[:, terms].std(0) > 1e-5 * own[:, j].std()])
-        if len(terms) and np.ptp(own[:, j]):
+        parts = (own[:, terms] - own[:, terms].mean(axis=0)) / own[:, terms].std(axis=0)
+        # Terms that follow from each other would get factors of any size.
+        if len(terms) and np.ptp(own[:, j]) and np.linalg.cond(parts) < 1 / _EXACT:
             yield _fitted(j, terms, own[:, j], own[:, terms])
     yield from linear_relations(values, columns)
     size = len(columns) + 2 * _SPARE_ROWS

@@ -18,6 +18,7 @@ from tfde_em.relations.one_hot import OneHot
 from tfde_em.relations.products import Product
 
 _MOST_OPTIONS = 256  # points of a grid that are tried one by one
+_SPREAD = np.sinh(np.linspace(-4, 4, 33)) / 8  # in scales, from the centre of any other column
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,7 +208,7 @@ class Consistency:
         return found
 
     def _options(self, j: int) -> Floats:
-        """The values of a column that has few, or else those that its lookups know."""
+        """A column's few values, or those that its lookups know, or else a spread of them."""
         cells = self.relations.cells
         encoding, keys = cells.encodings[j], [np.empty(0)]
         if encoding.n_levels or encoding.closed:
@@ -219,10 +220,15 @@ class Consistency:
                 keys.append(rule.table[:, rule.columns.index(j)])
             elif isinstance(rule, Forced) and rule.complete and rule.source == j:
                 keys.append(rule.keys)
-        low, high = encoding.covered
-        if len(keys) > 1 or not high - low < _MOST_OPTIONS * encoding.step or cells.is_date(j):
+        if len(keys) > 1 or cells.kind(j).is_time:
             return np.unique(np.concatenate(keys, dtype=np.float64))
-        return cells.snap(j, low + encoding.step * np.arange(1 + (high - low) // encoding.step))
+        low, high = encoding.covered
+        if high - low < _MOST_OPTIONS * encoding.step:
+            return cells.snap(j, low + encoding.step * np.arange(1 + (high - low) // encoding.step))
+        spread = encoding.center + encoding.scale * _SPREAD
+        return np.unique(
+            cells.snap(j, spread.clip(max(low, encoding.low), min(high, encoding.high)))
+        )
 
 
 def _pick(chances: Floats, rng: np.random.Generator | None) -> Integers:

@@ -20,9 +20,11 @@ from tfde_em.relations.forced import Forced
 from tfde_em.relations.lookups import Lookup
 from tfde_em.relations.one_hot import OneHot
 from tfde_em.relations.orders import Order
+from tfde_em.relations.products import Product
 from tfde_em.relations.search import find_relations
 from tfde_em.relations.sums import Sum
 
+_CLOSE = 0.2  # of a column's scale
 _MOST_TIES = 3  # of one column
 _LEAST_SEEN = 50  # cells of a column that the density sometimes has to draw
 
@@ -84,6 +86,8 @@ class _Planner:
         for rule in self.rules:
             if isinstance(rule, Sum):
                 self._add_sum(rule)
+            elif isinstance(rule, Product):
+                self._add_product(rule)
             elif isinstance(rule, Order):
                 steps = recodings_of(rule, self.evidence, self.cells, self.width)
                 # A ratio would hide that a spell starts where the last one ended.
@@ -106,6 +110,21 @@ class _Planner:
         coarse = (steps > 1.001 * steps.min()) & (steps > 1e-9 * sizes.max())
         lefts = [0] if rule.period(self.cells) else np.lexsort([-sizes, coarse]).tolist()
         self._add_first(rule.solved_for(rule.columns[k]) for k in lefts)
+
+    def _add_product(self, rule: Product) -> None:
+        """A result with heaps, as whole miles are, is drawn itself if a smooth term can follow."""
+        encodings = self.cells.encodings
+        pairs = zip(rule.terms, rule.powers, strict=True)
+        smooth = [j for j, k in pairs if abs(k) == 1 and not len(encodings[j].values)]
+        heaped = len(encodings[rule.column].values) and not rule.truncated
+        rows = self.evidence[~np.isnan(self.evidence[:, rule.columns]).any(axis=1)]
+        for step in map(rule.solved_for, smooth if heaped else []):
+            # It must give back the table's own terms, and not lose them to the result's rounding.
+            misses = np.abs(step.compute(rows, self.cells) - rows[:, step.column])
+            fine = bool(np.all(misses < _CLOSE * encodings[step.column].scale))
+            if fine and step.column not in self.whole and self.add(step, True):
+                return
+        self._add_formula(rule)
 
     def _add_first(self, steps: Iterable[Formula]) -> None:
         any(step.column not in self.whole and self.add(step, True) for step in steps)
