@@ -16,13 +16,18 @@ _MOVES = [(12, _YEAR / 12), (12, _YEAR), (30, DAY), (23, HOUR), (59, 60), (120, 
 Faults = Callable[[Integers, Floats], Floats]  # of some rows, for each of their (row, value) dates
 
 
+def outward(count: int) -> Integers:
+    """0, -1, 1, -2, 2 and so on, up to `count`."""
+    places = np.arange(2 * count + 1)
+    return (places + 1) // 2 * (-1) ** places
+
+
 def agreeing_dates(cells: Columns, j: int, values: Floats, faults: Faults) -> Floats:
     """Each move takes the shortest step that leaves the fewest faults."""
     values, rows = values.copy(), np.arange(len(values))
     # Years and summer time may put the hour off again.
     for count, seconds in *_MOVES, (23, HOUR):
-        steps = np.arange(2 * count + 1)
-        steps = np.rint((steps + 1) // 2 * (-1) ** steps * seconds * 1e9 / cells.kind(j).tick)
+        steps = np.rint(outward(count) * seconds * 1e9 / cells.kind(j).tick)
         tried = cells.from_linear(j, (cells.linear(j, values[rows])[:, None] + steps).ravel())
         tried = tried.reshape(len(rows), -1)
         counts = faults(rows, tried)

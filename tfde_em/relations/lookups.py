@@ -19,6 +19,7 @@ _PAIRS = 2000  # of rows, which sieve the candidates
 _LONE_SHARE = 0.1  # of rows with a pair of keys of their own, whose value cannot be stored
 _AMBIGUOUS = 0.01  # the share of rows whose keys may have two values, as after an airport moved
 _COST = 3.0  # nats of evidence, for each row that disagrees with its keys
+_ROWS_A_PAIR = 4  # on average. With fewer, the table would be one of individuals
 _CROSSED = 1.5  # pairs for each value of a key. With fewer, that key all but does it alone
 
 
@@ -62,6 +63,12 @@ class Lookup(Relation):
         own = block[:, self.columns]
         listed, agreed = (self._matches(own, shown)[1] > 0 for shown in ([1, 2], [0, 1, 2]))
         return listed & ~agreed & ~np.isnan(own[:, 0])
+
+    def codes(self, block: Floats) -> Floats:
+        """The entry of each row that has one."""
+        own = block[:, self.columns]
+        (entries, counts), (exact, found) = (self._matches(own, k) for k in ([1, 2], [0, 1, 2]))
+        return np.where(found > 0, exact, np.where(counts > 0, entries, np.nan))
 
     def rules_out(self, block: Floats, cells: Columns) -> Booleans:
         own, found = block[:, self.columns], np.zeros(len(block), bool)
@@ -128,7 +135,8 @@ def _fitted(rows: Witnesses, j: int, one: int, other: int, least: float) -> Look
     if not len(own) or (table := tabulated(keys, own[:, 0], max(rows.slack, _AMBIGUOUS))) is None:
         return None
     firsts, counts = table
-    if len(firsts) < _CROSSED * max(len(np.unique(own[firsts, k])) for k in (1, 2)):
+    least_pairs = _CROSSED * max(len(np.unique(own[firsts, k])) for k in (1, 2))
+    if not least_pairs <= len(firsts) <= len(own) / _ROWS_A_PAIR:
         return None
     for k in 1, 2:  # each key must tell something that the other does not
         chances = shares(hash_rows(own[:, [0, k]]).view(np.int64)) / shares(own[:, k])

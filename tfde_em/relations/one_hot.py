@@ -39,8 +39,13 @@ class OneHot(Relation):
         dummies = block[:, self.columns]
         return ((dummies == 1).sum(axis=1) > 1) | ((dummies == 0).all(axis=1) & self.complete)
 
+    @property
+    def table(self) -> Floats:
+        """The possible values of `columns`, a row for each level."""
+        return np.eye(len(self.columns) + (not self.complete), len(self.columns))
+
     def codes(self, block: Floats) -> Floats:
-        """The place of each row's 1 in `columns`, or their number if it has none."""
+        """The level of each row that shows it."""
         dummies = block[:, self.columns]
         none = np.where((dummies == 0).all(axis=1), len(self.columns), np.nan)
         return np.where((dummies == 1).any(axis=1), (dummies == 1).argmax(axis=1), none)

@@ -32,7 +32,7 @@ def without_derived(schema: Schema, encoder: Encoder, raw: Floats) -> tuple[Enco
     kept = sorted(set(range(raw.shape[1])).difference(sources, *(each.columns for each in groups)))
     encodings = [encoder.columns[j] for j in kept]
     dummies = [k for k, each in enumerate(encodings) if each.closed and len(each.values) == 2]
-    encodings += [Encoding(len(each.columns) + (not each.complete)) for each in groups]
+    encodings += [Encoding(len(each.table)) for each in groups]
     # Categories that all agree are groups after all.
     if not (found or dummies) or (
         len(encodings) == 1 and (encodings[0].n_levels or encodings[0].closed)

@@ -8,9 +8,9 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.sampling import row_slices
 from tfde_em.distributions.queries.quantised import Quantised
-from tfde_em.encodings.nearest import nearest, snapped
+from tfde_em.encodings.nearest import nearest, snapped, spacing
 from tfde_em.relations.base import Ranges
-from tfde_em.relations.date_search import agreeing_dates
+from tfde_em.relations.date_search import agreeing_dates, outward
 from tfde_em.relations.deduction import Relations
 from tfde_em.relations.forced import Forced
 from tfde_em.relations.lookups import Lookup
@@ -18,7 +18,7 @@ from tfde_em.relations.one_hot import OneHot
 from tfde_em.relations.products import Product
 
 _MOST_OPTIONS = 256  # points of a grid that are tried one by one
-_SPREAD = np.sinh(np.linspace(-4, 4, 33)) / 8  # in scales, from the centre of any other column
+_NEARBY = 40  # steps to either side that are tried in a column with more
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +94,11 @@ class Consistency:
         return found
 
     @cached_property
+    def _exact(self) -> set[int]:
+        """Where a mean must be one of the column's values: in a sum, say, but not in an order."""
+        return {j for each in self.relations.all if each.determines for j in each.columns}
+
+    @cached_property
     def _order(self) -> list[int]:
         """What is computed comes last, and a column of fine steps absorbs what the others leave.
 
@@ -151,10 +156,18 @@ class Consistency:
                 chances = np.where(allowed, -np.abs(options - means[:, None]), -np.inf)
             better = faults.min(axis=1) < self._faults(j, part, wrong, values[wrong, None])[:, 0]
             values[wrong[better]] = options[_pick(chances, rng)][better]
+            return values
+
+        def faults_of(rows: Integers, tried: Floats) -> Floats:
+            return self._faults(j, part, wrong[rows], tried)
+
         if cells.is_date(j) or cells.is_time_of_day(j):
-            values[wrong] = agreeing_dates(
-                cells, j, values[wrong], lambda rows, x: self._faults(j, part, wrong[rows], x)
-            )
+            values[wrong] = agreeing_dates(cells, j, values[wrong], faults_of)
+        else:
+            moves = spacing(cells.encodings[j]) * outward(_NEARBY)
+            tried = np.where(moves, cells.snap(j, values[wrong, None] + moves), values[wrong, None])
+            rows = np.arange(len(wrong))
+            values[wrong] = tried[rows, faults_of(rows, tried).argmin(axis=1)]
         return values
 
     def _within(
@@ -167,8 +180,7 @@ class Consistency:
             values = np.where(outside, 2 * np.where(values < low, low, high) - values, values)
             spread = low + (high - low) * rng.random(len(values))
             values = np.where((values < low) | (values > high), spread, values)
-        # A mean between a column's values keeps an order, but would give a total none of its own.
-        exact = any(each.determines for each in self.relations.of[j])
+        exact = j in self._exact
         if j in cells.digits:
             values = cells.digits[j].possible(values)
         elif exact or rng is not None:
@@ -199,7 +211,7 @@ class Consistency:
     def _impossible(self, block: Floats) -> Booleans:
         """The numbers far past their column's rows or off its grid, as a deduced one may be."""
         cells, found = self.relations.cells, np.zeros(block.shape, bool)
-        for j in self._order:
+        for j in self._exact:
             if not cells.columns[j].levels:
                 own, encoding = block[:, j], cells.encodings[j]
                 off = np.abs(cells.snap(j, own) - own) > encoding.noise(own)
@@ -208,7 +220,7 @@ class Consistency:
         return found
 
     def _options(self, j: int) -> Floats:
-        """A column's few values, or those that its lookups know, or else a spread of them."""
+        """The values of a column that has few, or else those that its lookups know."""
         cells = self.relations.cells
         encoding, keys = cells.encodings[j], [np.empty(0)]
         if encoding.n_levels or encoding.closed:
@@ -220,15 +232,10 @@ class Consistency:
                 keys.append(rule.table[:, rule.columns.index(j)])
             elif isinstance(rule, Forced) and rule.complete and rule.source == j:
                 keys.append(rule.keys)
-        if len(keys) > 1 or cells.kind(j).is_time:
-            return np.unique(np.concatenate(keys, dtype=np.float64))
         low, high = encoding.covered
-        if high - low < _MOST_OPTIONS * encoding.step:
-            return cells.snap(j, low + encoding.step * np.arange(1 + (high - low) // encoding.step))
-        spread = encoding.center + encoding.scale * _SPREAD
-        return np.unique(
-            cells.snap(j, spread.clip(max(low, encoding.low), min(high, encoding.high)))
-        )
+        if len(keys) > 1 or cells.kind(j).is_time or not high - low < _MOST_OPTIONS * encoding.step:
+            return np.unique(np.concatenate(keys, dtype=np.float64))
+        return cells.snap(j, low + encoding.step * np.arange(1 + (high - low) // encoding.step))
 
 
 def _pick(chances: Floats, rng: np.random.Generator | None) -> Integers:

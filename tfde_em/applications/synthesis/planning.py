@@ -1,6 +1,7 @@
 """Choosing which columns to compute, from the rules and patterns of a table."""
 
 import graphlib
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from tfde_em.applications.synthesis.flagged import FlaggedTable
 from tfde_em.applications.synthesis.patterns import Magnitude, Tie, find_symmetric, find_ties
 from tfde_em.applications.synthesis.plan import DrawingPlan
-from tfde_em.applications.synthesis.recodings import Dummy, Ratio, Ticks, recodings_of
+from tfde_em.applications.synthesis.recodings import Joint, Ratio, Ticks, recodings_of
 from tfde_em.applications.synthesis.steps import CYCLES, Aligned, Nearest, Recoding
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.evidence import observed
@@ -23,6 +24,7 @@ from tfde_em.relations.orders import Order
 from tfde_em.relations.products import Product
 from tfde_em.relations.search import find_relations
 from tfde_em.relations.sums import Sum
+from tfde_em.tables.column import MAX_LEVELS
 
 _CLOSE = 0.2  # of a column's scale
 _MOST_TIES = 3  # of one column
@@ -92,15 +94,21 @@ class _Planner:
                 steps = recodings_of(rule, self.evidence, self.cells, self.width)
                 # A ratio would hide that a spell starts where the last one ended.
                 self._add_first(s for s in steps if not (self.panel and isinstance(s, Ratio)))
-            elif isinstance(rule, OneHot):
+            elif isinstance(rule, OneHot) or (isinstance(rule, Lookup) and self._is_sparse(rule)):
                 first = self.width
                 for j in rule.columns * self.whole.isdisjoint(rule.columns):
-                    self.add(Dummy(j, first, rule), True)
+                    self.add(Joint(j, first, rule), True)
                     drawn.add(j)
             elif rule.parents and rule.column not in drawn:
                 self._add_formula(rule)
         for j in self.cells.digits:
             self.add(Ticks(j, self.width), True)
+
+    def _is_sparse(self, rule: Lookup) -> bool:
+        """Whether most pairs of keys are unknown, so that keys drawn apart would seldom match."""
+        n_pairs = math.prod(len(np.unique(keys)) for keys in rule.table.T[1:])
+        free = not self.panel and self.whole.isdisjoint(rule.columns)
+        return free and len(rule.table) < min(n_pairs / 2, MAX_LEVELS)
 
     def _add_sum(self, rule: Sum) -> None:
         """The density draws the small parts, which it would blur as differences."""

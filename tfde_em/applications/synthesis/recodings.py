@@ -8,8 +8,10 @@ from tfde_em import io
 from tfde_em.applications.synthesis.steps import Recoding
 from tfde_em.arrays import Floats
 from tfde_em.data.evidence import ranks
+from tfde_em.relations.base import look_up
 from tfde_em.relations.columns import Columns
 from tfde_em.relations.deduction import check_formulas
+from tfde_em.relations.lookups import Lookup
 from tfde_em.relations.one_hot import OneHot
 from tfde_em.relations.orders import Order
 from tfde_em.tables import Column
@@ -92,32 +94,32 @@ class Ticks(Recoding):
 
 
 @dataclass(frozen=True, eq=False)
-class Dummy(Recoding):
-    """The column is one of a one-hot `group`, which is drawn as one category."""
+class Joint(Recoding):
+    """The column is one of a `group` whose few combinations are drawn as one category."""
 
-    group: OneHot
+    group: OneHot | Lookup
 
     def check_suits(self, cells: Columns) -> None:
-        io.require(self.column in self.group.columns, "a dummy is not of its group")
+        io.require(self.column in self.group.columns, "a column is not of its group")
         check_formulas([self.group], cells)
 
     def describe(self, cells: Columns) -> dict[str, Column]:
-        levels = tuple(range(len(self.group.columns) + (not self.group.complete)))
-        added = {f"{cells.name(self.column)} or another": Column(_WHOLE, levels=levels)}
+        levels = tuple(range(len(self.group.table)))
+        added = {f"{cells.name(self.column)} and others": Column(_WHOLE, levels=levels)}
         return added if self.column == self.group.column else {}
 
     def recode(self, own: Floats, block: Floats, cells: Columns) -> list[Floats]:
         return [self.group.codes(block)] * (self.column == self.group.column)
 
     def compute(self, block: Floats, cells: Columns) -> Floats:
-        codes = block[:, self.first]
-        return np.where(np.isnan(codes), np.nan, codes == self.group.columns.index(self.column))
+        values = self.group.table[:, self.group.columns.index(self.column)]
+        return look_up(np.arange(len(values), dtype=np.float64), values, block[:, self.first])
 
 
 io.register("Difference", Difference)
 io.register("Ratio", Ratio)
 io.register("Ticks", Ticks)
-io.register("Dummy", Dummy)
+io.register("Joint", Joint)
 
 
 def recodings_of(order: Order, block: Floats, cells: Columns, first: int) -> list[Recoding]:
