@@ -15,6 +15,7 @@ from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.digits import Digits
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.encoder import Encoder
+from tfde_em.encodings.nearest import snapped
 from tfde_em.tables import Column, Schema, dates
 from tfde_em.tables.dtypes import DATES, MONTH, Dtype
 
@@ -83,6 +84,15 @@ class Columns:
 
     def snap(self, j: int, values: Floats) -> Floats:
         return self.encodings[j].grid.snap(values) + 0.0
+
+    def is_lattice(self, j: int) -> bool:
+        """Whether its grid is not decimal, as of pounds in kilograms, and so only nearly known."""
+        return bool(self.encodings[j].step and not self.encodings[j].denominator)
+
+    def tidied(self, raw: Floats) -> Floats:
+        """The table's own columns, without the rounding errors that would hide a key."""
+        lattices = list(map(self.is_lattice, range(raw.shape[1])))
+        return np.where(lattices, raw, snapped(self.encoder.columns, raw))
 
     def allows(self, j: int, values: Floats) -> Booleans:
         return self.encodings[j].takes(values)

@@ -97,8 +97,9 @@ class Relations(Frozen):
         if encoding.step:
             slack = encoding.step / 2 - encoding.noise(np.fmax(np.abs(low), np.abs(high)))
             first, last = self.cells.snap(j, low + slack), self.cells.snap(j, high - slack)
-            # With no point of the grid in it, the range follows from a mean that was a fraction.
-            low, high = np.where(first > last, (low + high) / 2, [first, last])
+            # With no point of the grid in it, the relation prevails over the grid too.
+            as_given = (first > last) | ((low == high) & self.cells.is_lattice(j))
+            low, high = np.where(as_given, (low + high) / 2, [first, last])
         sure = high - low <= 1e-9 * encoding.scale
         ranges.lows[rows, j], ranges.highs[rows, j] = low, np.where(sure, low, high)
         ranges.known[rows[sure], j] = low[sure]

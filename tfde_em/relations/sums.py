@@ -67,11 +67,7 @@ class Sum(Relation):
         values = cells.numbers(block, self.columns)
         size = abs(self.constant) + np.abs(values[:, 1:] * self.factors).sum(axis=1)
         storages = {cells.columns[j].dtype.storage for j in self.columns}
-        # A grid that is not decimal, as of pounds in kilograms, is known only so well.
-        lattice = any(
-            e.step and not e.denominator for e in (cells.encodings[j] for j in self.columns)
-        )
-        noise = 3e-7 if lattice or "float32" in storages else 1e-11
+        noise = 3e-7 if any(map(cells.is_lattice, self.columns)) or "float32" in storages else 1e-11
         return np.abs(self._misses(values, cells)) > noise * size
 
     def limits(self, ranges: Ranges, cells: Columns) -> Iterator[Limit]:

@@ -8,7 +8,7 @@ import numpy as np
 from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.sampling import row_slices
 from tfde_em.distributions.queries.quantised import Quantised
-from tfde_em.encodings.nearest import nearest, snapped, spacing
+from tfde_em.encodings.nearest import nearest, spacing
 from tfde_em.relations.base import Ranges
 from tfde_em.relations.date_search import agreeing_dates, outward
 from tfde_em.relations.deduction import Relations
@@ -33,7 +33,7 @@ class Consistency:
         """A gap may be blank by a rule or by chance, so its flag is unknown."""
         cells = self.relations.cells
         flags = 0 * raw[:, list(cells.flags)]
-        return self.relations.ranges(np.column_stack([snapped(cells.encoder.columns, raw), flags]))
+        return self.relations.ranges(np.column_stack([cells.tidied(raw), flags]))
 
     def deduced(self, raw: Floats) -> Floats:
         """With each gap filled for which only one value is possible."""
@@ -51,7 +51,7 @@ class Consistency:
     def inapplicable(self, filled: Floats) -> Booleans:
         """The cells that the training table leaves blank in such rows."""
         cells, found = self.relations.cells, np.zeros(filled.shape, bool)
-        own = snapped(cells.encoder.columns, filled)
+        own = cells.tidied(filled)
         for j, flag in cells.flags.items():
             for rule in self.relations.of.get(flag, ()):
                 found[:, j] |= rule.deduce(own, cells) == 1

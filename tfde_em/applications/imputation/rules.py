@@ -8,7 +8,6 @@ import numpy as np
 from tfde_em.data.copies import hash_rows
 from tfde_em.data.table import PreparedTable
 from tfde_em.encodings.encoder import Encoder
-from tfde_em.encodings.nearest import snapped
 from tfde_em.relations.columns import Columns
 from tfde_em.relations.deduction import Relations
 from tfde_em.relations.forced import Forced
@@ -22,7 +21,7 @@ def learn_relations(table: PreparedTable) -> Relations:
     """A rule on gaps keeps only the values that make a cell blank: any other may lack it too."""
     schema, sample = table.schema, table.raw.sample
     order = hash_rows(sample.raw).argsort()  # so that the table's own order does not matter
-    raw = snapped(table.encoder.columns, sample.raw[order])
+    raw = Columns(schema, table.encoder).tidied(sample.raw[order])
     gappy = np.flatnonzero(np.isnan(raw).any(axis=0))
     cells, found = find_relations(
         np.column_stack([raw, np.isnan(raw[:, gappy])]),

@@ -40,6 +40,7 @@ class Dirty(NamedTuple):
     raw: Floats
     strays: Booleans
     weights: Floats
+    subjects: Integers | None
 
 
 def no_labels(rows: Integers, _: int) -> list[object]:
@@ -65,7 +66,9 @@ def fit_cells(
         )
 
     members = tuple(work.workers.map(without, range(_FOLDS)))
-    cells, found = find_relations(raw, Columns(start.schema, novelty.encoder), _SLACK)
+    cells, found = find_relations(
+        raw, Columns(start.schema, novelty.encoder), _SLACK, rows.subjects
+    )
     roundness = np.array([_roundness(*each) for each in zip(clean.T, cells.encodings, strict=True)])
     firm = np.array([_is_firm(each, cells) for each in found], bool)
     relations, trust = Relations(cells, tuple(found)), np.where(firm, KEPT, _WEAK)

@@ -35,7 +35,7 @@ _NEXT, _MISSED = 0.02, 0.25  # of the rows, past the threshold; and the share of
 @final
 @dataclass(eq=False, repr=False)
 class OutlierDetector(Application):
-    __doc__ = f"""Flag unlikely rows, and say which cells are to blame.
+    __doc__ = f"""Flag unlikely rows, and find the cells that are wrong.
 
     Scores have no units, and mean the same whatever cells a row lacks. Like scikit-learn's, they
     are higher for more normal rows, and `predict` gives -1 for an outlier and 1 for the rest.
@@ -48,6 +48,7 @@ class OutlierDetector(Application):
         that look like outliers.
     contamination : float
         The share of new rows, like the training rows, that `predict` flags: above 0, up to 0.5.
+        It also flags a row that breaks a firm rule of the table, or holds a misspelling.
     rising : "auto" or list of columns
         The columns to leave out because later rows go beyond them, such as timestamps and row
         numbers. "auto" finds those that only rise or only fall, and warns. `()` keeps them all.
@@ -293,7 +294,8 @@ class OutlierDetector(Application):
     def surprise(self, X: Any) -> Any:
         """-log of each cell's tail probability given the rest of its row.
 
-        It is calibrated on held-out cells: about one usual cell in n exceeds log(n).
+        It is calibrated on held-out cells: about one usual cell in n exceeds log(n). A row's
+        `suspects` come first, and its other cells are judged without them.
 
         Parameters
         ----------

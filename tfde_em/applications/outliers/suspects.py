@@ -42,21 +42,14 @@ def list_suspects(model: CellModel, reader: Reader, rows: Integers, columns: Int
         own, raw = np.concatenate(groups[part]), reader.numbers(places[part])
         at, asked = (places[part].searchsorted(rows[own]), columns[own]), np.zeros(raw.shape, bool)
         asked[at] = True
-        found = reach_verdict(
-            model, raw, unseen_labels(reader, places[part]), np.ones(len(raw), bool), asked
-        )
+        unseen = unseen_labels(reader, places[part])
+        found = reach_verdict(model, raw, unseen, np.ones(len(raw), bool), asked)
         values[own], suggestions[own] = raw[at], found.suggestions[at]
-        raw = model.novelty.snapped(raw)
-        broken = [each.broken(raw, relations.cells) for each in relations.all]
-        for k, row, j, cause in zip(
-            own, *at, found.causes[at].astype(np.int64).tolist(), strict=True
-        ):
-            mine = (
-                r
-                for r, rows in zip(relations.all, broken, strict=True)
-                if rows[row] and j in r.columns
-            )
-            reasons[k] = _reason(relations, j, values[k], suggestions[k], cause, next(mine, None))
+        raw, causes = model.novelty.snapped(raw), found.causes[at].astype(np.int64).tolist()
+        broken = {each: each.broken(raw, relations.cells) for each in relations.all}
+        for k, row, j, cause in zip(own, *at, causes, strict=True):
+            first = next((each for each in relations.of.get(j, ()) if broken[each][row]), None)
+            reasons[k] = _reason(relations, j, values[k], suggestions[k], cause, first)
     shown = _user_values(relations, columns, values)
     for j in np.unique(columns[(values < 0) & (schema.levels[columns] > 0)]).tolist():
         new = np.flatnonzero((columns == j) & (values < 0))

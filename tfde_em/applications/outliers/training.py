@@ -74,14 +74,12 @@ class Training:
         # Sorted first, so that weights act as repeats do, wherever those stand.
         rows = rng.permutation(rows[np.lexsort(sample.raw[rows, :8].T)])
         self._raw, self._weights = sample.raw[rows], sample.weights[rows]
+        self._subjects = None if sample.subjects is None else sample.subjects[rows]
         self._strays, self._encoder = find_strays(table.schema, self._raw), table.encoder
         encoder, plain = table.encoder, template.encoding == "plain"
         if plain or self._strays.any():  # a plain encoder knows no grid and no bounds
-            bounds, clean = (
-                raw_bounds(table.schema, template.bounds or {}),
-                self._prepared(slice(None)),
-            )
-            encoder = clean.raw.learn_encoder(False, bounds)
+            bounds = raw_bounds(table.schema, template.bounds or {})
+            encoder = self._prepared(slice(None)).raw.learn_encoder(False, bounds)
             if not (plain or isinstance(getattr(template, "init", None), Density)):
                 self._encoder = encoder
         lone = lone_levels(encoder, self._raw)
@@ -119,7 +117,9 @@ class Training:
 
     def _prepared(self, rows: Booleans | slice) -> PreparedTable:
         raw = np.where(self._strays[rows], np.nan, self._raw[rows])
-        table = RawTable(self._table.schema, raw.__getitem__, len(raw), self._weights[rows])
+        schema, weights = self._table.schema, self._weights[rows]
+        subjects = None if self._subjects is None else self._subjects[rows]
+        table = RawTable(schema, raw.__getitem__, len(raw), weights, subjects=subjects)
         return PreparedTable(table, self._encoder)
 
     def _fit_copy(self, rows: Booleans, validation: Booleans | None = None) -> Density:
@@ -166,7 +166,6 @@ class Training:
         surprises = [copy.model_.joint.cell_surprises(clean[rows]) for copy, rows in copies]
         weights = [self._weights[rows] for _, rows in copies]
         shape = fit_tail_shape(np.concatenate(surprises), np.concatenate(weights))
-        rows, start = Dirty(self._raw, self._strays, self._weights), copies[0].density.model_
-        return replace(
-            fit_cells(start, rows, self._novelty, self._work, self._rng), tail_shape=shape
-        )
+        rows = Dirty(self._raw, self._strays, self._weights, self._subjects)
+        model = fit_cells(copies[0].density.model_, rows, self._novelty, self._work, self._rng)
+        return replace(model, tail_shape=shape)

@@ -67,9 +67,8 @@ class _Planner:
 
     def add(self, step: Formula, whole: bool) -> bool:
         """Whether the step was taken. One that would close a cycle is not."""
-        if step.column in self.ancestors(*step.parents) or (
-            step.column == self.clock and not isinstance(step, Ticks)
-        ):
+        moves_clock = step.column == self.clock and not isinstance(step, Ticks)
+        if moves_clock or step.column in self.ancestors(*step.parents):
             return False
         # A fixed column would change with the others, unless it is merely looked up.
         changing = not (isinstance(step, Forced | Lookup) or self.fixed.issuperset(step.parents))
@@ -135,7 +134,9 @@ class _Planner:
         self._add_formula(rule)
 
     def _add_first(self, steps: Iterable[Formula]) -> None:
-        any(step.column not in self.whole and self.add(step, True) for step in steps)
+        for step in steps:
+            if step.column not in self.whole and self.add(step, True):
+                return
 
     def _add_formula(self, rule: Relation) -> None:
         # A column needs a second step only where a missing value stops its first.
@@ -148,9 +149,8 @@ class _Planner:
     def _align_dates(self) -> set[int]:
         """The parts of dates that the density is left to draw."""
         named: dict[int, dict[str, DatePart]] = {}
-        for rule in self.rules:
-            cyclic = isinstance(rule, DatePart) and rule.part in CYCLES and rule.formula(self.cells)
-            if cyclic and isinstance(rule, DatePart) and self.cells.is_date(rule.source):
+        for rule in (each for each in self.rules if isinstance(each, DatePart)):
+            if rule.part in CYCLES and rule.formula(self.cells) and self.cells.is_date(rule.source):
                 named.setdefault(rule.source, {}).setdefault(rule.part, rule)
         found: set[int] = set()
         for j, parts in named.items():
