@@ -22,7 +22,7 @@ from tfde_em.data.reading import prepare_table
 MOST_ROWS = 6000
 UNSEEN = [
     *["ISLR/College", "ISLR/Default", "modeldata/attrition", "modeldata/lending_club"],
-    *["modeldata/Sacramento", "openintro/email", "AER/Medicaid1986", "AER/HousePrices"],
+    *["modeldata/Sacramento", "wooldridge/wage2", "AER/Medicaid1986", "AER/HousePrices"],
     *["wooldridge/card", "mosaicData/HELPrct", "survival/rotterdam", "ggplot2/txhousing"],
 ]
 FLIGHT_SWAPS = [("dep_time", "arr_time"), ("air_time", "distance"), ("origin", "dest")]
