@@ -17,6 +17,8 @@ from densities import (
 from numba.core.dispatcher import Dispatcher
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tfde_em import AutoDensity
+
 
 @each_mode
 @pytest.mark.parametrize("shift, factor", [(1e9, 1), (0, 1e-6), (0, 1e30)])
@@ -174,3 +176,10 @@ def test_draws_are_fresh_shuffled_and_reproducible(make):
     assert np.count_nonzero(np.diff(first[:, 0] > 0)) > 10
     assert_array_equal([twin.sample(50), twin.sample(50)], [first, second])
     assert_array_equal(model.sample(9, random_state=4), model.sample(9, random_state=4))
+
+
+def test_columns_that_span_a_hundred_magnitudes_fit():
+    X = 10.0 ** np.random.default_rng(0).normal(0, 20, (300, 3))
+    with pytest.warns(UserWarning, match="count as gaps"):
+        model = AutoDensity(0.3, random_state=0).fit(X)
+    assert np.isfinite(model.score_samples(np.median(X, axis=0)[None])).all()

@@ -56,7 +56,7 @@ def _learn_number(tally: Tally, plain: bool, bounds: Bounds | None, domain: Doma
     if not len(tally.values):
         return Encoding(reach=NO_REACH)
     median = scaling.find_center(tally)
-    reach = scaling.find_reach(tally, median)
+    reach = scaling.limit_reach(tally, median, scaling.find_reach(tally, median))
     if reach < math.inf:
         tally = tally.take((tally.values >= median - reach) & (tally.values <= median + reach))
     if tally.rows.sum() < 2 and not plain and bounds is None:

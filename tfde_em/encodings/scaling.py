@@ -10,6 +10,7 @@ from tfde_em.arrays import Floats
 from tfde_em.encodings.tally import Tally
 
 _FAR_RATIO = 1e4  # beyond any real tail, and beyond what float32 could resolve beside the rest
+_MOST_SCALES = 1e12  # from the centre. Further out, sums of squares overflow in float32
 MOST_FAR_ROWS = 3  # more are data, and no slip
 _ENOUGH_ROWS = 10  # of the others, to show what is usual
 _LARGEST = sys.float_info.max
@@ -47,6 +48,17 @@ def find_reach(tally: Tally, center: float) -> float:
         if n_far <= MOST_FAR_ROWS and n_rows - n_far >= _ENOUGH_ROWS:
             return reach
     return math.inf
+
+
+def limit_reach(tally: Tally, center: float, reach: float) -> float:
+    """Lower, if single values within it are too far out for the kernels, however many."""
+    deviations = _deviations(tally.values, center)
+    if deviations.max() / _MOST_SCALES <= deviations[deviations > 0].min(initial=math.inf):
+        return reach
+    within = tally.take(deviations <= reach)
+    limit = _MOST_SCALES * find_scale(within, center)
+    lone = (deviations > limit) & (deviations <= reach) & (tally.rows < 2)
+    return 10.0 ** math.floor(math.log10(limit)) if lone.any() else reach
 
 
 def find_scale(tally: Tally, center: float) -> float:
