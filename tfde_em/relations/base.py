@@ -90,6 +90,13 @@ class Relation(Formula):
         return f"{cells.phrase(self.column)} is determined by {parents}"
 
 
+def with_each_value(block: Floats, j: int, values: Floats) -> Floats:
+    """Each row once for each of its (row, value) `values`, which stands in column `j`."""
+    trial = block.T.repeat(values.shape[1], axis=1).T
+    trial[:, j] = values.ravel()
+    return trial
+
+
 def look_up(keys: Floats, answers: Floats, values: Floats, complete: bool = False) -> Floats:
     """The one of `answers` for each value, or NaN if the value is none of the ascending `keys`.
 

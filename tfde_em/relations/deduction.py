@@ -11,7 +11,7 @@ from tfde_em import io
 from tfde_em.arrays import Floats, Integers
 from tfde_em.data.sampling import row_slices
 from tfde_em.frozen import Frozen
-from tfde_em.relations.base import Formula, Limit, Ranges, Relation
+from tfde_em.relations.base import Formula, Limit, Ranges, Relation, with_each_value
 from tfde_em.relations.columns import Columns
 from tfde_em.relations.listing import Rules, essential
 from tfde_em.relations.sums import Sum
@@ -45,8 +45,7 @@ class Relations(Frozen):
         """(row, value): how badly each value of column `j` would break that column's relations."""
         found = np.zeros(tried.shape)
         for rows in row_slices(len(tried), block.shape[1] * tried.shape[1] // 8 + 1):
-            trial = block[rows].T.repeat(tried.shape[1], axis=1).T
-            trial[:, j] = tried[rows].ravel()
+            trial = with_each_value(block[rows], j, tried[rows])
             found[rows] = self.count_faults(trial, self.of[j]).reshape(-1, tried.shape[1])
         return found
 

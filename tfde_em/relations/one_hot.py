@@ -10,7 +10,7 @@ from tfde_em.arrays import Booleans, Floats
 from tfde_em.data.evidence import threshold
 from tfde_em.relations.base import Limit, Ranges, Relation, check_values
 from tfde_em.relations.columns import Columns
-from tfde_em.relations.evidence import Witnesses
+from tfde_em.relations.evidence import LEAST_ROWS, Witnesses
 
 _MOST_NAMED = 6  # columns, in its sentence
 _MOST_CELLS = 1 << 23  # in which groups are sought. All rows must then keep them
@@ -109,7 +109,7 @@ class OneHot(Relation):
         dummies = block[:, self.columns]
         whole = int(np.sum(~np.isnan(dummies).any(axis=1)))
         shares = np.nanmean(dummies == 1, axis=0) / np.mean(~np.isnan(dummies), axis=0)
-        return not self.complete or whole >= 20 or bool(shares.sum() > 0.97)
+        return not self.complete or whole >= LEAST_ROWS or bool(shares.sum() > 0.97)
 
 
 io.register("OneHot", OneHot)

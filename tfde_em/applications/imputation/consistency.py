@@ -9,7 +9,7 @@ from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.data.sampling import row_slices
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings.nearest import nearest, spacing
-from tfde_em.relations.base import Ranges
+from tfde_em.relations.base import Ranges, with_each_value
 from tfde_em.relations.date_search import agreeing_dates, outward
 from tfde_em.relations.deduction import Relations
 from tfde_em.relations.forced import Forced
@@ -197,10 +197,8 @@ class Consistency:
         found = outside.astype(np.float64)
         for some in row_slices(len(tried), known.shape[1] * tried.shape[1] // 8 + 1):
             trial = Ranges(
-                *(x[some].T.repeat(tried.shape[1], axis=1).T for x in (known, lows, highs))
+                *(with_each_value(x[some], j, tried[some]) for x in (known, lows, highs))
             )
-            for block in trial:
-                block[:, j] = tried[some].ravel()
             self.relations.narrow(trial, [j])
             counts = self.relations.count_faults(trial.known, self.relations.all)
             found[some] += (counts + self._impossible(trial.known).sum(1)).reshape(

@@ -36,8 +36,7 @@ class Novelty:
     def learn(cls, encoder: Encoder, raw: Floats, weights: Floats, lone: Booleans) -> Self:
         """New levels are as common as those that one row holds, as Good and Turing found."""
         seen, weights = ~np.isnan(raw), weights / weights.mean()
-        penalties = encoder.encode(raw).penalties
-        lone = lone if penalties is None else lone | (penalties < 0)
+        lone = lone | _are_new(encoder, raw)
         chances = (weights @ lone + _PSEUDO_ROWS) / (weights @ seen + 1)
         places = np.nan_to_num(_standardised(encoder, raw))
         ends = np.sort(places, axis=0)[[_OUTERMOST - 1, -_OUTERMOST]] * [[-1], [1]]
@@ -51,8 +50,7 @@ class Novelty:
         return snapped(self.encoder.columns, raw)
 
     def are_new(self, raw: Floats) -> Booleans:
-        penalties = self.encoder.encode(raw).penalties
-        return np.zeros(raw.shape, bool) if penalties is None else penalties < 0
+        return _are_new(self.encoder, raw)
 
     def surprises(self, raw: Floats) -> Floats:
         """The least surprise of each cell: 0 unless it is new or far out.
@@ -63,6 +61,11 @@ class Novelty:
         ratios = np.maximum(-places / self.reaches[0], places / self.reaches[1])
         far = (ratios > 1) * (np.log(np.maximum(ratios, 1)) - np.log(self.far_chances))
         return np.maximum(far, self.are_new(raw) * -np.log(self.chances))
+
+
+def _are_new(encoder: Encoder, raw: Floats) -> Booleans:
+    penalties = encoder.encode(raw).penalties
+    return np.zeros(raw.shape, bool) if penalties is None else penalties < 0
 
 
 def _standardised(encoder: Encoder, raw: Floats) -> Floats:

@@ -17,7 +17,7 @@ from tfde_em.distributions.queries.posterior import Posterior
 from tfde_em.distributions.queries.quantised import Quantised
 from tfde_em.encodings.column import Encoding
 from tfde_em.encodings.nearest import nearest, spacing
-from tfde_em.relations.base import Ranges
+from tfde_em.relations.base import Ranges, with_each_value
 from tfde_em.relations.date_search import agreeing_dates
 from tfde_em.relations.deduction import Relations
 
@@ -180,8 +180,7 @@ class Case:
     def _weighed_by_relations(self, found: Hypotheses) -> Hypotheses:
         """A true value mends what the cell breaks, and breaks nothing that it keeps."""
         cells, (values, chances, causes) = self.relations.cells, found
-        trial = self.raw.T.repeat(values.shape[1], axis=1).T
-        trial[:, self.j] = values.ravel()
+        trial = with_each_value(self.raw, self.j, values)
         for k, relation in enumerate(self.relations.all):
             if self.j in relation.columns:
                 before = relation.broken(self.raw, cells)[:, None]

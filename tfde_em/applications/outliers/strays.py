@@ -18,13 +18,13 @@ _DIGITS = 7  # decimals, past which float32 leaves none exact
 
 def find_strays(schema: Schema, raw: Floats) -> Booleans:
     found = np.zeros(raw.shape, bool)
-    for j, column in enumerate(schema.columns):
+    for j in np.flatnonzero(schema.levels == 0).tolist():
         own = raw[:, j]
         rows = np.flatnonzero(~np.isnan(own) & (own != commonest(own)))
-        if not column.levels and len(rows) >= _LEAST_CELLS:
+        if len(rows) >= _LEAST_CELLS:
             values, most = own[rows], 1 + int(_MOST_STRAYS * len(rows))
             strays = _are_far(values, most)
-            if not column.is_time:
+            if not schema.columns[j].is_time:
                 strays |= _are_off_grid(values, most) | _are_negative(values, most)
             found[rows, j] = strays
     return found
@@ -32,7 +32,7 @@ def find_strays(schema: Schema, raw: Floats) -> Booleans:
 
 def _are_far(values: Floats, most: int) -> Booleans:
     found, distances = np.zeros(len(values), bool), values / 2 - np.median(values) / 2
-    spread = np.abs(distances).clip(max=np.quantile(np.abs(distances), 0.9)).max()
+    spread = np.quantile(np.abs(distances), 0.9)
     for own in distances, -distances:
         outer = np.sort(own)[-most - 1 :].clip(spread)
         if len(gaps := np.flatnonzero(outer[1:] / _GAP > outer[:-1])):
