@@ -272,3 +272,12 @@ def test_heaps_side_by_side_do_not_hide_each_other():
     speeds[:200] = rng.choice([26.67, 26.68], 200)
     draws = TTDensity(2, random_state=0).fit(speeds[:, None]).sample(20_000)
     assert np.isin(draws, [26.67, 26.68]).mean() == pytest.approx(200 / 3000, abs=0.015)
+
+
+def test_a_column_of_many_heaps_keeps_its_small_ones_too():
+    rng = np.random.default_rng(0)
+    common = rng.uniform(0, 1000, 200)
+    counts = np.repeat([20, 8], 100)
+    salaries = np.r_[common.repeat(counts), rng.uniform(0, 1000, 400).repeat([1, 1, 1, 2] * 100)]
+    draws = TTDensity(2, random_state=0).fit(rng.permutation(salaries)[:, None]).sample(50_000)
+    assert np.isin(common[100:], draws).mean() > 0.9

@@ -31,7 +31,10 @@ def find_heaps(tally: Tally, step: float) -> tuple[Booleans, Booleans]:
     elif listed.any() and len(values) > _MOST_LISTED:
         expected = _chance_ties(rows, listed)
         deviance = rows[listed] * np.log(rows[listed] / expected) - rows[listed] + expected
-        listed[listed] = (rows[listed] > 3 * expected) & (deviance > 3 + np.log(len(values)))
+        # As in Benjamini and Hochberg's test: each clear heap lowers the bar for the next.
+        places = (-deviance).argsort(kind="stable").argsort() + 1
+        least = deviance[deviance > 3 + np.log(len(values) / places)].min(initial=np.inf)
+        listed[listed] = (rows[listed] > 3 * expected) & (deviance >= least)
     if np.count_nonzero(listed) > _MOST_LISTED:
         listed &= rows > np.sort(rows[listed])[-_MOST_LISTED - 1]
     atoms = listed & (share >= _ATOM_SHARE) & (excess > 3)
