@@ -10,7 +10,10 @@ A draw's hidden states are known, so a round needs no E-step.
 """
 
 import math
+import operator
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +39,7 @@ _BINS, _MOST_GROUPS = 32, 9  # of a column alone; of a number in a pair, where c
 # A member can hold only part of what the weights say, so a step overshoots. Weights past
 # the bound mostly come from rare cells, and cost likelihood.
 _STEP, _MOST_LOG_WEIGHT = 4.0, 0.5
+_LEAST_STEP = _STEP / 16  # under which the rounds left would move next to nothing
 _MOST_LOSS = 0.007  # nats for each column, in the held-out rows' likelihood
 _SCORED_ROWS = 1000  # enough for the difference between two close models
 
@@ -61,18 +65,29 @@ def refit_together(
     held_out = held_out[:_SCORED_ROWS]
 
     def merit(model: Ensemble) -> float:
-        scores = tempered(held_out.scores(sharing_views(model), workers), width)
+        scores = tempered(held_out.scores(sharing_views(model), Workers()), width)
         return float(held_out.weights @ scores) / held_out.weight
 
-    least = merit(ensemble) - _MOST_LOSS * width
-    step = _STEP
+    def appraised(model: Ensemble) -> tuple[float, list[Traced], Floats]:
+        """Its merit, draws and their log weights. Neither job can be split, so they run at once."""
+        draws, codes = _draws(model, tables, n_draws, workers, rng)
+        jobs: list[Callable[[], Any]] = [
+            lambda: tables.log_weights(codes, rng),
+            lambda: merit(model),
+        ]
+        logs, score = workers.map(operator.call, jobs)
+        return score, draws, logs
+
+    score, draws, logs = appraised(ensemble)
+    least, step = score - _MOST_LOSS * width, _STEP
     for left in range(n_rounds, 0, -1):
         step = min(step, 2 * _STEP * left / length)
-        moved = _round(ensemble, tables, n_draws, step, workers, rng)
-        if merit(moved) > least:
-            ensemble = moved
-        else:
-            step /= 2
+        moved = _moved(ensemble, draws, step * logs, workers)
+        found = appraised(moved) if left > 1 else (merit(moved), draws, logs)
+        if found[0] > least:
+            ensemble, (_, draws, logs) = moved, found
+        elif (step := step / 2) < _LEAST_STEP:
+            break
     return ensemble
 
 
@@ -112,7 +127,7 @@ class _PairTables:
     def log_weights(self, draws: Codes, rng: np.random.Generator) -> Floats:
         pairs, groups = self._tables(rng)
         weights = raked(self._rows, self._weights, draws, pairs, groups)
-        return np.log(weights / weights.mean())
+        return np.log(weights / weights.mean()).clip(-_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT)
 
     def _tables(self, rng: np.random.Generator) -> tuple[Integers, NDArray[np.uint32]]:
         """Pairs in random order with numbers cut afresh, and then each column alone."""
@@ -132,30 +147,33 @@ class _PairTables:
         return np.column_stack([pairs, sizes.prod(axis=1)]), groups.astype(np.uint32)
 
 
-def _round(
+def _draws(
     ensemble: Ensemble,
     tables: _PairTables,
     n_draws: int,
-    step: float,
     workers: Workers,
     rng: np.random.Generator,
-) -> Ensemble:
+) -> tuple[list[Traced], Codes]:
+    """Each member's share of the draws, and the bins of them all."""
     counts = np.ceil(n_draws * ensemble.weights).astype(np.int64)
-    members, generators = list(map(unwarped, ensemble.members)), rng.spawn(len(counts))
+    generators = rng.spawn(len(counts))
 
     def draw(index: int) -> tuple[Traced, Codes]:
-        model = members[index][0]
+        model = unwarped(ensemble.members[index])[0]
         assert isinstance(model, Trainable)
         traced = model.trace(counts[index], generators[index])
         return traced, tables.member_bins[index].codes(traced.block)
 
     draws, codes = zip(*workers.map(draw, range(len(counts))), strict=True)
-    logs = tables.log_weights(np.concatenate(codes, axis=1), rng)
-    parts = np.split(step * logs.clip(-_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT), counts.cumsum()[:-1])
+    return list(draws), np.concatenate(codes, axis=1)
+
+
+def _moved(ensemble: Ensemble, draws: list[Traced], logs: Floats, workers: Workers) -> Ensemble:
+    parts = np.split(logs, np.cumsum([len(each.block) for each in draws])[:-1])
 
     def move(index: int) -> Distribution:
-        model, view = members[index]
+        model, view = unwarped(ensemble.members[index])
         assert isinstance(model, Trainable)
         return warped(model.tilted(draws[index], parts[index]), view)
 
-    return replace(ensemble, members=tuple(workers.map(move, range(len(counts)))))
+    return replace(ensemble, members=tuple(workers.map(move, range(len(draws)))))
