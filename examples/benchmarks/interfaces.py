@@ -23,8 +23,10 @@ from measure import (
     clustered,
     heading,
     once,
+    random_walks,
     row,
     run_sections,
+    scaled_effort,
     seconds,
     tally,
     with_gaps,
@@ -192,7 +194,7 @@ def auto():
         frame = KINDS["pandas"](X)
         first, last = frame.columns[[0, -1]]
         frame[last] = frame[last].astype(int).astype("category")
-        model = AutoDensity(effort(), random_state=0).fit(frame)
+        model = AutoDensity(options.effort, random_state=0).fit(frame)
         components = min(64, len(X) // 50)
         mixture = GaussianMixture(components, max_iter=10, random_state=0).fit(X)
         classes = RandomForestClassifier(random_state=0, n_jobs=-1).fit(X[:, :-1], X[:, -1])
@@ -314,10 +316,6 @@ def frames(*shapes):
         yield frame, size
 
 
-def effort():
-    return min(1.0, max(0.02, options.scale))
-
-
 def group_means(frame, what, by):
     groups = frame.groupby(by, observed=True)[what].agg(["mean", "sem", "count"])
     return groups.assign(margin=groups["sem"] * stats.t.ppf(0.975, groups["count"] - 1))
@@ -326,7 +324,7 @@ def group_means(frame, what, by):
 def forest_residuals(frame):
     """Each cell's distance from a forest's out-of-bag guess: the usual way to find wrong cells."""
     (X,) = as_numbers(frame)
-    trees = max(10, int(100 * effort()))
+    trees = max(10, int(100 * options.effort))
     forest = RandomForestRegressor(trees, min_samples_leaf=5, oob_score=True, n_jobs=-1)
     return [
         abs(X[:, j] - forest.fit(np.delete(X, j, axis=1), X[:, j]).oob_prediction_)
@@ -339,7 +337,7 @@ def analyses():
     results = []
     for frame, size in frames((500, 4), (10_000, 9)):
         what, by = frame.columns[[0, -1]]
-        model = AutoDensity(effort(), random_state=0).fit(frame)
+        model = AutoDensity(options.effort, random_state=0).fit(frame)
         times = timed(model.estimate, what, by), timed_peer(group_means, frame, what, by)
         results.append((f"`estimate` in four groups, {size}, against pandas on the rows", *times))
         ours = timed(
@@ -347,7 +345,7 @@ def analyses():
         )
         theirs = timed_peer(forest_residuals, frame)
         results.append((f"`fit` and `suspects`, {size}, against a forest a column", ours, theirs))
-    for frame, size in frames((3000 / effort(), 4), (100_000, 9)):
+    for frame, size in frames((3000 / options.effort, 4), (100_000, 9)):
         ours = timed(lambda frame: PrivateDensity(8.0).fit(frame).sample(len(frame)), frame)
         theirs = timed_peer(cart, frame, len(frame), np.random.default_rng(0))
         work = f"PrivateDensity `fit` and `sample`, {size}, against trees with no privacy"
@@ -359,12 +357,9 @@ def histories():
     """Six visits of each subject, against trees on one wide row each, and interpolation."""
     results = []
     for n_subjects in (100, 3000)[: 1 + (options.scale >= 0.1)]:
-        rng = np.random.default_rng(0)
-        walks = rng.normal(size=(count(n_subjects), 6, 3)).cumsum(axis=1).reshape(-1, 3).round(2)
-        real, size = pd.DataFrame(named(walks)), f"{count(n_subjects):,} subjects"
-        real["id"], real["visit"] = np.divmod(np.arange(len(real)), 6)
-        gappy = real.assign(c0=with_gaps(walks[:, 0]))
-        model = Synthesizer(AutoDensity(effort()), subject="id", random_state=0).fit(real)
+        real = pd.DataFrame(random_walks(count(n_subjects)))
+        gappy, size = real.assign(a=with_gaps(real.a)), f"{count(n_subjects):,} subjects"
+        model = Synthesizer(AutoDensity(options.effort), subject="id", random_state=0).fit(real)
         times = timed(model.sample, len(real)), timed_peer(wide_trees, real, "id", len(real))
         results.append((f"Synthesizer `sample`, {size}, against sequential trees", *times))
         imputer = Imputer(subject="id", random_state=0).fit(gappy)
@@ -442,7 +437,7 @@ def matched():
         n_test = min(2000, len(frame) // 2)
         train, test = frame[n_test:], frame[:n_test]
         ladder = [GMMDensity(rank, random_state=0) for rank in (1, 4, 16)]
-        ladder += [AutoDensity(share * effort(), random_state=0) for share in (0.1, 1)]
+        ladder += [AutoDensity(share * options.effort, random_state=0) for share in (0.1, 1)]
         names = ["GMM(1)", "GMM(4)", "GMM(16)", "Auto(0.1)", "Auto"]
         ladder = {name: model.fit(train) for name, model in zip(names, ladder, strict=True)}
         for task in tasks(train, test):
@@ -531,6 +526,7 @@ if __name__ == "__main__":
     parser.add_argument("sections", nargs="*")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every row count")
     options = parser.parse_args()
+    options.effort = scaled_effort(options.scale)
     warnings.filterwarnings("ignore", module="sklearn")
     with tempfile.TemporaryDirectory() as options.folder:
         sections = mixtures, chains, conditionals, auto, applications, clusters, synthesis

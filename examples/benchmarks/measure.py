@@ -99,6 +99,19 @@ def as_recorded(X):
     return np.column_stack([kinds[j % len(kinds)](z) for j, z in enumerate(columns)])
 
 
+def random_walks(n_subjects):
+    """A panel of six visits for each subject, as columns by name."""
+    steps = np.random.default_rng(0).normal(size=(n_subjects, 6, 3))
+    walks = steps.cumsum(axis=1).reshape(-1, 3).round(2)
+    subjects, visits = np.divmod(np.arange(len(walks)), 6)
+    return dict(zip("abc", walks.T, strict=True), id=subjects, visit=visits)
+
+
+def scaled_effort(scale):
+    """AutoDensity's effort in a run that `--scale` shortens."""
+    return min(1.0, max(0.02, scale))
+
+
 def with_gaps(X, share=0.2, seed=1):
     return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
 

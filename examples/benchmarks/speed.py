@@ -30,6 +30,7 @@ from measure import (
     pass_times,
     row,
     run_sections,
+    scaled_effort,
     seconds,
     tally,
     with_gaps,
@@ -235,10 +236,12 @@ def default_fits(splits, effort, n_jobs):
 def search():
     names, splits = zip(*real_tables(), strict=True)
     titles = ["`AutoDensity()`", "Rows × columns", "Two threads", "Test NLL", "Over one thread"]
-    columns = [default_fits(splits, effort(), n_jobs) for n_jobs in (2, 1)]
+    columns = [default_fits(splits, options.effort, n_jobs) for n_jobs in (2, 1)]
     if options.baseline:
         titles += ["Baseline", "Its test NLL", "Times as fast"]
-        columns.append(in_new_process(default_fits, splits, effort(), 2, environment=baseline()))
+        columns.append(
+            in_new_process(default_fits, splits, options.effort, 2, environment=baseline())
+        )
     heading(*titles)
     for name, split, (time, loss), (alone, _), *others in zip(names, splits, *columns, strict=True):
         cells = [seconds(time), f"{loss:.3f}", against(alone / time, least=1.7)]
@@ -267,12 +270,14 @@ def queries():
     names, splits = zip(*real_tables(), strict=True)
     titles = ["`score_samples`", "`impute`", "`surprise`"]
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
-        times = query_times(splits, effort(), ours)
+        times = query_times(splits, options.effort, ours)
         cells = [list(map(seconds, each)) for each in times]
         if options.baseline:
             titles += ["Times as fast as the baseline", "The same, on the baseline's model"]
-            old = in_new_process(query_times, splits, effort(), theirs, environment=baseline())
-            for new in times, query_times(splits, effort(), theirs):
+            old = in_new_process(
+                query_times, splits, options.effort, theirs, environment=baseline()
+            )
+            for new in times, query_times(splits, options.effort, theirs):
                 for own, ratios in zip(cells, old / new, strict=True):
                     own.append(", ".join(against(ratio, least=3, digits=1) for ratio in ratios))
     heading("`AutoDensity()`, a row", *titles)
@@ -282,7 +287,7 @@ def queries():
 
 def drift():
     heading("`drift` of 2,000 rounded rows", "10 columns", "100 columns", "Ratio of times")
-    for model in TTDensity(8, random_state=0), AutoDensity(effort(), random_state=0):
+    for model in TTDensity(8, random_state=0), AutoDensity(options.effort, random_state=0):
         times = []
         for n_columns in 10, 100:
             train, *sides = np.array_split(as_recorded(table(6000, n_columns)), 3)
@@ -295,7 +300,7 @@ def gaps():
     heading("`AutoDensity()`", "Filled", "78% gaps", "Ratio of times")
     X = table(7000, 58)
     for name, full in (("clean", X), ("rounded", as_recorded(X))):
-        model = AutoDensity(effort(), random_state=0)
+        model = AutoDensity(options.effort, random_state=0)
         filled, gappy = (
             once(partial(model.fit, rows))[1] for rows in (full, with_gaps(full, 0.78))
         )
@@ -310,11 +315,13 @@ def wide_fit(n_columns, effort):
 
 
 def width():
-    heading(f"`AutoDensity({effort(0.3):g})` on 500 rows", "Fit", "Ratio of times", "Peak, MB")
+    heading(
+        f"`AutoDensity({0.3 * options.effort:g})` on 500 rows", "Fit", "Ratio of times", "Peak, MB"
+    )
     count = max(5, int(500 * options.scale))
-    time, peak = in_new_process(wide_fit, count, effort(0.3))
+    time, peak = in_new_process(wide_fit, count, options.effort * 0.3)
     row(f"{count:,} columns", seconds(time), "", f"{peak:.0f}")
-    longer, peak = in_new_process(wide_fit, 10 * count, effort(0.3))
+    longer, peak = in_new_process(wide_fit, 10 * count, options.effort * 0.3)
     figures = against(longer / time, most=12, digits=1), against(peak, most=1000, digits=0)
     row(f"{10 * count:,} columns", seconds(longer), *figures)
 
@@ -370,10 +377,6 @@ def startup():
             row(f"{name}, {when}", seconds(time), ratio, *map(seconds, others))
 
 
-def effort(usual=1.0):
-    return usual * min(1.0, max(0.02, options.scale))
-
-
 def baseline():
     return {"PYTHONPATH": str(options.baseline.resolve())}
 
@@ -395,6 +398,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every row count")
     options = parser.parse_args()
+    options.effort = scaled_effort(options.scale)
     if options.baseline and not (options.baseline / "tfde_em").is_dir():
         parser.error(f"{options.baseline} holds no tfde_em.")
     sections = chains, mixtures, variants, tables, growth, search, queries, drift, gaps, width
