@@ -156,3 +156,23 @@ def test_a_subjects_visits_make_no_lookup_of_their_own_values():
     table.iloc[0, -1] = 9999
     model = fit(table, density=GMMDensity(2, subject="id"))
     assert model.rules_ == [] and find_leaks(model, table.drop_duplicates("id")) == []
+
+
+@cache
+def boxes():
+    rng = np.random.default_rng(0)
+    length, (wide, high) = rng.normal(6, 1, 3000), rng.normal(0, 0.05, (2, 3000))
+    table = {"length": length, "width": length + wide, "height": 0.6 * length + high}
+    return fit(pd.DataFrame(table | {"angle": rng.normal(57, 2, 3000)}).round(2))
+
+
+@pytest.mark.parametrize("width", [58.9, 5000, 1e30])
+def test_a_value_far_past_all_rows_is_a_suspect_with_no_slip_to_explain_it(width):
+    found = boxes().suspects({"length": 8.1, "width": width, "height": 4.9, "angle": 57})
+    assert found["column"].tolist() == ["width"]
+    assert found["suggestion"][0] == pytest.approx(8.1, abs=0.1)
+
+
+def test_a_swap_that_puts_nothing_right_is_not_suggested():
+    found = boxes().suspects({"length": 8.1, "width": 58.9, "height": 8.06, "angle": 57})
+    assert found["column"][0] == "width" and "angle" not in set(found["column"])

@@ -123,6 +123,12 @@ class CellModel(Frozen):
             found -= trust * relation.broken(raw, self.relations.cells)
         return found
 
+    def surprises(self, raw: Floats, folds: Integers) -> Floats:
+        found = np.empty(raw.shape)
+        for fold in np.unique(folds).tolist():
+            found[folds == fold] = self.joints[fold].cell_surprises(raw[folds == fold])
+        return found
+
     def examine(self, batch: Inspected, sought: Booleans, asked: Booleans) -> Findings:
         """All cells get a surprise. In the rows that are `sought`, the odd ones get their odds."""
         raw, cells = batch.raw, self.relations.cells
@@ -130,12 +136,12 @@ class CellModel(Frozen):
         odd = new | asked
         for relation in self.relations.all:
             odd[:, relation.columns] |= relation.broken(raw, cells)[:, None]
+        found.surprises[:] = surprises = self.surprises(raw, batch.folds)
+        found.odds[:] = np.log(ERROR_RATE) + np.minimum(surprises - _EXAMINED, 0) - 1
+        examined = (odd | (surprises > _EXAMINED)) & sought[:, None] & ~np.isnan(surprises)
         for fold in np.unique(batch.folds).tolist():
             rows, joint = np.flatnonzero(batch.folds == fold), self.joints[fold]
-            found.surprises[rows] = surprises = joint.cell_surprises(raw[rows])
-            found.odds[rows] = np.log(ERROR_RATE) + np.minimum(surprises - _EXAMINED, 0) - 1
-            examined = (odd[rows] | (surprises > _EXAMINED)) & sought[rows, None]
-            some, columns = np.nonzero(examined & ~np.isnan(surprises))
+            some, columns = np.nonzero(examined[rows])
             for chunk in row_slices(len(some), raw.shape[1]):
                 own, wanted = rows[some[chunk]], columns[chunk, None] == np.arange(raw.shape[1])
                 evidence = self.encoder.encode(np.where(wanted, np.nan, raw[own]))
@@ -158,6 +164,7 @@ class CellModel(Frozen):
             relations=self.relations,
             trust=self.trust,
             new=new,
+            beyond=self.novelty.beyond(batch.raw[rows])[:, j],
             new_chance=self.novelty.chances[j],
             roundness=self.roundness[j],
         )

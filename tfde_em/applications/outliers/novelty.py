@@ -52,14 +52,18 @@ class Novelty:
     def are_new(self, raw: Floats) -> Booleans:
         return _are_new(self.encoder, raw)
 
+    def beyond(self, raw: Floats) -> Floats:
+        """The log of how many times further out each cell lies than the rows reach; or 0."""
+        places = np.nan_to_num(_standardised(self.encoder, raw))
+        return np.log(np.maximum(-places / self.reaches[0], places / self.reaches[1]).clip(1))
+
     def surprises(self, raw: Floats) -> Floats:
         """The least surprise of each cell: 0 unless it is new or far out.
 
         Past the rows' reach a tail is taken to be Cauchy's, as few real ones are heavier.
         """
-        places = np.nan_to_num(_standardised(self.encoder, raw))
-        ratios = np.maximum(-places / self.reaches[0], places / self.reaches[1])
-        far = (ratios > 1) * (np.log(np.maximum(ratios, 1)) - np.log(self.far_chances))
+        beyond = self.beyond(raw)
+        far = (beyond > 0) * (beyond - np.log(self.far_chances))
         return np.maximum(far, self.are_new(raw) * -np.log(self.chances))
 
 

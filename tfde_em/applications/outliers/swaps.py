@@ -8,6 +8,7 @@ from tfde_em.arrays import Booleans, Floats, Integers
 from tfde_em.tables.column import UNSEEN, family
 
 _SWAPS = 0.03  # the share of wrong cells that changed places with another
+_STILL_ODD = 20.0  # the surprise of a cell that a swap has not put right
 _REACH = 30  # columns to either side, with which a cell may have done so
 
 
@@ -29,19 +30,21 @@ def find_swaps(
     best = np.zeros(len(raw))
     best[tried] = model.log_fit(mended, folds[tried]) - np.log(ERROR_RATE) * ~suspect[tried]
     rivals = best = best - np.log(_SWAPS / raw.shape[1])
-    others, values = np.full(len(raw), -1), np.zeros((len(raw), 2))
+    others, swapped = np.full(len(raw), -1), raw.copy()
     for j in np.unique(columns[tried]).tolist():
         rows, ks, trial = _trials(model, batch, tried[columns[tried] == j], j)
         fits = model.log_fit(trial, folds[rows])
         best = np.maximum(best, _highest(rows, fits, len(raw)))
         won = np.flatnonzero((fits == best[rows]) & (fits > rivals[rows]))
-        others[rows[won]] = ks[won]
-        values[rows[won]] = np.column_stack([trial[won, j], trial[won, ks[won]]])
+        others[rows[won]], swapped[rows[won]] = ks[won], trial[won]
     rows = np.flatnonzero(others >= 0)
     pairs = np.column_stack([columns[rows], others[rows]])
+    # In a row with several wrong cells, an absurd swap can still beat mending just one.
+    surprises = np.take_along_axis(model.surprises(swapped[rows], folds[rows]), pairs, axis=1)
+    rows, pairs = (each[surprises.max(axis=1) < _STILL_ODD] for each in (rows, pairs))
     partners[rows, others[rows]] = True
     odds[rows] = odds[rows].clip(0) + (best - rivals)[rows]
-    found.suggestions[rows[:, None], pairs] = values[rows]
+    found.suggestions[rows[:, None], pairs] = swapped[rows[:, None], pairs]
     found.causes[rows[:, None], pairs] = -1 - pairs[:, ::-1]
     return partners
 
