@@ -51,7 +51,18 @@ def test_a_row_is_read_as_a_frame_would_be(kind, model):
 def test_an_empty_row_is_all_gaps(model):
     assert model.score_samples({}).tolist() == [0]
     types = [type(cell) for cell in model.impute({}).values()]
-    assert types == [float, int, str, bool, dt.datetime, str, dt.timedelta]
+    assert types == [float, float, str, bool, dt.datetime, str, dt.timedelta]
+    assert type(model.impute({}, "median")["count"]) is int
+
+
+def test_a_mean_of_whole_numbers_is_the_same_alone_and_among_other_rows(model):
+    rows = TABLE.head(3).assign(count=[None, None, 9.0])
+    means = model.impute(rows)["count"][:2]
+    assert (means % 1 > 0).all()
+    assert model.impute(rows[:2])["count"].tolist() == pytest.approx(means.tolist())
+    assert model.impute(rows.iloc[0].to_dict())["count"] == pytest.approx(means[0])
+    whole = model.impute(rows[:2].astype({"count": "Int64"}))["count"]
+    assert whole.tolist() == means.round().tolist()
 
 
 def test_a_series_keeps_its_name_and_type():

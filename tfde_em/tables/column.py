@@ -32,7 +32,7 @@ OTHER_LEVEL = "synthetic-other"  # the level of the rows whose own level is too 
 # Why a column may be left out of a model, and how a message says so.
 REASONS = {
     "identifier": "a name or identifier",
-    "subject": "it says whose row it is",
+    "subject": "it identifies the subject",
     "free text": "free text",
     "many categories": f"over {MAX_LEVELS} categories",
     "unparsed dates": "dates that are not in ISO form",
@@ -116,6 +116,10 @@ class Column(NamedTuple):
             return self
         return self._replace(dtype=Dtype("float", "float64", self.dtype.flavour))
 
+    def dtype_for(self, raw: Floats) -> Dtype:
+        """The column's own type, or float64 where that would round these values, such as means."""
+        return self.fractional().dtype if (raw % 1).any() and not self.is_time else self.dtype
+
     def codes(self) -> dict[Cell, int]:
         """The code of each level, under every spelling that a CSV reader may give it."""
         codes = {level: code for code, level in enumerate(self.levels)}
@@ -137,7 +141,7 @@ class Column(NamedTuple):
     def mismatch(self, label: Hashable, dtype: Dtype) -> ValueError:
         return ValueError(
             f"Column {label!r} holds {family(dtype)}, but it held {family(self.dtype)} at fit. "
-            "Convert it, and write gaps as NaN or null."
+            "Convert it, and write missing values as NaN or null."
             + (f" {condition_advice(label)}" if dtype.kind == "other" else "")
         )
 

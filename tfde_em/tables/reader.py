@@ -186,7 +186,8 @@ class TableReader(Reader):
             shared = source.backend == "numpy" and source.all_numbers
             exact = dtype.is_exact or (dtype.kind == "integer" and column.dtype.is_exact)
             if gaps.all() and not (shared and column.dtype.kind in NUMBERS):
-                dtype = column.dtype
+                asked_whole = dtype.kind == "integer"
+                dtype = column.dtype if asked_whole else column.dtype_for(values[gaps, j])
             elif dtype.kind == "category":
                 dtype = dtype._replace(declared=source.declared(place))
             elif dtype.flavour == "object" and exact and not column.levels:
@@ -247,8 +248,8 @@ class RowReader(Reader):
         cells = dict(zip(self._source.names, self._source.cells, strict=True))
         for j in np.flatnonzero(np.isnan(self._raw[0]) & ~np.isnan(values[0])).tolist():
             column = self._schema.columns[j]
-            value = column.decode(values[:, j], column.dtype)
-            cells[self._keys[j]] = to_objects(value, column.dtype.written)[0]
+            dtype = column.dtype_for(values[:, j])
+            cells[self._keys[j]] = to_objects(column.decode(values[:, j], dtype), dtype.written)[0]
         return self._source.rebuild(cells)
 
 

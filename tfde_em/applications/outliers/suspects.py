@@ -103,9 +103,7 @@ def _user_values(relations: Relations, columns: Integers, raw: Floats) -> np.nda
         values = raw[own].clip(0) if column.levels else raw[own]
         if column.is_time:  # one outside the working hours stays as it is
             column, values = column._replace(hours=()), column.elapsed(values)
-        dtype = (
-            column.fractional().dtype if (values % 1).any() and not column.is_time else column.dtype
-        )
+        dtype = column.dtype_for(values)
         found[own] = to_objects(column.decode(values, dtype), dtype.written)
     return found
 
