@@ -101,13 +101,20 @@ class Dynamics:
         columns += [NUMBER if j in recoded else rows.columns[j] for j in self._drawn]
         return Schema((*columns, *[_SOURCE] * len(self.repeated)), None, "numpy")
 
+    def _reach(self, past: Past) -> tuple[Floats, Floats]:
+        """A first row may lie past the real ones. To pull it back would start a false trend."""
+        last = past.score[:, self.predicted]
+        return np.minimum(self.reach[0], last), np.maximum(self.reach[1], last)
+
     def _predictions(self, past: Past) -> Floats:
-        return (predictors(past, self.scale, self.marks) @ self.coefficients).clip(*self.reach)
+        found: Floats = predictors(past, self.scale, self.marks) @ self.coefficients
+        return found.clip(*self._reach(past))
 
     def given(self, past: Past) -> Floats:
         """The density's rows, with gaps in the cells that it draws."""
         changes = past.change[:, [each.column for each in self.stepped]]
-        known = past.last[:, self._remembered], self._predictions(past), changes, past.place
+        usual = self._predictions(past).clip(*self.reach)
+        known = past.last[:, self._remembered], usual, changes, past.place
         gaps = np.full((len(past.last), len(self._drawn) + len(self.repeated)), np.nan)
         return np.column_stack([*known, past.is_ending, gaps])
 
@@ -135,11 +142,11 @@ class Dynamics:
         cut = draws.shape[1] - len(self.repeated)
         rows[:, self._drawn] = draws[:, cut - len(self._drawn) : cut]
         scores, usual = np.zeros(rows.shape), self._predictions(past)
-        own = usual + rows[:, self.predicted]
+        own, reach = usual + rows[:, self.predicted], self._reach(past)
         # A rare jump and an extreme past may add up to a value far from any real one.
         # Such a step goes the other way, so that draws do not pile up at the limit.
         for other in 2 * usual - own, usual:
-            own = np.where(own == own.clip(*self.reach), own, other)
+            own = np.where(own == own.clip(*reach), own, other)
         scores[:, self.predicted] = own
         rows[:, self.predicted] = self.scale.values(scores)[:, self.predicted]
         for j, sources in zip(self.repeated, draws[:, cut:].T, strict=True):

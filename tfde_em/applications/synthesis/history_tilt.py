@@ -18,7 +18,6 @@ from tfde_em.applications.synthesis.history_report import LAGS
 from tfde_em.applications.synthesis.moments import (
     BLUR,
     LEAST_RIDGE,
-    LINEAR_STEPS,
     MOST_CELLS,
     MOST_WEIGHT,
     choose_features,
@@ -31,6 +30,7 @@ from tfde_em.fitting.tilting import Tilt, TiltProblem, moments_of, whitener
 from tfde_em.workers import Workers
 
 _DRAWS, _MOST_FEATURES = 40_000, 64
+_STEPS = 120  # at most. After 40, a level's share could still be a quarter off
 _HISTORY_WEIGHT = 3.0  # at most, so one subject in three is kept. At 8 the effects were no better
 _RULED_OUT = -30.0  # the log odds of a draw that breaks a rule
 _LEVELS = np.linspace(0, 1, 65)[1:-1]  # of the quantiles that give a number's rank
@@ -149,5 +149,5 @@ def _fit(
     ridges[0] = ridges[:, 0] = LEAST_RIDGE / 10  # a mean must not give way to the other moments
     ridges[0, 0] = 0
     problem = TiltProblem(moments, drawn @ white, ridges, most, workers, **grouping)
-    matrix = problem.solve(LINEAR_STEPS, 1 / math.sqrt(len(real)))
+    matrix = problem.solve(_STEPS, 1 / math.sqrt(len(real)))
     return Tilt(features, white @ matrix @ white.T, most)

@@ -42,7 +42,7 @@ BLUR = 1e-3  # of a feature's variance: slopes on columns more collinear than th
 # The least ridge, as a share of the rows; and the factor on James and Stein's, as few steps shrink
 # too.
 LEAST_RIDGE, _STEIN = 0.02, 0.3
-_STEPS, LINEAR_STEPS = 15, 40  # on all the features, and then on the few of a regression
+_STEPS, _LINEAR_STEPS = 15, 40  # on all the features, and then on the few of a regression
 
 
 def fit_tilt(
@@ -78,7 +78,7 @@ def fit_tilt(
     problem = TiltProblem(moments, drawn, ridges, MOST_WEIGHT, workers)
     error = evidence**-0.5
     matrix = problem.solve(_STEPS, error)
-    matrix[:n_linear, :n_linear] += problem.leading(n_linear, matrix).solve(LINEAR_STEPS, error)
+    matrix[:n_linear, :n_linear] += problem.leading(n_linear, matrix).solve(_LINEAR_STEPS, error)
     return Tilt(features, white @ matrix @ white.T, MOST_WEIGHT)
 
 
