@@ -34,6 +34,7 @@ _SOME, _MOST = 0.05, 0.85  # shares of the rows, whose subject has another row
 _SEVERAL = 1.5  # the detail that shows any whole number to be an id
 _AMPLE = 2.5  # the detail under which a key that is no name or id need seldom repeat
 _DENSE = 0.1  # the least share of its range that an id fills; a price in cents fills less
+_SERIAL = 0.1  # the most that the middle half of sparse ids spans, over their size
 _FIXED = 0.9  # an attribute's agreement within groups beyond chance (Cohen's kappa)
 _MISTYPED = 0.6  # the same under a key that cannot repeat by chance, where typos are allowed for
 _SMOOTH = 0.5  # the distance between neighbours, over that of any two, in a derived column
@@ -120,7 +121,7 @@ def _find_by_attributes(raw: Floats, named: Booleans, dated: Booleans) -> tuple[
     for j in sorted(key + fixed, key=lambda j: not named[j]):
         ids = observed(raw[:, j])
         fine = len(np.unique(ids)) >= n_groups and not dated[j]
-        if fine and (named[j] or _is_listed(ids) or _is_id(ids, n_groups)):
+        if fine and (named[j] or _is_listed(ids) or _is_id(ids, n_groups) or _is_serial(ids)):
             return [j], True
     # Two people may share a birth date, and another attribute then tells them apart.
     for j in fixed:
@@ -132,6 +133,12 @@ def _find_by_attributes(raw: Floats, named: Booleans, dated: Booleans) -> tuple[
 def _is_listed(ids: Floats) -> bool:
     """Whether the table is sorted by these whole numbers, as it often is by an id."""
     return not (ids % 1).any() and bool((np.diff(ids) >= 0).all())
+
+
+def _is_serial(ids: Floats) -> bool:
+    """Whether these whole numbers mostly share their first digit, as long ids do and no amount."""
+    low, high = np.quantile(ids, [0.25, 0.75])
+    return not (ids % 1).any() and bool(high - low < _SERIAL * low)
 
 
 def _find_id(raw: Floats, named: Booleans, dated: Booleans, least: int) -> int | None:
