@@ -1,4 +1,4 @@
-"""Draw new people, each with seven years of wages, and fill gaps from a person's other years."""
+"""Draw new people, each with seven years of wages, and impute from a person's other years."""
 
 import matplotlib.pyplot as plt
 import numpy as np

@@ -1,4 +1,4 @@
-"""Fit a table with gaps, categories, dates and weights; then save and load the model."""
+"""Fit a table with missing values, categories, dates and weights; then save and load the model."""
 
 import tempfile
 from pathlib import Path
@@ -17,7 +17,7 @@ weights = 1 / nests.groupby("Island")["Island"].transform("size")
 model = tfde_em.TTDensity(rank=6, random_state=0).fit(nests, sample_weight=weights)
 
 gappy = nests[nests.isna().any(axis=1)].head(4)
-print("Rows with gaps:", gappy, "\nFilled in:", model.impute(gappy), sep="\n")
+print("Incomplete rows:", gappy, "\nFilled in:", model.impute(gappy), sep="\n")
 
 draws = model.sample(3000)
 print("\nNew rows:", draws.head(4), sep="\n")

@@ -89,7 +89,7 @@ def best_gaussian_mixture(train, val):
 
 
 def compare(table, most_rows):
-    """On the cells that scikit-learn can take: numeric columns, and rows without gaps."""
+    """On the cells that scikit-learn can take: numeric columns, and complete rows."""
     numbers = table.select_dtypes("number").dropna(axis=1, how="all").dropna()
     numbers = numbers.loc[:, numbers.nunique() > 1]
     if numbers.empty or len(numbers) < LEAST_ROWS:
@@ -117,7 +117,7 @@ def parse(arguments=None):
     parser.add_argument("csv", nargs="?", help="your own table; by default, 53,940 diamonds")
     parser.add_argument("--rows", type=int, default=20_000, help="the most rows to compare on")
     parser.add_argument("--drop", nargs="+", default=[], help="columns to leave out")
-    parser.add_argument("--na", nargs="+", help="further markers of a gap, such as ?")
+    parser.add_argument("--na", nargs="+", help="further markers of a missing value, such as ?")
     parser.add_argument("--sep", help=r"the separator, such as ; or \t; by default it is found")
     parser.add_argument("--decimal", default=".", choices=".,", help="the decimal mark")
     parser.add_argument("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16")

@@ -15,7 +15,7 @@ from tfde_em.estimators.mixtures import CPDensity, GMMDensity
 from tfde_em.estimators.private import PrivateDensity
 from tfde_em.loading.estimators import load
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AutoDensity",

@@ -83,7 +83,7 @@ def shuffled(values):
         ("alone", lambda v: v - 4, ("lower",)),
         ("alone", lambda v: v * 1.35, ("wider", "more extremes")),
         ("alone", lambda v: v * 0.7, ("narrower",)),
-        ("alone", lambda v: v.mask(v.index % 10 == 0), ("more gaps",)),
+        ("alone", lambda v: v.mask(v.index % 10 == 0), ("more missing",)),
         ("kind", lambda v: v.mask(v.index % 25 == 0, "d"), ("new values",)),
         ("stars", lambda v: v.mask(v.index % 25 == 0, 6), ("new values",)),
         ("rain", lambda v: v.mask(v.index % 2 == 0, 0), ("lower",)),

@@ -17,7 +17,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from tfde_em import AutoDensity, CPDensity, GMMDensity, Synthesizer, load, plot
 
-pytestmark = pytest.mark.filterwarnings("ignore:Left out of the model", "ignore:Taken for mere")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Left out of the model", "ignore:Taken for identifiers"
+)
 
 
 def orders(n=1500, seed=0):

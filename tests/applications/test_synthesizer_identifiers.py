@@ -39,7 +39,7 @@ def test_a_mere_label_is_named_in_a_warning_and_in_the_report():
     assert model.sample(3)["n"].tolist() == [10_000, 10_001, 10_002]
 
 
-@pytest.mark.filterwarnings("ignore:Taken for mere labels")
+@pytest.mark.filterwarnings("ignore:Taken for identifiers")
 def test_labels_are_seldom_missed():
     found = [fit(customers(120, seed).drop(columns="name")).ignored_ for seed in range(30)]
     assert found.count(["n"]) >= 29

@@ -43,7 +43,7 @@ def test_several_codes_at_both_ends(tmp_path):
     AutoDensity(0.3, random_state=0).fit(real).save(tmp_path / "model")
     model = load(tmp_path / "model")
     check_draws(model.sample(20_000), real, codes)
-    assert "atoms at -9999, 997, 999, 1e+20" in str(model)
+    assert "point mass at -9999, 997, 999, 1e+20" in str(model)
     on_the_way, ordinary = model.score_samples(pd.DataFrame({"x": [500.0, 50.0], "z": 50.0}))
     assert -np.inf < on_the_way < ordinary - 15
 

@@ -180,6 +180,6 @@ def test_draws_are_fresh_shuffled_and_reproducible(make):
 
 def test_columns_that_span_a_hundred_magnitudes_fit():
     X = 10.0 ** np.random.default_rng(0).normal(0, 20, (300, 3))
-    with pytest.warns(UserWarning, match="count as gaps"):
+    with pytest.warns(UserWarning, match="count as missing"):
         model = AutoDensity(0.3, random_state=0).fit(X)
     assert np.isfinite(model.score_samples(np.median(X, axis=0)[None])).all()

@@ -236,7 +236,7 @@ def test_parameters_are_in_the_datas_units(family):
 def test_print_says_what_was_learned():
     table = pd.DataFrame({"rain": rainfall()[:, 0].round(1), "stars": np.arange(1500) % 5 + 1})
     text = str(TTDensity(2, random_state=0).fit(table))
-    assert "rain   in steps of 0.1; at least 0; atom at 0" in text
+    assert "rain   in steps of 0.1; at least 0; point mass at 0" in text
     assert "stars  only 1, 2, 3, 4, 5" in text
 
 

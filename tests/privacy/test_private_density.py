@@ -192,7 +192,7 @@ def test_amounts_beside_many_zeros_are_found_within_their_bounds():
 
 
 def test_a_value_that_the_noise_hides_is_within_the_interval():
-    with pytest.warns(UserWarning, match="may be lost if under about"):
+    with pytest.warns(UserWarning, match="may vanish from the model if under about"):
         model = PrivateDensity(0.1).fit(1 * (np.arange(3000) < 15)[:, None])
     estimate, low, high, _ = model.estimate(0)[0]
     assert estimate == low == 0 and 0.005 < high < 0.3

@@ -32,7 +32,7 @@ _FARTHEST = 20.0  # the arcsinh of a distance in spacings, past which new values
 
 # What a fall and a rise in each residual mean, from the plainest account down. A column has those
 # of _PRESENCE and _NEW_VALUES, and then those of a number, or of a category and its levels.
-_PRESENCE = [("fewer gaps", "more gaps"), ("fewer new values", "new values")]
+_PRESENCE = [("fewer missing", "more missing"), ("fewer new values", "new values")]
 # Among new values alone: how far each is from a known one, and the bits of its hash.
 _NEW_VALUES = [("other new values", "other new values")] * (1 + 8 * _HASH_BYTES)
 _N_SHARED = len(_PRESENCE) + len(_NEW_VALUES)

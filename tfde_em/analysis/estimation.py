@@ -285,8 +285,8 @@ def _evidence(
     """Each group's training rows, and how many rows a count would need to be as precise."""
     if model.precision is None:
         warnings.warn(
-            "This model was never compared with its rows, so `low`, `high` and `rows` are missing. "
-            "Fit a density, such as AutoDensity, with this release.",
+            "This model was never compared with its rows, as intervals require, so `low`, `high` "
+            "and `rows` are missing. Fit a density, such as AutoDensity, with this release.",
             stacklevel=4,
         )
         return np.nan * shares, np.nan * shares
@@ -308,8 +308,9 @@ def _warn_of_gaps(model: Model, columns: list[int]) -> None:
         j = columns[model.precision.missing[columns].argmax()]
         warnings.warn(
             f"Column {model.schema.labels[j]!r} is missing in {model.precision.missing[j]:.0%} of "
-            "the training rows. estimate speaks of all rows, with their gaps filled in, so it may "
-            "differ much from the rows that have a value. To ask about those, fit on them alone.",
+            "the training rows. The estimate is for all rows, with their missing values filled "
+            "in, so it may be far from that of the rows that have a value. To ask about those, "
+            "fit on them alone.",
             stacklevel=4,
         )
 

@@ -31,8 +31,8 @@ PARAMETERS = """random_state : int, generator or None
     progress : bool or "auto"
         As for a density. Where they are set, they replace those of `density`."""
 SUBJECTS = """subject : column, list of columns, "auto" or None
-        What says whose row it is, if a person has several. "auto" looks for it, and warns if it
-        finds one. None says that the rows are independent.
+        The column that identifies a person, in a table with several rows for each. "auto" looks for
+        it, and warns if it finds one. None says that the rows are independent.
     time : column, "auto" or None
         What orders a subject's rows. "auto" looks for a date or a column that numbers the visits.
         Without one, they are in the table's order."""

@@ -49,7 +49,7 @@ def encoded(raw: RawTable, plain: bool, bounds: ByColumn | None) -> PreparedTabl
     if far:
         warnings.warn(
             "A few cells lie over 10,000 times further out than the rest of their column, and "
-            f"count as gaps in training: {_far_cells(raw, encoder, far)}.",
+            f"count as missing in training: {_far_cells(raw, encoder, far)}.",
             stacklevel=2,
         )
     return PreparedTable(raw, encoder)

@@ -242,11 +242,9 @@ class Encoding(Frozen):
         facts = [f"in steps of {length(self.step)}" if self.step else "continuous"]
         facts += [f"at least {value(self.low)}"] if self.low > -math.inf else []
         facts += [f"at most {value(self.high)}"] if self.high < math.inf else []
-        for name, values in (("atom", self.values[self.atoms]), ("heap", self.heaps)):
+        for name, values in (("point mass at", self.values[self.atoms]), ("often", self.heaps)):
             if len(values):
-                facts.append(
-                    f"{name}{'s' * (len(values) > 1)} at {_listed(list(map(value, values)))}"
-                )
+                facts.append(f"{name} {_listed(list(map(value, values)))}")
         return "; ".join(facts)
 
 

@@ -22,7 +22,7 @@ _NEAR_BETWEEN, _NEAR_BEYOND = 0.1, 0.5
 # What `screen` does with a cell that lies outside the training values.
 OUTCOMES = (
     "counted as missing",
-    "moved to the nearest usual value",
+    "moved to the nearest possible value",
     "far out, where the answer is extrapolated",
 )
 

@@ -41,8 +41,8 @@ class MemberSummary(TypedDict):
 class AutoDensity(Density):
     __doc__ = f"""A mixture of tensor trains and Gaussian mixtures, chosen on held-out rows.
 
-    Print a fitted model to see what it chose. `rank_`, `order_`, `history_` and `converged_` are
-    those of its heaviest member.
+    The models in the mixture are its members. Print a fitted model to see them. `rank_`, `order_`,
+    `history_` and `converged_` are those of the member with the largest weight.
 
     Parameters
     ----------
@@ -98,12 +98,15 @@ class AutoDensity(Density):
 
     @property
     def weights_(self) -> Floats:
-        """The members' weights, heaviest first."""
+        """The members' weights, largest first."""
         return np.array(self._ensemble.weights)
 
     @property
     def members_(self) -> list[MemberSummary]:
-        """Each member's weight, family, rank, order, warped columns, view and held-out score."""
+        """Each member's weight, family, rank, order and held-out score, as a dict.
+
+        "view" names its transform of the numeric columns, and "warped" lists those that it changes.
+        """
         labels, ensemble = self.columns_, self._ensemble
         scores = np.asarray(self._record.member_scores)
         return [
@@ -123,12 +126,12 @@ class AutoDensity(Density):
 
     @property
     def rank_(self) -> int:
-        """The rank of the heaviest member."""
+        """The rank of the member with the largest weight."""
         return self.members_[0]["rank"]
 
     @property
     def order_(self) -> np.ndarray:
-        """The columns in the order that the heaviest member holds them."""
+        """The columns in the order of the member with the largest weight."""
         return self._labels(map(self.model_.schema.position, self.members_[0]["order"]))
 
     def summary(self) -> str:
@@ -143,7 +146,7 @@ class AutoDensity(Density):
             f"AutoDensity of {len(self.columns_)} columns, from {self._record.n_rows:,} rows: "
             f"{len(members)} member{'s' * (len(members) > 1)}",
             self.model_.account(),
-            "weight  family  rank  view               held-out score  order",
+            "weight  family  rank  transform          held-out score  order",
         ]
         for member in members:
             order = _listed(member["order"]) if member["family"] == "TT" else ""

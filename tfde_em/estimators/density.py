@@ -39,8 +39,9 @@ PARAMETERS = """encoding : "auto" or "plain"
     categorical : list of columns, optional
         Numeric columns to treat as categories.
     subject : column, list of columns, "auto" or None
-        What says whose row it is, if a person has several. A subject's rows are held out together,
-        and count once as evidence. One column is left out of the model. "auto" looks for it.
+        The column that identifies a person, in a table with several rows for each. A person's rows
+        are then held out together, and values that only they have are not stored. The column (the
+        last, of a list) is left out of the model. "auto" looks for it.
     random_state : int, generator or None
         Fixes the fit, and the sequence of later draws. With None, every call draws afresh.
     n_jobs : int or None
@@ -132,7 +133,8 @@ class Density(Estimator, Queries, Persistent):
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
-            It may have gaps, categories and dates, and may be memory-mapped or held by Dask.
+            It may have missing values, categories and dates, and may be memory-mapped or held by
+            Dask.
         y : ignored
         sample_weight : array of shape (rows,), optional
             Each row's share. Only in a table of frequencies do whole weights act as repeated rows.

@@ -58,8 +58,9 @@ class PrivateDensity(Estimator, Queries, Persistent):
         `{column: levels}`, for columns whose possible levels are public. Any other value counts as
         unknown. Levels that are not given are learned, and the rare ones are then lost.
     subject : column, list of columns or None
-        What says whose row it is, if a person has several. The guarantee is then for whole
-        subjects. The last column is left out of the model, and rows that lack it are dropped.
+        The column that identifies a person, in a table with several rows for each. The guarantee is
+        then for whole subjects. The last column is left out of the model, and rows that lack it are
+        dropped.
     max_rows : int
         How many of a subject's rows are used, at random. The noise grows in proportion.
     categorical : list of columns, optional
@@ -97,7 +98,7 @@ class PrivateDensity(Estimator, Queries, Persistent):
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
-            It may have gaps, categories and dates.
+            It may have missing values, categories and dates.
         y : ignored
         sample_weight : None
             Weights are refused.
@@ -220,9 +221,10 @@ def _warn_of_losses(schema: Schema, columns: list[PublicColumn], measured: Measu
     found, n_rows, least_rows = measured
     if least_rows > _MUCH_LOST * n_rows:
         warnings.warn(
-            f"The noise is large for about {n_rows:,.0f} rows. A level, a range of values or the "
-            f"gaps of a column may be lost if under about {least_rows:,.0f} rows hold them, and "
-            "those rows then count as others. Fewer columns, `categories` and `bounds` all help.",
+            f"The noise is large for about {n_rows:,.0f} rows. A category, a range of values "
+            f"or a column's missing values may vanish from the model if under about "
+            f"{least_rows:,.0f} rows have them. To reduce the noise, use fewer columns, or give "
+            "`categories` and `bounds`.",
             stacklevel=4,
         )
     lost = [f"{c.name!r} ({REASONS[c.reason]})" for c in schema.ignored if c.position in found]

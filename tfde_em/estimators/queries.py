@@ -379,13 +379,14 @@ class Queries:
         return model.schema.decode(raw)
 
     def impute(self, X: Any, strategy: str = "mean", random_state: arguments.Seed = None) -> Any:
-        """Fill the gaps, given each row's observed cells.
+        """Fill in the missing values, given each row's observed cells.
 
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
         strategy : "mean", "median" or "sample"
-            "sample" is one joint draw of a row's gaps. A category gets its mode unless sampled.
+            "sample" draws a row's missing values together. Otherwise a category gets its most
+            likely level.
         random_state : int, generator or None
             By default the model's own sequence of draws goes on.
 

@@ -56,8 +56,8 @@ class BayesClassifier(Application):
     Parameters
     ----------
     density : an unfitted density, optional
-        A copy is fitted to each class, and the probabilities are plain Bayes' rule. By default a
-        pool of small densities is fitted, and their evidence is weighted on held-out rows.
+        A copy is fitted to each class, and the probabilities are plain Bayes' rule. By default
+        several small densities are fitted, and combined so as to predict held-out rows best.
     priors : None, "uniform", a mapping by label, or a sequence in the order of `classes_`
         By default each class's share of the training weight.
     {PARAMETERS}
@@ -96,7 +96,7 @@ class BayesClassifier(Application):
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
-            It may have gaps, categories, dates and identifiers.
+            It may have missing values, categories, dates and identifiers.
         y : array of shape (rows,)
             Text, whole numbers, booleans, dates or categories.
         sample_weight : array of shape (rows,), optional

@@ -51,8 +51,8 @@ class Clusterer(Application):
     Parameters
     ----------
     n_clusters : int or "auto"
-        At most {_MOST_CLUSTERS}. "auto" finds the groups that have a valley between them, which may
-        be just one.
+        At most {_MOST_CLUSTERS}. "auto" finds the groups that are separated by regions with few
+        rows. There may be just one.
     density : an unfitted density, optional
         Once the clusters are found, a copy is fitted to all the rows of each, in place of the
         default's few Gaussians. The copies are `densities_`, and `predict` follows them. Its

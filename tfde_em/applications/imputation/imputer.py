@@ -63,7 +63,7 @@ class _Learned(NamedTuple):
 @final
 @dataclass(eq=False, repr=False)
 class Imputer(Application):
-    __doc__ = f"""Fill each gap given the rest of its row, and its subject's other rows.
+    __doc__ = f"""Fill in missing values from the rest of their row, and the same person's others.
 
     The filled cells keep the table's sums, lookups and other relations, which `rules_` lists.
 
@@ -72,10 +72,10 @@ class Imputer(Application):
     density : an unfitted density, optional
         By default a quick `AutoDensity`. The fitted copy is `density_`.
     strategy : "mean", "median" or "sample"
-        What `transform` puts in a gap. A category gets its mode unless sampled.
+        What `transform` fills in. A category gets its most likely level, unless it is sampled.
     inapplicable : "warn", "fill" or "leave"
-        What to do with a cell that is blank in all such rows, as a man's pregnancies are. "warn"
-        fills it, and says so at the fit.
+        What to do with a cell that seems not to apply, such as a man's pregnancies, which are
+        missing for every man. "warn" fills it, and says so at the fit.
     {SUBJECTS}
     {PARAMETERS}
 
@@ -100,7 +100,7 @@ class Imputer(Application):
         _consistency: Consistency = field(init=False)
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn the density of a table, gaps and all.
+        """Learn the density of a table, which may have missing values.
 
         Parameters
         ----------
@@ -162,7 +162,7 @@ class Imputer(Application):
         self._adopt(shown, _learned=learned, _consistency=consistency)
 
     def transform(self, X: Any) -> Any:
-        """Fill the gaps as `strategy` says.
+        """Fill in the missing values as `strategy` says.
 
         Parameters
         ----------
@@ -280,7 +280,7 @@ class Imputer(Application):
         random_state: arguments.Seed = None,
         sample_weight: ArrayLike | None = None,
     ) -> list[Any]:
-        """Proper multiple imputation: copies that vary as much as the gaps and the fit leave open.
+        """Multiple imputation: filled copies that differ as much as the values are uncertain.
 
         Each copy comes from its own bootstrap replicate of the density, refitted on `X`. Run your
         analysis on every copy, and combine the results with `pool_estimates`.
@@ -353,7 +353,7 @@ class Imputer(Application):
             return [self._output(reader.filled(each)) for each in work.workers.map(draw, seeds)]
 
     def intervals(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
-        """The ends of a central interval for each gap.
+        """The ends of a central interval for each missing value.
 
         Parameters
         ----------
@@ -363,7 +363,8 @@ class Imputer(Application):
         Returns
         -------
         low, high : tables like `X`
-            An observed cell is its own interval. A categorical gap gets its mode in both.
+            An observed cell is its own interval. A missing category gets its most likely level in
+            both.
 
         Raises
         ------

@@ -49,8 +49,8 @@ def warn_of_inapplicable(relations: Relations) -> None:
         more = [f"and {len(rules) - _MOST_NAMED} more in rules_"] * (len(rules) > _MOST_NAMED)
         warnings.warn(
             f"Some cells seem not to apply: {'; '.join(rules[:_MOST_NAMED] + more)}. They will be "
-            "filled all the same, with no row to go by. Pass inapplicable='leave' to keep them "
-            "missing, or 'fill' to silence this warning.",
+            "filled in anyway, although no such row has a value to learn from. Pass "
+            "inapplicable='leave' to keep them missing, or 'fill' to silence this warning.",
             stacklevel=3,
         )
 

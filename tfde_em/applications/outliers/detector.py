@@ -48,7 +48,7 @@ class OutlierDetector(Application):
         that look like outliers.
     contamination : float
         The share of new rows, like the training rows, that `predict` flags: above 0, up to 0.5.
-        It also flags a row that breaks a firm rule of the table, or holds a misspelling.
+        It also flags a row that breaks one of `rules_`, or holds a misspelling.
     rising : "auto" or list of columns
         The columns to leave out because later rows go beyond them, such as timestamps and row
         numbers. "auto" finds those that only rise or only fall, and warns. `()` keeps them all.
@@ -83,7 +83,7 @@ class OutlierDetector(Application):
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
-            It may have gaps, categories, dates, identifiers and odd rows.
+            It may have missing values, categories, dates, identifiers and outliers.
         y : ignored
         sample_weight : array of shape (rows,), optional
             As for a density. `contamination` is then a share of the weight.
@@ -261,7 +261,7 @@ class OutlierDetector(Application):
         Parameters
         ----------
         X : array or frame of shape (rows, columns)
-            It may have gaps, categories, dates, identifiers and odd rows.
+            It may have missing values, categories, dates, identifiers and outliers.
         y : ignored
         sample_weight : array of shape (rows,), optional
             As for a density. `contamination` is then a share of the weight.
@@ -294,7 +294,7 @@ class OutlierDetector(Application):
     def surprise(self, X: Any) -> Any:
         """-log of each cell's tail probability given the rest of its row.
 
-        It is calibrated on held-out cells: about one usual cell in n exceeds log(n). A row's
+        It is calibrated on held-out cells: about one correct cell in n exceeds log(n). A row's
         `suspects` come first, and its other cells are judged without them.
 
         Parameters

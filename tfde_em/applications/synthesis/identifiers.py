@@ -80,9 +80,9 @@ def _find_identifiers(schema: Schema, raw: Floats) -> list[Hashable]:
     found = [schema.labels[j] for j in _find_row_numbers(schema, raw)]
     if found:
         warnings.warn(
-            f"Taken for mere labels, and given fresh values: {', '.join(map(repr, found))} "
+            f"Taken for identifiers, and given fresh values: {', '.join(map(repr, found))} "
             "(distinct whole numbers that are unrelated to every other column). To choose "
-            "otherwise, list the labels in `identifiers`, which may be empty.",
+            "otherwise, list such columns in `identifiers`, which may be empty.",
             stacklevel=5,
         )
     # In a small table, names are too few to have been left out.

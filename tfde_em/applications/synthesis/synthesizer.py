@@ -40,7 +40,7 @@ _DRAWS_A_ROW = 10  # for its regressions, so that their noise is small beside th
 @final
 @dataclass(eq=False, repr=False)
 class Synthesizer(Application):
-    __doc__ = f"""Draw realistic rows that keep a table's gaps, rules and histories.
+    __doc__ = f"""Draw realistic rows that keep a table's statistics, rules and missing values.
 
     A draw equals a training row about as often as a fresh row from the same source does.
     That is not differential privacy, for which `density` must be a `PrivateDensity`.
@@ -49,8 +49,9 @@ class Synthesizer(Application):
     ----------
     density : an unfitted density, optional
         By default a thorough `AutoDensity`. The fitted copy is `density_`. It models the columns
-        that the rules leave free, and where the gaps are. With subjects it is that of first rows.
-        With a `PrivateDensity`, nothing else is learned: no rule, identifier, subject or history.
+        that are not computed from others, and which values are missing. With subjects it is that of
+        first rows. With a `PrivateDensity`, nothing else is learned: no rule, identifier, subject
+        or history.
     rules : sequence of functions
         Each takes a table and gives a boolean for each row. Rows that fail are drawn again.
     identifiers : "auto" or list of columns
@@ -331,7 +332,7 @@ class Synthesizer(Application):
 
     @property
     def ignored_(self) -> list[Hashable]:
-        """The columns that are not modelled. They come back with fresh values, or blank."""
+        """The columns that are not modelled. They come back with fresh values, or missing."""
         cells = self._sampler.plan.cells
         left_out = {*cells.schema.reasons, *cells.identifiers.labels}
         return [label for label in cells.schema.all_labels if label in left_out]
