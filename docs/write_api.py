@@ -1,4 +1,4 @@
-"""Write docs/api.md from the docstrings of the public names: `python docs/write_api.py`."""
+"""Write docs/reference/api.md from the public docstrings: `python docs/write_api.py`."""
 
 import inspect
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 import tfde_em
 from tfde_em.estimators.queries import TableDistribution
 
-PAGE = Path(__file__).with_name("api.md")
+PAGE = Path(__file__).parent / "reference" / "api.md"
 INTRODUCTION = """# API reference
 
 `python docs/write_api.py` writes this page from the docstrings. A method or attribute that several

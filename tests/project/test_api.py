@@ -1,4 +1,4 @@
-"""Every public name is documented, its example runs, and docs/api.md is current."""
+"""Every public name is documented, its example runs, and the API page is current."""
 
 import doctest
 import inspect

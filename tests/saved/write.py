@@ -29,6 +29,7 @@ families = tfde_em.TTDensity, tfde_em.TRDensity, tfde_em.CPDensity, tfde_em.GMMD
 for model in (
     *(family(2) for family in families),
     tfde_em.AutoDensity(0.05),
+    tfde_em.PrivateDensity(100.0),
     tfde_em.Imputer(tfde_em.GMMDensity(2)),
     tfde_em.OutlierDetector(tfde_em.GMMDensity(2)),
     tfde_em.BayesClassifier(),

@@ -1,4 +1,4 @@
-"""Models as files of plain arrays and JSON. docs/files.md describes the format."""
+"""Models as files of plain arrays and JSON. docs/reference/files.md describes the format."""
 
 from tfde_em.io.checks import (
     check_probabilities,
