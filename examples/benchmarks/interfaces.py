@@ -265,7 +265,9 @@ def applications():
             ours = getattr(application(random_state=0).fit(X, y), method)
             theirs = getattr(peer.fit(X, y), method)
             for new in inputs:
-                work = f"{application.__name__} `{method}`, {size}" + ", gaps" * (new is gappy)
+                work = f"{application.__name__} `{method}`, {size}" + ", incomplete" * (
+                    new is gappy
+                )
                 kind, time = slowest({kind: timed(ours, make(new)) for kind, make in KINDS.items()})
                 results.append((f"{work}, {kind}", time, timed_peer(theirs, new)))
                 one = timed(ours, new[:1]), timed_peer(theirs, new[:1])

@@ -7,6 +7,7 @@ ones up to 5% are odd. The peers get scaled numbers and one-hot categories. The 
 
 import argparse
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -75,6 +76,13 @@ def load(name):
     return table.iloc[train], odd[train], table.iloc[test], odd[test]
 
 
+def load_file(path):
+    """The same from an .npz file, in whose `train_y` and `test_y` 1 marks an odd row."""
+    with np.load(path) as arrays:
+        train, test = (pd.DataFrame(arrays[part].astype(float)) for part in ("train", "test"))
+        return train, arrays["train_y"] == 1, test, arrays["test_y"] == 1
+
+
 def peers(train, test):
     """Each peer's scores of the test rows, higher for more normal ones."""
     train, test = (pd.get_dummies(pd.DataFrame(rows), dtype=float) for rows in (train, test))
@@ -103,7 +111,7 @@ def figures(train, train_odd, test, test_odd):
     return *found, flagged, [1e4 * np.mean(surprises > np.log(1e4))]
 
 
-def compare(names):
+def compare(names, load=load):
     models = "ours / forest / LOF / neighbour / mixture"
     rarities = 'Cells in 10,000 called "1 in 10,000"'
     heading("Table", f"Dirty: {models}", f"Clean: {models}", "Flagged: whole / 30% gaps", rarities)
@@ -129,5 +137,11 @@ def unseen():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help="tuning or unseen; both by default")
+    parser.add_argument("--folder", type=Path, help="of .npz tables, to use in place of those")
+    options = parser.parse_args()
     warnings.simplefilter("ignore")
-    run_sections([tuning, unseen], parser.parse_args().sections)
+    if options.folder:
+        paths = {path.stem: path for path in sorted(options.folder.glob("*.npz"))}
+        compare(paths, lambda name: load_file(paths[name]))
+    else:
+        run_sections([tuning, unseen], options.sections)

@@ -183,7 +183,7 @@ def variants():
 
 
 def tables():
-    heading("Rank 16, 14 columns", "20% gaps", "2 levels", "8 levels", "50 levels", "`impute`")
+    heading("Rank 16, 14 columns", "20% missing", "2 levels", "8 levels", "50 levels", "`impute`")
     X = table(20_000, 14)
     gappy = with_gaps(X)
     for name, family in FAMILIES.items():
@@ -195,7 +195,9 @@ def tables():
         model, levels = make(10).fit(X), [time / unit for time in levels]
         imputing = best_time(lambda model=model: model.impute(gappy), 0.1)
         row(name, *(f"{ratio:.2f}" for ratio in (gaps / unit, *levels, imputing / gaps)))
-    print("\nEach is a pass over a complete, numeric pass; `impute` is over a pass with gaps.")
+    print(
+        "\nEach is a pass over a complete, numeric pass; `impute` is over a pass with missing values."
+    )
 
 
 def growth():
@@ -297,7 +299,7 @@ def drift():
 
 
 def gaps():
-    heading("`AutoDensity()`", "Filled", "78% gaps", "Ratio of times")
+    heading("`AutoDensity()`", "Complete", "78% missing", "Ratio of times")
     X = table(7000, 58)
     for name, full in (("clean", X), ("rounded", as_recorded(X))):
         model = AutoDensity(options.effort, random_state=0)
@@ -332,7 +334,7 @@ def detector():
     heading("`predict`", "`OutlierDetector`", "`IsolationForest`", "Times as fast")
     X = table(4000, 66)
     models = [make(random_state=0).fit(X) for make in (OutlierDetector, IsolationForest)]
-    for name, rows in ((shape(X), X), (f"{shape(X)}, 20% gaps", with_gaps(X))):
+    for name, rows in ((shape(X), X), (f"{shape(X)}, 20% missing", with_gaps(X))):
         ours, theirs = (best_time(partial(model.predict, rows), 0.1) for model in models)
         peer_ratios.append(theirs / ours)
         row(name, seconds(ours), seconds(theirs), against(theirs / ours, least=1))
@@ -364,7 +366,7 @@ def startup():
     jobs = (
         ("`TTDensity()`", CLEAN, "TTDensity()"),
         ("`AutoDensity()`", CLEAN, "AutoDensity()"),
-        ("`AutoDensity()`, a grid, a category and gaps", MIXED, "AutoDensity(categorical=[1])"),
+        ("`AutoDensity()`, a mixed, incomplete table", MIXED, "AutoDensity(categorical=[1])"),
     )
     for name, rows, model in jobs[: max(1, round(3 * options.scale))]:
         job = f"{rows}import tfde_em; tfde_em.{model}"

@@ -244,7 +244,7 @@ def test_an_unseen_category_costs_what_is_printed():
     table = pd.DataFrame({"x": normal()[:, 0], "kind": ["a", "b"] * 100})
     model, row = TTDensity(2, random_state=0).fit(table), table[:1]
     penalty = model.score(row.assign(kind="c")) - model.score(row.assign(kind=None))
-    assert f"an unseen one scores {penalty:.1f}" in str(model)
+    assert f"a new one gets log probability {penalty:.1f}" in str(model)
 
 
 @pytest.mark.parametrize("unit", [0.1, 1 / 3, np.float32(0.1), 1 / 1371])

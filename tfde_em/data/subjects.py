@@ -44,7 +44,7 @@ def with_subjects(table: RawTable, X: Table, subject: object) -> RawTable:
     subjects, names = number_subjects(key), ", ".join(map(repr, labels))
     count = len(np.unique(subjects[table.positions]))
     if guessed:
-        fate = "It is left out of the model" if is_id else "No column was taken for an id"
+        fate = "As an id, it is not modelled" if is_id else "No column was taken for an id"
         warnings.warn(
             f"The table seems to have several rows for each person or other subject: {names} "
             f"{'was' if len(labels) == 1 else 'were'} taken to tell its {count:,} subjects apart. "

@@ -236,7 +236,7 @@ class Encoding(Frozen):
             return f"{self.fitted.account(value, length)}; held to {_listed(pieces)}"
         if self.n_levels:
             noun = "categories" if self.n_levels > 1 else "category"
-            return f"{self.n_levels} {noun}; an unseen one scores {self.penalty:.1f}"
+            return f"{self.n_levels} {noun}; a new one gets log probability {self.penalty:.1f}"
         if self.closed:
             return "only " + _listed(list(map(value, self.values)))
         facts = [f"in steps of {length(self.step)}" if self.step else "continuous"]

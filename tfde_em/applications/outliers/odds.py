@@ -25,9 +25,9 @@ ERROR_RATE = 2e-3  # of cells, before any evidence
 # Shares of the wrong cells, beside those in `SLIPS`. The last is of one particular small error.
 _OTHER_ROWS, _PLACEHOLDER, _ANYTHING, _NEAR_MISS = 0.3, 0.03, 0.01, 1e-3
 _UNFORESEEN = 1e-3  # the share of right cells that may be anything, whatever a density says
-# Past the outermost rows that share falls by this power, so a cell 7 times as far out is a suspect.
-_TAIL_POWER = 2
 _NEW, _FAR = 0.25, 0.05  # the share of new values that are right, and of those that are far off too
+# Past the outermost rows those shares fall by this power: 7 times as far out, a cell is a suspect.
+_TAIL_POWER = 2
 SHAPE = 0.5  # of the heavy tail that is given to a density's doubts
 _DERIVED = 30.0  # how much likelier a small error is in a computed cell than in all its parents
 _BLURRED = -12.0  # the least chance of a value that a relation gives, which a density may not know
@@ -119,12 +119,14 @@ class Case:
         )
         rare = np.log(self.new_chance * _NEW)
         overall = np.maximum(overall, rare) if encoding.n_levels else overall
-        unforeseen = np.log(_UNFORESEEN) + anything - _TAIL_POWER * self.beyond
-        right = np.logaddexp(overall - tempered_surprises(overall - here, SHAPE), unforeseen)
+        freak = anything - _TAIL_POWER * self.beyond  # a true value that no density foresees
+        right = np.logaddexp(
+            overall - tempered_surprises(overall - here, SHAPE), np.log(_UNFORESEEN) + freak
+        )
         if encoding.n_levels:
             right = np.where(self.new, rare, right)
         else:
-            right = np.where(self.new, rare + np.logaddexp(right, np.log(_FAR) + anything), right)
+            right = np.where(self.new, rare + np.logaddexp(right, np.log(_FAR) + freak), right)
         copied = np.where(self.new, -np.inf, np.log(_OTHER_ROWS) + overall)
         # A density loses its digits so far out, and the cell that lies furthest must come first.
         here = here.clip(_LEAST_EXACT * (1 + self.beyond))

@@ -13,6 +13,7 @@ _MOST_STRAYS = 0.02  # of the cells that are not the column's commonest value
 _LEAST_CELLS = 50
 _ABRUPT = 10  # small positive cells for each negative one, or those are just a tail
 _GAP = 2.0  # how many times further from the median a far cell lies than the next one
+_LEAST_SPARSE, _SPARSE_GAP = 10, 10.0  # fewer cells, as of a rare flag, show only a wider gap
 _DIGITS = 7  # decimals, past which float32 leaves none exact
 
 
@@ -27,6 +28,9 @@ def find_strays(schema: Schema, raw: Floats) -> Booleans:
             if not schema.columns[j].is_time:
                 strays |= _are_off_grid(values, most) | _are_negative(values, most)
             found[rows, j] = strays
+        elif len(rows) >= _LEAST_SPARSE:
+            distances = np.abs(own[rows] / 2 - commonest(own) / 2)
+            found[rows, j] = distances / _SPARSE_GAP > np.sort(distances)[-2]
     return found
 
 
