@@ -195,9 +195,7 @@ def tables():
         model, levels = make(10).fit(X), [time / unit for time in levels]
         imputing = best_time(lambda model=model: model.impute(gappy), 0.1)
         row(name, *(f"{ratio:.2f}" for ratio in (gaps / unit, *levels, imputing / gaps)))
-    print(
-        "\nEach is a pass over a complete, numeric pass; `impute` is over a pass with missing values."
-    )
+    print("\nEach is a pass over a complete, numeric pass; `impute` is over an incomplete one.")
 
 
 def growth():
