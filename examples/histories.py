@@ -27,6 +27,7 @@ for ax, (name, table) in zip(axes, {"Real": real, "Synthetic": drawn}.items(), s
     ax.set(title=f"{name}: 20 men and 20 women", xlabel="year", yscale="log")
 axes[0].set_ylabel("weekly wage, dollars")
 axes[0].set_yticks(ticks := [200, 500, 1000, 2000], map(str, ticks))
+axes[0].minorticks_off()
 axes[0].legend()
 figure.savefig("histories.png", dpi=110)
 print("Wrote histories.png\n")
