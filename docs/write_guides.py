@@ -38,7 +38,7 @@ def examples(page):
 
 
 def run(page):
-    """Each of a page's blocks in turn, in an empty folder. A warning is an error, unless shown."""
+    """Each of a page's blocks in turn, in an empty folder. A warning is an error."""
     plt.switch_backend("agg")
     names = {}
     wide = pd.option_context("display.width", 110, "display.max_columns", 20)
@@ -46,9 +46,6 @@ def run(page):
         for example in examples(page):
             printed = io.StringIO()
             with contextlib.redirect_stdout(printed), warnings.catch_warnings(action="error"):
-                if "UserWarning" in (example["output"] or ""):
-                    warnings.simplefilter("always", UserWarning)
-                    warnings.showwarning = lambda message, *_: print(f"UserWarning: {message}")
                 exec(compile(example["code"], page.name, "exec"), names)
             yield Result(example, printed.getvalue(), plt.gcf() if plt.get_fignums() else None)
             plt.close("all")
