@@ -48,7 +48,7 @@ class OutlierDetector(Application):
         that look like outliers.
     contamination : float
         The share of new rows, like the training rows, that `predict` flags: above 0, up to 0.5.
-        It also flags a row that breaks one of `rules_`, or holds a misspelling.
+        It also flags a row that holds a misspelling, or breaks a rule with hardly any exceptions.
     rising : "auto" or list of columns
         The columns to leave out because later rows go beyond them, such as timestamps and row
         numbers. "auto" finds those that only rise or only fall, and warns. `()` keeps them all.
